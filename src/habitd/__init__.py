@@ -1,0 +1,1 @@
+"""habitd: an always-on local agent that learns from feedback. The Python modules are internal."""

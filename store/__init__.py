@@ -1,0 +1,1 @@
+"""What habitd keeps: the event log, the views and vectors derived from it, and adapter files."""

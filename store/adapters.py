@@ -1,0 +1,65 @@
+"""Adapters: their records, and their files."""
+
+import hashlib
+import shutil
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+
+from habitd.store.events import Judged, Trained
+from habitd.store.folder import Folder, sync
+
+SERVED = "adapter.gguf"
+WEIGHTS = "adapter_model.safetensors"
+SETTINGS = "adapter_config.json"
+
+
+@dataclass(frozen=True)
+class Adapter:
+    at: float
+    state: str
+    trained: Trained
+    verdict: Judged | None
+
+    @property
+    def id(self) -> str:
+        return self.trained.adapter
+
+
+def home(folder: Folder, agent: str, adapter: str) -> Path:
+    """A PEFT folder, with the GGUF that is served beside the weights."""
+    return folder.adapters / agent / adapter
+
+
+def install(folder: Folder, agent: str, adapter: str, source: Path) -> str:
+    """Make a trainer's output durable, before the log names it. Returns the GGUF's SHA-256."""
+    target = home(folder, agent, adapter)
+    shutil.rmtree(target, ignore_errors=True)  # left by a crash, and never named by the log
+    target.mkdir(parents=True)
+    moved = [(source / name).replace(target / name) for name in (SERVED, WEIGHTS, SETTINGS)]
+    sync(*moved, target, target.parent, folder.adapters, folder.root)
+    return sha256(target / SERVED)
+
+
+def fault(folder: Folder, agent: str, adapter: str, expected_sha256: str) -> str | None:
+    """Why this adapter's file cannot be served, if it cannot."""
+    path = home(folder, agent, adapter) / SERVED
+    try:
+        if sha256(path) == expected_sha256:
+            return None
+        cause = "is truncated or damaged: its SHA-256 is not the logged one"
+    except OSError as error:
+        cause = f"cannot be read: {error.strerror}"
+    return f"adapter {adapter} of {agent} ({path}) {cause}"
+
+
+def sha256(path: Path) -> str:
+    """Reads the file again only if it has changed."""
+    stat = path.stat()
+    return _sha256(path, stat.st_size, stat.st_ctime_ns)
+
+
+@lru_cache(maxsize=256)
+def _sha256(path: Path, _size: int, _changed: int) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

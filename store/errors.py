@@ -1,0 +1,21 @@
+"""Errors whose message is written for the user."""
+
+
+class HabitError(Exception):
+    """Something the user can put right. The message names the cause."""
+
+
+class NotFound(HabitError):
+    """An agent, task or adapter that does not exist."""
+
+
+class Conflict(HabitError):
+    """A request that contradicts what is stored or under way."""
+
+
+class TooLarge(HabitError):
+    """Input past a stated limit."""
+
+
+class Unavailable(HabitError):
+    """A part of habitd is failing. The same request may work later."""

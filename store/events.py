@@ -1,0 +1,117 @@
+"""The facts that the log holds. Everything else is derived from these."""
+
+from typing import Annotated, Literal, TypeAlias
+
+from pydantic import BaseModel, ConfigDict, Field, JsonValue, TypeAdapter
+
+VERSION = 1
+"""Stamped on each event, so that a later release can upgrade old ones as it reads them."""
+
+Answer: TypeAlias = JsonValue
+"""An output or expected value. None always means that there is no answer."""
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+
+class Reply(Record):
+    """The result is owed to MQTT, and to this response topic too if there is one."""
+
+    topic: str | None = None
+    correlation: str | None = None  # hex
+
+
+class Asked(Record):
+    kind: Literal["task"] = "task"
+    agent: str
+    id: str
+    input: str
+    subject: str | None = None
+    reply: Reply | None = None
+
+
+class Imported(Record):
+    """An example: a task that arrives with its answer, and is never run."""
+
+    kind: Literal["example"] = "example"
+    agent: str
+    id: str
+    input: str
+    expected: Answer
+    subject: str | None = None
+
+
+class Answered(Record):
+    kind: Literal["episode"] = "episode"
+    agent: str
+    id: str
+    output: Answer
+    confidence: float
+    adapter: str | None = None
+    offered: tuple[str, ...] = ()  # memories that voted
+    picked: tuple[str, ...] = ()  # memories that were shown to the model, or returned as they are
+    error: str | None = None
+
+
+class Graded(Record):
+    kind: Literal["feedback"] = "feedback"
+    agent: str
+    id: str
+    reward: float | None = None
+    expected: Answer = None
+    comment: str | None = None
+
+
+class Delivered(Record):
+    kind: Literal["delivery"] = "delivery"
+    agent: str
+    id: str
+
+
+class CycleStarted(Record):
+    kind: Literal["cycle"] = "cycle"
+    agent: str
+
+
+class Trained(Record):
+    kind: Literal["adapter"] = "adapter"
+    agent: str
+    adapter: str
+    sha256: str
+    base: str  # SHA-256 of the GGUF that it was trained for
+    parent: str | None
+    tasks: tuple[str, ...]
+    report: dict[str, JsonValue] = {}
+
+
+class Judged(Record):
+    """The gate's verdict. Promotion puts the adapter in service; refusal takes it out."""
+
+    kind: Literal["verdict"] = "verdict"
+    agent: str
+    adapter: str
+    promoted: bool
+    provisional: bool = False
+    held_out: int
+    tested: int
+    fixed: int
+    broke: int
+    reason: str
+
+
+class RolledBack(Record):
+    kind: Literal["rollback"] = "rollback"
+    agent: str
+    adapter: str
+
+
+Event: TypeAlias = (
+    Asked | Imported | Answered | Graded | Delivered | CycleStarted | Trained | Judged | RolledBack
+)
+
+_EVENT: TypeAdapter[Event] = TypeAdapter(Annotated[Event, Field(discriminator="kind")])
+
+
+def parse(body: str) -> Event:
+    return _EVENT.validate_json(body)

@@ -1,0 +1,106 @@
+"""Tasks, and what their feedback teaches."""
+
+import hashlib
+import unicodedata
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+from habitd.store.events import Answer, Answered, Graded, Reply
+
+HELD_OUT_SHARE = 0.15
+HELD_OUT_MOST = 300
+
+
+@dataclass(frozen=True)
+class Task:
+    seq: int
+    agent: str
+    id: str
+    input: str
+    key: str
+    subject: str | None
+    state: str
+    reply: Reply | None
+    episode: Answered | None
+    feedback: Graded | None
+    reward: float | None
+    reward_seq: int | None
+    expected: Answer
+    expected_seq: int | None
+    graded_seq: int | None
+    changed_seq: int
+
+
+@dataclass(frozen=True)
+class Memory:
+    """A trajectory: an input with its verified answer."""
+
+    seq: int  # of the task that it comes from
+    task: str
+    input: str
+    answer: Answer
+
+    @property
+    def id(self) -> str:
+        return f"m{self.seq}"
+
+    @cached_property
+    def draw(self) -> float:
+        return draw(self.input)
+
+
+@dataclass(frozen=True)
+class Lesson:
+    """All that is known about one input."""
+
+    memory: Memory | None = None
+    rejected: tuple[Answer, ...] = ()
+
+
+def lesson(tasks: Iterable[Task]) -> Lesson:
+    """Replay the verdicts on tasks with the same input, oldest first, so that the latest wins."""
+    memory: Memory | None = None
+    rejected: list[Answer] = []
+    verdicts = (verdict for task in tasks for verdict in _verdicts(task))
+    for _, right, said in sorted(verdicts, key=lambda verdict: verdict[0]):
+        rejected = [answer for answer in rejected if answer != said.answer]
+        if right:
+            memory = said
+        else:
+            rejected.append(said.answer)
+            if memory and memory.answer == said.answer:
+                memory = None
+    return Lesson(memory, tuple(rejected))
+
+
+def _verdicts(task: Task) -> Iterator[tuple[int, bool, Memory]]:
+    # A reward judges what was served; for an imported example, the answer that it came with.
+    served = task.episode.output if task.episode else None
+    if task.state == "done" and not task.episode:
+        served = task.expected
+    if task.reward_seq and task.reward is not None and task.reward != 0.5 and served is not None:
+        yield task.reward_seq, task.reward > 0.5, Memory(task.seq, task.id, task.input, served)
+    if task.expected_seq:
+        yield task.expected_seq, True, Memory(task.seq, task.id, task.input, task.expected)
+
+
+def input_key(text: str) -> str:
+    """Equal for inputs that differ only in spacing or Unicode form."""
+    plain = " ".join(unicodedata.normalize("NFC", text).split())
+    return hashlib.sha256(plain.encode()).hexdigest()[:32]
+
+
+def draw(text: str) -> float:
+    """A fixed number in [0, 1) that inputs share if they differ only in case or punctuation."""
+    folded = unicodedata.normalize("NFKC", text).casefold()
+    words = "".join(c for c in folded if not unicodedata.category(c).startswith("P"))
+    return int(input_key(words)[:12], 16) / 16**12
+
+
+def held_out_share(graded_inputs: int) -> float:
+    """Inputs whose draw is below this never train anything.
+
+    It only falls as the count grows, so an input that has trained is never held out later.
+    """
+    return min(HELD_OUT_SHARE, HELD_OUT_MOST / max(graded_inputs, 1))

@@ -1,0 +1,151 @@
+"""The one writer of the event log."""
+
+import asyncio
+import itertools
+import os
+import sqlite3
+import time
+from collections.abc import AsyncIterator, Callable, Iterable
+from contextlib import asynccontextmanager, suppress
+
+import aiosqlite
+
+from habitd.store import chain, events, views
+from habitd.store.errors import HabitError, Unavailable
+from habitd.store.folder import Folder
+
+FORMAT = 1
+
+
+class Log:
+    """Commits whatever is waiting in one transaction, so that a burst shares one fsync."""
+
+    def __init__(
+        self, db: aiosqlite.Connection, folder: Folder, head: chain.Head, clock: Callable[[], float]
+    ) -> None:
+        self.head = head
+        self.problem: str | None = None
+        self._db, self._folder, self._clock = db, folder, clock
+        self._waiting: list[tuple[tuple[events.Event, ...], asyncio.Future[None]]] = []
+        self._writer: asyncio.Task[None] | None = None
+        self._in_transaction = asyncio.Lock()
+        self._grew = asyncio.Event()
+
+    @classmethod
+    @asynccontextmanager
+    async def open(
+        cls, folder: Folder, clock: Callable[[], float] = time.time
+    ) -> AsyncIterator["Log"]:
+        """The caller holds the folder's lock."""
+        async with aiosqlite.connect(folder.log, isolation_level=None) as db:
+            try:
+                log = cls(db, folder, await _prepare(db, folder), clock)
+            except sqlite3.Error as error:
+                raise HabitError(f"cannot open the log {folder.log}: {error}") from None
+            try:
+                yield log
+            finally:
+                if log._writer:
+                    await log._writer
+
+    def append(self, *batch: events.Event) -> asyncio.Future[None]:
+        """Take a place in the order now. The future resolves once the events are durable.
+
+        With no events, it resolves once all that was appended before is.
+        """
+        done: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self._waiting.append((batch, done))
+        if not self._writer or self._writer.done():
+            self._writer = asyncio.create_task(self._drain())
+        return asyncio.shield(done)
+
+    async def beyond(self, seq: int) -> None:
+        """Wait until the log has grown past `seq`."""
+        while self.head.seq <= seq:
+            await self._grew.wait()
+
+    async def rebuild_views(self) -> None:
+        async with self._transaction():
+            await self._execute((f"DELETE FROM {table}", ()) for table in views.TABLES)
+            async with self._db.execute(views.REPLAY) as cursor:
+                while rows := await cursor.fetchmany(1000):
+                    await self._execute(
+                        change
+                        for seq, at, body in rows
+                        for change in views.changes(seq, at, events.parse(body))
+                    )
+
+    async def _drain(self) -> None:
+        while self._waiting:
+            group, self._waiting = self._waiting, []
+            try:
+                await self._commit([event for batch, _ in group for event in batch])
+            except Exception as error:
+                self.problem = f"cannot write to the log, so nothing was stored: {error}"
+                # Those who queued meanwhile may build on what has just been lost.
+                group, self._waiting = group + self._waiting, []
+                for _, done in group:
+                    done.set_exception(Unavailable(self.problem))
+            else:
+                for _, done in group:
+                    done.set_result(None)
+                self._grew.set()
+                self._grew = asyncio.Event()
+
+    async def _commit(self, batch: list[events.Event]) -> None:
+        if not batch:
+            return
+        head, at = self.head, float(self._clock())
+        envelopes: list[views.Statement] = []
+        payloads: list[views.Statement] = []
+        changes: list[views.Statement] = []
+        for event in batch:
+            salt, body = os.urandom(16), event.model_dump_json()
+            digest = chain.payload_digest(salt, body.encode())
+            envelope = (at, event.kind, events.VERSION, event.agent, digest)
+            head = chain.extend(head, *envelope)
+            row = (head.seq, *envelope, head.hash)
+            envelopes.append(("INSERT INTO events VALUES (?, ?, ?, ?, ?, ?, ?)", row))
+            payloads.append(("INSERT INTO payloads VALUES (?, ?, ?)", (head.seq, salt, body)))
+            changes.extend(views.changes(head.seq, at, event))
+        async with self._transaction():
+            await self._execute(envelopes + payloads + changes)
+        self.head, self.problem = head, None
+        with suppress(OSError):  # the events are durable, and a head that lags is harmless
+            chain.record_head(self._folder.head, head)
+
+    async def _execute(self, statements: Iterable[views.Statement]) -> None:
+        for sql, run in itertools.groupby(statements, key=lambda statement: statement[0]):
+            await self._db.executemany(sql, [values for _, values in run])
+
+    @asynccontextmanager
+    async def _transaction(self) -> AsyncIterator[None]:
+        async with self._in_transaction:
+            try:
+                await self._db.execute("BEGIN IMMEDIATE")
+                yield
+                await self._db.commit()
+            except BaseException:
+                await self._db.rollback()
+                raise
+
+
+async def _prepare(db: aiosqlite.Connection, folder: Folder) -> chain.Head:
+    [(found,)] = await db.execute_fetchall("PRAGMA user_version")
+    if found > FORMAT:
+        raise HabitError(f"{folder.log} has format {found}, newer than {FORMAT}: upgrade habitd")
+    await db.executescript(
+        "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;"
+        "PRAGMA secure_delete = ON; PRAGMA recursive_triggers = ON;"
+    )
+    if found < FORMAT:
+        await db.executescript(f"BEGIN; {views.schema()} PRAGMA user_version = {FORMAT}; COMMIT;")
+    last = list(await db.execute_fetchall("SELECT seq, hash FROM events ORDER BY seq DESC LIMIT 1"))
+    head = chain.Head(*last[0]) if last else chain.Head()
+    recorded = chain.recorded_head(folder.head)
+    if recorded.seq > head.seq:
+        raise HabitError(
+            f"the log ends at event {head.seq}, but {recorded.seq} were committed. "
+            f"Restore {folder.log}, or delete {folder.head} to accept the loss"
+        )
+    return head

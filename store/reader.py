@@ -1,0 +1,118 @@
+"""Questions to the views, over a read-only connection."""
+
+import json
+import sqlite3
+from dataclasses import dataclass
+from pathlib import Path
+
+from habitd.store.adapters import Adapter
+from habitd.store.chain import Head
+from habitd.store.events import Answered, Graded, Judged, Reply, Trained
+from habitd.store.experience import Task
+
+
+@dataclass(frozen=True)
+class Counts:
+    tasks: int
+    waiting: int
+    graded: int
+
+
+@dataclass(frozen=True)
+class Backlog:
+    """What has been graded since an agent's last cycle began."""
+
+    graded: int
+    since: float  # when that cycle began; before the first, when the first task came
+
+
+def read_only(path: Path) -> sqlite3.Connection:
+    return sqlite3.connect(f"{path.resolve().as_uri()}?mode=ro", uri=True)
+
+
+class Reader:
+    """Synchronous on purpose: a look-up and the append that it permits need no lock between."""
+
+    def __init__(self, path: Path) -> None:
+        self._db = read_only(path)
+        self._db.row_factory = sqlite3.Row
+
+    def close(self) -> None:
+        self._db.close()
+
+    def task(self, agent: str, id: str) -> Task | None:
+        return next(iter(self._tasks("agent = ? AND id = ?", agent, id)), None)
+
+    def next_waiting(self) -> Task | None:
+        return next(iter(self._in_state("waiting", 1)), None)
+
+    def unsent(self, limit: int) -> list[Task]:
+        """The outbox."""
+        return self._in_state("unsent", limit)
+
+    def graded_since(self, agent: str, seq: int, limit: int) -> list[Task]:
+        where = "agent = ? AND graded_seq > ? ORDER BY graded_seq LIMIT ?"
+        return self._tasks(where, agent, seq, limit)
+
+    def graded_alike(self, agent: str, key: str) -> list[Task]:
+        return self._tasks("agent = ? AND key = ? AND graded_seq IS NOT NULL", agent, key)
+
+    def changed_since(self, seq: int, limit: int) -> list[Task]:
+        return self._tasks("changed_seq > ? ORDER BY changed_seq LIMIT ?", seq, limit)
+
+    def head_at(self, seq: int) -> Head:
+        row = self._db.execute("SELECT seq, hash FROM events WHERE seq = ?", (seq,)).fetchone()
+        return Head(*row) if row else Head()
+
+    def adapters(self, agent: str) -> list[Adapter]:
+        rows = self._db.execute("SELECT * FROM adapters WHERE agent = ? ORDER BY seq", (agent,))
+        return [
+            Adapter(
+                at=row["at"],
+                state=row["state"],
+                trained=Trained.model_validate_json(row["trained"]),
+                verdict=row["verdict"] and Judged.model_validate_json(row["verdict"]),
+            )
+            for row in rows
+        ]
+
+    def promoted(self, agent: str) -> list[tuple[str, str, str]]:
+        """Id, SHA-256 and base of each adapter that is still promoted, newest first."""
+        query = (
+            "SELECT id, json_extract(trained, '$.sha256'), json_extract(trained, '$.base')"
+            " FROM adapters WHERE agent = ? AND state = 'promoted' ORDER BY seq DESC"
+        )
+        return [(id, sha256, base) for id, sha256, base in self._db.execute(query, (agent,))]
+
+    def counts(self, agent: str) -> Counts:
+        query = (
+            "SELECT count(*), count(nullif(state = 'waiting', 0)), count(graded_seq)"
+            " FROM tasks WHERE agent = ?"
+        )
+        return Counts(*self._db.execute(query, (agent,)).fetchone())
+
+    def backlog(self, agent: str) -> Backlog:
+        last = "SELECT seq, at FROM cycles WHERE agent = ? ORDER BY seq DESC LIMIT 1"
+        first = "SELECT 0, at FROM events WHERE agent = ? ORDER BY seq LIMIT 1"
+        start = self._db.execute(last, (agent,)).fetchone()
+        seq, at = start or self._db.execute(first, (agent,)).fetchone() or (0, 0.0)
+        query = "SELECT count(*) FROM tasks WHERE agent = ? AND graded_seq > ?"
+        return Backlog(self._db.execute(query, (agent, seq)).fetchone()[0], at)
+
+    def _in_state(self, state: str, limit: int) -> list[Task]:
+        return self._tasks("state != 'done' AND state = ? ORDER BY seq LIMIT ?", state, limit)
+
+    def _tasks(self, where: str, *values: object) -> list[Task]:
+        rows = self._db.execute(f"SELECT * FROM tasks WHERE {where}", values)
+        return [_task(row) for row in rows]
+
+
+def _task(row: sqlite3.Row) -> Task:
+    fields = dict(row)
+    fields |= {
+        "reply": row["reply"] and Reply.model_validate_json(row["reply"]),
+        "episode": row["episode"] and Answered.model_validate_json(row["episode"]),
+        "feedback": row["feedback"] and Graded.model_validate_json(row["feedback"]),
+        "expected": row["expected"] and json.loads(row["expected"]),
+    }
+    return Task(**fields)

@@ -1,0 +1,69 @@
+-- The chain covers a salted hash of each payload, not the payload, so that a payload can be
+-- erased while the chain still verifies.
+CREATE TABLE IF NOT EXISTS events (
+    seq     INTEGER PRIMARY KEY,
+    at      REAL NOT NULL,
+    kind    TEXT NOT NULL,
+    version INTEGER NOT NULL,
+    agent   TEXT NOT NULL,
+    digest  TEXT NOT NULL,
+    hash    TEXT NOT NULL
+);
+CREATE TABLE IF NOT EXISTS payloads (
+    seq  INTEGER PRIMARY KEY REFERENCES events,
+    salt BLOB NOT NULL,
+    body TEXT NOT NULL
+);
+
+-- INSERT OR REPLACE slips past update and delete triggers, hence the guard on inserts.
+CREATE TRIGGER IF NOT EXISTS events_in_order BEFORE INSERT ON events
+WHEN NEW.seq != coalesce((SELECT max(seq) FROM events), 0) + 1
+BEGIN SELECT raise(ABORT, 'the log is append-only'); END;
+CREATE TRIGGER IF NOT EXISTS events_never_change BEFORE UPDATE ON events
+BEGIN SELECT raise(ABORT, 'the log is append-only'); END;
+CREATE TRIGGER IF NOT EXISTS events_never_leave BEFORE DELETE ON events
+BEGIN SELECT raise(ABORT, 'the log is append-only'); END;
+CREATE TRIGGER IF NOT EXISTS payloads_never_change BEFORE UPDATE ON payloads
+BEGIN SELECT raise(ABORT, 'the log is append-only'); END;
+
+-- Views: written in the transaction that appends their events, and rebuilt from the log.
+CREATE TABLE IF NOT EXISTS tasks (
+    seq          INTEGER PRIMARY KEY,
+    agent        TEXT NOT NULL,
+    id           TEXT NOT NULL,
+    input        TEXT NOT NULL,
+    key          TEXT NOT NULL,     -- equal for tasks with the same input
+    subject      TEXT,
+    state        TEXT NOT NULL,     -- waiting, unsent or done
+    reply        TEXT,
+    episode      TEXT,
+    feedback     TEXT,              -- the latest feedback event
+    reward       REAL,
+    reward_seq   INTEGER,
+    expected     TEXT,
+    expected_seq INTEGER,
+    graded_seq   INTEGER,           -- the later of the two
+    changed_seq  INTEGER NOT NULL,
+    UNIQUE (agent, id)
+);
+CREATE INDEX IF NOT EXISTS tasks_open ON tasks (state, seq) WHERE state != 'done';
+CREATE INDEX IF NOT EXISTS tasks_graded ON tasks (agent, graded_seq) WHERE graded_seq IS NOT NULL;
+CREATE INDEX IF NOT EXISTS tasks_by_key ON tasks (agent, key) WHERE graded_seq IS NOT NULL;
+CREATE INDEX IF NOT EXISTS tasks_changed ON tasks (changed_seq);
+
+CREATE TABLE IF NOT EXISTS adapters (
+    seq     INTEGER PRIMARY KEY,
+    agent   TEXT NOT NULL,
+    id      TEXT NOT NULL,
+    at      REAL NOT NULL,
+    state   TEXT NOT NULL,          -- candidate, promoted, refused or rolled back
+    trained TEXT NOT NULL,
+    verdict TEXT,
+    UNIQUE (agent, id)
+);
+
+CREATE TABLE IF NOT EXISTS cycles (
+    seq   INTEGER PRIMARY KEY,
+    agent TEXT NOT NULL,
+    at    REAL NOT NULL
+);

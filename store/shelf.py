@@ -1,0 +1,46 @@
+"""Which of an agent's adapters is in service."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from habitd.store import adapters
+from habitd.store.folder import Folder
+from habitd.store.reader import Reader
+
+
+@dataclass(frozen=True)
+class Serving:
+    adapter: str | None = None
+    gguf: str | None = None
+    skipped: tuple[str, ...] = ()  # why newer promoted adapters are not served
+
+
+class Shelf:
+    """The newest adapter that is still promoted, whole, and made for this base is the one served.
+
+    That is read from the log for each task. So a swap or a rollback is one committed event: it
+    cannot half happen, and a restart has nothing to restore.
+    """
+
+    def __init__(self, agent: str, base: str, folder: Folder, reader: Reader) -> None:
+        self.base = base
+        self._agent, self._folder, self._reader = agent, folder, reader
+
+    def all(self) -> list[adapters.Adapter]:
+        return self._reader.adapters(self._agent)
+
+    def home(self, adapter: str) -> Path:
+        return adapters.home(self._folder, self._agent, adapter)
+
+    def install(self, adapter: str, source: Path) -> str:
+        return adapters.install(self._folder, self._agent, adapter, source)
+
+    def serving(self, without: str | None = None) -> Serving:
+        skipped: list[str] = []
+        for id, sha256, base in self._reader.promoted(self._agent):
+            if id == without or base != self.base:
+                continue
+            if not (fault := adapters.fault(self._folder, self._agent, id, sha256)):
+                return Serving(id, str(self.home(id) / adapters.SERVED), tuple(skipped))
+            skipped.append(fault)
+        return Serving(skipped=tuple(skipped))

@@ -1,0 +1,113 @@
+"""The LanceDB projection: a vector for each interaction and each live memory.
+
+It is disposable, and holds no text: rows name their task by its place in the log.
+"""
+
+import shutil
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import timedelta
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from habitd.store.chain import Head
+from habitd.store.experience import Task
+
+Vector: TypeAlias = NDArray[np.float32]
+
+COMPACT_AT = 50  # fragments; each write leaves one
+KEEP_VERSIONS = timedelta(0)  # safe, as this process is the only reader and never overlaps calls
+
+
+@dataclass(frozen=True)
+class Row:
+    task: Task
+    vector: Vector
+    remembered: bool  # whether this task is the source of a live memory
+
+
+class Vectors:
+    """Blocking, and for one thread at a time."""
+
+    def __init__(self, path: Path, embedder: str, width: int) -> None:
+        """Opens the tables; empties them first if another embedder filled them."""
+        import lancedb  # takes seconds, which a command that only talks to the daemon is spared
+        import pyarrow as pa
+
+        stamp = path / "embedder"
+        if not stamp.exists() or stamp.read_text() != embedder:
+            discard(path)
+            path.mkdir()
+        common = [
+            ("seq", pa.int64()),
+            ("agent", pa.string()),
+            ("vector", pa.list_(pa.float32(), width)),
+        ]
+        outcome = [
+            ("answered", pa.bool_()),
+            ("reward", pa.float64()),
+            ("head_seq", pa.int64()),
+            ("head_hash", pa.string()),
+        ]
+        db = lancedb.connect(path)
+        self._interactions, self._memories = (
+            db.create_table(name, schema=pa.schema(fields), exist_ok=True)
+            for name, fields in (("interactions", common + outcome), ("memories", common))
+        )
+        stamp.write_text(embedder)
+        marks = self._interactions.search().select(["head_seq", "head_hash"]).limit(None).to_arrow()
+        last = marks.sort_by([("head_seq", "descending")]).slice(0, 1).to_pylist()
+        self.head = Head(last[0]["head_seq"], last[0]["head_hash"]) if last else Head()
+        """How far into which log the tables reach."""
+
+    def write(self, rows: Sequence[Row], head: Head) -> None:
+        """Project every change up to `head`. Repeating a write changes nothing."""
+        if stale := [row.task.seq for row in rows if row.task.graded_seq and not row.remembered]:
+            self._memories.delete(f"seq IN ({', '.join(map(str, stale))})")
+        _upsert(self._memories, [_common(row) for row in rows if row.remembered])
+        # Last, because the head is read back from this table.
+        _upsert(
+            self._interactions,
+            [
+                _common(row)
+                | {
+                    "answered": row.task.episode is not None,
+                    "reward": row.task.reward,
+                    "head_seq": head.seq,
+                    "head_hash": head.hash,
+                }
+                for row in rows
+            ],
+        )
+        self.head = head
+        if self._interactions.stats()["fragment_stats"]["num_small_fragments"] >= COMPACT_AT:
+            for table in (self._interactions, self._memories):
+                table.optimize(cleanup_older_than=KEEP_VERSIONS)
+
+    def memories(self) -> dict[int, Vector]:
+        table = self._memories.to_arrow()
+        flat = table["vector"].combine_chunks().flatten().to_numpy()
+        matrix = flat.reshape(len(table), table.schema.field("vector").type.list_size)
+        return dict(zip(table["seq"].to_pylist(), matrix, strict=True))
+
+    def interactions(self) -> int:
+        return int(self._interactions.count_rows())
+
+
+def discard(path: Path) -> None:
+    shutil.rmtree(path, ignore_errors=True)
+
+
+def _common(row: Row) -> dict[str, object]:
+    return {"seq": row.task.seq, "agent": row.task.agent, "vector": row.vector}
+
+
+def _upsert(table: Any, rows: list[dict[str, object]]) -> None:
+    import pyarrow as pa
+
+    if rows:
+        merge = table.merge_insert("seq").when_matched_update_all().when_not_matched_insert_all()
+        merge.execute(pa.Table.from_pylist(rows, schema=table.schema))

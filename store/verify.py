@@ -1,0 +1,69 @@
+"""Check a data folder against its log."""
+
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from itertools import zip_longest
+
+from habitd.store import adapters, chain, events, views
+from habitd.store.folder import Folder
+from habitd.store.reader import read_only
+
+
+@dataclass(frozen=True)
+class Findings:
+    events: int
+    problems: list[str]
+
+
+def verify(folder: Folder) -> Findings:
+    """Safe beside a running writer: it reads one snapshot."""
+    recorded = chain.recorded_head(folder.head)  # first, so that it is not ahead of the snapshot
+    try:
+        with closing(read_only(folder.log)) as db:
+            db.execute("BEGIN")
+            [count] = db.execute("SELECT count(*) FROM events").fetchone()
+            problems = [*_chain(db, recorded)] or [*_views(db), *_adapters(db, folder)]
+    except sqlite3.Error as error:
+        return Findings(0, [f"cannot read the log {folder.log}: {error}"])
+    return Findings(count, problems)
+
+
+def _chain(db: sqlite3.Connection, recorded: chain.Head) -> Iterator[str]:
+    head = chain.Head()
+    query = (
+        "SELECT seq, at, kind, version, agent, digest, hash, salt, CAST(body AS BLOB)"
+        " FROM events LEFT JOIN payloads USING (seq) ORDER BY seq"
+    )
+    for seq, at, kind, version, agent, digest, link, salt, body in db.execute(query):
+        head = chain.extend(head, at, kind, version, agent, digest)
+        if head != chain.Head(seq, link) or (seq == recorded.seq and head != recorded):
+            yield f"the chain breaks at event {head.seq}"
+            return
+        if body is None:
+            yield f"the payload of event {seq} is missing"
+        elif chain.payload_digest(salt, body) != digest:
+            yield f"the payload of event {seq} was changed"
+    if recorded.seq > head.seq:
+        yield f"the log ends at event {head.seq}, but {recorded.seq} were committed"
+
+
+def _views(db: sqlite3.Connection) -> Iterator[str]:
+    with closing(sqlite3.connect("")) as replay:
+        replay.executescript(views.schema())
+        for seq, at, body in db.execute(views.REPLAY):
+            for statement in views.changes(seq, at, events.parse(body)):
+                replay.execute(*statement)
+        for table in views.TABLES:
+            query = f"SELECT * FROM {table} ORDER BY seq"
+            pairs = zip_longest(db.execute(query), replay.execute(query))
+            if any(stored != replayed for stored, replayed in pairs):
+                yield f"the {table} view differs from the log: run `habitd rebuild`"
+
+
+def _adapters(db: sqlite3.Connection, folder: Folder) -> Iterator[str]:
+    for [body] in db.execute("SELECT trained FROM adapters WHERE state = 'promoted'"):
+        trained = events.Trained.model_validate_json(body)
+        if fault := adapters.fault(folder, trained.agent, trained.adapter, trained.sha256):
+            yield fault
