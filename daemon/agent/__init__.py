@@ -1,0 +1,1 @@
+"""How an agent turns a task and its memories into an answer. Shared by serving and training."""

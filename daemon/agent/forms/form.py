@@ -1,0 +1,78 @@
+"""Free text, and what every other form of output may refine."""
+
+import difflib
+import json
+from collections.abc import Collection
+
+from habitd.store.errors import HabitError
+from habitd.store.events import Answer
+
+
+class Invalid(HabitError):
+    """An answer that does not have the agent's form."""
+
+
+class Form:
+    # Logits that a whole vote is worth. Where the vote is on an entire answer it is kept low,
+    # since a neighbour has the right shape but often another task's details.
+    vote_over_base = 1.0
+    vote_over_adapter = 1.0
+
+    def brief(self) -> str:
+        """What the model must always be told."""
+        return ""
+
+    def menu(self) -> str:
+        """The list of choices, which the model is told if it is short."""
+        return ""
+
+    def descriptions(self) -> dict[str, str]:
+        """Each declared choice, in words that an input may resemble."""
+        return {}
+
+    def grammar(self, known: Collection[str]) -> str:
+        """Lark rules that define `answer`."""
+        return r"answer: /\S(.|\n)*/"
+
+    def check(self, answer: Answer) -> Answer:
+        """The answer as it is stored. Raises Invalid."""
+        if not isinstance(answer, str) or not answer.strip():
+            raise Invalid(f"it must be a non-empty string, not {shorten(answer)}")
+        return answer.strip()
+
+    def write(self, answer: Answer) -> str:
+        """The answer as the model writes it."""
+        return str(answer)
+
+    def read(self, text: str) -> Answer:
+        return text
+
+    def choice(self, answer: Answer) -> str:
+        """The opening of the written answer that neighbours vote on."""
+        return self.write(answer)
+
+    def identity(self, answer: Answer) -> str:
+        return json.dumps(answer, sort_keys=True)
+
+    def same(self, output: Answer, expected: Answer) -> bool:
+        """The checker. It has no side effects."""
+        return output == expected
+
+
+def literal(text: str) -> str:
+    """A Lark string that matches exactly this text."""
+    return json.dumps(text, ensure_ascii=False).replace("\x7f", "\\u007f")
+
+
+def shorten(value: Answer) -> str:
+    text = json.dumps(value, ensure_ascii=False)
+    return text if len(text) <= 80 else f"{text[:77]}..."
+
+
+def unknown(what: str, name: str, known: Collection[str]) -> str:
+    close = difflib.get_close_matches(name[:200], list(known), n=1)
+    return f"unknown {what} {shorten(name)}" + (f'; did you mean "{close[0]}"?' if close else "")
+
+
+def words(name: str) -> str:
+    return name.replace("_", " ").replace("-", " ")

@@ -1,0 +1,33 @@
+"""One label, from a declared list or from those that feedback has named."""
+
+from collections.abc import Collection
+
+from habitd.daemon.agent.forms.form import Form, Invalid, literal, unknown, words
+from habitd.store.events import Answer
+
+
+class LabelForm(Form):
+    vote_over_base = 60.0
+    vote_over_adapter = 10.0
+
+    def __init__(self, labels: tuple[str, ...] | None) -> None:
+        self._labels = tuple(label.strip() for label in labels or ())
+
+    def menu(self) -> str:
+        return f"Answer with one of: {', '.join(self._labels)}" if self._labels else ""
+
+    def descriptions(self) -> dict[str, str]:
+        return {label: words(label) for label in self._labels}
+
+    def grammar(self, known: Collection[str]) -> str:
+        if not (labels := self._labels or sorted(known)):
+            raise Invalid(
+                "no labels are known yet: declare `labels`, or give feedback that names one"
+            )
+        return f"answer: LABEL\nLABEL: {' | '.join(map(literal, labels))}"
+
+    def check(self, answer: Answer) -> Answer:
+        label = str(super().check(answer))
+        if self._labels and label not in self._labels:
+            raise Invalid(unknown("label", label, self._labels))
+        return label

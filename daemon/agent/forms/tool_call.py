@@ -1,0 +1,121 @@
+"""A call to one of the owner's tools. The model writes it short: `name {"argument": value}`."""
+
+import re
+from collections.abc import Collection
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, cast
+
+from habitd.daemon.agent.forms.form import Form, Invalid, literal, shorten, unknown, words
+from habitd.daemon.agent.forms.json_value import Schema, in_order, parse, read_json, spell
+from habitd.store.errors import HabitError
+from habitd.store.events import Answer
+
+
+@dataclass(frozen=True)
+class Tool:
+    name: str
+    description: str
+    schema: Schema
+
+    @cached_property
+    def required(self) -> list[str]:
+        return list(self.schema.value.get("required", ()))
+
+    @cached_property
+    def parameters(self) -> dict[str, Any]:
+        return {name: {} for name in self.required} | dict(self.schema.value.get("properties", {}))
+
+
+class ToolCallForm(Form):
+    vote_over_base = 40.0
+    vote_over_adapter = 6.0
+
+    def __init__(self, path: Path) -> None:
+        self._tools = _read_tools(path)
+
+    def menu(self) -> str:
+        lines = (
+            f"{tool.name}({', '.join(tool.parameters)}) {tool.description}".strip()
+            for tool in self._tools.values()
+        )
+        return "\n".join(("Tools:", *lines))
+
+    def descriptions(self) -> dict[str, str]:
+        return {name: f"{words(name)}. {tool.description}" for name, tool in self._tools.items()}
+
+    def grammar(self, known: Collection[str]) -> str:
+        return self._grammar
+
+    @cached_property
+    def _grammar(self) -> str:
+        """Required arguments come first; the others in any order, as the input mentions them."""
+        values: dict[str, str] = {}  # one rule for each distinct schema
+
+        def pair(tool: Tool, name: str) -> str:
+            value = values.setdefault(tool.schema.rule(tool.parameters[name]), f"v{len(values)}")
+            return f"{literal(spell(name) + ': ')} {value}"
+
+        calls = []
+        for tool in self._tools.values():
+            body = ' ", " '.join(pair(tool, name) for name in tool.required)
+            if optional := [pair(tool, n) for n in tool.parameters if n not in tool.required]:
+                one = f"({' | '.join(optional)})"
+                body = f'{body} (", " {one})*' if body else f'({one} (", " {one})*)?'
+            calls.append(f'{literal(tool.name + " {")} {body} "}}"')
+        rules = (f"{name}: {rule}" for rule, name in values.items())
+        return "\n".join((f"answer: {' | '.join(calls)}", *rules))
+
+    def check(self, answer: Answer) -> Answer:
+        call = answer if isinstance(answer, dict) else {}
+        name, arguments = call.get("name"), call.get("arguments", {})
+        if isinstance(arguments, str):  # as OpenAI's API gives them
+            arguments = parse(arguments)
+        if not isinstance(name, str) or not isinstance(arguments, dict) or call.keys() - _KEYS:
+            raise Invalid(
+                f'it must be {{"name": ..., "arguments": {{...}}}}, not {shorten(answer)}'
+            )
+        if not (tool := self._tools.get(name)):
+            raise Invalid(unknown("tool", name, self._tools))
+        if strangers := [key for key in arguments if key not in tool.parameters]:
+            raise Invalid(unknown(f"{name} argument", strangers[0], tool.parameters))
+        tool.schema.check(arguments)
+        return {"name": name, "arguments": arguments}
+
+    def write(self, answer: Answer) -> str:
+        call = cast(dict[str, Any], answer)
+        tool, given = self._tools[call["name"]], call["arguments"]
+        names = dict.fromkeys([*tool.required, *given])
+        return f"{tool.name} {spell({n: in_order(given[n], tool.parameters[n]) for n in names})}"
+
+    def read(self, text: str) -> Answer:
+        name, _, arguments = text.partition(" ")
+        return {"name": name, "arguments": parse(arguments)}
+
+    def choice(self, answer: Answer) -> str:
+        return cast(dict[str, str], answer)["name"]
+
+
+_KEYS = {"name", "arguments"}
+
+
+def _read_tools(path: Path) -> dict[str, Tool]:
+    """OpenAI's list, with or without the `function` wrapper, or MCP's."""
+    listed = read_json(path)
+    if isinstance(listed, dict):
+        listed = listed.get("tools")
+    if not isinstance(listed, list) or not listed:
+        raise HabitError(f"{path} must hold a list of tools")
+    tools: dict[str, Tool] = {}
+    for number, entry in enumerate(listed, start=1):
+        entry = entry.get("function", entry) if isinstance(entry, dict) else None
+        name = entry.get("name") if isinstance(entry, dict) else None
+        if not isinstance(name, str) or not re.fullmatch(r"\S+", name):
+            raise HabitError(f"tool {number} in {path} needs a name without spaces")
+        if name in tools:
+            raise HabitError(f"{path} lists the tool {name} twice")
+        parameters = entry.get("parameters") or entry.get("inputSchema") or {}
+        schema = Schema(parameters, f"`parameters` of {name} in {path}")
+        tools[name] = Tool(name, str(entry.get("description") or ""), schema)
+    return tools

@@ -1,0 +1,74 @@
+"""What one agent's model reads."""
+
+from collections.abc import Collection, Sequence
+
+from habitd.daemon.agent.chat import Chat, Turn
+from habitd.daemon.agent.forms import form_for
+from habitd.daemon.agent.policy import Request, Tokens
+from habitd.daemon.agent.spec import AgentSpec
+from habitd.store.errors import HabitError, TooLarge
+from habitd.store.experience import Memory
+
+MENU_TOKENS = 300
+"""A longer list of tools or labels stays out of the prompt; the vote and the grammar carry it."""
+
+
+class Prompter:
+    """Fixed text comes first and memories last, so that the start stays in the KV cache."""
+
+    def __init__(self, name: str, spec: AgentSpec, chat: Chat) -> None:
+        self.name, self.spec, self.chat = name, spec, chat
+        self.form = form_for(spec)
+        menu = self.form.menu()
+        if len(chat.tokenizer.text(menu)) > min(MENU_TOKENS, spec.max_prompt_tokens // 2):
+            menu = ""
+        self.system = "\n".join(filter(None, (spec.instructions, self.form.brief(), menu)))
+        if (fixed := len(self.prompt("", ()))) >= spec.max_prompt_tokens:
+            raise HabitError(
+                f"the instructions and schema take {fixed} tokens, which leaves no room for a "
+                f"task: raise max_prompt_tokens ({spec.max_prompt_tokens})"
+            )
+
+    def fits(self, input: str) -> bool:
+        return len(self.prompt(input, ())) <= self.spec.max_prompt_tokens
+
+    def room(self, input: str) -> int:
+        """Tokens left for memories. Nothing is cut: an input that does not fit is refused."""
+        needed, limit = len(self.prompt(input, ())), self.spec.max_prompt_tokens
+        if needed > limit:
+            raise TooLarge(
+                f"the input is too large for the context: its prompt takes {needed} tokens, and "
+                f"max_prompt_tokens of agent {self.name} is {limit}"
+            )
+        return limit - needed
+
+    def pick(self, input: str, nearest_first: Sequence[Memory]) -> list[Memory]:
+        """The nearest memories that fit, ordered so that the nearest stands next to the task."""
+        room, picked = self.room(input), list[Memory]()
+        for memory in nearest_first:
+            if len(picked) == self.spec.memories:
+                break
+            if (cost := len(self.chat.turn(self._turn(memory)))) <= room:
+                room -= cost
+                picked.append(memory)
+        return picked[::-1]
+
+    def prompt(self, input: str, shown: Sequence[Memory]) -> Tokens:
+        return self.chat.prompt(self.system, [self._turn(memory) for memory in shown], input)
+
+    def completion(self, memory: Memory) -> Tokens:
+        return self.chat.completion(self.form.write(memory.answer))
+
+    def request(self, input: str, shown: Sequence[Memory], known: Collection[str]) -> Request:
+        """`known` are the choices that feedback has named so far."""
+        lead = '" " ' if self.chat.lead else ""
+        return Request(
+            agent=self.name,
+            prompt=self.prompt(input, shown),
+            grammar=f"start: {lead}answer\n{self.form.grammar(known)}",
+            stop=self.chat.stop,
+            max_tokens=self.spec.max_output_tokens,
+        )
+
+    def _turn(self, memory: Memory) -> Turn:
+        return memory.input, self.form.write(memory.answer)

@@ -1,0 +1,1 @@
+"""The quantized model: getting it, running it, and keeping it running."""
