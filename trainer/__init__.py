@@ -1,0 +1,1 @@
+"""The slow loop's process: it runs one job, writes an adapter, and exits."""

@@ -1,0 +1,39 @@
+"""Many prompts as one tree of tokens: what they share is computed once, and nothing is padded."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+
+from habitd.daemon.agent.policy import Tokens
+
+
+@dataclass(frozen=True)
+class Path:
+    prompt: Tokens
+    completion: Tokens
+
+
+@dataclass(frozen=True)
+class Pack:
+    tokens_T: torch.Tensor
+    positions_T: torch.Tensor
+    sees_TT: torch.Tensor  # each token sees its ancestors and itself
+    predictors_A: torch.Tensor  # for each completion token, path by path, the node before it
+
+
+def pack(paths: Sequence[Path]) -> Pack:
+    nodes: dict[tuple[int, int], int] = {}  # (parent, token) -> node
+    predictors: list[int] = []
+    for path in paths:
+        parent = -1
+        for position, token in enumerate(path.prompt + path.completion[:-1]):
+            parent = nodes.setdefault((parent, token), len(nodes))
+            if position >= len(path.prompt) - 1:
+                predictors.append(parent)
+    sees_TT = torch.eye(len(nodes), dtype=torch.bool)
+    for node, (parent, _) in enumerate(nodes):
+        if parent >= 0:
+            sees_TT[node] |= sees_TT[parent]
+    tokens_T = torch.tensor([token for _, token in nodes])
+    return Pack(tokens_T, sees_TT.sum(dim=1) - 1, sees_TT, torch.tensor(predictors))

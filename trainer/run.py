@@ -1,0 +1,63 @@
+"""One job, from loading the model to the adapter's files."""
+
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import torch
+import transformers
+from pydantic import JsonValue
+from tokenizers import Tokenizer
+
+from habitd.daemon.agent.chat import Chat
+from habitd.daemon.agent.job import Job, Progress
+from habitd.daemon.agent.prompt import Prompter
+from habitd.daemon.policy.vocabulary import Vocabulary
+from habitd.store import adapters
+from habitd.store.errors import HabitError
+from habitd.trainer.export import export
+from habitd.trainer.loop import train
+from habitd.trainer.student import Student, choose_device, has_bf16
+
+
+def run(
+    job: Job, folder: Path, start: float, report: Callable[[Progress], None]
+) -> dict[str, JsonValue]:
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    torch.manual_seed(job.recipe.seed)
+    torch.set_num_threads(job.threads)
+
+    vocabulary = Vocabulary(job.gguf)
+    _check_same_vocabulary(vocabulary, job)
+    prompter = Prompter(job.agent, job.spec, Chat(vocabulary))
+    device = choose_device(job.recipe.device)
+    bf16 = has_bf16(device)
+    student = Student(job.base, device, rank=job.recipe.rank, parent=job.parent, bf16=bf16)
+
+    # Loading counts against the budget, but may not use up more than half of it.
+    budget = job.recipe.minutes * 60
+    seconds = max(budget - (time.monotonic() - start), budget / 2)
+    try:
+        figures = train(job, student, prompter, folder, seconds, report)
+    except torch.OutOfMemoryError:
+        raise HabitError(
+            f"{device} ran out of memory: lower max_prompt_tokens, or set train.device"
+        ) from None
+    export(student, folder / adapters.SERVED)
+    student.peft.save_pretrained(folder, save_embedding_layers=False)
+    minutes = round((time.monotonic() - start) / 60, 2)
+    return {"device": str(device), "bf16": bf16, "minutes": minutes, **figures}
+
+
+def _check_same_vocabulary(vocabulary: Vocabulary, job: Job) -> None:
+    """The GGUF's token ids go straight into torch, so they must mean the same there."""
+    theirs = Tokenizer.from_file(str(job.base / "tokenizer.json")).get_vocab(
+        with_added_tokens=False
+    )
+    for spelling, token in theirs.items():
+        if token >= vocabulary.size or vocabulary.spelling(token) != spelling:
+            raise HabitError(
+                f"model.gguf and model.base have different vocabularies (token {token}): "
+                "set model.base to the model that the GGUF was made from"
+            )
