@@ -1,0 +1,39 @@
+"""The entry point."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from habitd.daemon.cli import improve, operate, teach
+from habitd.daemon.cli.options import Where
+from habitd.daemon.console.terminal import note, say_json, start_logging
+from habitd.store.errors import HabitError
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+for module in (operate, teach, improve):
+    app.add_typer(module.commands)
+
+
+@app.callback()
+def habitd(
+    context: typer.Context,
+    config: Annotated[
+        Path | None, typer.Option(help="Else $HABITD_CONFIG, your config folder, then /etc/habitd.")
+    ] = None,
+    data_dir: Annotated[Path | None, typer.Option(help="Overrides the config's data_dir.")] = None,
+) -> None:
+    """An always-on local agent that gets better at your work."""
+    context.obj = Where(config, data_dir)
+    start_logging(as_daemon=False)
+
+
+def main() -> None:
+    try:
+        app(prog_name="habitd")
+    except (HabitError, OSError) as error:
+        note(f"habitd: {error}")
+        if "--json" in sys.argv:
+            say_json({"error": str(error)})
+        sys.exit(1)

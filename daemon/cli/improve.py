@@ -1,0 +1,125 @@
+"""Commands that train, measure and manage adapters."""
+
+import json
+from datetime import datetime
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from habitd.daemon.cli.options import (
+    AgentName,
+    AsJson,
+    Limit,
+    Minutes,
+    RowsFile,
+    show,
+    through_core,
+)
+from habitd.daemon.console import jobs, rows
+from habitd.daemon.console.terminal import note_rejections, progress, say, table
+from habitd.daemon.payloads import ARMS
+from habitd.store.errors import HabitError
+
+commands = typer.Typer()
+adapter = typer.Typer(
+    help="List an agent's adapters, or withdraw the one in service.", no_args_is_help=True
+)
+commands.add_typer(adapter, name="adapter")
+
+
+@commands.command()
+def train(
+    context: typer.Context, agent: AgentName, minutes: Minutes = None, as_json: AsJson = False
+) -> None:
+    """Run one cycle now: train an adapter, and serve it if it passes the gate."""
+    with progress() as bar:
+        verdict = through_core(context, lambda client: jobs.train(client, agent, minutes, bar))
+    show(verdict, as_json, lambda verdict: say(jobs.describe_verdict(verdict)))
+
+
+@commands.command("eval")
+def evaluate(
+    context: typer.Context,
+    agent: AgentName,
+    file: RowsFile,
+    limit: Limit = None,
+    arms: Annotated[str, typer.Option(help="Which to score, with commas between.")] = ",".join(
+        ARMS
+    ),
+    save: Annotated[
+        Path | None, typer.Option(help="Write each row's scores here, as JSON Lines.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Score an agent on a file. It learns nothing from this."""
+
+    def for_people(report: dict[str, Any]) -> None:
+        table(
+            ("arm", f"correct of {report['rows']}", "95% interval", "median ms", "prompt tokens"),
+            (
+                (
+                    name,
+                    f"{arm['correct']:.3f}",
+                    f"{arm['low']:.3f} to {arm['high']:.3f}",
+                    round(arm["p50_ms"]),
+                    round(arm["prompt_tokens"]),
+                )
+                for name, arm in report["arms"].items()
+            ),
+        )
+
+    chosen = list(dict.fromkeys(name.strip() for name in arms.split(",")))
+    if strangers := [name for name in chosen if name not in ARMS]:
+        raise HabitError(f'unknown arm "{strangers[0]}": the arms are {", ".join(ARMS)}')
+    examples = rows.read(file, limit)
+    if save:
+        save.touch()  # fail now, not after the scoring
+    with progress() as bar:
+        report, details = through_core(
+            context, lambda client: jobs.evaluate(client, agent, examples, chosen, bar)
+        )
+    if save:
+        save.write_text("".join(f"{json.dumps(detail)}\n" for detail in details))
+    note_rejections(report["errors"])
+    show(report, as_json, for_people)
+
+
+@adapter.command("list")
+def list_(context: typer.Context, agent: AgentName, as_json: AsJson = False) -> None:
+    """Every adapter that was trained, and what the gate made of it."""
+
+    def for_people(adapters: list[dict[str, Any]]) -> None:
+        if not adapters:
+            say(f"{agent} has no adapter yet: `habitd train {agent}` makes one.")
+            return
+        table(
+            ("adapter", "state", "created", "parent", "tasks", "gate"),
+            (
+                (
+                    one["adapter"],
+                    "serving" if one["serving"] else one["state"],
+                    f"{datetime.fromtimestamp(one['created']):%Y-%m-%d %H:%M}",
+                    one["parent"],
+                    one["tasks"],
+                    one["reason"],
+                )
+                for one in adapters
+            ),
+        )
+
+    show(
+        through_core(context, lambda client: client.control("adapters", agent=agent)),
+        as_json,
+        for_people,
+    )
+
+
+@adapter.command()
+def rollback(context: typer.Context, agent: AgentName, as_json: AsJson = False) -> None:
+    """Go back to what was served before the present adapter."""
+    done = through_core(context, lambda client: client.control("rollback", agent=agent))
+    now = done["adapter"] or "the base model"
+    show(
+        done, as_json, lambda _: say(f"Withdrew {done['rolled_back']}; {agent} now runs on {now}.")
+    )

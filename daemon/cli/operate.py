@@ -1,0 +1,99 @@
+"""Commands that run the daemon and look after its data."""
+
+import asyncio
+from dataclasses import asdict
+from typing import Annotated, Any
+
+import typer
+
+from habitd.daemon.cli.options import AsJson, Minutes, settings, show, through_core
+from habitd.daemon.console.client import Client
+from habitd.daemon.console.terminal import say, start_logging, table
+from habitd.store import verify as checks
+from habitd.store.errors import NotFound
+from habitd.store.folder import Folder
+
+commands = typer.Typer()
+
+
+@commands.command()
+def serve(context: typer.Context) -> None:
+    """Run the daemon."""
+    config = settings(context)
+    start_logging(as_daemon=True)
+    from habitd.daemon.serve import serve
+
+    asyncio.run(serve(config))
+
+
+@commands.command()
+def demo(
+    context: typer.Context,
+    minutes: Minutes = 3,
+    limit: Annotated[
+        int | None, typer.Option(min=1, help="Stream and score only the first rows.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Watch both loops learn a small home-automation example, in a scratch folder."""
+    from habitd.daemon.demo import story
+
+    show(asyncio.run(story.run(settings(context).model, minutes, limit)), as_json, story.tell)
+
+
+@commands.command()
+def status(context: typer.Context, as_json: AsJson = False) -> None:
+    """Show the daemon, and what each agent has learnt."""
+
+    async def ask(client: Client) -> dict[str, Any]:
+        return {"running": client.to_daemon, **await client.control("status")}
+
+    def for_people(status: dict[str, Any]) -> None:
+        say(
+            f"The daemon is {'running' if status['running'] else 'not running'}, with {status['model']}."
+        )
+        say(f"{status['data_dir']} holds {status['events']} events.")
+        columns = ("output", "tasks", "waiting", "graded", "memories", "held_out", "adapter")
+        agents = status["agents"].items()
+        table(("agent", *columns), ((name, *(agent[c] for c in columns)) for name, agent in agents))
+        for name, agent in agents:
+            if cycle := agent["cycle"]:
+                ended = cycle["error"] or (cycle["verdict"] or {}).get("reason")
+                state = ended or f"{cycle['stage']}, {cycle['done']:.0%}"
+                say(f"Cycle of {name}: {state}")
+        for problem in status["problems"]:
+            say(f"Problem: {problem}")
+
+    show(through_core(context, ask), as_json, for_people)
+
+
+@commands.command()
+def verify(context: typer.Context, as_json: AsJson = False) -> None:
+    """Check the log's hash chain, the views and the adapter files."""
+    folder = _existing(context)
+    findings = checks.verify(folder)
+    lines = findings.problems or [f"{folder.root} is whole: {findings.events} events verified."]
+    show(
+        {"ok": not findings.problems, **asdict(findings)}, as_json, lambda _: say("\n".join(lines))
+    )
+    if findings.problems:
+        raise typer.Exit(1)
+
+
+@commands.command()
+def rebuild(context: typer.Context, as_json: AsJson = False) -> None:
+    """Make the views and LanceDB anew from the log."""
+    _existing(context)
+    done = through_core(context, lambda client: client.control("rebuild"))
+    show(
+        done,
+        as_json,
+        lambda _: say(f"Rebuilt {done['interactions']} interactions from {done['events']} events."),
+    )
+
+
+def _existing(context: typer.Context) -> Folder:
+    folder = Folder(settings(context).data_dir)
+    if not folder.log.exists():
+        raise NotFound(f"there is no log in {folder.root}")
+    return folder

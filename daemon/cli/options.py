@@ -1,0 +1,58 @@
+"""What every command has in common."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, TypeVar
+
+import typer
+
+from habitd.daemon import config
+from habitd.daemon.cli.session import session
+from habitd.daemon.console.client import Client
+from habitd.daemon.console.terminal import say_json
+
+T = TypeVar("T")
+
+
+def _positive(minutes: float | None) -> float | None:
+    if minutes is not None and not 0 < minutes < float("inf"):
+        raise typer.BadParameter("must be more than 0")
+    return minutes
+
+
+AgentName = Annotated[str, typer.Argument(metavar="AGENT", help="An agent of the config.")]
+RowsFile = Annotated[
+    Path, typer.Argument(metavar="FILE", help='JSON Lines of {"input", "expected"}.')
+]
+Limit = Annotated[int | None, typer.Option(min=1, help="Use only the first rows.")]
+Minutes = Annotated[
+    float | None, typer.Option(callback=_positive, help="The trainer's time budget.")
+]
+AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON value.")]
+
+
+@dataclass(frozen=True)
+class Where:
+    """The options that come before the command."""
+
+    config: Path | None
+    data_dir: Path | None
+
+
+def settings(context: typer.Context) -> config.Config:
+    where: Where = context.obj
+    return config.load(where.config, where.data_dir)
+
+
+def through_core(context: typer.Context, work: Callable[[Client], Awaitable[T]]) -> T:
+    async def run() -> T:
+        async with session(settings(context)) as client:
+            return await work(client)
+
+    return asyncio.run(run())
+
+
+def show(value: T, as_json: bool, for_people: Callable[[T], None]) -> None:
+    (say_json if as_json else for_people)(value)

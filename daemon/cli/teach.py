@@ -1,0 +1,117 @@
+"""Commands that give an agent tasks and feedback."""
+
+import json
+from enum import StrEnum
+from typing import Annotated, Any
+
+import typer
+
+from habitd.daemon.cli.options import AgentName, AsJson, Limit, RowsFile, show, through_core
+from habitd.daemon.console import jobs, rows
+from habitd.daemon.console.client import Client
+from habitd.daemon.console.terminal import note, note_rejections, progress, say
+from habitd.daemon.payloads import json_of
+
+commands = typer.Typer()
+
+
+class Feedback(StrEnum):
+    expected = "expected"
+    reward = "reward"
+
+
+@commands.command()
+def ask(
+    context: typer.Context,
+    agent: AgentName,
+    text: Annotated[str, typer.Argument(help="The task.")],
+    id: Annotated[
+        str | None, typer.Option(help="The same id again gets the stored result.")
+    ] = None,
+    subject: Annotated[str | None, typer.Option(help="Whose data this is.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Give an agent one task."""
+
+    def for_people(result: dict[str, Any]) -> None:
+        if (output := result["output"]) is None:
+            note(f"No answer: {result['error']}")
+        else:
+            say(output if isinstance(output, str) else json.dumps(output, ensure_ascii=False))
+        note(
+            f"id {result['id']}, confidence {result['confidence']:.2f}, adapter {result['adapter'] or 'none'}"
+        )
+
+    result = through_core(
+        context, lambda client: client.send(agent, "tasks", id=id, input=text, subject=subject)
+    )
+    show(result, as_json, for_people)
+
+
+@commands.command()
+def feedback(
+    context: typer.Context,
+    agent: AgentName,
+    id: Annotated[str, typer.Argument(help="The task's id.")],
+    reward: Annotated[float | None, typer.Option(help="From 0 (wrong) to 1 (right).")] = None,
+    expected: Annotated[
+        str | None, typer.Option(help="The right answer; JSON for json and tool_call.")
+    ] = None,
+    comment: Annotated[str | None, typer.Option(help="A remark, kept with the task.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Grade a task's answer, or correct it."""
+
+    async def send(client: Client) -> Any:
+        structured = await client.control("form", agent=agent) in ("json", "tool_call")
+        answer = json_of(expected) if structured and expected is not None else expected
+        return await client.send(
+            agent, "feedback", id=id, reward=reward, expected=answer, comment=comment
+        )
+
+    show(through_core(context, send), as_json, lambda _: say(f"Stored the feedback on {id}."))
+
+
+@commands.command("import")
+def import_(
+    context: typer.Context,
+    agent: AgentName,
+    file: RowsFile,
+    limit: Limit = None,
+    as_json: AsJson = False,
+) -> None:
+    """Store examples as experience, without answering them."""
+    examples = rows.read(file, limit)
+    with progress() as bar:
+        tally = through_core(context, lambda client: jobs.import_rows(client, agent, examples, bar))
+    note_rejections(tally["errors"])
+    line = "Imported {imported}; {duplicates} duplicates, {rejected} rejected."
+    show(tally, as_json, lambda tally: say(line.format(**tally)))
+    if not tally["imported"] and not tally["duplicates"]:
+        raise typer.Exit(1)
+
+
+@commands.command()
+def learn(
+    context: typer.Context,
+    agent: AgentName,
+    file: RowsFile,
+    limit: Limit = None,
+    feedback: Annotated[
+        Feedback, typer.Option(help="Reveal the right answer, or only say right or wrong.")
+    ] = Feedback.expected,
+    as_json: AsJson = False,
+) -> None:
+    """Answer each row, then give feedback on it."""
+
+    def for_people(report: dict[str, Any]) -> None:
+        say(f"{report['correct']:.1%} of {report['rows']} rows were right at the first try.")
+        say("From first to last: " + " ".join(f"{share:.0%}" for share in report["curve"]))
+
+    examples, reveal = rows.read(file, limit), feedback is Feedback.expected
+    with progress() as bar:
+        report = through_core(
+            context, lambda client: jobs.learn(client, agent, examples, bar, reveal=reveal)
+        )
+    note_rejections(report["errors"])
+    show(report, as_json, for_people)

@@ -1,0 +1,116 @@
+"""Long operations, driven from the client's side a step at a time so that they show progress."""
+
+import asyncio
+import statistics
+from collections.abc import Sequence
+from typing import Any
+
+from habitd.daemon.console.client import Client
+from habitd.daemon.console.rows import Rows
+from habitd.daemon.console.terminal import Bar
+from habitd.daemon.stats import wilson_interval
+from habitd.store.errors import HabitError, NotFound, Unavailable
+
+CHUNK = 100
+CURVE_POINTS = 10
+
+
+async def import_rows(client: Client, agent: str, rows: Rows, bar: Bar) -> dict[str, Any]:
+    lines, errors, imported, duplicates = list(rows.good), dict(rows.bad), 0, 0
+    for start in range(0, max(len(lines), 1), CHUNK):
+        bar("importing", start / max(len(lines), 1))
+        chunk = lines[start : start + CHUNK]
+        tally = await client.control("examples", agent=agent, rows=[rows.good[n] for n in chunk])
+        imported += tally["imported"]
+        duplicates += tally["duplicates"]
+        errors |= {chunk[int(place)]: error for place, error in tally["errors"].items()}
+    return {"imported": imported, "duplicates": duplicates, **_rejections(errors)}
+
+
+async def learn(
+    client: Client, agent: str, rows: Rows, bar: Bar, *, reveal: bool
+) -> dict[str, Any]:
+    rows, right = await _accepted(client, agent, rows), list[bool]()
+    for row in rows.good.values():
+        bar("learning", len(right) / len(rows.good))
+        right.append(await client.control("learn", agent=agent, row=row, reveal=reveal))
+    points = min(CURVE_POINTS, len(right))
+    parts = (
+        right[len(right) * n // points : len(right) * (n + 1) // points] for n in range(points)
+    )
+    curve = [round(statistics.fmean(part), 4) for part in parts]
+    return {
+        "rows": len(right),
+        "correct": statistics.fmean(right),
+        "curve": curve,
+        **_rejections(rows.bad),
+    }
+
+
+async def evaluate(
+    client: Client, agent: str, rows: Rows, arms: Sequence[str], bar: Bar
+) -> tuple[dict[str, Any], list[dict[str, Any]]]:
+    """The summary, and each row's score under each arm."""
+    rows, summary, details = await _accepted(client, agent, rows), {}, []
+    for arm in arms:  # outermost, since a change of adapter empties the KV cache
+        scores: list[dict[str, Any]] = []
+        for line, row in rows.good.items():
+            bar(f"scoring {arm}", len(scores) / len(rows.good))
+            score = await client.control("score", agent=agent, row=row, arm=arm)
+            scores.append({"line": line, "arm": arm, **score})
+        summary[arm] = summarise(scores)
+        details += scores
+    return {"rows": len(rows.good), "arms": summary, **_rejections(rows.bad)}, details
+
+
+def summarise(scores: Sequence[dict[str, Any]]) -> dict[str, float]:
+    right = sum(score["correct"] for score in scores)
+    low, high = wilson_interval(right, len(scores))
+    return {
+        "correct": right / len(scores),
+        "low": round(low, 4),
+        "high": round(high, 4),
+        "p50_ms": round(statistics.median(score["ms"] for score in scores), 1),
+        "prompt_tokens": round(statistics.fmean(score["prompt_tokens"] for score in scores), 1),
+    }
+
+
+async def train(client: Client, agent: str, minutes: float | None, bar: Bar) -> dict[str, Any]:
+    await client.control("train", agent=agent, minutes=minutes)
+    while cycle := await client.control("cycle", agent=agent):
+        if cycle["error"]:
+            raise HabitError(cycle["error"])
+        if cycle["verdict"]:
+            return dict(cycle["verdict"])
+        bar(cycle["stage"], cycle["done"])
+        await asyncio.sleep(0.5)
+    raise Unavailable("the daemon restarted during the cycle")
+
+
+def describe_verdict(verdict: dict[str, Any]) -> str:
+    if not verdict["adapter"]:
+        return f"No adapter was trained: {verdict['reason']}."
+    fate = "is now served" if verdict["promoted"] else "was refused"
+    return f"Adapter {verdict['adapter']} {fate}. It {verdict['reason']}."
+
+
+async def _accepted(client: Client, agent: str, rows: Rows) -> Rows:
+    """Sorts out the rows that this agent cannot take, before any time is spent on the others."""
+    accepted = Rows({}, dict(rows.bad))
+    for line, row in rows.good.items():
+        try:
+            await client.control("check", agent=agent, row=row)
+            accepted.good[line] = row
+        except (NotFound, Unavailable):
+            raise
+        except HabitError as error:
+            accepted.bad[line] = str(error)
+    if not accepted.good:
+        line, error = min(accepted.bad.items())
+        raise HabitError(f"no row is usable; line {line}: {error}")
+    return accepted
+
+
+def _rejections(errors: dict[int, str]) -> dict[str, Any]:
+    listed = [{"line": line, "error": error} for line, error in sorted(errors.items())]
+    return {"rejected": len(errors), "errors": listed}

@@ -1,0 +1,91 @@
+"""Results go to standard output; progress, notes and logs to standard error."""
+
+import json
+import logging
+import re
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+
+import structlog
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
+from rich.table import Table
+
+Bar = Callable[[str, float], None]
+"""Takes what is being done, and how much of it is."""
+
+_errors = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+
+def printable(text: str) -> str:
+    """Users' text must not steer the terminal."""
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]", lambda c: ascii(c[0])[1:-1], text)
+
+
+def note(text: str) -> None:
+    _errors.print(printable(text))
+
+
+def note_rejections(errors: Sequence[Mapping[str, object]], most: int = 20) -> None:
+    for error in errors[:most]:
+        note(f"line {error['line']}: {error['error']}")
+    if len(errors) > most:
+        note(f"...and {len(errors) - most} more; --json lists them all")
+
+
+def say(text: str) -> None:
+    print(printable(text))
+
+
+def say_json(value: object) -> None:
+    print(json.dumps(value))
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    grid = Table(*header, box=None, pad_edge=False)
+    for row in rows:
+        grid.add_row(*("-" if cell is None else printable(str(cell)) for cell in row))
+    Console(markup=False, highlight=False, emoji=False).print(grid)
+
+
+@contextmanager
+def progress() -> Iterator[Bar]:
+    """A bar on a terminal; elsewhere, a line for each stage."""
+    columns = (
+        TextColumn("{task.description}"),
+        BarColumn(),
+        TaskProgressColumn(),
+        TimeElapsedColumn(),
+    )
+    live = _errors.is_terminal
+    with Progress(*columns, console=_errors, transient=True, disable=not live) as bars:
+        bar = bars.add_task("", total=1)
+
+        def show(stage: str, done: float) -> None:
+            if stage != bars.tasks[0].description:
+                bars.reset(bar, description=stage)
+                if not live:
+                    note(f"{stage}...")
+            bars.update(bar, completed=done)
+
+        yield show
+
+
+def start_logging(*, as_daemon: bool) -> None:
+    """A command shows no line for each task, as the daemon does."""
+    plain = structlog.dev.plain_traceback
+    renderer = structlog.dev.ConsoleRenderer(
+        colors=sys.stderr.isatty(), exception_formatter=plain, repr_native_str=True
+    )
+    structlog.configure(
+        processors=[
+            structlog.processors.add_log_level,
+            structlog.processors.TimeStamper("%H:%M:%S", utc=False),
+            renderer,
+        ],
+        wrapper_class=structlog.make_filtering_bound_logger(
+            logging.DEBUG if as_daemon else logging.INFO
+        ),
+        logger_factory=lambda *_: structlog.PrintLogger(sys.stderr),
+    )

@@ -1,0 +1,132 @@
+"""Everything that owns the data folder, put together. The daemon and the CLI open the same."""
+
+from collections.abc import AsyncIterator, Callable
+from contextlib import (
+    AbstractAsyncContextManager,
+    AsyncExitStack,
+    asynccontextmanager,
+    closing,
+)
+from dataclasses import asdict
+from typing import Any
+
+from habitd.daemon import runtime as real_runtime
+from habitd.daemon.config import Config
+from habitd.daemon.fast.intake import Intake
+from habitd.daemon.fast.loop import FastLoop
+from habitd.daemon.memory.projection import Projection
+from habitd.daemon.policy.background import Background
+from habitd.daemon.roster import Agent, Roster
+from habitd.daemon.runtime import Runtime
+from habitd.daemon.slow.cycle import Cycle, Trainer
+from habitd.daemon.slow.loop import SlowLoop
+from habitd.daemon.slow.training import run_trainer
+from habitd.daemon.upkeep import Follower, running
+from habitd.store.errors import HabitError
+from habitd.store.folder import Folder
+from habitd.store.log import Log
+from habitd.store.reader import Reader
+
+
+class Core:
+    def __init__(
+        self,
+        config: Config,
+        folder: Folder,
+        log: Log,
+        reader: Reader,
+        runtime: Runtime,
+        trainer: Trainer,
+    ) -> None:
+        self.config, self.folder, self.log, self.reader = config, folder, log, reader
+        self.runtime = runtime
+        self.agents = Roster(config, runtime, folder, reader)
+        self.background = Background(runtime.policy)
+        self.projection = Projection(folder, reader, runtime.embedder)
+        self.intake = Intake(log, reader)
+        self.fast = FastLoop(self.agents, log, reader, runtime.policy, self.background)
+        cycle = Cycle(config, folder, runtime.gguf, log, self.background, trainer)
+        self.slow = SlowLoop(self.agents, reader, cycle)
+        self._answering = Follower("answering", log, self.fast.answer_waiting)
+        self._indexing = Follower("indexing", log, self._index, rest=2)  # to write in batches
+
+    @classmethod
+    @asynccontextmanager
+    async def open(
+        cls,
+        config: Config,
+        load: Callable[[Config], AbstractAsyncContextManager[Runtime]] = real_runtime.load,
+        trainer: Trainer = run_trainer,
+    ) -> AsyncIterator["Core"]:
+        folder = Folder(config.data_dir)
+        async with AsyncExitStack() as stack:
+            stack.enter_context(folder.locked())
+            log = await stack.enter_async_context(Log.open(folder))
+            reader = stack.enter_context(closing(Reader(folder.log)))
+            runtime = await stack.enter_async_context(load(config))
+            core = cls(config, folder, log, reader, runtime, trainer)
+            stack.callback(core.projection.close)
+            await core._load_memories()
+            for follower in (core._answering, core._indexing):
+                await stack.enter_async_context(running(follower.run()))
+            stack.push_async_callback(core.slow.stop)
+            yield core
+            await core.projection.catch_up()
+
+    async def warm_up(self) -> None:
+        """Loads the weights, and proves each agent's grammar before a task depends on it."""
+        for agent in self.agents.values():
+            request = agent.prompter.request("", (), known=["one", "another"])
+            try:
+                await self.runtime.policy.generate(request.model_copy(update={"max_tokens": 0}))
+            except HabitError as error:
+                raise HabitError(f"agent {agent.name}: {error}") from None
+
+    def outages(self) -> list[str]:
+        """What keeps tasks from being stored or answered."""
+        return [
+            part.problem
+            for part in (self.log, self.runtime.policy, self._answering)
+            if part.problem
+        ]
+
+    def warnings(self) -> list[str]:
+        """What is wrong, though tasks are still answered."""
+        skipped = [why for agent in self.agents.values() for why in agent.shelf.serving().skipped]
+        return skipped + ([self._indexing.problem] if self._indexing.problem else [])
+
+    async def status(self) -> dict[str, Any]:
+        return {
+            "data_dir": str(self.folder.root),
+            "model": str(self.config.model.gguf or self.config.model.base),
+            "events": self.log.head.seq,
+            "problems": self.outages() + self.warnings(),
+            "agents": {name: await self._describe(agent) for name, agent in self.agents.items()},
+        }
+
+    async def rebuild(self) -> dict[str, int]:
+        await self.log.rebuild_views()
+        interactions = await self.projection.rebuild()
+        await self._load_memories()
+        return {"events": self.log.head.seq, "interactions": interactions}
+
+    async def _load_memories(self) -> None:
+        stored = await self.projection.stored_memories()
+        for agent in self.agents.values():
+            await agent.bank.reload(stored)
+
+    async def _index(self) -> None:
+        for agent in self.agents.values():
+            await agent.bank.current()
+        await self.projection.catch_up()
+
+    async def _describe(self, agent: Agent) -> dict[str, Any]:
+        index, run = await agent.bank.current(), self.slow.runs.get(agent.name)
+        return {
+            "output": agent.prompter.spec.output,
+            **asdict(self.reader.counts(agent.name)),
+            "memories": len(index.memories()),
+            "held_out": len(index.held_out()),
+            "adapter": agent.shelf.serving().adapter,
+            "cycle": run and run.describe(),
+        }

@@ -1,0 +1,1 @@
+"""`habitd demo`. Its examples are model-written and model-labelled."""

@@ -1,0 +1,1 @@
+"""The fast loop: take tasks and feedback, answer, and measure."""

@@ -1,0 +1,117 @@
+"""Tasks, feedback and examples on their way into the log."""
+
+import asyncio
+import hashlib
+import uuid
+from collections.abc import Awaitable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from habitd.daemon.agent.forms import Invalid
+from habitd.daemon.agent.forms.form import shorten
+from habitd.daemon.payloads import ExampleIn, FeedbackIn, TaskIn, parse
+from habitd.daemon.roster import Agent
+from habitd.store.errors import Conflict, HabitError, NotFound
+from habitd.store.events import Answer, Asked, Graded, Imported, Reply
+from habitd.store.experience import input_key
+from habitd.store.log import Log
+from habitd.store.reader import Reader
+
+
+@dataclass(frozen=True)
+class Receipt:
+    """May be passed on once `durable` has resolved."""
+
+    id: str
+    durable: Awaitable[None]
+    repeated: bool = False
+
+
+@dataclass
+class Tally:
+    imported: int = 0
+    duplicates: int = 0
+    errors: dict[int, str] = field(default_factory=dict)  # by place among the rows
+
+
+class Intake:
+    """Checks and appends without yielding in between, so arrival order is log order."""
+
+    def __init__(self, log: Log, reader: Reader) -> None:
+        self._log, self._reader = log, reader
+        # Appended but not yet committed, and so not yet in the views.
+        self._tasks: dict[tuple[str, str], Asked | Imported] = {}
+        self._feedback: dict[tuple[str, str], Graded] = {}
+
+    def task(self, agent: Agent, task: TaskIn, reply: Reply | None = None) -> Receipt:
+        id = task.id or uuid.uuid4().hex
+        stored = self._reader.task(agent.name, id)
+        if known := self._tasks.get((agent.name, id)) or stored:
+            if (known.input, known.subject) != (task.input, task.subject):
+                raise Conflict(f"the id {shorten(id)} already belongs to a task with another body")
+            return Receipt(id, self._log.append(), repeated=True)
+        agent.prompter.room(task.input)
+        asked = Asked(agent=agent.name, id=id, input=task.input, subject=task.subject, reply=reply)
+        return Receipt(id, self._append(self._tasks, [asked]))
+
+    def feedback(self, agent: Agent, feedback: FeedbackIn) -> Receipt:
+        place = (agent.name, feedback.id)
+        stored = self._reader.task(*place)
+        if not stored and place not in self._tasks:
+            raise NotFound(f"unknown id {shorten(feedback.id)}: {agent.name} has no such task")
+        expected = None if feedback.expected is None else checked(agent, feedback.expected)
+        graded = Graded(agent=agent.name, **feedback.model_dump() | {"expected": expected})
+        if graded == (self._feedback.get(place) or (stored and stored.feedback)):
+            return Receipt(feedback.id, self._log.append(), repeated=True)
+        return Receipt(feedback.id, self._append(self._feedback, [graded]))
+
+    async def examples(self, agent: Agent, rows: Sequence[Any]) -> Tally:
+        """An example's id comes from its content, so importing it twice adds nothing."""
+        tally, new = Tally(), dict[str, Imported]()
+        for place, row in enumerate(rows):
+            try:
+                example = checked_example(agent, row)
+            except HabitError as error:
+                tally.errors[place] = str(error)
+                continue
+            content = (
+                input_key(example.input),
+                agent.form.identity(example.expected),
+                example.subject,
+            )
+            id = f"example-{hashlib.sha256(repr(content).encode()).hexdigest()[:20]}"
+            if id in new or (agent.name, id) in self._tasks or self._reader.task(agent.name, id):
+                tally.duplicates += 1
+            else:
+                new[id] = Imported(agent=agent.name, id=id, **example.model_dump())
+        await self._append(self._tasks, list(new.values()))
+        tally.imported = len(new)
+        return tally
+
+    def _append(
+        self, pending: dict[tuple[str, str], Any], batch: Sequence[Asked | Imported | Graded]
+    ) -> asyncio.Future[None]:
+        def settle(_: object) -> None:
+            for event in batch:
+                if pending.get((event.agent, event.id)) is event:
+                    del pending[event.agent, event.id]
+
+        pending.update({(event.agent, event.id): event for event in batch})
+        durable = self._log.append(*batch)
+        durable.add_done_callback(settle)
+        return asyncio.shield(durable)
+
+
+def checked(agent: Agent, expected: Answer) -> Answer:
+    try:
+        return agent.form.check(expected)
+    except Invalid as error:
+        raise Invalid(
+            f"`expected` is no valid {agent.prompter.spec.output} answer: {error}"
+        ) from None
+
+
+def checked_example(agent: Agent, row: Any) -> ExampleIn:
+    example = parse(ExampleIn, row)
+    agent.prompter.room(example.input)
+    return example.model_copy(update={"expected": checked(agent, example.expected)})

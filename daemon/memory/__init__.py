@@ -1,0 +1,1 @@
+"""Trajectory memory: embedding, recall, and the projection into LanceDB."""

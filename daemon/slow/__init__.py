@@ -1,0 +1,1 @@
+"""The slow loop: when to train, the trainer's job, and the gate."""

@@ -1,0 +1,148 @@
+"""The slow loop: one cycle at a time, when asked for or when due."""
+
+import asyncio
+import functools
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+import structlog
+
+from habitd.daemon.agent.job import Progress
+from habitd.daemon.config import Train
+from habitd.daemon.roster import Agent, Roster
+from habitd.daemon.slow.cycle import Cycle, Report, Verdict
+from habitd.store.errors import Conflict, HabitError
+from habitd.store.events import RolledBack, Trained
+from habitd.store.reader import Backlog, Reader
+
+logger = structlog.get_logger()
+
+RETEST_AFTER = 10  # more held-out tasks
+QUIET_SECONDS = 30.0
+
+
+@dataclass
+class Run:
+    """An agent's latest cycle. It is under way until it has a verdict or an error."""
+
+    progress: Progress = field(default_factory=lambda: Progress(stage="preparing"))
+    verdict: Verdict | None = None
+    error: str | None = None
+
+    def describe(self) -> dict[str, Any]:
+        verdict = self.verdict and asdict(self.verdict)
+        return {
+            "stage": self.progress.stage,
+            "done": self.progress.done,
+            "verdict": verdict,
+            "error": self.error,
+        }
+
+
+def is_due(backlog: Backlog, settings: Train, now: float) -> bool:
+    enough = 0 < settings.after_feedback <= backlog.graded
+    late = 0 < settings.every_hours * 3600 <= now - backlog.since
+    return enough or (late and backlog.graded > 0)
+
+
+class SlowLoop:
+    def __init__(self, agents: Roster, reader: Reader, cycle: Cycle) -> None:
+        self.runs: dict[str, Run] = {}
+        self._agents, self._reader, self._cycle = agents, reader, cycle
+        self._current: tuple[str, asyncio.Task[None]] | None = None
+
+    def start(self, agent: Agent, minutes: float | None = None) -> asyncio.Task[None]:
+        return self._start(agent, functools.partial(self._cycle.run, agent, minutes))
+
+    async def stop(self) -> None:
+        if self._current:
+            self._current[1].cancel()
+            with suppress(asyncio.CancelledError):
+                await self._current[1]
+
+    async def roll_back(self, agent: Agent) -> dict[str, str | None]:
+        if not (withdrawn := agent.shelf.serving().adapter):
+            raise Conflict(f"{agent.name} serves no adapter, so there is none to roll back")
+        if self._busy_with() == agent.name:  # that cycle builds on this adapter, or is testing it
+            await self.stop()
+        await self._cycle.log.append(RolledBack(agent=agent.name, adapter=withdrawn))
+        return {"rolled_back": withdrawn, "adapter": agent.shelf.serving().adapter}
+
+    async def schedule(
+        self, period: float = QUIET_SECONDS, clock: Callable[[], float] = time.time
+    ) -> None:
+        """Waits for a lull, so as not to train on half of an import; but not for ever."""
+        earlier: dict[str, int] = {}
+        put_off: dict[str, int] = dict.fromkeys(self._agents, 0)
+        while True:
+            await asyncio.sleep(period)
+            for name, agent in self._agents.items():
+                backlog = self._reader.backlog(name)
+                lull, earlier[name] = earlier.get(name) == backlog.graded, backlog.graded
+                unsettled = await self._unsettled(agent)
+                if self._busy_with():
+                    continue
+                if unsettled:
+                    self._start(agent, functools.partial(self._cycle.judge, agent, unsettled))
+                elif is_due(backlog, self._cycle.config.train, clock()):
+                    put_off[name] += 1
+                    if lull or put_off[name] > 20:
+                        put_off[name] = 0
+                        self.start(agent)
+
+    async def _unsettled(self, agent: Agent) -> Trained | None:
+        """A candidate whose gate was interrupted, or a provisional one with new tasks to face."""
+        if (run := self.runs.get(agent.name)) and run.error:
+            return None  # or a broken candidate would be tried for ever
+        adapters, serving = agent.shelf.all(), agent.shelf.serving().adapter
+        for adapter in adapters:
+            trained = adapter.trained
+            if adapter is adapters[-1] and adapter.state == "candidate":
+                return (
+                    trained
+                    if (trained.parent, trained.base) == (serving, agent.shelf.base)
+                    else None
+                )
+            if adapter.id == serving and adapter.verdict and adapter.verdict.provisional:
+                held_out = len((await agent.bank.current()).held_out())
+                if held_out >= adapter.verdict.held_out + RETEST_AFTER:
+                    return trained
+        return None
+
+    def _busy_with(self) -> str | None:
+        return self._current[0] if self._current and not self._current[1].done() else None
+
+    def _start(
+        self, agent: Agent, work: Callable[[Report], Awaitable[Verdict]]
+    ) -> asyncio.Task[None]:
+        if busy := self._busy_with():
+            raise Conflict(f"a cycle of {busy} is under way: `habitd status` shows how far it is")
+        run = self.runs[agent.name] = Run()
+
+        async def watched() -> None:
+            logger.info("cycle started", agent=agent.name)
+            try:
+                run.verdict = await work(lambda progress: setattr(run, "progress", progress))
+                logger.info(
+                    "cycle ended",
+                    agent=agent.name,
+                    promoted=run.verdict.promoted,
+                    reason=run.verdict.reason,
+                )
+            except asyncio.CancelledError:
+                run.error = "the cycle was stopped"
+                raise
+            except Exception as error:
+                run.error = str(error) or repr(error)
+                logger.error(
+                    "cycle failed",
+                    agent=agent.name,
+                    cause=run.error,
+                    exc_info=not isinstance(error, HabitError),
+                )
+
+        self._current = agent.name, asyncio.create_task(watched())
+        return self._current[1]

@@ -1,0 +1,86 @@
+"""Preparing the trainer's job, and watching its process."""
+
+import asyncio
+import random
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+from pydantic import JsonValue
+
+from habitd.daemon import child
+from habitd.daemon.agent.job import Example, Job, Progress
+from habitd.daemon.agent.recall import nearest
+from habitd.daemon.roster import Agent
+from habitd.store.errors import HabitError
+from habitd.store.experience import Memory
+from habitd.store.vectors import Vector
+
+MOST_EXAMPLES = 20_000
+
+# glibc hands large blocks back to the kernel, and torch then pays a page fault for each page of
+# each activation, which costs a quarter of a step on a CPU.
+_KEEP_MEMORY = (
+    "glibc.malloc.mmap_max=0:glibc.malloc.trim_threshold=4000000000:glibc.malloc.hugetlb=1"
+)
+
+
+async def examples(agent: Agent, rng: random.Random) -> tuple[Example, ...]:
+    """Every verified answer that is not held out, with the neighbours that it may be shown."""
+    index, prompter = await agent.bank.current(), agent.prompter
+    share = index.held_out_share
+    memories = [memory for memory in index.memories() if memory.draw >= share]
+    memories = rng.sample(memories, min(len(memories), MOST_EXAMPLES))
+    vectors = {memory.seq: index.vector(memory) for memory in memories}
+
+    def build() -> tuple[Example, ...]:
+        longest = prompter.spec.max_output_tokens + 1
+        usable = [
+            m for m in memories if prompter.fits(m.input) and len(prompter.completion(m)) <= longest
+        ]
+        return _with_neighbours(
+            usable, [vectors[m.seq] for m in usable], 2 * prompter.spec.memories
+        )
+
+    return await asyncio.to_thread(build)
+
+
+def _with_neighbours(
+    memories: list[Memory], vectors: list[Vector], most: int
+) -> tuple[Example, ...]:
+    vectors_MD, draws_M = np.array(vectors), np.array([memory.draw for memory in memories])
+    linked = []
+    for memory, vector in zip(memories, vectors, strict=True):
+        similarity_M = vectors_MD @ vector
+        similarity_M[
+            draws_M == memory.draw
+        ] = -np.inf  # itself, and its twins in case or punctuation
+        linked.append(
+            Example(memory=memory, neighbours=tuple(nearest(similarity_M, most).tolist()))
+        )
+    return tuple(linked)
+
+
+async def run_trainer(
+    job: Job, folder: Path, report: Callable[[Progress], None]
+) -> dict[str, JsonValue]:
+    """Leaves the adapter's files in the folder, and returns the trainer's figures."""
+    (folder / "job.json").write_text(job.model_dump_json(by_alias=True), encoding="utf-8")
+    process = await child.spawn("habitd.trainer", folder, GLIBC_TUNABLES=_KEEP_MEMORY)
+    assert process.stdout
+    try:
+        async with asyncio.timeout(job.recipe.minutes * 120 + 600):
+            async for line in process.stdout:
+                progress = Progress.model_validate_json(line)
+                if progress.error:
+                    raise HabitError(f"training failed: {progress.error}")
+                if progress.report is not None:
+                    return progress.report
+                report(progress)
+        code = await process.wait()
+        hint = "it was killed, perhaps for lack of memory" if code == -9 else "its log says why"
+        raise HabitError(f"the trainer stopped with status {code}: {hint}")
+    except TimeoutError:
+        raise HabitError("the trainer ran far past its minutes, and was stopped") from None
+    finally:
+        await child.end(process)

@@ -1,0 +1,119 @@
+"""One connection to a broker. All that depends on aiomqtt's and paho's insides is here."""
+
+import socket
+import ssl
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import unquote, urlsplit
+
+import aiomqtt
+import paho.mqtt.properties
+from paho.mqtt.packettypes import PacketTypes
+from paho.mqtt.properties import Properties
+from paho.mqtt.subscribeoptions import SubscribeOptions
+
+from habitd.daemon.config import Mqtt
+from habitd.store.errors import HabitError
+
+WINDOW = 200  # messages that the broker may have in flight, which bounds our queue
+NEVER = 0xFFFFFFFF
+
+
+def _read_text_leniently(buffer: bytes, _most: int) -> tuple[str, int]:
+    length = int.from_bytes(buffer[:2])
+    return bytes(buffer[2 : 2 + length]).decode(errors="replace"), length + 2
+
+
+# paho refuses a U+FEFF in a property, which Mosquitto lets through. That message would then block
+# the persistent session at every reconnect.
+paho.mqtt.properties.readUTF = _read_text_leniently
+
+
+@dataclass(frozen=True)
+class Message:
+    topic: str
+    payload: bytes
+    retained: bool
+    response_topic: str | None
+    correlation: bytes | None
+    mid: int
+    qos: int
+
+
+class Connection:
+    def __init__(self, client: aiomqtt.Client, *, version_5: bool) -> None:
+        self._client, self._version_5 = client, version_5
+
+    async def subscribe(self, topic: str) -> None:
+        if self._version_5:
+            live_only = SubscribeOptions(qos=1, retainHandling=SubscribeOptions.RETAIN_DO_NOT_SEND)
+            codes: Any = await self._client.subscribe(topic, options=live_only)
+        else:
+            codes = await self._client.subscribe(topic, qos=1)
+        if codes[0].is_failure:
+            raise HabitError(f"the broker refused the subscription to {topic}: {codes[0]}")
+
+    async def messages(self) -> AsyncIterator[Message]:
+        async for message in self._client.messages:
+            yield Message(
+                topic=message.topic.value,
+                payload=bytes(message.payload),
+                retained=message.retain,
+                response_topic=getattr(message.properties, "ResponseTopic", None),
+                correlation=getattr(message.properties, "CorrelationData", None),
+                mid=message.mid,
+                qos=message.qos,
+            )
+
+    def acknowledge(self, message: Message) -> None:
+        self._client._client.ack(message.mid, message.qos)
+
+    async def publish(
+        self, topic: str, payload: str, *, retain: bool = False, correlation: bytes | None = None
+    ) -> None:
+        properties = None
+        if correlation is not None and self._version_5:
+            properties = _properties(PacketTypes.PUBLISH, CorrelationData=correlation)
+        await self._client.publish(topic, payload, qos=1, retain=retain, properties=properties)
+
+
+@asynccontextmanager
+async def connect(settings: Mqtt) -> AsyncIterator[Connection]:
+    """A new client each time: a reused one would acknowledge the last connection's packet ids."""
+    embedded = settings.url == "embedded"
+    url = urlsplit(f"mqtt://127.0.0.1:{settings.port}" if embedded else settings.url)
+    secure, version_5 = url.scheme == "mqtts", settings.protocol == "5" and not embedded
+    session: dict[str, Any] = {"clean_session": embedded}
+    if version_5:
+        kept = _properties(PacketTypes.CONNECT, SessionExpiryInterval=NEVER, ReceiveMaximum=WINDOW)
+        session = {"protocol": aiomqtt.ProtocolVersion.V5, "clean_start": False, "properties": kept}
+    status = f"{settings.prefix}/status"
+    client = aiomqtt.Client(
+        url.hostname or "",
+        url.port or (8883 if secure else 1883),
+        username=url.username and unquote(url.username),
+        password=url.password and unquote(url.password),
+        identifier=f"habitd-{settings.prefix}",
+        keepalive=settings.keepalive,
+        tls_context=ssl.create_default_context() if secure else None,
+        will=aiomqtt.Will(status, "offline", qos=1, retain=True),
+        socket_options=[(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)],
+        **session,
+    )
+    client._client.manual_ack_set(True)  # aiomqtt would acknowledge on arrival
+    client.pending_calls_threshold = 10 * WINDOW
+    async with client:
+        try:
+            yield Connection(client, version_5=version_5)
+        finally:
+            with suppress(aiomqtt.MqttError):  # a clean disconnect sends no will
+                await client.publish(status, "offline", qos=1, retain=True, timeout=2)
+
+
+def _properties(packet: int, **values: object) -> Properties:
+    properties = Properties(packet)  # type: ignore[no-untyped-call]
+    for name, value in values.items():
+        setattr(properties, name, value)
+    return properties

@@ -1,0 +1,186 @@
+"""The MQTT topics. A message is acknowledged only once what it brought is in the log."""
+
+import asyncio
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import structlog
+
+from habitd.daemon.core import Core
+from habitd.daemon.fast.intake import Receipt
+from habitd.daemon.fast.loop import result
+from habitd.daemon.payloads import FeedbackIn, TaskIn, json_of, parse, task_of, text_of
+from habitd.daemon.transport.connection import WINDOW, Connection, Message, connect
+from habitd.store.errors import HabitError, Unavailable
+from habitd.store.events import Delivered, Reply
+
+log = structlog.get_logger()
+
+ECHO_SECONDS = 10
+
+
+class MqttLink:
+    """Stays connected for as long as it runs."""
+
+    def __init__(self, core: Core) -> None:
+        self.ready = asyncio.Event()
+        self.problem = "not yet connected to the MQTT broker"
+        self._core = core
+
+    async def run(self) -> None:
+        delay = 0.25
+        while True:
+            try:
+                async with connect(self._core.config.mqtt) as connection:
+                    await Session(self._core, connection).run(self.ready)
+            except* Exception as failure:
+                cause = failure.exceptions[0]
+                self.problem = f"no connection to the MQTT broker: {cause or type(cause).__name__}"
+            delay = (
+                0.25 if self.ready.is_set() and not self._core.log.problem else min(delay * 2, 10)
+            )
+            self.ready.clear()
+            log.warning(self.problem, retry_in=delay)
+            await asyncio.sleep(delay)
+
+
+@dataclass(frozen=True)
+class Arrival:
+    message: Message
+    agent: str = ""
+    kind: str = ""
+    id: object = None
+    receipt: Receipt | None = None
+    reply: Reply | None = None
+    error: str | None = None
+
+
+class Session:
+    def __init__(self, core: Core, connection: Connection) -> None:
+        self._core, self._connection = core, connection
+        self._prefix = core.config.mqtt.prefix
+        self._arrivals: asyncio.Queue[Arrival] = asyncio.Queue()
+        self._echoed = asyncio.Event()
+        self._tasks = asyncio.TaskGroup()
+
+    async def run(self, ready: asyncio.Event) -> None:
+        async with self._tasks as tasks:
+            tasks.create_task(self._receive())
+            tasks.create_task(self._settle())
+            for topic in ("+/task", "+/feedback", "status"):
+                await self._connection.subscribe(f"{self._prefix}/{topic}")
+            await self._announce()
+            tasks.create_task(self._deliver())
+            ready.set()
+            log.info("connected to the MQTT broker")
+
+    async def _announce(self) -> None:
+        """A publish that an ACL denies looks like one that worked, so wait to hear it."""
+        status = f"{self._prefix}/status"
+        await self._connection.publish(status, "online", retain=True)
+        try:
+            await asyncio.wait_for(self._echoed.wait(), ECHO_SECONDS)
+        except TimeoutError:
+            raise HabitError(f"our message to {status} never came back: check the ACL") from None
+
+    async def _receive(self) -> None:
+        async for message in self._connection.messages():
+            self._arrivals.put_nowait(self._admit(message))
+
+    def _admit(self, message: Message) -> Arrival:
+        agent, _, kind = message.topic.removeprefix(f"{self._prefix}/").rpartition("/")
+        if (agent, kind) == ("", "status") and not message.retained:
+            self._echoed.set()
+        # A retained message is an old one, replayed at each subscription.
+        if not agent or kind not in ("task", "feedback") or message.retained:
+            return Arrival(message)
+        body = None
+        try:
+            text = text_of(message.payload)
+            body = task_of(text) if kind == "task" else json_of(text)
+            intake, known = self._core.intake, self._core.agents[agent]
+            if kind == "task":
+                reply = self._reply_for(message)
+                receipt = intake.task(known, parse(TaskIn, body), reply)
+                return Arrival(message, agent, kind, receipt.id, receipt, reply)
+            receipt = intake.feedback(known, parse(FeedbackIn, body))
+            return Arrival(message, agent, kind, receipt.id, receipt)
+        except HabitError as error:
+            id = body.get("id") if isinstance(body, dict) else None
+            return Arrival(message, agent, kind, id, error=str(error))
+
+    def _reply_for(self, message: Message) -> Reply:
+        """Or any sender could make habitd publish where only habitd may."""
+        topic, allowed = message.response_topic, self._core.config.mqtt.replies_under
+        if topic is None:
+            return Reply()
+        ours = topic.startswith(f"{self._prefix}/") and topic.endswith(("/task", "/feedback"))
+        if not topic.startswith(allowed) or ours or {"+", "#", "\0"} & set(topic):
+            raise HabitError(
+                f"a response topic must be a plain topic under {allowed} (mqtt.reply_prefix)"
+            )
+        correlation = message.correlation
+        return Reply(topic=topic, correlation=None if correlation is None else correlation.hex())
+
+    async def _settle(self) -> None:
+        while True:
+            batch = [await self._arrivals.get()]
+            batch += [
+                self._arrivals.get_nowait() for _ in range(min(self._arrivals.qsize(), WINDOW))
+            ]
+            for failure in await asyncio.gather(*map(self._respond, batch), return_exceptions=True):
+                if failure:  # acknowledge nothing: the broker sends it again on the next connection
+                    raise failure
+            for arrival in batch:  # MQTT wants acknowledgements in order
+                self._connection.acknowledge(arrival.message)
+
+    async def _respond(self, arrival: Arrival) -> None:
+        if arrival.error:
+            await self._refuse(arrival, arrival.error)
+        if not (receipt := arrival.receipt):
+            return
+        try:
+            await receipt.durable
+        except Unavailable as error:
+            await self._refuse(arrival, str(error))
+            raise
+        await self._say(arrival.agent, "receipt", {"id": receipt.id, "kind": arrival.kind})
+        if receipt.repeated and arrival.reply:
+            task = self._core.reader.task(arrival.agent, receipt.id)
+            if task and (task.state == "done" or task.reply != arrival.reply):  # not in the outbox
+                self._tasks.create_task(self._send_result(arrival.agent, task.id, arrival.reply))
+
+    async def _refuse(self, arrival: Arrival, error: str) -> None:
+        log.warning("refused a message", topic=arrival.message.topic[:200], cause=error)
+        named = {"id": arrival.id} if isinstance(arrival.id, str | int) else {}
+        await self._say(arrival.agent, "error", named | {"error": error})
+
+    async def _deliver(self) -> None:
+        """Empties the outbox. A crash between sending and logging it sends the same result again."""
+        while True:
+            seen, unsent = self._core.log.head.seq, self._core.reader.unsent(WINDOW)
+            for task in unsent:
+                await self._send_result(task.agent, task.id, task.reply or Reply())
+            if unsent:
+                await self._core.log.append(*(Delivered(agent=t.agent, id=t.id) for t in unsent))
+            await self._core.log.beyond(seen)
+
+    async def _send_result(self, agent: str, id: str, reply: Reply) -> None:
+        body = result(await self._core.fast.finished(agent, id))
+        await self._say(agent, "result", body)
+        if "error" in body:
+            await self._say(agent, "error", {"id": id, "error": body["error"]})
+        if reply.topic:
+            correlation = None if reply.correlation is None else bytes.fromhex(reply.correlation)
+            await self._connection.publish(reply.topic, _encode(body), correlation=correlation)
+
+    async def _say(self, agent: str, kind: str, body: Mapping[str, object]) -> None:
+        topic = f"{self._prefix}/{agent}/{kind}"
+        if len(topic.encode()) <= 0xFFFF:  # a sender's topic may have had the longest name there is
+            await self._connection.publish(topic, _encode(body))
+
+
+def _encode(body: Mapping[str, object]) -> str:
+    # A refused id may hold a lone surrogate, which only an escape can carry.
+    return json.dumps(body, ensure_ascii=False).encode(errors="backslashreplace").decode()

@@ -1,0 +1,48 @@
+"""Background work that is driven by the log, and that outlives its own failures."""
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
+from contextlib import asynccontextmanager, suppress
+
+import structlog
+
+from habitd.store.log import Log
+
+logger = structlog.get_logger()
+
+
+@asynccontextmanager
+async def running(work: Coroutine[None, None, None]) -> AsyncIterator[asyncio.Task[None]]:
+    task = asyncio.create_task(work)
+    try:
+        yield task
+    finally:
+        task.cancel()
+        with suppress(asyncio.CancelledError):
+            await task
+
+
+class Follower:
+    """Runs `catch_up` whenever the log grows. After a failure it says so, waits, and tries again."""
+
+    def __init__(
+        self, name: str, log: Log, catch_up: Callable[[], Awaitable[None]], rest: float = 0
+    ) -> None:
+        self.problem: str | None = None
+        self._name, self._log, self._catch_up, self._rest = name, log, catch_up, rest
+
+    async def run(self) -> None:
+        delay = 0.5
+        while True:
+            seen = self._log.head.seq
+            try:
+                await self._catch_up()
+            except Exception as error:
+                self.problem = f"{self._name} is failing: {error}"
+                logger.error(self.problem, retry_in=delay)
+                await asyncio.sleep(delay)
+                delay = min(delay * 2, 30)
+            else:
+                self.problem, delay = None, 0.5
+                await self._log.beyond(seen)
+                await asyncio.sleep(self._rest)
