@@ -19,7 +19,7 @@ def sign_test(fixed: int, broke: int) -> float:
 
 
 def paired_interval(fixed: int, broke: int, total: int) -> tuple[float, float]:
-    """For the gain (fixed − broke) / total, with half a row added to each cell (Agresti-Min)."""
+    """For the gain (fixed - broke) / total, with half a row added to each cell (Agresti-Min)."""
     rows, gain = total + 2, (fixed - broke) / (total + 2)
     radius = Z * math.sqrt(((fixed + broke + 1) / rows - gain * gain) / rows)
     return gain - radius, gain + radius

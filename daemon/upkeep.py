@@ -17,13 +17,14 @@ async def running(work: Coroutine[None, None, None]) -> AsyncIterator[asyncio.Ta
     try:
         yield task
     finally:
-        task.cancel()
+        while task.cancel():  # again if need be: a library's own failure can mask a cancellation
+            await asyncio.wait([task], timeout=3)
         with suppress(asyncio.CancelledError):
-            await task
+            task.result()
 
 
 class Follower:
-    """Runs `catch_up` whenever the log grows. After a failure it says so, waits, and tries again."""
+    """Runs `catch_up` whenever the log grows. After a failure it says so, waits, and retries."""
 
     def __init__(
         self, name: str, log: Log, catch_up: Callable[[], Awaitable[None]], rest: float = 0

@@ -76,7 +76,7 @@ def _render(tokenizer: Tokenizer, messages: list[dict[str, str]]) -> str:
     environment.filters["tojson"] = json.dumps
     # The tag only marks the assistant's text for other trainers.
     source = re.sub(r"{%-?\s*(end)?generation\s*-?%}", "", tokenizer.template)
-    # strftime_now is left undefined: a date in the prompt would differ between training and serving.
+    # strftime_now is left undefined, as a date would differ between training and serving.
     return environment.from_string(source).render(
         messages=messages,
         add_generation_prompt=True,

@@ -16,7 +16,7 @@ def similarity_weights(similarity_N: NDArray[np.float32]) -> NDArray[np.float32]
 def ridge_weights(
     similarity_N: NDArray[np.float32], vectors_ND: NDArray[np.float32]
 ) -> NDArray[np.float32]:
-    """Kernel ridge regression among the neighbours: (K + εI)⁻¹ k, with K = exp(2 (cos − 1)).
+    """Kernel ridge regression among the neighbours: (K + εI)⁻¹ k, with K = exp(2 (cos - 1)).
 
     Neighbours that resemble each other share their weight, so ten copies of a loose match do not
     outvote one close correction. Weights are small when nothing is near.

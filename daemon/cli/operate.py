@@ -49,9 +49,8 @@ def status(context: typer.Context, as_json: AsJson = False) -> None:
         return {"running": client.to_daemon, **await client.control("status")}
 
     def for_people(status: dict[str, Any]) -> None:
-        say(
-            f"The daemon is {'running' if status['running'] else 'not running'}, with {status['model']}."
-        )
+        state = "running" if status["running"] else "not running"
+        say(f"The daemon is {state}. Its model is {status['model']}.")
         say(f"{status['data_dir']} holds {status['events']} events.")
         columns = ("output", "tasks", "waiting", "graded", "memories", "held_out", "adapter")
         agents = status["agents"].items()

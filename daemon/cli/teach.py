@@ -38,9 +38,8 @@ def ask(
             note(f"No answer: {result['error']}")
         else:
             say(output if isinstance(output, str) else json.dumps(output, ensure_ascii=False))
-        note(
-            f"id {result['id']}, confidence {result['confidence']:.2f}, adapter {result['adapter'] or 'none'}"
-        )
+        adapter = result["adapter"] or "none"
+        note(f"id {result['id']}, confidence {result['confidence']:.2f}, adapter {adapter}")
 
     result = through_core(
         context, lambda client: client.send(agent, "tasks", id=id, input=text, subject=subject)

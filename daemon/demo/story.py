@@ -61,9 +61,8 @@ async def run(model: Model, minutes: float | None, limit: int | None) -> dict[st
 
 
 def tell(report: dict[str, Any]) -> None:
-    say(
-        f"Taught {report['streamed']} commands over MQTT. {jobs.describe_verdict(report['cycle'])}\n"
-    )
+    say(f"Taught {report['streamed']} commands over MQTT.")
+    say(f"{jobs.describe_verdict(report['cycle'])}\n")
     table(
         (f"{report['rows']} unseen commands", "right"),
         ((STAGES[stage], f"{share:.0%}") for stage, share in report["correct"].items()),
@@ -122,18 +121,17 @@ async def _daemon(config: Path) -> AsyncIterator[Client]:
 
 
 async def _stream(port: int, stream: rows.Rows, bar: Bar) -> None:
-    """What an owner's automation would do: send a task, see the result, then approve or correct it."""
+    """What an owner's automation would do: send a task, then approve or correct the result."""
     nodelay = [(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)]
     async with aiomqtt.Client("127.0.0.1", port, socket_options=nodelay) as mqtt:
 
         async def exchange(kind: str, body: dict[str, Any], awaited: str) -> Any:
             await mqtt.publish(f"habitd/{AGENT}/{kind}", json.dumps(body), qos=1)
             async with asyncio.timeout(600):
-                async for message in mqtt.messages:
-                    if (
-                        message.topic.value.endswith(awaited)
-                        and (reply := json.loads(message.payload))["id"] == body["id"]
-                    ):
+                while True:
+                    message = await anext(mqtt.messages)
+                    reply = json.loads(message.payload)
+                    if message.topic.value.endswith(awaited) and reply["id"] == body["id"]:
                         return reply
 
         for topic in ("result", "receipt"):

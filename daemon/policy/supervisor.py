@@ -69,7 +69,8 @@ class Supervisor:
 
     async def _receive(self, seconds: float) -> Any:
         assert self.process and self.process.stdout
-        line = await asyncio.wait_for(self.process.stdout.readline(), seconds)
+        async with asyncio.timeout(seconds):
+            line = await self.process.stdout.readline()
         if not line.endswith(b"\n"):
             raise ConnectionError
         return json.loads(line)

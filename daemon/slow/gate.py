@@ -1,4 +1,4 @@
-"""The paired test that an adapter must pass: as served, against the incumbent, on held-out tasks."""
+"""The paired test of an adapter: as served, against the incumbent, on held-out tasks."""
 
 import asyncio
 from collections.abc import Callable

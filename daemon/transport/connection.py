@@ -1,9 +1,10 @@
 """One connection to a broker. All that depends on aiomqtt's and paho's insides is here."""
 
+import asyncio
 import socket
 import ssl
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import unquote, urlsplit
@@ -47,11 +48,10 @@ class Connection:
         self._client, self._version_5 = client, version_5
 
     async def subscribe(self, topic: str) -> None:
-        if self._version_5:
-            live_only = SubscribeOptions(qos=1, retainHandling=SubscribeOptions.RETAIN_DO_NOT_SEND)
-            codes: Any = await self._client.subscribe(topic, options=live_only)
-        else:
-            codes = await self._client.subscribe(topic, qos=1)
+        live_only = SubscribeOptions(qos=1, retainHandling=SubscribeOptions.RETAIN_DO_NOT_SEND)
+        how: dict[str, Any] = {"options": live_only} if self._version_5 else {"qos": 1}
+        with _cancellable():
+            codes: Any = await self._client.subscribe(topic, **how)
         if codes[0].is_failure:
             raise HabitError(f"the broker refused the subscription to {topic}: {codes[0]}")
 
@@ -76,7 +76,8 @@ class Connection:
         properties = None
         if correlation is not None and self._version_5:
             properties = _properties(PacketTypes.PUBLISH, CorrelationData=correlation)
-        await self._client.publish(topic, payload, qos=1, retain=retain, properties=properties)
+        with _cancellable():
+            await self._client.publish(topic, payload, qos=1, retain=retain, properties=properties)
 
 
 @asynccontextmanager
@@ -110,6 +111,17 @@ async def connect(settings: Mqtt) -> AsyncIterator[Connection]:
         finally:
             with suppress(aiomqtt.MqttError):  # a clean disconnect sends no will
                 await client.publish(status, "offline", qos=1, retain=True, timeout=2)
+
+
+@contextmanager
+def _cancellable() -> Iterator[None]:
+    """aiomqtt uses `wait_for`, which in Python 3.11 drops a cancellation that meets a result."""
+    task = asyncio.current_task()
+    assert task
+    before = task.cancelling()
+    yield
+    if task.cancelling() > before:
+        raise asyncio.CancelledError
 
 
 def _properties(packet: int, **values: object) -> Properties:

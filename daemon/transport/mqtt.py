@@ -80,7 +80,8 @@ class Session:
         status = f"{self._prefix}/status"
         await self._connection.publish(status, "online", retain=True)
         try:
-            await asyncio.wait_for(self._echoed.wait(), ECHO_SECONDS)
+            async with asyncio.timeout(ECHO_SECONDS):
+                await self._echoed.wait()
         except TimeoutError:
             raise HabitError(f"our message to {status} never came back: check the ACL") from None
 
@@ -157,7 +158,7 @@ class Session:
         await self._say(arrival.agent, "error", named | {"error": error})
 
     async def _deliver(self) -> None:
-        """Empties the outbox. A crash between sending and logging it sends the same result again."""
+        """Empties the outbox. A crash between sending and logging repeats the same result."""
         while True:
             seen, unsent = self._core.log.head.seq, self._core.reader.unsent(WINDOW)
             for task in unsent:

@@ -1,0 +1,82 @@
+"""What benchmarks share: finding the streams, running the command, and resuming."""
+
+import hashlib
+import json
+import os
+import platform
+import re
+import subprocess
+import sys
+import tomllib
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from importlib.metadata import distributions
+from pathlib import Path
+from typing import Any
+
+import habitd
+
+HERE = Path(__file__).parent
+
+
+@dataclass(frozen=True)
+class Stream:
+    """A folder with train.jsonl, test.jsonl, and a config.toml that declares one agent."""
+
+    folder: Path
+    agent: str
+
+    def habitd(self, data_dir: Path, command: str, *arguments: object) -> Any:
+        where = ("--config", self.folder / "config.toml", "--data-dir", data_dir)
+        line = (sys.executable, "-P", "-m", "habitd", *where, command, self.agent, *arguments)
+        done = subprocess.run([*map(str, line), "--json"], stdout=subprocess.PIPE, check=False)
+        if done.returncode:
+            sys.exit(f"`habitd {command}` failed on {self.folder}")
+        return json.loads(done.stdout)
+
+
+def find_streams(data: Path) -> list[Stream]:
+    """DATA is one stream, or a folder of them."""
+    streams = []
+    for folder in (data, *sorted(data.glob("*/"))):
+        if (folder / "train.jsonl").exists():
+            [agent] = tomllib.loads((folder / "config.toml").read_text("utf-8"))["agents"]
+            streams.append(Stream(folder.absolute(), agent))
+    if not streams:
+        sys.exit(f"{data} holds no folder with train.jsonl, test.jsonl and config.toml")
+    return streams
+
+
+class Parts:
+    """Finished parts of one stream's run. Other code, settings, data or CPU get another folder."""
+
+    def __init__(self, out: Path, stream: Stream, settings: object) -> None:
+        libraries = sorted(f"{one.name}=={one.version}" for one in distributions())
+        digest = hashlib.sha256(repr((settings, libraries, cpu())).encode())
+        for path in (*_code(), *sorted(p for p in stream.folder.iterdir() if p.is_file())):
+            digest.update(path.name.encode() + hashlib.sha256(path.read_bytes()).digest())
+        self.folder = out / f"{stream.agent}-{digest.hexdigest()[:12]}"
+        self.folder.mkdir(parents=True, exist_ok=True)
+
+    def once(self, name: str, work: Callable[[], Any]) -> Any:
+        path = self.folder / f"{name}.json"
+        if not path.exists():
+            print(f"== {self.folder.name}: {name}", file=sys.stderr)
+            draft = path.with_suffix(".part")
+            draft.write_text(json.dumps(work()))
+            draft.replace(path)
+        return json.loads(path.read_text())
+
+
+def cpu() -> str:
+    info = Path("/proc/cpuinfo").read_text() if Path("/proc/cpuinfo").exists() else ""
+    named = re.search(r"model name\s*: (.*)", info)
+    bf16 = "with" if "bf16" in info else "without"
+    return f"{named[1] if named else platform.machine()}, {os.cpu_count()} cores, {bf16} bf16"
+
+
+def _code() -> Iterable[Path]:
+    yield from sorted(HERE.glob("*.py"))
+    # os.walk follows the symlinks of a checkout, which Path.rglob does not.
+    for folder, _, names in sorted(os.walk(Path(habitd.__file__).parent, followlinks=True)):
+        yield from (Path(folder, name) for name in sorted(names) if name.endswith((".py", ".sql")))

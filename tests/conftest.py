@@ -1,0 +1,54 @@
+import pytest
+import structlog
+
+from habitd.daemon.config import Config
+from habitd.daemon.core import Core
+from tests.brokers import Mosquitto
+from tests.scripted import Models
+
+
+@pytest.fixture(autouse=True)
+def _isolated(monkeypatch, tmp_path):
+    """No test may meet the developer's own config or data."""
+    monkeypatch.delenv("HABITD_CONFIG", raising=False)
+    monkeypatch.delenv("NOTIFY_SOCKET", raising=False)
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "xdg-config"))
+    monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "xdg-data"))
+    monkeypatch.setattr("habitd.daemon.config.SYSTEM_CONFIG", tmp_path / "etc" / "config.toml")
+    yield
+    structlog.reset_defaults()
+
+
+@pytest.fixture
+def models(monkeypatch, tmp_path):
+    monkeypatch.setattr("habitd.daemon.policy.models.weights", lambda base: tmp_path)
+    return Models()
+
+
+@pytest.fixture
+def open_core(tmp_path, models):
+    """Opens the same data folder each time, on scripted models, with text agents `a` and `a1`."""
+
+    def open_core(**sections):
+        table = {
+            "data_dir": tmp_path / "data",
+            "http": {"listen": "127.0.0.1:0"},
+            "agents": {"a": {}, "a1": {}},
+        }
+        return Core.open(Config.model_validate(table | sections), models.load, models.trainer)
+
+    return open_core
+
+
+@pytest.fixture
+async def core(open_core):
+    async with open_core() as core:
+        yield core
+
+
+@pytest.fixture
+def mosquitto(tmp_path):
+    broker = Mosquitto(tmp_path)
+    broker.start()
+    yield broker
+    broker.kill()

@@ -1,0 +1,101 @@
+"""The real command line, on scripted models."""
+
+import asyncio
+import functools
+import json
+import sys
+
+import pytest
+
+from habitd.daemon import config
+from habitd.daemon.cli.app import main
+from habitd.daemon.core import Core
+from habitd.daemon.demo.story import free_port
+from habitd.daemon.serve import serving
+from tests.scripted import write_rows
+
+
+@pytest.fixture
+def habitd(tmp_path, monkeypatch, capsys, models):
+    (tmp_path / "config.toml").write_text(
+        f"data_dir = 'data'\nmqtt.port = {free_port()}\nhttp.listen = '127.0.0.1:0'\n"
+        "[agents.a]\n[agents.j]\noutput = 'json'"
+    )
+    monkeypatch.setenv("HABITD_CONFIG", str(tmp_path / "config.toml"))
+    scripted = functools.partial(Core.open, load=models.load, trainer=models.trainer)
+    monkeypatch.setattr(Core, "open", scripted)
+
+    def habitd(*arguments, status=0, as_json=True):
+        capsys.readouterr()
+        monkeypatch.setattr(sys, "argv", ["habitd", *map(str, arguments), *["--json"] * as_json])
+        with pytest.raises(SystemExit) as ended:
+            main()
+        out, err = capsys.readouterr()
+        assert ended.value.code == status, err
+        return json.loads(out) if as_json else out + err
+
+    return habitd
+
+
+@pytest.fixture
+def rows(tmp_path):
+    made = ({"input": f"question {n}", "expected": "yes"} for n in range(60))
+    return write_rows(tmp_path / "rows.jsonl", made)
+
+
+def test_ask_and_correct(habitd, tmp_path):
+    assert str(tmp_path / "data") in habitd("ask", "a", "hello", "--id", 1, as_json=False)
+    habitd("feedback", "a", 1, "--expected", "[hi]\x1b[2J")
+    assert habitd("ask", "a", "hello", as_json=False).startswith("[hi]\\x1b[2J\n")
+    habitd("feedback", "j", habitd("ask", "j", "hello")["id"], "--expected", '{"n": 1}')
+    assert habitd("ask", "j", "hello")["output"] == {"n": 1}
+
+
+def test_import_train_eval_and_roll_back(habitd, rows, tmp_path):
+    assert habitd("import", "a", rows, "--limit", 50)["imported"] == 50
+    assert habitd("import", "a", rows, "--limit", 50)["duplicates"] == 50
+    assert habitd("train", "a").keys() >= {"promoted", "adapter", "fixed", "broke", "reason"}
+    report = habitd("eval", "a", rows, "--save", tmp_path / "scores.jsonl")
+    correct = {arm: figures["correct"] for arm, figures in report["arms"].items()}
+    assert correct == {"base": 0, "neighbour": 1, "memory": 50 / 60, "adapter": 1, "served": 1}
+    assert len((tmp_path / "scores.jsonl").read_text().splitlines()) == 5 * 60
+    assert "serving" in habitd("adapter", "list", "a", as_json=False)
+    assert habitd("adapter", "rollback", "a") == {"rolled_back": "v1", "adapter": None}
+    assert habitd("rebuild")["interactions"] == 50
+    assert habitd("adapter", "list", "a")[0]["state"] == "rolled back"
+    assert habitd("verify")["ok"]
+
+
+@pytest.mark.parametrize(("feedback", "curve"), [("expected", [0, 1]), ("reward", [0, 0])])
+def test_learn_reveals_the_answer_only_if_told_to(habitd, tmp_path, feedback, curve):
+    twice = write_rows(tmp_path / "twice.jsonl", [{"input": "hello", "expected": "hi"}] * 2)
+    assert habitd("learn", "a", twice, "--feedback", feedback)["curve"] == curve
+
+
+def test_bad_rows_are_listed_by_line_and_the_rest_is_kept(habitd, tmp_path):
+    lines = ['{"input": "a", "expected": "b"}', "", "{broken", '{"input": "c", "expected": 1}']
+    (tmp_path / "mixed.jsonl").write_text("\r\n".join(lines), encoding="utf-16")
+    tally = habitd("import", "a", tmp_path / "mixed.jsonl")
+    assert (tally["imported"], tally["rejected"]) == (1, 2)
+    assert [error["line"] for error in tally["errors"]] == [3, 4]
+
+
+def test_mistakes_are_named(habitd, rows):
+    for arguments, cause in [
+        (("verify",), "there is no log"),
+        (("ask", "b", "hello"), "unknown agent"),
+        (("feedback", "a", "7", "--reward", 1), "unknown id"),
+        (("feedback", "a", "7", "--reward", 2), "from 0 to 1"),
+        (("import", "a", "missing.jsonl"), "cannot read missing.jsonl"),
+        (("eval", "a", rows, "--arms", "best"), "unknown arm"),
+        (("adapter", "rollback", "a"), "none to roll back"),
+    ]:
+        assert cause in habitd(*arguments, status=1)["error"]
+
+
+async def test_a_command_goes_through_the_running_daemon(habitd):
+    async with Core.open(config.load()) as core, serving(core):
+        await asyncio.to_thread(habitd, "ask", "a", "hello")
+        assert (await asyncio.to_thread(habitd, "status"))["running"]
+        assert core.reader.counts("a").tasks == 1
+    assert not (await asyncio.to_thread(habitd, "status"))["running"]

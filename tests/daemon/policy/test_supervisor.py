@@ -1,0 +1,92 @@
+"""The real worker, on random weights: only the grammar keeps its output in form."""
+
+import json
+import signal
+from contextlib import closing
+
+import pytest
+
+from habitd.daemon.agent.chat import Chat
+from habitd.daemon.agent.policy import Favour
+from habitd.daemon.agent.prompt import Prompter
+from habitd.daemon.agent.spec import AgentSpec
+from habitd.daemon.policy.convert import convert
+from habitd.daemon.policy.supervisor import Supervisor
+from habitd.daemon.policy.vocabulary import Vocabulary
+from habitd.store.errors import HabitError, Unavailable
+from tests import tiny
+
+pytestmark = pytest.mark.model
+
+LABELS = ("light", "light_on", 'say "hi"\\', "退款", "a|b /c/")
+
+
+@pytest.fixture(scope="module")
+def gguf(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("model")
+    tiny.build("llama", folder)
+    convert(folder, folder / "model.gguf")
+    return folder / "model.gguf"
+
+
+@pytest.fixture
+def chat(gguf):
+    with closing(Vocabulary(gguf)) as vocabulary:
+        yield Chat(vocabulary)
+
+
+@pytest.fixture
+def labelling(chat):
+    return Prompter("a", AgentSpec(output="label", labels=LABELS), chat).request("hello", (), ())
+
+
+@pytest.fixture
+async def policy(gguf):
+    policy = Supervisor(gguf, 512, 1, timeout=3)
+    yield policy
+    await policy.close()
+
+
+async def test_the_vote_can_bring_out_each_label(policy, chat, labelling):
+    for label in LABELS:
+        vote = (Favour(opening=chat.tokenizer.text(label), bonus=100),)
+        generation = await policy.generate(labelling.model_copy(update={"favours": vote}))
+        assert chat.read(generation.tokens) == label
+
+
+async def test_no_tool_or_argument_is_invented(policy, chat, tmp_path):
+    parameters = {
+        "properties": {"room": {"enum": ["hall", "attic"]}, "on": {"type": "boolean"}},
+        "required": ["room"],
+    }
+    tools = [{"name": f"tool_{n}", "parameters": parameters} for n in range(3)] + [{"name": "stop"}]
+    (tmp_path / "tools.json").write_text(json.dumps(tools))
+    prompter = Prompter("a", AgentSpec(output="tool_call", tools=tmp_path / "tools.json"), chat)
+    names = set()
+    for seed in range(20):
+        request = prompter.request(f"task {seed}", (), ()).model_copy(update={"seed": seed})
+        text = chat.read((await policy.generate(request)).tokens)
+        names.add(prompter.form.check(prompter.form.read(text))["name"])
+    assert len(names) > 1
+
+
+@pytest.mark.parametrize("fault", [signal.SIGSEGV, signal.SIGSTOP])
+async def test_a_crash_or_a_hang_costs_one_retry(policy, labelling, fault):
+    before = await policy.generate(labelling)
+    worker = policy.process
+    worker.send_signal(fault)
+    assert (await policy.generate(labelling)).tokens == before.tokens
+    assert worker.returncode is not None
+    assert policy.problem is None
+
+
+async def test_a_broken_grammar_is_an_error_and_not_a_crash(policy, labelling):
+    with pytest.raises(HabitError, match="grammar"):
+        await policy.generate(labelling.model_copy(update={"grammar": "start: ("}))
+    assert policy.process.returncode is None
+
+
+async def test_a_truncated_model_is_named(gguf, labelling, tmp_path):
+    (cut := tmp_path / "cut.gguf").write_bytes(gguf.read_bytes()[:-5000])
+    with pytest.raises(Unavailable, match="not a complete GGUF"):
+        await Supervisor(cut, 512, 1, timeout=3).generate(labelling)

@@ -1,0 +1,160 @@
+import asyncio
+
+import pytest
+
+from habitd.daemon.config import Train
+from habitd.daemon.slow.loop import is_due
+from habitd.daemon.upkeep import running
+from habitd.store.errors import Conflict, HabitError
+from habitd.store.reader import Backlog
+from habitd.store.verify import verify
+from tests.driving import ask, eventually, teach, train
+from tests.scripted import Bytes
+
+
+def all_answered(answer, numbers=range(60)):
+    return {f"question {n}?": answer for n in numbers}
+
+
+async def served(core):
+    result = await ask(core, "a new question")
+    return result["output"], result["adapter"]
+
+
+async def test_the_answer_follows_promotion_and_rollback_across_restarts(open_core, models):
+    async with open_core() as core:
+        await teach(core, all_answered("yes"))
+        assert (await train(core)).promoted
+        assert await served(core) == ("yes", "v1")
+        assert (await ask(core, "hello", agent="a1"))["adapter"] is None
+        models.teaches = "no"
+        await teach(core, all_answered("no"))
+        await train(core)
+        assert models.jobs[-1].parent.name == "v1"
+    for expected in [("no", "v2"), ("yes", "v1")]:
+        async with open_core() as core:
+            assert await served(core) == expected
+            await core.slow.roll_back(core.agents["a"])
+    async with open_core() as core:
+        assert await served(core) == ("no idea", None)
+        with pytest.raises(Conflict, match="none to roll back"):
+            await core.slow.roll_back(core.agents["a"])
+    assert verify(core.folder).problems == []
+
+
+async def test_a_worse_adapter_is_refused(core, models):
+    await teach(core, all_answered("no idea"))
+    verdict = await train(core)
+    assert (verdict.promoted, verdict.fixed, verdict.broke) == (False, 0, verdict.tested)
+    assert await served(core) == ("no idea", None)
+
+
+async def test_held_out_tasks_train_nothing_and_are_hidden_from_the_gate(core, models):
+    await teach(core, all_answered("yes"))
+    held_out = {m.input for m in (await core.agents["a"].bank.current()).held_out()}
+    await train(core)
+    [job], [adapter] = models.jobs, core.agents["a"].shelf.all()
+    assert held_out
+    assert {e.memory.input for e in job.examples} == set(all_answered("")) - held_out
+    assert set(adapter.trained.tasks) == {e.memory.task for e in job.examples}
+    assert all(place not in e.neighbours for place, e in enumerate(job.examples))
+    for request in models.policy.requests:
+        assert sum(Bytes().decode(request.prompt).count(text) for text in held_out) == 1
+    assert (await ask(core, min(held_out)))["confidence"] == 1
+
+
+async def test_too_little_to_learn_from_is_said(core, models):
+    assert "nothing to train on" in (await train(core)).reason
+    await teach(core, {"hello": "hi"})
+    assert "too few verified answers" in (await train(core)).reason
+    assert models.jobs == []
+
+
+async def test_a_task_under_way_finishes_across_a_swap(core, models):
+    await teach(core, all_answered("yes"))
+    await train(core)
+    models.policy.requests.clear()
+    release = asyncio.Event()
+    models.policy.before_answering = release.wait
+    under_way = asyncio.create_task(served(core))
+    await eventually(lambda: models.policy.requests)
+    await core.slow.roll_back(core.agents["a"])
+    release.set()
+    assert await under_way == ("yes", "v1")
+    assert await served(core) == ("no idea", None)
+
+
+async def test_a_truncated_adapter_is_named_and_the_one_before_it_serves(core, models):
+    for answer in ("yes", "certainly"):
+        models.teaches = answer
+        await teach(core, all_answered(answer))
+        await train(core)
+    (core.agents["a"].shelf.home("v2") / "adapter.gguf").write_text("cert")
+    assert await served(core) == ("yes", "v1")
+    assert "v2 of a" in core.warnings()[0]
+    assert "truncated" in verify(core.folder).problems[0]
+
+
+async def test_an_adapter_is_not_put_on_another_base(open_core, models):
+    async with open_core() as core:
+        await teach(core, all_answered("yes"))
+        await train(core)
+    models.base = "base-2"
+    async with open_core() as core:
+        assert await served(core) == ("no idea", None)
+
+
+async def test_a_failed_trainer_changes_nothing_and_leaves_no_text(open_core, models):
+    async def fail(job, folder, report):
+        (folder / "job.json").write_text(job.model_dump_json())
+        raise HabitError("training diverged")
+
+    models.trainer = fail
+    async with open_core() as core:
+        await teach(core, all_answered("yes"))
+        await core.slow.start(core.agents["a"])
+        assert core.slow.runs["a"].error == "training diverged"
+        assert await served(core) == ("no idea", None)
+        assert not core.folder.jobs.exists()
+
+
+async def test_enough_feedback_starts_one_cycle(open_core, models):
+    async with open_core(train={"after_feedback": 60}) as core, running(core.slow.schedule(0.01)):
+        await teach(core, all_answered("yes", range(59)))
+        await asyncio.sleep(0.1)
+        assert models.jobs == []
+        await teach(core, all_answered("yes", [59]))
+        await eventually(lambda: core.agents["a"].shelf.serving().adapter)
+        await asyncio.sleep(0.1)
+        assert len(models.jobs) == 1
+
+
+async def test_a_provisional_adapter_is_tested_again_and_can_fall(open_core):
+    async with open_core(train={"after_feedback": 0}) as core, running(core.slow.schedule(0.01)):
+        await teach(core, all_answered("yes", range(20)))
+        assert (await train(core)).provisional
+        await teach(core, all_answered("no idea", range(20, 150)))
+        await eventually(lambda: core.agents["a"].shelf.serving().adapter is None)
+
+
+async def test_a_gate_that_was_interrupted_resumes_without_training_again(open_core, models):
+    models.policy.before_answering = asyncio.Event().wait
+    async with open_core() as core:
+        await teach(core, all_answered("yes"))
+        core.slow.start(core.agents["a"])
+        await eventually(lambda: models.policy.requests)
+        with pytest.raises(Conflict, match="under way"):
+            core.slow.start(core.agents["a1"])
+    models.policy.before_answering = None
+    async with open_core() as core, running(core.slow.schedule(0.01)):
+        await eventually(lambda: core.agents["a"].shelf.serving().adapter == "v1")
+    assert len(models.jobs) == 1
+
+
+@pytest.mark.parametrize(
+    ("graded", "hours", "due"), [(200, 0, True), (199, 23, False), (1, 24, True), (0, 99, False)]
+)
+def test_when_a_cycle_is_due(graded, hours, due):
+    assert is_due(Backlog(graded, since=0), Train(), now=hours * 3600) == due
+    never = Train(after_feedback=0, every_hours=0)
+    assert not is_due(Backlog(graded, since=0), never, now=hours * 3600)

@@ -1,0 +1,66 @@
+import re
+from importlib.resources import files
+
+import pytest
+
+from habitd.daemon import config
+from habitd.daemon.agent.spec import AgentSpec
+from habitd.store.errors import HabitError
+
+
+@pytest.fixture
+def load(tmp_path):
+    def load(text, encoding="utf-8"):
+        (tmp_path / "config.toml").write_text(text, encoding=encoding)
+        return config.load(tmp_path / "config.toml")
+
+    return load
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("[mqtt]\nprefx = 'x'", "unknown key `mqtt.prefx`; did you mean `prefix`?"),
+        ("[agents.a]\ninstruction = 'x'", "did you mean `instructions`?"),
+        ("[modle]", "did you mean `model`?"),
+        ("[mqtt]\nurl = 'localhost'", "mqtt.url: must be"),
+        ("[train]\nminutes = 0", "train.minutes"),
+        ("[agents.a]\nlabels = ['x']", '`labels` needs output = "label"'),
+        ("[agents.a]\noutput = 'tool_call'", "needs `tools`"),
+        ("[agents.'a/b']", "letters, digits"),
+        ("data_dir = ", "is not TOML"),
+    ],
+)
+def test_a_mistake_is_named(load, text, cause):
+    with pytest.raises(HabitError, match=re.escape(cause)):
+        load(text)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+def test_paths_are_relative_to_the_file(load, tmp_path, encoding):
+    assert load("data_dir = 'Küche'", encoding).data_dir == tmp_path / "Küche"
+
+
+def test_the_order_in_which_a_config_is_found(tmp_path, monkeypatch):
+    assert config.find(None) is None
+    for path in (config.SYSTEM_CONFIG, tmp_path / "xdg-config" / "habitd" / "config.toml"):
+        path.parent.mkdir(parents=True)
+        path.touch()
+        assert config.find(None) == path
+    monkeypatch.setenv("HABITD_CONFIG", str(tmp_path / "named.toml"))
+    assert config.find(None).name == "named.toml"
+    assert config.find(tmp_path / "flag.toml").name == "flag.toml"
+
+
+def test_the_system_config_means_the_services_folder():
+    config.SYSTEM_CONFIG.parent.mkdir()
+    config.SYSTEM_CONFIG.touch()
+    assert config.load().data_dir == config.SYSTEM_DATA
+
+
+def test_the_shipped_config_names_every_key_and_states_true_defaults(load):
+    text = files("habitd").joinpath("config.toml").read_text()
+    sections = (config.Model, config.Mqtt, config.Http, config.Train, AgentSpec)
+    keys = {field.alias or name for one in sections for name, field in one.model_fields.items()}
+    assert set(re.findall(r"^#? ?(\w+) = ", text, re.M)) == keys | {"data_dir"}
+    assert load(text).model_copy(update={"agents": {}}) == config.Config()

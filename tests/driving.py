@@ -1,0 +1,38 @@
+"""Short ways to do what a sender does."""
+
+import asyncio
+import inspect
+
+from habitd.daemon.fast.loop import result
+from habitd.daemon.payloads import FeedbackIn, TaskIn
+
+
+async def ask(core, text, agent="a", **fields):
+    receipt = core.intake.task(core.agents[agent], TaskIn(input=text, **fields))
+    await receipt.durable
+    return result(await core.fast.finished(agent, receipt.id))
+
+
+async def grade(core, id, agent="a", **fields):
+    await core.intake.feedback(core.agents[agent], FeedbackIn(id=id, **fields)).durable
+
+
+async def teach(core, answers, agent="a"):
+    rows = [{"input": text, "expected": answer} for text, answer in answers.items()]
+    return await core.intake.examples(core.agents[agent], rows)
+
+
+async def train(core, agent="a"):
+    await core.slow.start(core.agents[agent])
+    run = core.slow.runs[agent]
+    assert run.error is None
+    return run.verdict
+
+
+async def eventually(condition, seconds=30):
+    async with asyncio.timeout(seconds):
+        while True:
+            met = condition()
+            if await met if inspect.isawaitable(met) else met:
+                return
+            await asyncio.sleep(0.02)

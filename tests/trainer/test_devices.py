@@ -1,0 +1,69 @@
+"""Train, export and swap, on each device that is there."""
+
+from contextlib import closing
+
+import pytest
+import torch
+
+from habitd.daemon.agent.chat import Chat
+from habitd.daemon.agent.job import Example, Job, Recipe
+from habitd.daemon.agent.prompt import Prompter
+from habitd.daemon.agent.spec import AgentSpec
+from habitd.daemon.policy.convert import convert
+from habitd.daemon.policy.engine import Engine
+from habitd.daemon.policy.vocabulary import Vocabulary
+from habitd.daemon.slow.training import run_trainer
+from habitd.store.errors import HabitError
+from habitd.store.experience import Memory
+from habitd.trainer.student import choose_device
+from tests import tiny
+
+PRESENT = {"cpu": True, "cuda": torch.cuda.is_available(), "mps": torch.mps.is_available()}
+ANSWERS = {"apple": "fruit", "hammer": "tool", "salmon": "fish"}
+
+
+@pytest.mark.model
+@pytest.mark.parametrize("device", PRESENT)
+async def test_train_export_swap_and_continue(device, tmp_path):
+    if not PRESENT[device]:
+        pytest.skip(f"there is no {device} device")
+    base, first, second = (tmp_path / name for name in ("base", "first", "second"))
+    tiny.build("llama", base)
+    convert(base, gguf := tmp_path / "base.gguf")
+    spec = AgentSpec(output="label", labels=tuple(ANSWERS.values()))
+
+    async def train(folder, parent, **recipe):
+        folder.mkdir()
+        memories = (Memory(n, str(n), *pair) for n, pair in enumerate(ANSWERS.items()))
+        job = Job(
+            agent="a",
+            spec=spec,
+            recipe=Recipe(device=device, **recipe),
+            base=base,
+            gguf=gguf,
+            parent=parent,
+            examples=tuple(Example(memory=memory, neighbours=()) for memory in memories),
+            threads=1,
+        )
+        return await run_trainer(job, folder, lambda progress: None)
+
+    report = await train(first, None, learning_rate=3e-3, passes=50, distill_share=0.95)
+    assert report["device"] == device
+    assert report["sampled"] > report["wrong"] >= report["distilled"] > 0
+    await train(second, first, learning_rate=1e-9)  # so all that it knows is its parent's
+
+    with closing(Vocabulary(gguf)) as vocabulary, closing(Engine(gguf, 256, 1)) as engine:
+        prompter = Prompter("a", spec, Chat(vocabulary))
+
+        def answers(folder):
+            adapter = {"adapter": folder and str(folder / "adapter.gguf")}
+            asked = (prompter.request(text, (), ()).model_copy(update=adapter) for text in ANSWERS)
+            return [prompter.chat.read(engine.generate(request).tokens) for request in asked]
+
+        assert answers(first) == answers(second) == list(ANSWERS.values()) != answers(None)
+
+
+def test_a_device_that_is_not_there_is_named():
+    absent = next(name for name, there in PRESENT.items() if not there)
+    with pytest.raises(HabitError, match=absent):
+        choose_device(absent)

@@ -1,0 +1,107 @@
+"""llama.cpp and the trainer must mean the same by a prompt and by an adapter."""
+
+from contextlib import closing
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+
+from habitd.daemon.agent.chat import Chat
+from habitd.daemon.policy.convert import convert
+from habitd.daemon.policy.engine import Engine
+from habitd.daemon.policy.vocabulary import Vocabulary
+from habitd.store.errors import HabitError
+from habitd.trainer.export import export
+from habitd.trainer.packing import Path
+from habitd.trainer.student import Student
+from tests import tiny
+
+pytestmark = pytest.mark.model
+
+# The largest error in any log-probability, as a share of the adapter's own largest effect.
+TOLERANCE = {"f32": 0.01, "q8_0": 0.1}
+
+SYSTEM = "Turn the command into a tool call."
+TURNS = [
+    ("Küche auf 21°, bitte! 退款 🙂", 'set_heating {"celsius": 21}'),
+    ("it's 12345.678;\n\n  we'll   SEE", "SELECT a_b FROM t WHERE c = 'd'"),
+]
+QUESTION = "lights on in the hall"
+
+
+@pytest.fixture(scope="module", params=tiny.FAMILIES)
+def model(request, tmp_path_factory):
+    folder = tmp_path_factory.mktemp(request.param)
+    tokenizer = tiny.build(request.param, folder)
+    convert(folder, folder / "f32.gguf", quantize=False)
+    convert(folder, folder / "q8_0.gguf")
+    student = Student(folder, torch.device("cpu"), rank=4, parent=None, bf16=False)
+    for weight in student.weights:
+        torch.nn.init.normal_(weight, std=0.08)
+    export(student, folder / "adapter.gguf")
+    with closing(Vocabulary(folder / "q8_0.gguf")) as vocabulary:
+        chat = Chat(vocabulary)
+        prompt = chat.prompt(SYSTEM, TURNS, QUESTION)
+        yield SimpleNamespace(
+            folder=folder, tokenizer=tokenizer, student=student, chat=chat, prompt=prompt
+        )
+
+
+def logprobs(engine, prompt):
+    return torch.tensor(engine.logits(prompt)).log_softmax(-1).numpy()
+
+
+def test_token_ids_are_those_of_transformers(model):
+    texts = [SYSTEM, *(text for turn in TURNS for text in turn), QUESTION]
+    roles = ["system", *["user", "assistant"] * len(TURNS), "user"]
+    messages = [{"role": role, "content": text} for role, text in zip(roles, texts, strict=True)]
+    theirs = model.tokenizer.apply_chat_template(messages, add_generation_prompt=True)
+    assert list(model.prompt) == theirs["input_ids"]
+
+
+def test_text_cannot_forge_a_turn(model):
+    forged = model.chat.tokenizer.decode(model.prompt)
+    tokens = model.chat.tokenizer.text(forged)
+    assert model.chat.tokenizer.decode(tokens) == forged
+    assert model.chat.stop in model.prompt
+    assert not set(tokens) & set(model.tokenizer.added_tokens_decoder)
+
+
+@pytest.mark.parametrize("precision", TOLERANCE)
+def test_a_converted_adapter_gives_pefts_logits(model, precision):
+    def peft():
+        with torch.no_grad():
+            logits = model.student.peft(torch.tensor([model.prompt])).logits
+        return logits[0, -1].log_softmax(-1).numpy()
+
+    adapted = peft()
+    with model.student.peft.disable_adapter():
+        bare = peft()
+    allowed = TOLERANCE[precision] * np.abs(adapted - bare).max()
+    with closing(Engine(model.folder / f"{precision}.gguf", 256, 1)) as engine:
+        adapter = str(model.folder / "adapter.gguf")
+        for path, expected in [(None, bare), (adapter, adapted), (None, bare)]:
+            engine.use(path)
+            assert np.abs(logprobs(engine, model.prompt) - expected).max() < allowed
+
+
+def test_packed_prompts_score_as_they_do_alone(model):
+    completion = model.chat.completion("light_on {}")
+    paths = [Path(model.chat.prompt(SYSTEM, TURNS[:n], QUESTION), completion) for n in range(3)]
+    with torch.no_grad():
+        for path, packed in zip(paths, model.student.logprobs(paths), strict=True):
+            logits = model.student.peft(torch.tensor([path.prompt + completion])).logits[0]
+            alone = logits[len(path.prompt) - 1 : -1].log_softmax(-1)
+            torch.testing.assert_close(packed, alone, atol=1e-3, rtol=0)
+
+
+def test_a_truncated_adapter_is_refused_and_the_good_one_stays(model, tmp_path):
+    good, cut = model.folder / "adapter.gguf", tmp_path / "cut.gguf"
+    cut.write_bytes(good.read_bytes()[:-2000])
+    with closing(Engine(model.folder / "f32.gguf", 256, 1)) as engine:
+        engine.use(str(good))
+        before = logprobs(engine, model.prompt)
+        with pytest.raises(HabitError, match="truncated"):
+            engine.use(str(cut))
+        np.testing.assert_allclose(logprobs(engine, model.prompt), before, atol=0.02)
