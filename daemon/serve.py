@@ -8,6 +8,7 @@ import signal
 import socket
 from collections.abc import AsyncIterator, Iterator
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
+from typing import Any
 
 import structlog
 import uvicorn
@@ -74,8 +75,10 @@ async def _http(app: Starlette, listen: str) -> AsyncIterator[str]:
         raise HabitError(f"cannot listen on {listen} (http.listen): {error.strerror}") from None
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     reachable = {"0.0.0.0": "127.0.0.1", "[::]": "[::1]"}.get(host, host)
-    options = {"log_config": None, "access_log": False, "lifespan": "off", "ws": "none"}
-    server = _Server(uvicorn.Config(app, timeout_graceful_shutdown=5, **options))
+    quiet: dict[str, Any] = {"log_config": None, "access_log": False}
+    server = _Server(
+        uvicorn.Config(app, lifespan="off", ws="none", timeout_graceful_shutdown=5, **quiet)
+    )
     task = asyncio.create_task(server.serve([listener]))
     try:
         yield f"http://{reachable}:{listener.getsockname()[1]}"

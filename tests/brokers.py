@@ -8,6 +8,7 @@ import socket
 import subprocess
 import time
 from contextlib import asynccontextmanager
+from importlib.resources import files
 
 import aiomqtt
 import pytest
@@ -22,9 +23,8 @@ class Mosquitto:
             (pytest.fail if os.environ.get("CI") else pytest.skip)("mosquitto is not installed")
         self.port, self.config = free_port(), folder / "mosquitto.conf"
         self.url = f"mqtt://127.0.0.1:{self.port}"
-        self.config.write_text(
-            f"listener {self.port} 127.0.0.1\nallow_anonymous true\nset_tcp_nodelay true\n"
-        )
+        advised = files("habitd").joinpath("systemd", "mosquitto.conf").read_text()
+        self.config.write_text(f"{advised}listener {self.port} 127.0.0.1\nallow_anonymous true\n")
 
     def start(self):
         self.process = subprocess.Popen(

@@ -25,7 +25,7 @@ def choose_device(wanted: str) -> torch.device:
 def has_bf16(device: torch.device) -> bool:
     """Emulated bf16 is several times slower than float32."""
     if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
+        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
     return device.type == "cpu" and bool(torch.cpu._is_avx512_bf16_supported())
 
 

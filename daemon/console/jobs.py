@@ -106,8 +106,8 @@ async def _accepted(client: Client, agent: str, rows: Rows) -> Rows:
         except HabitError as error:
             accepted.bad[line] = str(error)
     if not accepted.good:
-        line, error = min(accepted.bad.items())
-        raise HabitError(f"no row is usable; line {line}: {error}")
+        line, cause = min(accepted.bad.items())
+        raise HabitError(f"no row is usable; line {line}: {cause}")
     return accepted
 
 

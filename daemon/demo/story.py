@@ -33,7 +33,7 @@ STAGES = {
 
 async def run(model: Model, minutes: float | None, limit: int | None) -> dict[str, Any]:
     stream, test = (rows.read(HERE / name, limit) for name in ("stream.jsonl", "test.jsonl"))
-    start, port, correct = time.monotonic(), free_port(), {}
+    start, port, correct = time.monotonic(), free_port(), dict[str, float]()
     with tempfile.TemporaryDirectory(prefix="habitd-demo-") as scratch, progress() as bar:
 
         async def score(stage: str, arm: str) -> None:

@@ -72,8 +72,7 @@ def result(task: Task) -> dict[str, JsonValue]:
         agent=task.agent, id=task.id, output=task.expected, confidence=1
     )
     fields = episode.model_dump(include={"id", "output", "confidence", "adapter"})
-    return (
-        fields
-        | {"memories": [*episode.picked]}
-        | ({"error": episode.error} if episode.error else {})
-    )
+    fields["memories"] = list(episode.picked)
+    if episode.error:
+        fields["error"] = episode.error
+    return fields

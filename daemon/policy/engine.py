@@ -32,6 +32,7 @@ class Engine:
         if not session or not vocab:
             raise HabitError(f"llama.cpp cannot make room for {context} tokens of context")
         self._session, self._vocab = session, vocab
+        self._memory = llama.llama_get_memory(session)
         self._width = llama.llama_vocab_n_tokens(vocab)
         self._cached: Tokens = ()
         self._agent = ""
@@ -74,7 +75,7 @@ class Engine:
             if old != new:
                 break
             kept += 1
-        if not llama.llama_memory_seq_rm(self._memory(), 0, kept, -1):
+        if not llama.llama_memory_seq_rm(self._memory, 0, kept, -1):
             self._forget()  # a recurrent model cannot step back
             kept = 0
         self._cached = tokens[:kept]
@@ -89,13 +90,8 @@ class Engine:
         row = llama.llama_get_logits_ith(self._session, -1)
         return np.array(np.ctypeslib.as_array(row, shape=(self._width,)))
 
-    def _memory(self) -> llama.llama_memory_t:
-        memory = llama.llama_get_memory(self._session)
-        assert memory
-        return memory
-
     def _forget(self) -> None:
-        llama.llama_memory_clear(self._memory(), False)
+        llama.llama_memory_clear(self._memory, False)
         self._cached = ()
 
     def _build_tokenizer(self, stop: int) -> LLTokenizer:

@@ -24,7 +24,7 @@ def load_model(path: Path, *, vocabulary_only: bool = False) -> llama.llama_mode
     model = llama.llama_model_load_from_file(bytes(path), settings)
     if not model:
         raise HabitError(f"llama.cpp cannot load {path}: it is not a complete GGUF model")
-    return model
+    return llama.llama_model_p(model)
 
 
 class Vocabulary:
@@ -70,10 +70,10 @@ class Vocabulary:
         return b"".join(pieces).decode(errors="replace")
 
     def ends_turn(self, token: int) -> bool:
-        return llama.llama_vocab_is_eog(self._vocab, token)
+        return bool(llama.llama_vocab_is_eog(self._vocab, token))
 
     def spelling(self, token: int) -> str:
-        return llama.llama_vocab_get_text(self._vocab, token).decode(errors="replace")
+        return str(llama.llama_vocab_get_text(self._vocab, token), errors="replace")
 
     def _text(self, text: str) -> Tokens:
         ends = [match.end() for match in self._cut.finditer(text)]

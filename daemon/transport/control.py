@@ -46,9 +46,8 @@ class Control:
         receipt = intake.task(agent, TaskIn(input=example.input, subject=example.subject))
         await receipt.durable
         episode = (await self._core.fast.finished(agent.name, receipt.id)).episode
-        correct = await asyncio.to_thread(
-            agent.form.same, episode and episode.output, example.expected
-        )
+        assert episode
+        correct = await asyncio.to_thread(agent.form.same, episode.output, example.expected)
         expected = example.expected if reveal else None
         feedback = FeedbackIn(id=receipt.id, reward=float(correct), expected=expected)
         await intake.feedback(agent, feedback).durable

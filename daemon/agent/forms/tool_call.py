@@ -109,7 +109,7 @@ def _read_tools(path: Path) -> dict[str, Tool]:
         raise HabitError(f"{path} must hold a list of tools")
     tools: dict[str, Tool] = {}
     for number, entry in enumerate(listed, start=1):
-        entry = entry.get("function", entry) if isinstance(entry, dict) else None
+        entry = entry.get("function", entry) if isinstance(entry, dict) else entry
         name = entry.get("name") if isinstance(entry, dict) else None
         if not isinstance(name, str) or not re.fullmatch(r"\S+", name):
             raise HabitError(f"tool {number} in {path} needs a name without spaces")
