@@ -57,17 +57,22 @@ class Core:
         config: Config,
         load: Callable[[Config], AbstractAsyncContextManager[Runtime]] = real_runtime.load,
         trainer: Trainer = run_trainer,
+        *,
+        mending: bool = False,
     ) -> AsyncIterator["Core"]:
+        """`mending` trusts no view, and answers no task."""
         folder = Folder(config.data_dir)
         async with AsyncExitStack() as stack:
             stack.enter_context(folder.locked())
             log = await stack.enter_async_context(Log.open(folder))
+            if mending:
+                await log.rebuild_views()
             reader = stack.enter_context(closing(Reader(folder.log)))
             runtime = await stack.enter_async_context(load(config))
             core = cls(config, folder, log, reader, runtime, trainer)
             stack.callback(core.projection.close)
             await core._load_memories()
-            for follower in (core._answering, core._indexing):
+            for follower in () if mending else (core._answering, core._indexing):
                 await stack.enter_async_context(running(follower.run()))
             stack.push_async_callback(core.slow.stop)
             yield core

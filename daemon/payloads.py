@@ -13,11 +13,11 @@ from pydantic import (
     model_validator,
 )
 
+from habitd.daemon.agent.forms.json_value import MOST_DEPTH, too_deep
 from habitd.store.errors import HabitError, TooLarge
 from habitd.store.events import Answer
 
 MOST_BYTES = 256 * 1024
-MOST_DEPTH = 32
 ARMS = ("base", "neighbour", "memory", "adapter", "served")
 
 
@@ -106,11 +106,7 @@ def parse(kind: type[P], value: Any) -> P:
 
 
 def _check_storable(value: dict[str, Any]) -> None:
-    level: list[Any] = [value]
-    for _ in range(MOST_DEPTH):
-        nested = (item.values() if isinstance(item, dict) else item for item in level)
-        level = [part for parts in nested for part in parts if isinstance(part, dict | list)]
-    if level:
+    if too_deep(value):
         raise TooLarge(f"JSON is nested deeper than the limit of {MOST_DEPTH}")
     try:
         size = len(json.dumps(value, ensure_ascii=False, allow_nan=False).encode())

@@ -24,6 +24,8 @@ from habitd.store.errors import HabitError
 
 log = structlog.get_logger()
 
+REVIVE_SECONDS = 5
+
 
 async def serve(config: Config) -> None:
     """Runs until SIGTERM or SIGINT."""
@@ -52,11 +54,21 @@ async def serving(core: Core) -> AsyncIterator[str]:
         url = await stack.enter_async_context(_http(app, core.config.http.listen))
         await stack.enter_async_context(running(link.run()))
         await stack.enter_async_context(running(core.slow.schedule()))
+        await stack.enter_async_context(running(_revive(core)))
         address = core.folder.address
         address.touch(mode=0o600)
         address.write_text(json.dumps({"url": url, "token": token}))
         stack.callback(address.unlink, missing_ok=True)
         yield url
+
+
+async def _revive(core: Core) -> None:
+    """Or a sender that waits for /health would wait for ever after a crash."""
+    while True:
+        await asyncio.sleep(REVIVE_SECONDS)
+        if core.runtime.policy.problem:
+            with suppress(HabitError):
+                await core.warm_up()
 
 
 class _Server(uvicorn.Server):

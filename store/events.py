@@ -48,9 +48,12 @@ class Answered(Record):
     id: str
     output: Answer
     confidence: float
+    base: str | None = None  # SHA-256 of the GGUF in service
     adapter: str | None = None
     offered: tuple[str, ...] = ()  # memories that voted
     picked: tuple[str, ...] = ()  # memories that were shown to the model, or returned as they are
+    prompt_tokens: int = 0
+    output_tokens: int = 0
     error: str | None = None
 
 
@@ -69,9 +72,13 @@ class Delivered(Record):
     id: str
 
 
-class CycleStarted(Record):
+class CycleRan(Record):
+    """Training ended, or found nothing to do. An interrupted cycle leaves none, so it stays due."""
+
     kind: Literal["cycle"] = "cycle"
     agent: str
+    saw: int  # the last event before it began
+    error: str | None = None
 
 
 class Trained(Record):
@@ -107,7 +114,7 @@ class RolledBack(Record):
 
 
 Event: TypeAlias = (
-    Asked | Imported | Answered | Graded | Delivered | CycleStarted | Trained | Judged | RolledBack
+    Asked | Imported | Answered | Graded | Delivered | CycleRan | Trained | Judged | RolledBack
 )
 
 _EVENT: TypeAdapter[Event] = TypeAdapter(Annotated[Event, Field(discriminator="kind")])

@@ -2,6 +2,7 @@
 
 import json
 import sqlite3
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,6 +10,8 @@ from habitd.store.adapters import Adapter
 from habitd.store.chain import Head
 from habitd.store.events import Answered, Graded, Judged, Reply, Trained
 from habitd.store.experience import Task
+
+_OPEN = "state != 'done' AND state = ?"  # the first half selects the partial index
 
 
 @dataclass(frozen=True)
@@ -20,10 +23,12 @@ class Counts:
 
 @dataclass(frozen=True)
 class Backlog:
-    """What has been graded since an agent's last cycle began."""
+    """What has been graded that no finished cycle has seen."""
 
     graded: int
-    since: float  # when that cycle began; before the first, when the first task came
+    since: float  # when the last one finished; before the first, when the first task came
+    failures: int = 0  # of cycles since then
+    failed_at: float = 0.0
 
 
 def read_only(path: Path) -> sqlite3.Connection:
@@ -43,12 +48,14 @@ class Reader:
     def task(self, agent: str, id: str) -> Task | None:
         return next(iter(self._tasks("agent = ? AND id = ?", agent, id)), None)
 
-    def next_waiting(self) -> Task | None:
-        return next(iter(self._in_state("waiting", 1)), None)
+    def next_waiting(self, agents: Iterable[str]) -> Task | None:
+        """Tasks of an agent that the config leaves out wait for its return."""
+        where = f"{_OPEN} AND +agent IN (SELECT value FROM json_each(?)) ORDER BY seq LIMIT 1"
+        return next(iter(self._tasks(where, "waiting", json.dumps([*agents]))), None)
 
     def unsent(self, limit: int) -> list[Task]:
         """The outbox."""
-        return self._in_state("unsent", limit)
+        return self._tasks(f"{_OPEN} ORDER BY seq LIMIT ?", "unsent", limit)
 
     def graded_since(self, agent: str, seq: int, limit: int) -> list[Task]:
         where = "agent = ? AND graded_seq > ? ORDER BY graded_seq LIMIT ?"
@@ -92,15 +99,17 @@ class Reader:
         return Counts(*self._db.execute(query, (agent,)).fetchone())
 
     def backlog(self, agent: str) -> Backlog:
-        last = "SELECT seq, at FROM cycles WHERE agent = ? ORDER BY seq DESC LIMIT 1"
+        last = "SELECT saw, at FROM cycles WHERE agent = ? AND error IS NULL ORDER BY seq DESC"
         first = "SELECT 0, at FROM events WHERE agent = ? ORDER BY seq LIMIT 1"
-        start = self._db.execute(last, (agent,)).fetchone()
+        start = self._db.execute(f"{last} LIMIT 1", (agent,)).fetchone()
         seq, at = start or self._db.execute(first, (agent,)).fetchone() or (0, 0.0)
         query = "SELECT count(*) FROM tasks WHERE agent = ? AND graded_seq > ?"
-        return Backlog(self._db.execute(query, (agent, seq)).fetchone()[0], at)
-
-    def _in_state(self, state: str, limit: int) -> list[Task]:
-        return self._tasks("state != 'done' AND state = ? ORDER BY seq LIMIT ?", state, limit)
+        [graded] = self._db.execute(query, (agent, seq)).fetchone()
+        query = (
+            "SELECT count(*), coalesce(max(at), 0) FROM cycles"
+            " WHERE agent = ? AND error IS NOT NULL AND seq > ?"
+        )
+        return Backlog(graded, at, *self._db.execute(query, (agent, seq)).fetchone())
 
     def _tasks(self, where: str, *values: object) -> list[Task]:
         rows = self._db.execute(f"SELECT * FROM tasks WHERE {where}", values)

@@ -65,5 +65,7 @@ CREATE TABLE IF NOT EXISTS adapters (
 CREATE TABLE IF NOT EXISTS cycles (
     seq   INTEGER PRIMARY KEY,
     agent TEXT NOT NULL,
-    at    REAL NOT NULL
+    at    REAL NOT NULL,
+    saw   INTEGER NOT NULL,
+    error TEXT
 );

@@ -35,12 +35,22 @@ class Shelf:
     def install(self, adapter: str, source: Path) -> str:
         return adapters.install(self._folder, self._agent, adapter, source)
 
+    def newest(self) -> str | None:
+        """What a rollback withdraws, whether or not it can be served. This base's come first."""
+        promoted = self._reader.promoted(self._agent)
+        return min(promoted, key=lambda one: one[2] != self.base)[0] if promoted else None
+
     def serving(self, without: str | None = None) -> Serving:
-        skipped: list[str] = []
-        for id, sha256, base in self._reader.promoted(self._agent):
+        skipped, promoted = list[str](), self._reader.promoted(self._agent)
+        for id, sha256, base in promoted:
             if id == without or base != self.base:
                 continue
             if not (fault := adapters.fault(self._folder, self._agent, id, sha256)):
                 return Serving(id, str(self.home(id) / adapters.SERVED), tuple(skipped))
             skipped.append(fault)
+        if promoted and all(base != self.base for _, _, base in promoted):
+            skipped.append(
+                f"the adapters of {self._agent} were trained for another base model, and are not "
+                f"served: run `habitd train {self._agent}`"
+            )
         return Serving(skipped=tuple(skipped))

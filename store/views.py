@@ -44,8 +44,8 @@ def changes(seq: int, at: float, event: events.Event) -> Iterator[Statement]:
             yield _update("tasks", event.agent, event.id, **columns)
         case events.Delivered():
             yield _update("tasks", event.agent, event.id, state="done")
-        case events.CycleStarted():
-            yield _insert("cycles", seq=seq, agent=event.agent, at=at)
+        case events.CycleRan():
+            yield _insert("cycles", seq=seq, at=at, **event.model_dump(exclude={"kind"}))
         case events.Trained():
             facts = {"state": "candidate", "trained": event.model_dump_json()}
             yield _insert("adapters", seq=seq, agent=event.agent, id=event.adapter, at=at, **facts)

@@ -33,7 +33,7 @@ async def answer(
 
     shown = prompter.pick(input, recall.neighbours)
     try:
-        request = prompter.request(input, shown, recall.known)
+        request = prompter.request(input, shown, recall.known, recall.lesson.rejected)
     except Invalid as error:
         return Outcome(error=str(error))
     favours = _favours(prompter, recall, adapted=adapter is not None)

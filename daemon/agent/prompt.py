@@ -7,6 +7,7 @@ from habitd.daemon.agent.forms import form_for
 from habitd.daemon.agent.policy import Request, Tokens
 from habitd.daemon.agent.spec import AgentSpec
 from habitd.store.errors import HabitError, TooLarge
+from habitd.store.events import Answer
 from habitd.store.experience import Memory
 
 MENU_TOKENS = 300
@@ -59,13 +60,19 @@ class Prompter:
     def completion(self, memory: Memory) -> Tokens:
         return self.chat.completion(self.form.write(memory.answer))
 
-    def request(self, input: str, shown: Sequence[Memory], known: Collection[str]) -> Request:
+    def request(
+        self,
+        input: str,
+        shown: Sequence[Memory],
+        known: Collection[str],
+        rejected: Collection[Answer] = (),
+    ) -> Request:
         """`known` are the choices that feedback has named so far."""
         lead = '" " ' if self.chat.lead else ""
         return Request(
             agent=self.name,
             prompt=self.prompt(input, shown),
-            grammar=f"start: {lead}answer\n{self.form.grammar(known)}",
+            grammar=f"start: {lead}answer\n{self.form.grammar(known, rejected)}",
             stop=self.chat.stop,
             max_tokens=self.spec.max_output_tokens,
         )

@@ -83,7 +83,7 @@ def verify(context: typer.Context, as_json: AsJson = False) -> None:
 def rebuild(context: typer.Context, as_json: AsJson = False) -> None:
     """Make the views and LanceDB anew from the log."""
     _existing(context)
-    done = through_core(context, lambda client: client.control("rebuild"))
+    done = through_core(context, lambda client: client.control("rebuild"), mending=True)
     show(
         done,
         as_json,

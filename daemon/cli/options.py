@@ -46,9 +46,11 @@ def settings(context: typer.Context) -> config.Config:
     return config.load(where.config, where.data_dir)
 
 
-def through_core(context: typer.Context, work: Callable[[Client], Awaitable[T]]) -> T:
+def through_core(
+    context: typer.Context, work: Callable[[Client], Awaitable[T]], *, mending: bool = False
+) -> T:
     async def run() -> T:
-        async with session(settings(context)) as client:
+        async with session(settings(context), mending=mending) as client:
             return await work(client)
 
     return asyncio.run(run())

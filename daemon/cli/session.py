@@ -19,7 +19,7 @@ PATIENCE = 60  # seconds to wait for a daemon that is starting, or for another c
 
 
 @asynccontextmanager
-async def session(config: Config) -> AsyncIterator[Client]:
+async def session(config: Config, *, mending: bool) -> AsyncIterator[Client]:
     folder, start, told = Folder(config.data_dir), time.monotonic(), False
     fresh = not os.path.lexists(folder.log)
     while folder.in_use():
@@ -42,7 +42,7 @@ async def session(config: Config) -> AsyncIterator[Client]:
     from habitd.daemon.transport.http import application
 
     token = secrets.token_urlsafe()
-    async with Core.open(config) as core:
+    async with Core.open(config, mending=mending) as core:
         transport = httpx.ASGITransport(application(core, token))
         async with Client.open("http://habitd", token, transport) as client:
             yield client

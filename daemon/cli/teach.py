@@ -45,6 +45,8 @@ def ask(
         context, lambda client: client.send(agent, "tasks", id=id, input=text, subject=subject)
     )
     show(result, as_json, for_people)
+    if result["output"] is None:
+        raise typer.Exit(1)
 
 
 @commands.command()

@@ -13,7 +13,7 @@ from habitd.daemon.payloads import ExampleIn, FeedbackIn, TaskIn, parse
 from habitd.daemon.roster import Agent
 from habitd.store.errors import Conflict, HabitError, NotFound
 from habitd.store.events import Answer, Asked, Graded, Imported, Reply
-from habitd.store.experience import input_key
+from habitd.store.experience import Task, input_key
 from habitd.store.log import Log
 from habitd.store.reader import Reader
 
@@ -61,7 +61,8 @@ class Intake:
             raise NotFound(f"unknown id {shorten(feedback.id)}: {agent.name} has no such task")
         expected = None if feedback.expected is None else checked(agent, feedback.expected)
         graded = Graded(agent=agent.name, **feedback.model_dump() | {"expected": expected})
-        if graded == (self._feedback.get(place) or (stored and stored.feedback)):
+        latest = self._feedback.get(place) or (stored and stored.feedback)
+        if graded == latest and not (stored and self._overruled(stored)):
             return Receipt(feedback.id, self._log.append(), repeated=True)
         return Receipt(feedback.id, self._append(self._feedback, [graded]))
 
@@ -87,6 +88,20 @@ class Intake:
         await self._append(self._tasks, list(new.values()))
         tally.imported = len(new)
         return tally
+
+    def _overruled(self, task: Task) -> bool:
+        """Whether another task with its input was graded since, so that a repeat is news."""
+        pending = [
+            id
+            for agent, id in self._feedback
+            if agent == task.agent
+            and (other := self._reader.task(agent, id))
+            and other.key == task.key
+        ]
+        if pending:
+            return pending != [task.id]
+        alike = self._reader.graded_alike(task.agent, task.key)
+        return bool(task.graded_seq) and max(alike, key=lambda t: t.graded_seq or 0).id != task.id
 
     def _append(
         self, pending: dict[tuple[str, str], Any], batch: Sequence[Asked | Imported | Graded]

@@ -1,6 +1,8 @@
 """One agent's live memories as a matrix, which is faster to search than LanceDB at this size."""
 
 from collections import Counter
+from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
@@ -51,9 +53,11 @@ class Index:
         row = self._rows.get(input_key(input))
         return self._recall(vector, 0, Lesson() if row is None else self._lessons[row])
 
-    def recall_for_gate(self, vector: Vector, share: float) -> Recall:
-        """As if no held-out task had ever been graded."""
-        return self._recall(vector, share, Lesson())
+    def blindfolded(self) -> Callable[[Memory], Recall]:
+        """Recall for held-out tasks, as if none of them had ever been graded."""
+        share = self.held_out_share
+        known = {self._form.choice(m.answer) for m in self.memories() if m.draw >= share}
+        return lambda task: replace(self._recall(self.vector(task), share, Lesson()), known=known)
 
     def recall_nothing(self, vector: Vector) -> Recall:
         """No examples. The labels stay known, since a label agent could not answer otherwise."""

@@ -43,21 +43,27 @@ class Supervisor:
                 else:
                     self.problem = None
                     return Generation.model_validate(reply)
-        raise Unavailable(f"{self.problem}, twice")
+        raise HabitError(f"{self.problem}, twice")  # so the request is to blame
 
     async def close(self) -> None:
         process, self.process = self.process, None
         if process:
             await child.end(process)
 
+    async def _start(self) -> None:
+        try:
+            self.process = await child.spawn("habitd.daemon.policy.worker", *self._arguments)
+            self.problem = (await self._receive(START_SECONDS)).get("error")
+        except OSError as error:
+            self.problem = f"the model's process did not start: {str(error) or 'see the log'}"
+        if self.problem:
+            raise Unavailable(self.problem)
+
     async def _exchange(self, request: Request) -> Any:
         try:
             if not self.process:
-                self.process = await child.spawn("habitd.daemon.policy.worker", *self._arguments)
-                if error := (await self._receive(START_SECONDS)).get("error"):
-                    self.problem = error
-                    raise Unavailable(error)
-            assert self.process.stdin
+                await self._start()
+            assert self.process and self.process.stdin
             self.process.stdin.write(request.model_dump_json().encode() + b"\n")
             reply = await self._receive(self._timeout)
         except BaseException:  # cancellation too: its late reply would go to the next request

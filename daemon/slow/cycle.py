@@ -15,12 +15,16 @@ from habitd.daemon.config import Config
 from habitd.daemon.policy import models
 from habitd.daemon.roster import Agent
 from habitd.daemon.slow import gate, training
-from habitd.store.events import CycleStarted, Trained
+from habitd.store.events import CycleRan, Trained
 from habitd.store.folder import Folder
 from habitd.store.log import Log
 
 Report = Callable[[Progress], None]
 Trainer = Callable[[Job, Path, Report], Awaitable[dict[str, JsonValue]]]
+
+
+class TooLittle(Exception):
+    """There is not enough experience for a cycle."""
 
 
 @dataclass(frozen=True)
@@ -46,33 +50,16 @@ class Cycle:
     trainer: Trainer
 
     async def run(self, agent: Agent, minutes: float | None, report: Report) -> Verdict:
-        await self.log.append(CycleStarted(agent=agent.name))
-        seed = self.config.train.seed + len(agent.shelf.all())
-        examples = await training.examples(agent, random.Random(seed))
-        if not examples:
-            return Verdict(
-                "nothing to train on: no verified answer lies outside the held-out share"
-            )
-        if not (await agent.bank.current()).held_out():
-            return Verdict(
-                "too few verified answers: none is held out yet (about one in seven is), so no "
-                "adapter could be tested. Memory already uses them all"
-            )
-
-        parent = agent.shelf.serving().adapter
-        recipe = self.config.train.model_dump(include=set(Recipe.model_fields))
-        job = Job(
-            agent=agent.name,
-            spec=agent.prompter.spec,
-            recipe=Recipe(**recipe | {"seed": seed, "minutes": minutes or recipe["minutes"]}),
-            base=await asyncio.to_thread(models.weights, self.config.model.base),
-            gguf=self.gguf,
-            parent=agent.shelf.home(parent) if parent else None,
-            examples=examples,
-            threads=self.config.model.cores,
-        )
-        candidate = await self._train(agent, job, parent, report)
-        await self.log.append(candidate)
+        ran = CycleRan(agent=agent.name, saw=self.log.head.seq)
+        try:
+            candidate = await self._train(agent, await self._job(agent, minutes), report)
+        except TooLittle as why:
+            await self.log.append(ran)
+            return Verdict(str(why))
+        except Exception as error:
+            await self.log.append(ran.model_copy(update={"error": str(error) or repr(error)}))
+            raise
+        await self.log.append(ran, candidate)
         return await self.judge(agent, candidate, report)
 
     async def judge(self, agent: Agent, candidate: Trained, report: Report) -> Verdict:
@@ -84,7 +71,32 @@ class Cycle:
         await self.log.append(judged)
         return Verdict(**judged.model_dump(exclude={"kind", "agent"}), training=candidate.report)
 
-    async def _train(self, agent: Agent, job: Job, parent: str | None, report: Report) -> Trained:
+    async def _job(self, agent: Agent, minutes: float | None) -> Job:
+        seed = self.config.train.seed + len(agent.shelf.all())
+        examples = await training.examples(agent, random.Random(seed))
+        if not examples:
+            raise TooLittle(
+                "nothing to train on: no verified answer lies outside the held-out share"
+            )
+        if not (await agent.bank.current()).held_out():
+            raise TooLittle(
+                "too few verified answers: none is held out yet (about one in seven is), so no "
+                "adapter could be tested. Memory already uses them all"
+            )
+        parent = agent.shelf.serving().adapter
+        recipe = self.config.train.model_dump(include=set(Recipe.model_fields))
+        return Job(
+            agent=agent.name,
+            spec=agent.prompter.spec,
+            recipe=Recipe(**recipe | {"seed": seed, "minutes": minutes or recipe["minutes"]}),
+            base=await asyncio.to_thread(models.weights, self.config.model.base),
+            gguf=self.gguf,
+            parent=agent.shelf.home(parent) if parent else None,
+            examples=examples,
+            threads=self.config.model.cores,
+        )
+
+    async def _train(self, agent: Agent, job: Job, report: Report) -> Trained:
         adapter = f"v{len(agent.shelf.all()) + 1}"
         shutil.rmtree(self.folder.jobs, ignore_errors=True)  # left by a crash
         self.folder.jobs.mkdir()
@@ -98,7 +110,7 @@ class Cycle:
             adapter=adapter,
             sha256=sha256,
             base=agent.shelf.base,
-            parent=parent,
+            parent=job.parent.name if job.parent else None,
             tasks=tuple(sorted(example.memory.task for example in job.examples)),
             report=figures,
         )

@@ -65,7 +65,10 @@ async def judge(
     agent: Agent, policy: Policy, candidate: Trained, report: Callable[[float], None]
 ) -> Judged:
     index = await agent.bank.current()
-    share, tasks = index.held_out_share, sorted(index.held_out(), key=lambda memory: memory.draw)
+    recall_for, tasks = (
+        index.blindfolded(),
+        sorted(index.held_out(), key=lambda memory: memory.draw),
+    )
     ours = str(agent.shelf.home(candidate.adapter) / SERVED)
     theirs = agent.shelf.serving(without=candidate.adapter).gguf
 
@@ -84,11 +87,9 @@ async def judge(
     while evidence.tested < len(tasks) and not evidence.settled:
         # In rounds, because each change of adapter empties the KV cache.
         batch = tasks[evidence.tested : evidence.tested + ROUND]
-        cases = [(task, index.recall_for_gate(index.vector(task), share)) for task in batch]
-        (now, tokens), (before, old_tokens) = (
-            await attempt(ours, cases),
-            await attempt(theirs, cases),
-        )
+        cases = [(task, recall_for(task)) for task in batch]
+        now, tokens = await attempt(ours, cases)
+        before, old_tokens = await attempt(theirs, cases)
         evidence.tested += len(batch)
         evidence.fixed += sum(new > old for new, old in zip(now, before, strict=True))
         evidence.broke += sum(new < old for new, old in zip(now, before, strict=True))

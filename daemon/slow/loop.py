@@ -45,7 +45,8 @@ class Run:
 def is_due(backlog: Backlog, settings: Train, now: float) -> bool:
     enough = 0 < settings.after_feedback <= backlog.graded
     late = 0 < settings.every_hours * 3600 <= now - backlog.since
-    return enough or (late and backlog.graded > 0)
+    pause = 3600 * min(2 ** (backlog.failures - 1), 24) if backlog.failures else 0
+    return (enough or (late and backlog.graded > 0)) and now >= backlog.failed_at + pause
 
 
 class SlowLoop:
@@ -64,7 +65,7 @@ class SlowLoop:
                 await self._current[1]
 
     async def roll_back(self, agent: Agent) -> dict[str, str | None]:
-        if not (withdrawn := agent.shelf.serving().adapter):
+        if not (withdrawn := agent.shelf.newest()):
             raise Conflict(f"{agent.name} serves no adapter, so there is none to roll back")
         if self._busy_with() == agent.name:  # that cycle builds on this adapter, or is testing it
             await self.stop()

@@ -52,12 +52,12 @@ def _with_neighbours(
     linked = []
     for memory, vector in zip(memories, vectors, strict=True):
         similarity_M = vectors_MD @ vector
-        similarity_M[
-            draws_M == memory.draw
-        ] = -np.inf  # itself, and its twins in case or punctuation
-        linked.append(
-            Example(memory=memory, neighbours=tuple(nearest(similarity_M, most).tolist()))
-        )
+        # Each turn of a prompt is trained, so none may be another's twin in case or punctuation.
+        similarity_M[draws_M == memory.draw] = -np.inf
+        distinct: dict[float, int] = {}
+        for place in nearest(similarity_M, most).tolist():
+            distinct.setdefault(memories[place].draw, place)
+        linked.append(Example(memory=memory, neighbours=tuple(distinct.values())))
     return tuple(linked)
 
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import sqlite3
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -96,20 +97,24 @@ class Session:
         # A retained message is an old one, replayed at each subscription.
         if not agent or kind not in ("task", "feedback") or message.retained:
             return Arrival(message)
-        body = None
+        body, reply = None, None
         try:
+            reply = self._reply_for(message) if kind == "task" else None
             text = text_of(message.payload)
             body = task_of(text) if kind == "task" else json_of(text)
             intake, known = self._core.intake, self._core.agents[agent]
             if kind == "task":
-                reply = self._reply_for(message)
                 receipt = intake.task(known, parse(TaskIn, body), reply)
                 return Arrival(message, agent, kind, receipt.id, receipt, reply)
             receipt = intake.feedback(known, parse(FeedbackIn, body))
             return Arrival(message, agent, kind, receipt.id, receipt)
-        except HabitError as error:
+        except sqlite3.Error:  # our fault, so it stays unacknowledged
+            raise
+        except Exception as error:  # whatever it is, or the broker would send it again for ever
+            if not isinstance(error, HabitError):
+                log.exception("a message failed", topic=message.topic[:200])
             id = body.get("id") if isinstance(body, dict) else None
-            return Arrival(message, agent, kind, id, error=str(error))
+            return Arrival(message, agent, kind, id, reply=reply, error=str(error) or repr(error))
 
     def _reply_for(self, message: Message) -> Reply:
         """Or any sender could make habitd publish where only habitd may."""
@@ -156,6 +161,7 @@ class Session:
         log.warning("refused a message", topic=arrival.message.topic[:200], cause=error)
         named = {"id": arrival.id} if isinstance(arrival.id, str | int) else {}
         await self._say(arrival.agent, "error", named | {"error": error})
+        await self._reply(arrival.reply, named | {"error": error})
 
     async def _deliver(self) -> None:
         """Empties the outbox. A crash between sending and logging repeats the same result."""
@@ -168,11 +174,14 @@ class Session:
             await self._core.log.beyond(seen)
 
     async def _send_result(self, agent: str, id: str, reply: Reply) -> None:
-        body = result(await self._core.fast.finished(agent, id))
+        body = result(await self._core.fast.finished(agent, id, outwait_outages=True))
         await self._say(agent, "result", body)
         if "error" in body:
             await self._say(agent, "error", {"id": id, "error": body["error"]})
-        if reply.topic:
+        await self._reply(reply, body)
+
+    async def _reply(self, reply: Reply | None, body: Mapping[str, object]) -> None:
+        if reply and reply.topic:
             correlation = None if reply.correlation is None else bytes.fromhex(reply.correlation)
             await self._connection.publish(reply.topic, _encode(body), correlation=correlation)
 

@@ -30,8 +30,8 @@ class Form:
         """Each declared choice, in words that an input may resemble."""
         return {}
 
-    def grammar(self, known: Collection[str]) -> str:
-        """Lark rules that define `answer`."""
+    def grammar(self, known: Collection[str], rejected: Collection[Answer] = ()) -> str:
+        """Lark rules that define `answer`. They leave out rejected answers where they can."""
         return r"answer: /\S(.|\n)*/"
 
     def check(self, answer: Answer) -> Answer:

@@ -16,6 +16,8 @@ from habitd.daemon.agent.text import decode
 from habitd.store.errors import HabitError
 from habitd.store.events import Answer
 
+MOST_DEPTH = 32  # well short of what the log could store but not read back
+
 # One spelling of each value, the same as `spell` gives. Keywords that a grammar cannot enforce
 # are left to the validator.
 _GUIDANCE = {
@@ -42,6 +44,8 @@ class Schema:
     def check(self, value: Answer) -> None:
         try:
             error = best_match(self._validator.iter_errors(value))
+        except OverflowError:
+            raise Invalid("it holds a number that is too large") from None
         except Unresolvable as missing:
             raise Invalid(f"the schema refers to something that it lacks: {missing}") from None
         if error:
@@ -63,7 +67,7 @@ class JsonForm(Form):
         schema = self._schema.value
         return f"Answer in JSON, to this schema: {spell(schema)}" if schema else "Answer in JSON."
 
-    def grammar(self, known: Collection[str]) -> str:
+    def grammar(self, known: Collection[str], rejected: Collection[Answer] = ()) -> str:
         return f"answer: {self._schema.rule(self._schema.value)}"
 
     def check(self, answer: Answer) -> Answer:
@@ -94,12 +98,22 @@ def spell(value: Answer) -> str:
     return json.dumps(value, ensure_ascii=False)
 
 
+def too_deep(value: Answer) -> bool:
+    level = [value]
+    for _ in range(MOST_DEPTH):
+        nests = (item for item in level if isinstance(item, dict | list))
+        level = [part for n in nests for part in (n.values() if isinstance(n, dict) else n)]
+    return any(isinstance(item, dict | list) for item in level)
+
+
 def parse(text: str) -> Answer:
     try:
         value: Answer = json.loads(text)
         json.dumps(value, ensure_ascii=False, allow_nan=False).encode()  # NaN, lone surrogates
     except (ValueError, RecursionError) as error:
         raise Invalid(f"it is not JSON: {error}") from None
+    if too_deep(value):
+        raise Invalid(f"it is nested deeper than the limit of {MOST_DEPTH}")
     return value
 
 

@@ -19,11 +19,13 @@ class LabelForm(Form):
     def descriptions(self) -> dict[str, str]:
         return {label: words(label) for label in self._labels}
 
-    def grammar(self, known: Collection[str]) -> str:
+    def grammar(self, known: Collection[str], rejected: Collection[Answer] = ()) -> str:
         if not (labels := self._labels or sorted(known)):
             raise Invalid(
                 "no labels are known yet: declare `labels`, or give feedback that names one"
             )
+        if not (labels := [label for label in labels if label not in rejected]):
+            raise Invalid("feedback has rejected every label for this input")
         return f"answer: LABEL\nLABEL: {' | '.join(map(literal, labels))}"
 
     def check(self, answer: Answer) -> Answer:

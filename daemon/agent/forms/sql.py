@@ -4,14 +4,15 @@ import re
 import sqlite3
 import time
 from collections.abc import Collection, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 from habitd.daemon.agent.forms.form import Form, Invalid
-from habitd.store.errors import HabitError
+from habitd.store.errors import Unavailable
 from habitd.store.events import Answer
 
 SECONDS = 2.0
+PATIENCE = 30.0  # seconds to wait for a lock on the database
 MOST_ROWS = 100_000
 
 _READING = {
@@ -37,13 +38,14 @@ class SqlForm(Form):
         with self._connect() as db:
             return "\n".join(f"{table}({columns})" for table, columns in db.execute(tables))
 
-    def grammar(self, known: Collection[str]) -> str:
+    def grammar(self, known: Collection[str], rejected: Collection[Answer] = ()) -> str:
         return r"answer: /(SELECT|WITH|select|with)\s([^;']|'[^']*')+;?/"
 
     def check(self, answer: Answer) -> Answer:
         query = str(super().check(answer))
         if self._database:
-            self._run(f"EXPLAIN {query}")  # compiles it, and runs nothing
+            with suppress(Unavailable):  # the owner's write lock must not cost a correction
+                self._run(f"EXPLAIN {query}", patience=0)  # compiles it, and runs nothing
         return query
 
     def same(self, output: Answer, expected: Answer) -> bool:
@@ -56,9 +58,9 @@ class SqlForm(Form):
         except Invalid:
             return False
 
-    def _run(self, query: str) -> set[tuple[object, ...]]:
-        deadline = time.monotonic() + SECONDS
-        with self._connect() as db:
+    def _run(self, query: str, patience: float = PATIENCE) -> set[tuple[object, ...]]:
+        with self._connect(patience) as db:
+            deadline = time.monotonic() + SECONDS
             db.set_authorizer(
                 lambda action, *_: sqlite3.SQLITE_OK if action in _READING else sqlite3.SQLITE_DENY
             )
@@ -75,16 +77,17 @@ class SqlForm(Form):
         return set(rows)
 
     @contextmanager
-    def _connect(self) -> Iterator[sqlite3.Connection]:
+    def _connect(self, patience: float = PATIENCE) -> Iterator[sqlite3.Connection]:
         assert self._database
         try:
             uri = f"{self._database.resolve().as_uri()}?mode=ro"
-            with closing(sqlite3.connect(uri, uri=True)) as db:
+            with closing(sqlite3.connect(uri, uri=True, timeout=patience)) as db:
                 # A database that cannot be read is not the query's fault.
+                db.execute("BEGIN")
                 db.execute("SELECT 1 FROM sqlite_master LIMIT 1")
                 yield db
         except sqlite3.Error as error:
-            raise HabitError(f"cannot read the database {self._database}: {error}") from None
+            raise Unavailable(f"cannot read the database {self._database}: {error}") from None
 
 
 def _plain(query: str) -> list[str]:

@@ -45,7 +45,7 @@ class ToolCallForm(Form):
     def descriptions(self) -> dict[str, str]:
         return {name: f"{words(name)}. {tool.description}" for name, tool in self._tools.items()}
 
-    def grammar(self, known: Collection[str]) -> str:
+    def grammar(self, known: Collection[str], rejected: Collection[Answer] = ()) -> str:
         return self._grammar
 
     @cached_property

@@ -60,6 +60,7 @@ def test_a_call_is_written_as_the_grammar_orders_it_and_read_back(tmp_path, list
     ("call", "cause"),
     [
         ("heat", "it must be"),
+        ({"name": "heat", "arguments": "[" * 220 + "]" * 220}, "nested deeper"),
         ({"name": "cool", "arguments": {}}, "unknown tool"),
         ({"name": "heat", "arguments": {}}, "'room' is a required"),
         ({"name": "heat", "arguments": {"rom": "hall"}}, 'did you mean "room"'),
@@ -112,3 +113,15 @@ def test_an_endless_query_is_wrong(queries, monkeypatch):
     monkeypatch.setattr(sql, "SECONDS", 0.05)
     endless = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n) SELECT max(i) FROM n"
     assert not queries.same(endless, "SELECT 1")
+
+
+def test_a_locked_database_costs_no_correction(queries, tmp_path):
+    with closing(sqlite3.connect(tmp_path / "my #1.sqlite")) as owner:
+        owner.execute("BEGIN EXCLUSIVE")
+        assert queries.check("SELECT a FROM t") == "SELECT a FROM t"
+
+
+def test_a_rejected_label_leaves_the_grammar():
+    assert '"refund"' not in LabelForm(("refund", "fraud")).grammar((), rejected=["refund"])
+    with pytest.raises(Invalid, match="rejected every label"):
+        LabelForm(None).grammar(["refund"], rejected=["refund"])

@@ -3,7 +3,9 @@
 import asyncio
 import functools
 import json
+import sqlite3
 import sys
+from contextlib import closing
 
 import pytest
 
@@ -47,7 +49,7 @@ def test_ask_and_correct(habitd, tmp_path):
     assert str(tmp_path / "data") in habitd("ask", "a", "hello", "--id", 1, as_json=False)
     habitd("feedback", "a", 1, "--expected", "[hi]\x1b[2J")
     assert habitd("ask", "a", "hello", as_json=False).startswith("[hi]\\x1b[2J\n")
-    habitd("feedback", "j", habitd("ask", "j", "hello")["id"], "--expected", '{"n": 1}')
+    habitd("feedback", "j", habitd("ask", "j", "hello", status=1)["id"], "--expected", '{"n": 1}')
     assert habitd("ask", "j", "hello")["output"] == {"n": 1}
 
 
@@ -61,6 +63,9 @@ def test_import_train_eval_and_roll_back(habitd, rows, tmp_path):
     assert len((tmp_path / "scores.jsonl").read_text().splitlines()) == 5 * 60
     assert "serving" in habitd("adapter", "list", "a", as_json=False)
     assert habitd("adapter", "rollback", "a") == {"rolled_back": "v1", "adapter": None}
+    with closing(sqlite3.connect(tmp_path / "data" / "log.sqlite")) as db, db:
+        db.execute("UPDATE tasks SET expected = '{broken'")
+    assert "run `habitd rebuild`" in habitd("verify", status=1)["problems"][0]
     assert habitd("rebuild")["interactions"] == 50
     assert habitd("adapter", "list", "a")[0]["state"] == "rolled back"
     assert habitd("verify")["ok"]

@@ -39,3 +39,11 @@ async def test_importing_twice_adds_nothing_and_a_bad_row_spoils_no_other(core):
     first, second = await teach(core, rows), await teach(core, rows)
     assert (first.imported, first.duplicates, list(first.errors)) == (2, 0, [1])
     assert (second.imported, second.duplicates) == (0, 2)
+
+
+async def test_a_correction_can_go_back_to_an_earlier_answer(core):
+    for id in "12":
+        await ask(core, "hello", id=id)
+    for id, answer in [("1", "hi"), ("2", "hey"), ("1", "hi")]:
+        await grade(core, id, expected=answer)
+    assert (await ask(core, "hello"))["output"] == "hi"

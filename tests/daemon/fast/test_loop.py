@@ -4,7 +4,7 @@ import pytest
 
 from habitd.daemon.fast import arms
 from habitd.daemon.payloads import ARMS, ExampleIn, TaskIn
-from habitd.store.errors import Unavailable
+from habitd.store.errors import HabitError, Unavailable
 from tests.driving import ask, eventually, grade, teach
 
 
@@ -84,15 +84,29 @@ async def test_a_bad_reply_shows_and_can_be_corrected(core, models, says, cause)
     assert (await ask(core, "hello"))["output"] == "hi"
 
 
-async def test_a_task_that_kills_the_model_does_not_block_the_next(core, models):
+@pytest.mark.parametrize("fault", [HabitError, OverflowError])
+async def test_a_task_that_kills_the_model_does_not_block_the_next(core, models, fault):
     async def crash():
         models.policy.before_answering = None
-        raise Unavailable("the model's process crashed, twice")
+        raise fault("the model's process crashed, twice")
 
     models.policy.before_answering = crash
     poisoned, sound = await asyncio.gather(ask(core, "one"), ask(core, "two"))
     assert "crashed" in poisoned["error"]
     assert sound["output"] == "no idea"
+
+
+async def test_an_outage_is_reported_and_is_not_the_tasks_result(core, models):
+    async def fail():
+        raise Unavailable("the model's process did not start")
+
+    models.policy.before_answering = fail
+    with pytest.raises(Unavailable, match="Task 1 is stored"):
+        await ask(core, "hello", id="1")
+    assert core.outages()
+    models.policy.before_answering = None
+    await eventually(lambda: not core.outages())
+    assert (await ask(core, "hello", id="1"))["output"] == "no idea"
 
 
 async def test_a_task_that_was_waiting_at_a_stop_is_answered_after_it(open_core, models):
@@ -101,6 +115,8 @@ async def test_a_task_that_was_waiting_at_a_stop_is_answered_after_it(open_core,
         await core.intake.task(core.agents["a"], TaskIn(id="1", input="hello")).durable
         await eventually(lambda: models.policy.requests)
     models.policy.before_answering = None
+    async with open_core(agents={"other": {}}) as core:
+        await ask(core, "hello", agent="other")
     async with open_core() as core:
         assert (await core.fast.finished("a", "1")).episode.output == "no idea"
 

@@ -93,6 +93,8 @@ async def test_a_truncated_adapter_is_named_and_the_one_before_it_serves(core, m
     assert await served(core) == ("yes", "v1")
     assert "v2 of a" in core.warnings()[0]
     assert "truncated" in verify(core.folder).problems[0]
+    assert await core.slow.roll_back(core.agents["a"]) == {"rolled_back": "v2", "adapter": "v1"}
+    assert core.warnings() == verify(core.folder).problems == []
 
 
 async def test_an_adapter_is_not_put_on_another_base(open_core, models):
@@ -101,6 +103,7 @@ async def test_an_adapter_is_not_put_on_another_base(open_core, models):
         await train(core)
     models.base = "base-2"
     async with open_core() as core:
+        assert "another base model" in core.warnings()[0]
         assert await served(core) == ("no idea", None)
 
 
@@ -116,6 +119,37 @@ async def test_a_failed_trainer_changes_nothing_and_leaves_no_text(open_core, mo
         assert core.slow.runs["a"].error == "training diverged"
         assert await served(core) == ("no idea", None)
         assert not core.folder.jobs.exists()
+        backlog, eager = core.reader.backlog("a"), Train(after_feedback=60)
+        assert not is_due(backlog, eager, now=backlog.failed_at + 3599)
+        assert is_due(backlog, eager, now=backlog.failed_at + 3600)
+
+
+async def test_a_cycle_that_was_interrupted_stays_due(open_core, models):
+    models.trainer = lambda *_: asyncio.Event().wait()
+    async with open_core() as core:
+        await teach(core, all_answered("yes"))
+        core.slow.start(core.agents["a"])
+        await eventually(core.folder.jobs.exists)
+    async with open_core() as core:
+        assert is_due(core.reader.backlog("a"), Train(after_feedback=60), now=0)
+
+
+async def test_twins_never_share_a_training_prompt(core, models):
+    await teach(
+        core, {f"{spelling} {n}": "yes" for spelling in ("lamp", "LAMP!") for n in range(30)}
+    )
+    await train(core)
+    examples = models.jobs[0].examples
+    for example in examples:
+        draws = [example.memory.draw, *(examples[n].memory.draw for n in example.neighbours)]
+        assert len(set(draws)) == len(draws) > 1
+
+
+async def test_the_gate_knows_no_label_that_only_a_held_out_task_names(core):
+    await teach(core, {f"question {n}": f"label {n}" for n in range(60)})
+    index = await core.agents["a"].bank.current()
+    task = index.held_out()[0]
+    assert len(index.blindfolded()(task).known) == 60 - len(index.held_out())
 
 
 async def test_enough_feedback_starts_one_cycle(open_core, models):

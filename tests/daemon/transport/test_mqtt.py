@@ -108,6 +108,8 @@ async def test_a_response_topic_gets_the_result_if_it_is_allowed(core, owner):
         reply = await owner.message("reply/me")
         assert json.loads(reply.payload)["output"] == "no idea"
         assert reply.properties.CorrelationData == b"\0\1"
+        await owner.send("a/task", "{broken", **reply_to)
+        assert await owner.next("reply/me") == await owner.next("a/error")
         for topic in ("door/unlock", "habitd/reply/task"):
             await owner.send("a/task", "hello", **properties(ResponseTopic=topic))
             assert "mqtt.reply_prefix" in (await owner.next("a/error"))["error"]
