@@ -4,6 +4,7 @@ It is disposable, and holds no text: rows name their task by its place in the lo
 """
 
 import shutil
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import timedelta
@@ -84,6 +85,7 @@ class Vectors:
         )
         self.head = head
         if self._interactions.stats()["fragment_stats"]["num_small_fragments"] >= COMPACT_AT:
+            warnings.filterwarnings("ignore", r"optimize\(cleanup_older_than=0\)")  # see above
             for table in (self._interactions, self._memories):
                 table.optimize(cleanup_older_than=KEEP_VERSIONS)
 

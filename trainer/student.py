@@ -10,6 +10,7 @@ from transformers import AutoModelForCausalLM
 
 from habitd.daemon.policy.families import Family
 from habitd.store.errors import HabitError
+from habitd.trainer import attention
 from habitd.trainer.packing import Path, pack
 
 
@@ -36,7 +37,7 @@ class Student:
         self.family, self.device = Family.of(base), device
         self.dtype = torch.bfloat16 if bf16 else torch.float32
         model = AutoModelForCausalLM.from_pretrained(
-            base, dtype=self.dtype, use_safetensors=True, attn_implementation="sdpa"
+            base, dtype=self.dtype, use_safetensors=True, attn_implementation=attention.NAME
         )
         if parent:
             self.peft: Any = PeftModel.from_pretrained(model, parent, is_trainable=True)

@@ -80,9 +80,10 @@ def _favours(prompter: Prompter, recall: Recall, *, adapted: bool) -> tuple[Favo
         votes[choice] = max(votes.get(choice, 0.0), DESCRIPTION_WEIGHT * similarity)
     strength = form.vote_over_adapter if adapted else form.vote_over_base
     return tuple(
-        Favour(opening=prompter.chat.tokenizer.text(choice), bonus=strength * vote)
+        Favour(opening=opening, bonus=strength * vote)
         for choice, vote in votes.items()
         if vote > 0
+        for opening in prompter.openings(choice)
     )
 
 

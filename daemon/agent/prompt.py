@@ -60,6 +60,11 @@ class Prompter:
     def completion(self, memory: Memory) -> Tokens:
         return self.chat.completion(self.form.write(memory.answer))
 
+    def openings(self, choice: str) -> list[Tokens]:
+        """Each runs past the choice's end, so that a vote for `light` is none for `light_on`."""
+        longer = [self.chat.tokenizer.text(choice + more) for more in self.form.after_choice]
+        return longer or [self.chat.completion(choice)]
+
     def request(
         self,
         input: str,

@@ -43,16 +43,10 @@ def decode(request: Request, matcher: LLMatcher, model: Callable[[Tokens], Logit
 
 
 def vote_bonus(favours: Sequence[Favour], written: Tokens, width: int) -> Logits:
-    """Each token gets the bonus of the best opening that it continues.
-
-    An opening that is complete backs every way of ending here, so that `light` can beat `light_on`.
-    """
-    at = len(written)
-    alive = [favour for favour in favours if favour.opening[:at] == written]
-    ending = max((favour.bonus for favour in alive if len(favour.opening) == at), default=0.0)
-    bonus_V = np.full(width, ending, np.float32)
-    for favour in sorted(alive, key=lambda favour: favour.bonus):
-        if len(favour.opening) > at:
+    """Each token gets the bonus of the best opening that it continues."""
+    at, bonus_V = len(written), np.zeros(width, np.float32)
+    for favour in sorted(favours, key=lambda favour: favour.bonus):
+        if len(favour.opening) > at and favour.opening[:at] == written:
             bonus_V[favour.opening[at]] = favour.bonus
     return bonus_V
 

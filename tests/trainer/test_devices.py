@@ -9,17 +9,17 @@ from habitd.daemon.agent.chat import Chat
 from habitd.daemon.agent.job import Example, Job, Recipe
 from habitd.daemon.agent.prompt import Prompter
 from habitd.daemon.agent.spec import AgentSpec
-from habitd.daemon.policy.convert import convert
+from habitd.daemon.policy import models
 from habitd.daemon.policy.engine import Engine
 from habitd.daemon.policy.vocabulary import Vocabulary
 from habitd.daemon.slow.training import run_trainer
 from habitd.store.errors import HabitError
 from habitd.store.experience import Memory
 from habitd.trainer.student import choose_device
-from tests import tiny
+from tests.tiny import SMALL_MODEL
 
 PRESENT = {"cpu": True, "cuda": torch.cuda.is_available(), "mps": torch.mps.is_available()}
-ANSWERS = {"apple": "fruit", "hammer": "tool", "salmon": "fish"}
+ANSWERS = {"apple": "north", "hammer": "south", "salmon": "west"}
 
 
 @pytest.mark.model
@@ -27,9 +27,8 @@ ANSWERS = {"apple": "fruit", "hammer": "tool", "salmon": "fish"}
 async def test_train_export_swap_and_continue(device, tmp_path):
     if not PRESENT[device]:
         pytest.skip(f"there is no {device} device")
-    base, first, second = (tmp_path / name for name in ("base", "first", "second"))
-    tiny.build("llama", base)
-    convert(base, gguf := tmp_path / "base.gguf")
+    base, gguf = models.weights(SMALL_MODEL), models.quantized(SMALL_MODEL)
+    first, second = tmp_path / "first", tmp_path / "second"
     spec = AgentSpec(output="label", labels=tuple(ANSWERS.values()))
 
     async def train(folder, parent, **recipe):
@@ -43,14 +42,16 @@ async def test_train_export_swap_and_continue(device, tmp_path):
             gguf=gguf,
             parent=parent,
             examples=tuple(Example(memory=memory, neighbours=()) for memory in memories),
-            threads=1,
+            threads=2,
         )
         return await run_trainer(job, folder, lambda progress: None)
 
-    report = await train(first, None, learning_rate=3e-3, passes=50, distill_share=0.95)
+    report = await train(first, None, distill_share=0.99)
     assert report["device"] == device
     assert report["sampled"] > report["wrong"] >= report["distilled"] > 0
-    await train(second, first, learning_rate=1e-9)  # so all that it knows is its parent's
+    await train(
+        second, first, learning_rate=1e-9, minutes=0.01
+    )  # so all that it knows is its parent's
 
     with closing(Vocabulary(gguf)) as vocabulary, closing(Engine(gguf, 256, 1)) as engine:
         prompter = Prompter("a", spec, Chat(vocabulary))

@@ -17,6 +17,7 @@ class Form:
     # since a neighbour has the right shape but often another task's details.
     vote_over_base = 1.0
     vote_over_adapter = 1.0
+    after_choice: tuple[str, ...] = ()  # how an answer goes on, if the choice is not all of it
 
     def brief(self) -> str:
         """What the model must always be told."""

@@ -31,6 +31,7 @@ class Tool:
 class ToolCallForm(Form):
     vote_over_base = 40.0
     vote_over_adapter = 6.0
+    after_choice = (' {"', " {}")
 
     def __init__(self, path: Path) -> None:
         self._tools = _read_tools(path)

@@ -24,7 +24,7 @@ async def test_a_similar_task_is_shown_the_memory_and_names_it(core, models):
     assert "assistant:tea</s><s>user:what do I drink at night" in models.policy.last_prompt
     assert result["memories"] == ["m1", "m2"]
     best = max(models.policy.requests[-1].favours, key=lambda favour: favour.bonus)
-    assert bytes(best.opening) == b"tea"
+    assert bytes(best.opening[:-1]) == b"tea"
 
 
 async def test_silence_and_comments_teach_nothing(core):

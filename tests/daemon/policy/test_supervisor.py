@@ -49,7 +49,7 @@ async def policy(gguf):
 
 async def test_the_vote_can_bring_out_each_label(policy, chat, labelling):
     for label in LABELS:
-        vote = (Favour(opening=chat.tokenizer.text(label), bonus=100),)
+        vote = (Favour(opening=chat.completion(label), bonus=100),)
         generation = await policy.generate(labelling.model_copy(update={"favours": vote}))
         assert chat.read(generation.tokens) == label
 
@@ -59,7 +59,9 @@ async def test_no_tool_or_argument_is_invented(policy, chat, tmp_path):
         "properties": {"room": {"enum": ["hall", "attic"]}, "on": {"type": "boolean"}},
         "required": ["room"],
     }
-    tools = [{"name": f"tool_{n}", "parameters": parameters} for n in range(3)] + [{"name": "stop"}]
+    tools = [{"name": f"tool_{n}", "parameters": parameters} for n in (1, 2, 10)] + [
+        {"name": "stop"}
+    ]
     (tmp_path / "tools.json").write_text(json.dumps(tools))
     prompter = Prompter("a", AgentSpec(output="tool_call", tools=tmp_path / "tools.json"), chat)
     names = set()
@@ -68,6 +70,10 @@ async def test_no_tool_or_argument_is_invented(policy, chat, tmp_path):
         text = chat.read((await policy.generate(request)).tokens)
         names.add(prompter.form.check(prompter.form.read(text))["name"])
     assert len(names) > 1
+    for name in ("tool_1", "tool_10", "stop"):
+        votes = tuple(Favour(opening=opening, bonus=100) for opening in prompter.openings(name))
+        generation = await policy.generate(request.model_copy(update={"favours": votes}))
+        assert chat.read(generation.tokens).split()[0] == name
 
 
 @pytest.mark.parametrize("fault", [signal.SIGSEGV, signal.SIGSTOP])
