@@ -83,7 +83,9 @@ def text_of(raw: bytes, most: int = MOST_BYTES) -> str:
 def json_of(text: str) -> Any:
     try:
         value = json.loads(text)
-    except ValueError as error:
+    except json.JSONDecodeError as error:
+        raise HabitError(f"broken JSON at character {error.pos + 1}: {error.msg}") from None
+    except ValueError as error:  # a number with thousands of digits
         raise HabitError(f"broken JSON: {error}") from None
     except RecursionError:
         raise TooLarge(f"JSON is nested deeper than the limit of {MOST_DEPTH}") from None

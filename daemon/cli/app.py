@@ -1,5 +1,6 @@
 """The entry point."""
 
+import io
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -30,6 +31,9 @@ def habitd(
 
 
 def main() -> None:
+    # What the locale cannot spell is escaped, as Python does on standard error.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="habitd")
     except (HabitError, OSError) as error:

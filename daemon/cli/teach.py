@@ -11,6 +11,7 @@ from habitd.daemon.console import jobs, rows
 from habitd.daemon.console.client import Client
 from habitd.daemon.console.terminal import note, note_rejections, progress, say
 from habitd.daemon.payloads import json_of
+from habitd.store.errors import HabitError
 
 commands = typer.Typer()
 
@@ -65,7 +66,10 @@ def feedback(
 
     async def send(client: Client) -> Any:
         structured = await client.control("form", agent=agent) in ("json", "tool_call")
-        answer = json_of(expected) if structured and expected is not None else expected
+        try:
+            answer = json_of(expected) if structured and expected is not None else expected
+        except HabitError as error:
+            raise HabitError(f"--expected must be JSON for this agent; {error}") from None
         return await client.send(
             agent, "feedback", id=id, reward=reward, expected=answer, comment=comment
         )

@@ -32,6 +32,10 @@ def read(path: Path, limit: int | None = None) -> Rows:
     filled = [(number, line) for number, line in enumerate(lines, start=1) if line.strip()]
     if not filled:
         raise HabitError(f"{path} has no rows")
+    if not any(line.lstrip().startswith("{") for _, line in filled):
+        raise HabitError(
+            f'{path} must be JSON Lines: {{"input": ..., "expected": ...}} on each line'
+        )
     rows = Rows({}, {})
     for number, line in filled[:limit]:
         try:

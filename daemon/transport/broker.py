@@ -3,12 +3,47 @@
 import asyncio
 import logging
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager, closing, suppress
 
+import structlog
+from amqtt.adapters import StreamReaderAdapter, StreamWriterAdapter
 from amqtt.broker import Broker
 from amqtt.errors import BrokerError
 
 from habitd.store.errors import HabitError
+
+log = structlog.get_logger()
+
+_OPENING = 12  # bytes: enough to hold the version, and fewer than the shortest CONNECT has
+_V311 = b"\x00\x04MQTT\x04"
+_WRONG_VERSION = b"\x20\x02\x00\x01"  # the CONNACK that says so
+
+
+class _Reread(StreamReaderAdapter):  # type: ignore[misc]
+    """A stream with its opening put back."""
+
+    def __init__(self, opening: bytes, rest: asyncio.StreamReader) -> None:
+        super().__init__(rest)
+        self._opening = opening
+
+    async def read(self, n: int) -> bytes:
+        again, self._opening = self._opening[:n], self._opening[n:]
+        return again + bytes(await super().read(n - len(again)))
+
+
+class _Broker(Broker):  # type: ignore[misc]
+    """amqtt parses a CONNECT before it checks the version, and hangs on one of MQTT 5."""
+
+    async def stream_connected(
+        self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, listener_name: str
+    ) -> None:
+        with closing(writer), suppress(asyncio.IncompleteReadError, OSError):
+            if _V311 in (opening := await reader.readexactly(_OPENING)):
+                streams = _Reread(opening, reader), StreamWriterAdapter(writer)
+                await self.external_connected(*streams, listener_name)
+            else:
+                log.warning("refused a client: the embedded broker speaks only MQTT 3.1.1")
+                writer.write(_WRONG_VERSION)
 
 
 @asynccontextmanager
@@ -16,7 +51,7 @@ async def embedded_broker(port: int) -> AsyncIterator[None]:
     for chatty in ("amqtt", "transitions"):
         logging.getLogger(chatty).setLevel(logging.CRITICAL)
     anonymous = "amqtt.plugins.authentication.AnonymousAuthPlugin"
-    broker = Broker(
+    broker = _Broker(
         {
             "listeners": {"default": {"type": "tcp", "bind": f"127.0.0.1:{port}"}},
             "plugins": {anonymous: {"allow_anonymous": True}},
@@ -26,9 +61,11 @@ async def embedded_broker(port: int) -> AsyncIterator[None]:
         await broker.start()
     except BrokerError as error:
         raise HabitError(
-            f"the embedded broker cannot listen on port {port} ({error.__cause__}). If a broker "
-            f'runs there, set mqtt.url = "mqtt://127.0.0.1:{port}"; else change mqtt.port'
+            f"the embedded broker cannot listen on port {port} ({error.__cause__}). Change "
+            f'mqtt.port or, to use a broker that runs there, set mqtt.url = "mqtt://127.0.0.1:{port}"'
+            " and an mqtt.prefix that no other habitd has"
         ) from None
+    log.info("the embedded broker listens", port=port)
     try:
         yield
     finally:

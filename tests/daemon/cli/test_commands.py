@@ -53,6 +53,12 @@ def test_ask_and_correct(habitd, tmp_path):
     assert habitd("ask", "j", "hello")["output"] == {"n": 1}
 
 
+def test_what_the_locale_cannot_spell_is_escaped(habitd):
+    habitd("feedback", "a", habitd("ask", "a", "who")["id"], "--expected", "Zoë")
+    sys.stdout.reconfigure(encoding="ascii")
+    assert habitd("ask", "a", "who", as_json=False).startswith("Zo\\xeb\n")
+
+
 def test_import_train_eval_and_roll_back(habitd, rows, tmp_path):
     assert habitd("import", "a", rows, "--limit", 50)["imported"] == 50
     assert habitd("import", "a", rows, "--limit", 50)["duplicates"] == 50
@@ -85,13 +91,16 @@ def test_bad_rows_are_listed_by_line_and_the_rest_is_kept(habitd, tmp_path):
     assert [error["line"] for error in tally["errors"]] == [3, 4]
 
 
-def test_mistakes_are_named(habitd, rows):
+def test_mistakes_are_named(habitd, rows, tmp_path):
+    (tmp_path / "rows.csv").write_text("input,expected\nhello,hi\n")
     for arguments, cause in [
         (("verify",), "there is no log"),
         (("ask", "b", "hello"), "unknown agent"),
         (("feedback", "a", "7", "--reward", 1), "unknown id"),
         (("feedback", "a", "7", "--reward", 2), "from 0 to 1"),
         (("import", "a", "missing.jsonl"), "cannot read missing.jsonl"),
+        (("import", "a", tmp_path / "rows.csv"), "must be JSON Lines"),
+        (("feedback", "j", "7", "--expected", "{n: 1}"), "--expected must be JSON"),
         (("eval", "a", rows, "--arms", "best"), "unknown arm"),
         (("adapter", "rollback", "a"), "none to roll back"),
     ]:

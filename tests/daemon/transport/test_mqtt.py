@@ -69,6 +69,14 @@ async def test_the_embedded_broker(open_core):
         assert await correct_and_ask_again(owner) == ("no idea", "kitchen")
 
 
+async def test_the_embedded_broker_refuses_mqtt_5_at_once():
+    port = free_port()
+    async with embedded_broker(port):
+        with pytest.raises(aiomqtt.MqttError, match="protocol version"):
+            async with sender(port, aiomqtt.ProtocolVersion.V5):
+                pass
+
+
 async def test_a_taken_port_says_what_to_set(mosquitto):
     with pytest.raises(HabitError, match=f'mqtt.url = "{mosquitto.url}"'):
         async with embedded_broker(mosquitto.port):
