@@ -9,6 +9,7 @@ import structlog
 from amqtt.adapters import StreamReaderAdapter, StreamWriterAdapter
 from amqtt.broker import Broker
 from amqtt.errors import BrokerError
+from amqtt.session import Session
 
 from habitd.store.errors import HabitError
 
@@ -32,11 +33,12 @@ class _Reread(StreamReaderAdapter):  # type: ignore[misc]
 
 
 class _Broker(Broker):  # type: ignore[misc]
-    """amqtt parses a CONNECT before it checks the version, and hangs on one of MQTT 5."""
+    """Mends two faults of amqtt 0.12."""
 
     async def stream_connected(
         self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, listener_name: str
     ) -> None:
+        """amqtt parses a CONNECT before it checks the version, and hangs on one of MQTT 5."""
         with closing(writer), suppress(asyncio.IncompleteReadError, OSError):
             if _V311 in (opening := await reader.readexactly(_OPENING)):
                 streams = _Reread(opening, reader), StreamWriterAdapter(writer)
@@ -44,6 +46,14 @@ class _Broker(Broker):  # type: ignore[misc]
             else:
                 log.warning("refused a client: the embedded broker speaks only MQTT 3.1.1")
                 writer.write(_WRONG_VERSION)
+
+    async def _publish_retained_messages_for_subscription(
+        self, subscription: tuple[str, int], session: Session
+    ) -> None:
+        """amqtt greets a new client with what is retained for anyone's subscriptions."""
+        subscribers = self._subscriptions.get(subscription[0], ())
+        if any(one.client_id == session.client_id for one, _ in subscribers):
+            await super()._publish_retained_messages_for_subscription(subscription, session)
 
 
 @asynccontextmanager

@@ -77,6 +77,21 @@ async def test_the_embedded_broker_refuses_mqtt_5_at_once():
                 pass
 
 
+async def test_the_embedded_broker_sends_a_client_only_what_it_subscribed_to(open_core):
+    port = free_port()
+    async with (
+        open_core(mqtt={"port": port}) as core,
+        embedded_broker(port),
+        linked(core),
+        aiomqtt.Client("127.0.0.1", port) as client,
+    ):
+        await client.subscribe("mine")
+        await client.publish("mine", "hello")
+        assert (await anext(client.messages)).payload == b"hello"
+        await client.subscribe("habitd/status")
+        assert (await anext(client.messages)).payload == b"online"
+
+
 async def test_a_taken_port_says_what_to_set(mosquitto):
     with pytest.raises(HabitError, match=f'mqtt.url = "{mosquitto.url}"'):
         async with embedded_broker(mosquitto.port):
