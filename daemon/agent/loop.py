@@ -51,7 +51,7 @@ async def answer(
         banned += (generation.tokens[: generation.closest_call + 1],)
 
     return Outcome(
-        output=output,
+        output=None if fault else _amended(prompter.form, input, output, recall),
         confidence=0.0 if fault else generation.probability,
         offered=tuple(memory.id for memory in recall.neighbours),
         picked=tuple(memory.id for memory in reversed(shown)),
@@ -85,6 +85,14 @@ def _favours(prompter: Prompter, recall: Recall, *, adapted: bool) -> tuple[Favo
         if vote > 0
         for opening in prompter.openings(choice)
     )
+
+
+def _amended(form: Form, input: str, output: Answer, recall: Recall) -> Answer:
+    try:
+        amended = form.check(form.amend(input, output, recall.neighbours))
+    except Invalid:
+        return output
+    return output if amended in recall.lesson.rejected else amended
 
 
 def _cut_off(prompter: Prompter, generation: Generation) -> bool:

@@ -2,10 +2,11 @@
 
 import difflib
 import json
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 from habitd.store.errors import HabitError
 from habitd.store.events import Answer
+from habitd.store.experience import Memory
 
 
 class Invalid(HabitError):
@@ -47,6 +48,10 @@ class Form:
 
     def read(self, text: str) -> Answer:
         return text
+
+    def amend(self, input: str, answer: Answer, neighbours: Sequence[Memory]) -> Answer:
+        """The model's answer, less the slips that similar tasks reveal."""
+        return answer
 
     def choice(self, answer: Answer) -> str:
         """The opening of the written answer that neighbours vote on."""

@@ -1,7 +1,7 @@
 """A call to one of the owner's tools. The model writes it short: `name {"argument": value}`."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -9,8 +9,10 @@ from typing import Any, cast
 
 from habitd.daemon.agent.forms.form import Form, Invalid, literal, shorten, unknown, words
 from habitd.daemon.agent.forms.json_value import Schema, in_order, parse, read_json, spell
+from habitd.daemon.agent.forms.quotes import Precedent, completed, requoted
 from habitd.store.errors import HabitError
 from habitd.store.events import Answer
+from habitd.store.experience import Memory
 
 
 @dataclass(frozen=True)
@@ -93,6 +95,14 @@ class ToolCallForm(Form):
     def read(self, text: str) -> Answer:
         name, _, arguments = text.partition(" ")
         return {"name": name, "arguments": parse(arguments)}
+
+    def amend(self, input: str, answer: Answer, neighbours: Sequence[Memory]) -> Answer:
+        call = cast(dict[str, Any], answer)
+        calls = [(memory.input, cast(dict[str, Any], memory.answer)) for memory in neighbours]
+        alike = [Precedent(text, c["arguments"]) for text, c in calls if c["name"] == call["name"]]
+        return call | {
+            "arguments": completed(input, requoted(input, call["arguments"], alike), alike)
+        }
 
     def choice(self, answer: Answer) -> str:
         return cast(dict[str, str], answer)["name"]
