@@ -36,6 +36,10 @@ class Model(Section):
         return str(path) if path.is_dir() else name
 
     @property
+    def served(self) -> str:
+        return str(self.gguf or self.base)
+
+    @property
     def cores(self) -> int:
         usable = (
             len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()

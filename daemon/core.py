@@ -103,7 +103,7 @@ class Core:
     async def status(self) -> dict[str, Any]:
         return {
             "data_dir": str(self.folder.root),
-            "model": str(self.config.model.gguf or self.config.model.base),
+            "model": self.config.model.served,
             "events": self.log.head.seq,
             "problems": self.outages() + self.warnings(),
             "agents": {name: await self._describe(agent) for name, agent in self.agents.items()},

@@ -33,8 +33,12 @@ async def serve(config: Config) -> None:
     assert main
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, main.cancel)
-    model = str(config.model.gguf or config.model.base)
-    log.info("starting", data_dir=str(config.data_dir), model=model, agents=list(config.agents))
+    log.info(
+        "starting",
+        data_dir=str(config.data_dir),
+        model=config.model.served,
+        agents=list(config.agents),
+    )
     with suppress(asyncio.CancelledError):
         async with Core.open(config) as core, serving(core) as url:
             log.info("serving", http=url)

@@ -88,11 +88,13 @@ def _favours(prompter: Prompter, recall: Recall, *, adapted: bool) -> tuple[Favo
 
 
 def _amended(form: Form, input: str, output: Answer, recall: Recall) -> Answer:
+    amended = form.amend(input, output, recall.neighbours)
+    if amended == output or amended in recall.lesson.rejected:
+        return output
     try:
-        amended = form.check(form.amend(input, output, recall.neighbours))
+        return form.check(amended)
     except Invalid:
         return output
-    return output if amended in recall.lesson.rejected else amended
 
 
 def _cut_off(prompter: Prompter, generation: Generation) -> bool:
