@@ -8,12 +8,16 @@ from contextlib import suppress
 
 
 async def spawn(module: str, *arguments: object, **environment: str) -> asyncio.subprocess.Process:
-    """In a session of its own, so that Ctrl-C reaches only the parent, which then ends it."""
+    """In a process group of its own, so that Ctrl-C reaches only the parent, which then ends it.
+
+    Not in a new session: Linux would then ignore its low priority, and leave it frozen for ever
+    if the parent were killed.
+    """
     return await asyncio.create_subprocess_exec(
         *(sys.executable, "-P", "-m", module, *map(str, arguments)),
         stdin=asyncio.subprocess.PIPE,
         stdout=asyncio.subprocess.PIPE,
-        start_new_session=True,
+        process_group=0,
         limit=2**24,
         env=environment | dict(os.environ),
     )

@@ -27,6 +27,7 @@ class Model(Section):
     gguf: ConfigPath | None = None
     embedder: str = "Xenova/all-MiniLM-L6-v2"
     threads: int = Field(0, ge=0)
+    gpu_layers: Literal["auto"] | Annotated[int, Field(ge=0, le=10_000)] = "auto"
     timeout: float = Field(120, gt=0)
 
     @field_validator("base", "embedder")

@@ -1,11 +1,13 @@
 """Everything that owns the data folder, put together. The daemon and the CLI open the same."""
 
+import asyncio
 from collections.abc import AsyncIterator, Callable
 from contextlib import (
     AbstractAsyncContextManager,
     AsyncExitStack,
     asynccontextmanager,
     closing,
+    suppress,
 )
 from dataclasses import asdict
 from typing import Any
@@ -15,7 +17,6 @@ from habitd.daemon.config import Config
 from habitd.daemon.fast.intake import Intake
 from habitd.daemon.fast.loop import FastLoop
 from habitd.daemon.memory.projection import Projection
-from habitd.daemon.policy.background import Background
 from habitd.daemon.roster import Agent, Roster
 from habitd.daemon.runtime import Runtime
 from habitd.daemon.slow.cycle import Cycle, Trainer
@@ -26,6 +27,8 @@ from habitd.store.errors import HabitError
 from habitd.store.folder import Folder
 from habitd.store.log import Log
 from habitd.store.reader import Reader
+
+INDEXING_PATIENCE = 30  # seconds
 
 
 class Core:
@@ -41,12 +44,11 @@ class Core:
         self.config, self.folder, self.log, self.reader = config, folder, log, reader
         self.runtime = runtime
         self.agents = Roster(config, runtime, folder, reader)
-        self.background = Background(runtime.policy)
         self.projection = Projection(folder, reader, runtime.embedder)
         self.intake = Intake(log, reader)
-        self.fast = FastLoop(self.agents, log, reader, runtime.policy, self.background)
-        cycle = Cycle(config, folder, runtime.gguf, log, self.background, trainer)
-        self.slow = SlowLoop(self.agents, reader, cycle)
+        self.fast = FastLoop(self.agents, log, reader, runtime.policy, runtime.brake)
+        self.cycle = Cycle(config, folder, runtime, log, trainer)
+        self.slow = SlowLoop(self.agents, reader, self.cycle)
         self._answering = Follower("answering", log, self.fast.answer_waiting)
         self._indexing = Follower("indexing", log, self._index, rest=2)  # to write in batches
 
@@ -79,11 +81,10 @@ class Core:
             await core.projection.catch_up()
 
     async def warm_up(self) -> None:
-        """Loads the weights, and proves each agent's grammar before a task depends on it."""
+        """Loads the weights and prefixes, and proves each grammar before a task depends on it."""
         for agent in self.agents.values():
-            request = agent.prompter.request("", (), known=["one", "another"])
             try:
-                await self.runtime.policy.generate(request.model_copy(update={"max_tokens": 0}))
+                await self.runtime.policy.prepare(agent.prompter.probe(agent.shelf.serving().gguf))
             except HabitError as error:
                 raise HabitError(f"agent {agent.name}: {error}") from None
 
@@ -116,21 +117,26 @@ class Core:
         return {"events": self.log.head.seq, "interactions": interactions}
 
     async def _load_memories(self) -> None:
-        stored = await self.projection.stored_memories()
         for agent in self.agents.values():
-            await agent.bank.reload(stored)
+            await agent.bank.load(self.projection)
 
     async def _index(self) -> None:
-        for agent in self.agents.values():
-            await agent.bank.current()
-        await self.projection.catch_up()
+        """Each page waits for a pause between tasks, but not for ever."""
+        while True:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(INDEXING_PATIENCE):
+                    await self.runtime.brake.released()
+            for agent in self.agents.values():
+                await agent.bank.current()
+            if not await self.projection.step():
+                return
 
     async def _describe(self, agent: Agent) -> dict[str, Any]:
         index, run = await agent.bank.current(), self.slow.runs.get(agent.name)
         return {
             "output": agent.prompter.spec.output,
             **asdict(self.reader.counts(agent.name)),
-            "memories": len(index.memories()),
+            "memories": len(index),
             "held_out": len(index.held_out()),
             "adapter": agent.shelf.serving().adapter,
             "cycle": run and run.describe(),

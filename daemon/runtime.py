@@ -7,11 +7,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from habitd.daemon.agent.chat import Chat
+from habitd.daemon.agent.policy import Policy
+from habitd.daemon.brake import Brake
 from habitd.daemon.config import Config
 from habitd.daemon.memory.embedder import Embedder, OnnxEmbedder
 from habitd.daemon.policy import models
 from habitd.daemon.policy.supervisor import Supervised, Supervisor
 from habitd.daemon.policy.vocabulary import Vocabulary
+from habitd.daemon.policy.worker import Settings
 from habitd.store.adapters import sha256
 from habitd.store.errors import HabitError
 
@@ -22,7 +25,9 @@ class Runtime:
     base: str  # the GGUF's SHA-256, which ties adapters to it
     chat: Chat
     embedder: Embedder
-    policy: Supervised
+    policy: Supervised  # for live tasks
+    background: Policy  # in a process of its own, which the brake can freeze at any moment
+    brake: Brake
 
 
 @asynccontextmanager
@@ -38,9 +43,17 @@ async def load(config: Config) -> AsyncIterator[Runtime]:
         asyncio.to_thread(Vocabulary, gguf),
     )
     needs = (spec.max_prompt_tokens + spec.max_output_tokens for spec in config.agents.values())
-    supervisor = Supervisor(gguf, max(needs, default=256), model.cores, model.timeout)
+    settings = Settings(
+        gguf=gguf,
+        context=max(needs, default=256),
+        threads=model.cores,
+        gpu_layers=None if model.gpu_layers == "auto" else model.gpu_layers,
+    )
+    room = {"beside_trainer": config.train.device != "cpu"}
+    live, brake = Supervisor(settings.model_copy(update=room), model.timeout), Brake()
+    background = Supervisor(settings, model.timeout, brake)
     with closing(vocabulary):
         try:
-            yield Runtime(gguf, base, Chat(vocabulary), embedder, supervisor)
+            yield Runtime(gguf, base, Chat(vocabulary), embedder, live, background, brake)
         finally:
-            await supervisor.close()
+            await asyncio.gather(live.close(), background.close())

@@ -11,6 +11,11 @@ Answer: TypeAlias = JsonValue
 """An output or expected value. None always means that there is no answer."""
 
 
+Route: TypeAlias = Literal["remembered", "voted", "brief", "full"]
+"""How an answer came about: from this very input's memory, from the neighbours alone, from the
+model with a brief prompt, or from the model with its memories."""
+
+
 class Record(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
@@ -50,6 +55,7 @@ class Answered(Record):
     confidence: float
     base: str | None = None  # SHA-256 of the GGUF in service
     adapter: str | None = None
+    route: Route = "full"
     offered: tuple[str, ...] = ()  # memories that voted
     picked: tuple[str, ...] = ()  # memories that were shown to the model, or returned as they are
     prompt_tokens: int = 0
@@ -89,6 +95,8 @@ class Trained(Record):
     base: str  # SHA-256 of the GGUF that it was trained for
     parent: str | None
     tasks: tuple[str, ...]
+    saw: int  # the last event before its job was drawn up
+    held_out_below: float
     report: dict[str, JsonValue] = {}
 
 
@@ -107,6 +115,19 @@ class Judged(Record):
     reason: str
 
 
+class Calibrated(Record):
+    """From what score each shortcut lost nothing on held-out tasks. None means from no score."""
+
+    kind: Literal["calibration"] = "calibration"
+    agent: str
+    base: str
+    adapter: str | None
+    saw: int  # it says nothing about memories since this event
+    held_out_below: float = 0.0  # memories with a lower draw are not in the adapter
+    agreement: float | None = None  # of the neighbours, for the model not to run
+    confidence: float | None = None  # in the answer to a brief prompt, for it to stand
+
+
 class RolledBack(Record):
     kind: Literal["rollback"] = "rollback"
     agent: str
@@ -114,7 +135,16 @@ class RolledBack(Record):
 
 
 Event: TypeAlias = (
-    Asked | Imported | Answered | Graded | Delivered | CycleRan | Trained | Judged | RolledBack
+    Asked
+    | Imported
+    | Answered
+    | Graded
+    | Delivered
+    | CycleRan
+    | Trained
+    | Judged
+    | Calibrated
+    | RolledBack
 )
 
 _EVENT: TypeAdapter[Event] = TypeAdapter(Annotated[Event, Field(discriminator="kind")])

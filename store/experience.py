@@ -1,6 +1,7 @@
 """Tasks, and what their feedback teaches."""
 
 import hashlib
+import json
 import unicodedata
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -40,6 +41,7 @@ class Memory:
     task: str
     input: str
     answer: Answer
+    since: int = 0  # the event that verified it
 
     @property
     def id(self) -> str:
@@ -48,6 +50,11 @@ class Memory:
     @cached_property
     def draw(self) -> float:
         return draw(self.input)
+
+    @property
+    def fingerprint(self) -> int:
+        """Equal for equal answers."""
+        return int(hashlib.sha256(json.dumps(self.answer).encode()).hexdigest()[:15], 16)
 
 
 @dataclass(frozen=True)
@@ -63,7 +70,7 @@ def lesson(tasks: Iterable[Task]) -> Lesson:
     memory: Memory | None = None
     rejected: list[Answer] = []
     verdicts = (verdict for task in tasks for verdict in _verdicts(task))
-    for _, right, said in sorted(verdicts, key=lambda verdict: verdict[0]):
+    for right, said in sorted(verdicts, key=lambda verdict: verdict[1].since):
         rejected = [answer for answer in rejected if answer != said.answer]
         if right:
             memory = said
@@ -74,15 +81,15 @@ def lesson(tasks: Iterable[Task]) -> Lesson:
     return Lesson(memory, tuple(rejected))
 
 
-def _verdicts(task: Task) -> Iterator[tuple[int, bool, Memory]]:
+def _verdicts(task: Task) -> Iterator[tuple[bool, Memory]]:
     # A reward judges what was served; for an imported example, the answer that it came with.
     served = task.episode.output if task.episode else None
     if task.state == "done" and not task.episode:
         served = task.expected
     if task.reward_seq and task.reward is not None and task.reward != 0.5 and served is not None:
-        yield task.reward_seq, task.reward > 0.5, Memory(task.seq, task.id, task.input, served)
+        yield task.reward > 0.5, Memory(task.seq, task.id, task.input, served, task.reward_seq)
     if task.expected_seq:
-        yield task.expected_seq, True, Memory(task.seq, task.id, task.input, task.expected)
+        yield True, Memory(task.seq, task.id, task.input, task.expected, task.expected_seq)
 
 
 def input_key(text: str) -> str:

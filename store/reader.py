@@ -2,13 +2,13 @@
 
 import json
 import sqlite3
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from habitd.store.adapters import Adapter
 from habitd.store.chain import Head
-from habitd.store.events import Answered, Graded, Judged, Reply, Trained
+from habitd.store.events import Answered, Calibrated, Graded, Judged, Reply, Trained
 from habitd.store.experience import Task
 
 _OPEN = "state != 'done' AND state = ?"  # the first half selects the partial index
@@ -48,18 +48,26 @@ class Reader:
     def task(self, agent: str, id: str) -> Task | None:
         return next(iter(self._tasks("agent = ? AND id = ?", agent, id)), None)
 
-    def next_waiting(self, agents: Iterable[str]) -> Task | None:
+    def tasks_at(self, seqs: Sequence[int]) -> list[Task]:
+        return self._tasks("seq IN (SELECT value FROM json_each(?))", json.dumps(seqs))
+
+    def waiting(self, agents: Iterable[str], limit: int) -> list[Task]:
         """Tasks of an agent that the config leaves out wait for its return."""
-        where = f"{_OPEN} AND +agent IN (SELECT value FROM json_each(?)) ORDER BY seq LIMIT 1"
-        return next(iter(self._tasks(where, "waiting", json.dumps([*agents]))), None)
+        where = f"{_OPEN} AND +agent IN (SELECT value FROM json_each(?)) ORDER BY seq LIMIT ?"
+        return self._tasks(where, "waiting", json.dumps([*agents]), limit)
 
     def unsent(self, limit: int) -> list[Task]:
         """The outbox."""
         return self._tasks(f"{_OPEN} ORDER BY seq LIMIT ?", "unsent", limit)
 
     def graded_since(self, agent: str, seq: int, limit: int) -> list[Task]:
-        where = "agent = ? AND graded_seq > ? ORDER BY graded_seq LIMIT ?"
-        return self._tasks(where, agent, seq, limit)
+        """Graded tasks that have changed in any way."""
+        where = "agent = ? AND graded_seq IS NOT NULL AND changed_seq > ?"
+        return self._tasks(f"{where} ORDER BY changed_seq LIMIT ?", agent, seq, limit)
+
+    def graded_inputs(self, agent: str) -> int:
+        query = "SELECT count(DISTINCT key) FROM tasks WHERE agent = ? AND graded_seq IS NOT NULL"
+        return int(self._db.execute(query, (agent,)).fetchone()[0])
 
     def graded_alike(self, agent: str, key: str) -> list[Task]:
         return self._tasks("agent = ? AND key = ? AND graded_seq IS NOT NULL", agent, key)
@@ -90,6 +98,14 @@ class Reader:
             " FROM adapters WHERE agent = ? AND state = 'promoted' ORDER BY seq DESC"
         )
         return [(id, sha256, base) for id, sha256, base in self._db.execute(query, (agent,))]
+
+    def calibration(self, agent: str, base: str, adapter: str | None) -> Calibrated | None:
+        query = (
+            "SELECT calibrated FROM calibrations WHERE agent = ? AND base = ? AND adapter IS ?"
+            " ORDER BY seq DESC LIMIT 1"
+        )
+        row = self._db.execute(query, (agent, base, adapter)).fetchone()
+        return Calibrated.model_validate_json(row[0]) if row else None
 
     def counts(self, agent: str) -> Counts:
         query = (

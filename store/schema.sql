@@ -48,6 +48,7 @@ CREATE TABLE IF NOT EXISTS tasks (
 );
 CREATE INDEX IF NOT EXISTS tasks_open ON tasks (state, seq) WHERE state != 'done';
 CREATE INDEX IF NOT EXISTS tasks_graded ON tasks (agent, graded_seq) WHERE graded_seq IS NOT NULL;
+CREATE INDEX IF NOT EXISTS tasks_regraded ON tasks (agent, changed_seq) WHERE graded_seq IS NOT NULL;
 CREATE INDEX IF NOT EXISTS tasks_by_key ON tasks (agent, key) WHERE graded_seq IS NOT NULL;
 CREATE INDEX IF NOT EXISTS tasks_changed ON tasks (changed_seq);
 
@@ -60,6 +61,14 @@ CREATE TABLE IF NOT EXISTS adapters (
     trained TEXT NOT NULL,
     verdict TEXT,
     UNIQUE (agent, id)
+);
+
+CREATE TABLE IF NOT EXISTS calibrations (
+    seq        INTEGER PRIMARY KEY,
+    agent      TEXT NOT NULL,
+    base       TEXT NOT NULL,
+    adapter    TEXT,
+    calibrated TEXT NOT NULL
 );
 
 CREATE TABLE IF NOT EXISTS cycles (

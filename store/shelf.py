@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from habitd.store import adapters
+from habitd.store.events import Calibrated
 from habitd.store.folder import Folder
 from habitd.store.reader import Reader
 
@@ -12,6 +13,7 @@ from habitd.store.reader import Reader
 class Serving:
     adapter: str | None = None
     gguf: str | None = None
+    shortcuts: Calibrated | None = None
     skipped: tuple[str, ...] = ()  # why newer promoted adapters are not served
 
 
@@ -32,6 +34,9 @@ class Shelf:
     def home(self, adapter: str) -> Path:
         return adapters.home(self._folder, self._agent, adapter)
 
+    def gguf(self, adapter: str) -> str:
+        return str(self.home(adapter) / adapters.SERVED)
+
     def install(self, adapter: str, source: Path) -> str:
         return adapters.install(self._folder, self._agent, adapter, source)
 
@@ -46,11 +51,14 @@ class Shelf:
             if id == without or base != self.base:
                 continue
             if not (fault := adapters.fault(self._folder, self._agent, id, sha256)):
-                return Serving(id, str(self.home(id) / adapters.SERVED), tuple(skipped))
+                return Serving(id, self.gguf(id), self._shortcuts(id), tuple(skipped))
             skipped.append(fault)
         if promoted and all(base != self.base for _, _, base in promoted):
             skipped.append(
                 f"the adapters of {self._agent} were trained for another base model, and are not "
                 f"served: run `habitd train {self._agent}`"
             )
-        return Serving(skipped=tuple(skipped))
+        return Serving(shortcuts=self._shortcuts(None), skipped=tuple(skipped))
+
+    def _shortcuts(self, adapter: str | None) -> Calibrated | None:
+        return self._reader.calibration(self._agent, self.base, adapter)

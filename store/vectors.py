@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from habitd.store.chain import Head
-from habitd.store.experience import Task
+from habitd.store.experience import Memory, Task
 
 Vector: TypeAlias = NDArray[np.float32]
 
@@ -27,7 +27,21 @@ KEEP_VERSIONS = timedelta(0)  # safe, as this process is the only reader and nev
 class Row:
     task: Task
     vector: Vector
-    remembered: bool  # whether this task is the source of a live memory
+    memory: Memory | None  # if this task is the source of a live one
+
+
+@dataclass(frozen=True)
+class Block:
+    """Memories as columns, with no text."""
+
+    seqs: NDArray[np.int64]
+    draws: NDArray[np.float64]
+    answers: NDArray[np.int64]  # fingerprints
+    vectors: NDArray[np.float32]
+
+    @classmethod
+    def of(cls, memory: Memory, vector: Vector) -> "Block":
+        return cls(*(np.array([x]) for x in (memory.seq, memory.draw, memory.fingerprint, vector)))
 
 
 class Vectors:
@@ -53,22 +67,28 @@ class Vectors:
             ("head_seq", pa.int64()),
             ("head_hash", pa.string()),
         ]
+        recall = [("draw", pa.float64()), ("answer", pa.int64())]
         db = lancedb.connect(path)
         self._interactions, self._memories = (
             db.create_table(name, schema=pa.schema(fields), exist_ok=True)
-            for name, fields in (("interactions", common + outcome), ("memories", common))
+            for name, fields in (("interactions", common + outcome), ("memories", common + recall))
         )
         stamp.write_text(embedder)
-        marks = self._interactions.search().select(["head_seq", "head_hash"]).limit(None).to_arrow()
-        last = marks.sort_by([("head_seq", "descending")]).slice(0, 1).to_pylist()
-        self.head = Head(last[0]["head_seq"], last[0]["head_hash"]) if last else Head()
+        self.head = self._last_head()
         """How far into which log the tables reach."""
 
     def write(self, rows: Sequence[Row], head: Head) -> None:
         """Project every change up to `head`. Repeating a write changes nothing."""
-        if stale := [row.task.seq for row in rows if row.task.graded_seq and not row.remembered]:
+        if stale := [row.task.seq for row in rows if row.task.graded_seq and not row.memory]:
             self._memories.delete(f"seq IN ({', '.join(map(str, stale))})")
-        _upsert(self._memories, [_common(row) for row in rows if row.remembered])
+        _upsert(
+            self._memories,
+            [
+                _common(row) | {"draw": row.memory.draw, "answer": row.memory.fingerprint}
+                for row in rows
+                if row.memory
+            ],
+        )
         # Last, because the head is read back from this table.
         _upsert(
             self._interactions,
@@ -89,14 +109,30 @@ class Vectors:
             for table in (self._interactions, self._memories):
                 table.optimize(cleanup_older_than=KEEP_VERSIONS)
 
-    def memories(self) -> dict[int, Vector]:
-        table = self._memories.to_arrow()
-        flat = table["vector"].combine_chunks().flatten().to_numpy()
-        matrix = flat.reshape(len(table), table.schema.field("vector").type.list_size)
-        return dict(zip(table["seq"].to_pylist(), matrix, strict=True))
+    def memories(self, agent: str) -> list[Block]:
+        from lancedb.expr import col, lit
+
+        query = self._memories.search().where(col("agent") == lit(agent)).limit(None)
+        return [
+            Block(
+                batch["seq"].to_numpy(),
+                batch["draw"].to_numpy(),
+                batch["answer"].to_numpy(),
+                batch["vector"].flatten().to_numpy().reshape(len(batch), -1),
+            )
+            for batch in query.to_batches()
+            if len(batch)
+        ]
 
     def interactions(self) -> int:
         return int(self._interactions.count_rows())
+
+    def _last_head(self) -> Head:
+        marks = self._interactions.search().select(["head_seq"]).limit(None).to_arrow()
+        if not (seq := int(marks["head_seq"].to_numpy().max(initial=0))):
+            return Head()
+        last = self._interactions.search().where(f"head_seq = {seq}").select(["head_hash"])
+        return Head(seq, last.limit(1).to_list()[0]["head_hash"])
 
 
 def discard(path: Path) -> None:

@@ -8,7 +8,7 @@ from typing import TypeAlias, assert_never
 from habitd.store import events
 from habitd.store.experience import input_key
 
-TABLES = ("tasks", "adapters", "cycles")
+TABLES = ("tasks", "adapters", "calibrations", "cycles")
 REPLAY = "SELECT seq, at, body FROM events JOIN payloads USING (seq) ORDER BY seq"
 
 Statement: TypeAlias = tuple[str, tuple[object, ...]]
@@ -52,6 +52,9 @@ def changes(seq: int, at: float, event: events.Event) -> Iterator[Statement]:
         case events.Judged():
             state, verdict = "promoted" if event.promoted else "refused", event.model_dump_json()
             yield _update("adapters", event.agent, event.adapter, state=state, verdict=verdict)
+        case events.Calibrated():
+            whose = event.model_dump(include={"agent", "base", "adapter"})
+            yield _insert("calibrations", seq=seq, calibrated=event.model_dump_json(), **whose)
         case events.RolledBack():
             yield _update("adapters", event.agent, event.adapter, state="rolled back")
         case _:

@@ -10,6 +10,7 @@ import numpy as np
 
 from habitd.daemon.agent.chat import Chat
 from habitd.daemon.agent.policy import Generation
+from habitd.daemon.brake import Brake
 from habitd.daemon.runtime import Runtime
 from habitd.store import adapters
 
@@ -58,17 +59,24 @@ class Model:
 
     def __init__(self):
         self.says, self.requests, self.problem = ["no idea"], [], None
-        self.before_answering = None
+        self.before_answering, self.prepared = None, []
+        self.probability, self.needs_turns = 0.5, 0
+
+    async def prepare(self, request):
+        self.prepared.append(request.adapter)
 
     async def generate(self, request):
         self.requests.append(request)
         if self.before_answering:
             await self.before_answering()
-        says = [Path(request.adapter).read_text()] if request.adapter else self.says
+        able = request.adapter and Bytes().decode(request.prompt).count("user:") > self.needs_turns
+        says = [Path(request.adapter).read_text()] if able else self.says
         options = [(*text.encode(), request.stop) for text in says]
         allowed = [o for o in options if not any(o[: len(b)] == b for b in request.banned)]
         tokens = (allowed or options)[0][: request.max_tokens + 1]
-        return Generation(tokens=tokens, probability=0.5, closest_call=0 if allowed[1:] else None)
+        return Generation(
+            tokens=tokens, probability=self.probability, closest_call=0 if allowed[1:] else None
+        )
 
     @property
     def last_prompt(self):
@@ -84,9 +92,10 @@ class Models:
 
     @asynccontextmanager
     async def load(self, config):
-        yield Runtime(Path("model.gguf"), self.base, Chat(Bytes()), self.embedder, self.policy)
+        parts = (Chat(Bytes()), self.embedder, self.policy, self.policy, Brake())
+        yield Runtime(Path("model.gguf"), self.base, *parts)
 
-    async def trainer(self, job, folder, report):
+    async def trainer(self, job, folder, report, brake):
         self.jobs.append(job)
         for name in (adapters.SERVED, adapters.WEIGHTS, adapters.SETTINGS):
             (folder / name).write_text(self.teaches)

@@ -4,6 +4,9 @@ from dataclasses import dataclass
 
 import torch
 
+from habitd.daemon.agent.policy import Tokens
+from habitd.trainer.packing import Path
+
 TOP = 32
 
 
@@ -13,14 +16,29 @@ class Advice:
 
     tokens_AK: torch.Tensor
     logprobs_AK: torch.Tensor
+    likelihood: float  # the teacher's log-probability of the whole answer
 
     @classmethod
-    def of(cls, logprobs_AV: torch.Tensor, top: int = TOP) -> "Advice":
+    def of(cls, logprobs_AV: torch.Tensor, answer: Tokens, top: int = TOP) -> "Advice":
         best = logprobs_AV.topk(top, dim=-1)
-        return cls(best.indices, best.values)
+        return cls(best.indices, best.values, -cross_entropy(logprobs_AV, answer).sum().item())
 
 
-def cross_entropy(logprobs_AV: torch.Tensor, tokens_A: torch.Tensor) -> torch.Tensor:
+@dataclass(frozen=True)
+class Target:
+    """An answer to learn from: as it stands, or by a teacher's advice on it."""
+
+    path: Path
+    advice: Advice | None = None
+
+    def loss(self, logprobs_AV: torch.Tensor) -> torch.Tensor:
+        if self.advice:
+            return forward_kl(self.advice, logprobs_AV)
+        return cross_entropy(logprobs_AV, self.path.completion)
+
+
+def cross_entropy(logprobs_AV: torch.Tensor, answer: Tokens) -> torch.Tensor:
+    tokens_A = torch.tensor(answer, device=logprobs_AV.device)
     return -logprobs_AV.gather(-1, tokens_A[:, None])[:, 0]
 
 

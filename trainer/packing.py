@@ -23,6 +23,27 @@ class Pack:
 
 
 def pack(paths: Sequence[Path]) -> Pack:
+    nodes, predictors = _tree(paths)
+    sees_TT = torch.eye(len(nodes), dtype=torch.bool)
+    for node, (parent, _) in enumerate(nodes):
+        if parent >= 0:
+            sees_TT[node] |= sees_TT[parent]
+    tokens_T = torch.tensor([token for _, token in nodes])
+    return Pack(tokens_T, sees_TT.sum(dim=1) - 1, sees_TT, torch.tensor(predictors))
+
+
+def split(groups: Sequence[Sequence[Path]], most: int) -> list[list[Path]]:
+    """The paths in order, in trees of up to `most` tokens. A larger group stays whole."""
+    trees: list[list[Path]] = []
+    for group in groups:
+        if trees and len(_tree([*trees[-1], *group])[0]) <= most:
+            trees[-1] += group
+        else:
+            trees.append(list(group))
+    return trees
+
+
+def _tree(paths: Sequence[Path]) -> tuple[dict[tuple[int, int], int], list[int]]:
     nodes: dict[tuple[int, int], int] = {}  # (parent, token) -> node
     predictors: list[int] = []
     for path in paths:
@@ -31,9 +52,4 @@ def pack(paths: Sequence[Path]) -> Pack:
             parent = nodes.setdefault((parent, token), len(nodes))
             if position >= len(path.prompt) - 1:
                 predictors.append(parent)
-    sees_TT = torch.eye(len(nodes), dtype=torch.bool)
-    for node, (parent, _) in enumerate(nodes):
-        if parent >= 0:
-            sees_TT[node] |= sees_TT[parent]
-    tokens_T = torch.tensor([token for _, token in nodes])
-    return Pack(tokens_T, sees_TT.sum(dim=1) - 1, sees_TT, torch.tensor(predictors))
+    return nodes, predictors

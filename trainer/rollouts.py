@@ -2,78 +2,96 @@
 
 import random
 from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Sequence
 from pathlib import Path as Folder
 
 import torch
 
 from habitd.daemon.agent.forms import Invalid
 from habitd.daemon.agent.job import Job
-from habitd.daemon.agent.policy import Tokens
+from habitd.daemon.agent.policy import Request, Tokens
 from habitd.daemon.agent.prompt import Prompter
-from habitd.daemon.policy.engine import Engine
-from habitd.trainer.curriculum import Drill
+from habitd.daemon.policy.placement import placed_engine, planned_layers
+from habitd.store.experience import Memory
 from habitd.trainer.export import export
-from habitd.trainer.losses import Advice, cross_entropy
+from habitd.trainer.losses import Advice, Target
 from habitd.trainer.packing import Path
 from habitd.trainer.student import Student
 
+REFRESH_EVERY = 4  # batches between copies of the student to the sampler
 
-@dataclass(frozen=True)
-class Mistake:
-    """A wrong answer of the student's, and the teacher's advice at each of its tokens."""
-
-    path: Path
-    advice: Advice
+Sample = tuple[Memory, Tokens]
 
 
 class Rollouts:
     """Samples in llama.cpp, which is fast. Scores in torch, so that quantization adds no error."""
 
-    def __init__(self, job: Job, prompter: Prompter, folder: Folder, rng: random.Random) -> None:
+    def __init__(
+        self, job: Job, student: Student, prompter: Prompter, folder: Folder, rng: random.Random
+    ) -> None:
         self.counts: Counter[str] = Counter(sampled=0, wrong=0, distilled=0)
-        self._prompter, self._folder, self._rng = prompter, folder, rng
+        self._student, self._prompter, self._rng = student, prompter, rng
+        self._adapter, self._batches = folder / "sampler.gguf", 0
         context = job.spec.max_prompt_tokens + job.spec.max_output_tokens
-        self._engine = Engine(job.gguf, context, job.threads)
+        on_gpu = student.device.type != "cpu"
+        layers = planned_layers(job.gguf, beside_trainer=True) if on_gpu else 0
+        self._engine = placed_engine(job.gguf, context, job.threads, layers)
         self._known = {prompter.form.choice(example.memory.answer) for example in job.examples}
 
-    def refresh(self, student: Student) -> None:
-        self._engine.use(None)
-        export(student, self._folder / "sampler.gguf")
+    def corrections(self, tasks: Sequence[Memory]) -> list[list[Target]]:
+        """For each task that the student gets wrong: the verified answer, and advice on its own."""
+        wrong = [sample for sample in self.sample(tasks) if not self._is_right(sample)]
+        # Where hindsight does not lead the teacher to the verified answer, it would only add noise.
+        verified = [(task, self._prompter.completion(task)) for task, _ in wrong]
+        advice = self.advise([one for pair in zip(wrong, verified, strict=True) for one in pair])
+        corrections = []
+        for on_sample, on_verified in zip(advice[::2], advice[1::2], strict=True):
+            assert on_sample.advice and on_verified.advice
+            helped = on_verified.advice.likelihood > on_sample.advice.likelihood
+            corrections.append([Target(on_verified.path), *([on_sample] if helped else [])])
+            self.counts["distilled"] += helped
+        self.counts.update(sampled=len(tasks), wrong=len(wrong))
+        return corrections
 
-    def mistake(self, student: Student, drill: Drill) -> Mistake | None:
-        """Samples once, with or without memory. None if there is nothing to teach."""
-        prompter, task = self._prompter, drill.task
-        shown = drill.shown if self._rng.random() < 0.5 else ()
-        verified = prompter.completion(task)
+    def sample(self, tasks: Sequence[Memory]) -> list[Sample]:
+        """One answer to each, with no memory in view."""
+        if self._batches % REFRESH_EVERY == 0:
+            export(self._student, self._adapter)
+        self._batches += 1
+        generations = self._engine.generate([self._request(task) for task in tasks])
+        return [(task, one.tokens) for task, one in zip(tasks, generations, strict=True)]
+
+    def advise(self, samples: Sequence[Sample]) -> list[Target]:
+        """The teacher's one memory is this very task, with its verified answer."""
+        prompt, student = self._prompter.prompt, self._student
+        hindsight = [[Path(prompt(task.input, [task]), tokens)] for task, tokens in samples]
+
+        def score() -> list[Advice]:
+            with torch.no_grad():
+                return [
+                    Advice.of(logprobs_AV, path.completion)
+                    for paths in student.packs(hindsight)
+                    for path, logprobs_AV in zip(paths, student.logprobs(paths), strict=True)
+                ]
+
+        return [
+            Target(Path(prompt(task.input, ()), tokens), advice)
+            for (task, tokens), advice in zip(samples, student.fitting(score), strict=True)
+        ]
+
+    def _request(self, task: Memory) -> Request:
+        prompter, verified = self._prompter, self._prompter.completion(task)
         sampling = {
-            "adapter": str(self._folder / "sampler.gguf"),
+            "adapter": str(self._adapter),
             "seed": self._rng.getrandbits(32),
             "max_tokens": min(prompter.spec.max_output_tokens, 2 * len(verified) + 8),
+            "drafts": (verified[:-1],),  # the model checks it, so it cannot leak into the sample
         }
-        request = prompter.request(task.input, shown, self._known).model_copy(update=sampling)
-        sample = self._engine.generate(request).tokens
-        self.counts["sampled"] += 1
-        if self._is_right(sample, drill):
-            return None
-        self.counts["wrong"] += 1
+        return prompter.request(task.input, (), self._known).model_copy(update=sampling)
 
-        # Hindsight: the teacher's last memory is this very task, with its verified answer.
-        hindsight = prompter.prompt(task.input, (*shown, task))
-        paths = [Path(hindsight, sample), Path(hindsight, verified), Path(request.prompt, verified)]
-        with torch.no_grad():
-            on_sample, informed, uninformed = student.logprobs(paths)
-        verified_A = torch.tensor(verified, device=student.device)
-        if cross_entropy(informed, verified_A).sum() >= cross_entropy(uninformed, verified_A).sum():
-            return None  # hindsight did not help, so this teacher would only add noise
-        self.counts["distilled"] += 1
-        return Mistake(Path(request.prompt, sample), Advice.of(on_sample))
-
-    def _is_right(self, sample: Tokens, drill: Drill) -> bool:
-        form, chat = self._prompter.form, self._prompter.chat
+    def _is_right(self, sample: Sample) -> bool:
+        (task, tokens), form, chat = sample, self._prompter.form, self._prompter.chat
         try:
-            return sample[-1] == chat.stop and form.same(
-                form.read(chat.read(sample)), drill.task.answer
-            )
+            return tokens[-1] == chat.stop and form.same(form.read(chat.read(tokens)), task.answer)
         except Invalid:
             return False

@@ -1,5 +1,6 @@
 """One job, from loading the model to the adapter's files."""
 
+import resource
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -12,6 +13,7 @@ from tokenizers import Tokenizer
 from habitd.daemon.agent.chat import Chat
 from habitd.daemon.agent.job import Job, Progress
 from habitd.daemon.agent.prompt import Prompter
+from habitd.daemon.policy.placement import training_bytes
 from habitd.daemon.policy.vocabulary import Vocabulary
 from habitd.store import adapters
 from habitd.store.errors import HabitError
@@ -23,6 +25,29 @@ from habitd.trainer.student import Student, choose_device, has_bf16
 def run(
     job: Job, folder: Path, start: float, report: Callable[[Progress], None]
 ) -> dict[str, JsonValue]:
+    budget = job.recipe.minutes * 60
+    try:
+        student, prompter = load(job)
+        # Loading counts against the budget, but may not use up more than half of it.
+        seconds = max(budget - (time.monotonic() - start), budget / 2)
+        figures = train(job, student, prompter, folder, seconds, report)
+    except torch.OutOfMemoryError:
+        raise HabitError(
+            "the GPU ran out of memory, even with the smallest batch: lower model.gpu_layers "
+            'or max_prompt_tokens, or set train.device = "cpu"'
+        ) from None
+    export(student, folder / adapters.SERVED)
+    student.peft.save_pretrained(folder, save_embedding_layers=False)
+    return {
+        "device": str(student.device),
+        "bf16": student.dtype == torch.bfloat16,
+        "minutes": round((time.monotonic() - start) / 60, 2),
+        "peak_mb": round(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e6),
+        **figures,
+    }
+
+
+def load(job: Job) -> tuple[Student, Prompter]:
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     torch.manual_seed(job.recipe.seed)
@@ -31,23 +56,10 @@ def run(
     vocabulary = Vocabulary(job.gguf)
     _check_same_vocabulary(vocabulary, job)
     prompter = Prompter(job.agent, job.spec, Chat(vocabulary))
-    device = choose_device(job.recipe.device)
+    parameters = sum(shard.stat().st_size for shard in job.base.glob("model*.safetensors")) // 2
+    device = choose_device(job.recipe.device, training_bytes(parameters))
     bf16 = has_bf16(device)
-    student = Student(job.base, device, rank=job.recipe.rank, parent=job.parent, bf16=bf16)
-
-    # Loading counts against the budget, but may not use up more than half of it.
-    budget = job.recipe.minutes * 60
-    seconds = max(budget - (time.monotonic() - start), budget / 2)
-    try:
-        figures = train(job, student, prompter, folder, seconds, report)
-    except torch.OutOfMemoryError:
-        raise HabitError(
-            f"{device} ran out of memory: lower max_prompt_tokens, or set train.device"
-        ) from None
-    export(student, folder / adapters.SERVED)
-    student.peft.save_pretrained(folder, save_embedding_layers=False)
-    minutes = round((time.monotonic() - start) / 60, 2)
-    return {"device": str(device), "bf16": bf16, "minutes": minutes, **figures}
+    return Student(job.base, device, rank=job.recipe.rank, parent=job.parent, bf16=bf16), prompter
 
 
 def _check_same_vocabulary(vocabulary: Vocabulary, job: Job) -> None:

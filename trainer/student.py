@@ -1,8 +1,8 @@
 """The base model in torch, with the LoRA that is being trained."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path as Folder
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from peft import LoraConfig, PeftModel, get_peft_model
@@ -11,12 +11,19 @@ from transformers import AutoModelForCausalLM
 from habitd.daemon.policy.families import Family
 from habitd.store.errors import HabitError
 from habitd.trainer import attention
-from habitd.trainer.packing import Path, pack
+from habitd.trainer.packing import Path, pack, split
+
+T = TypeVar("T")
+
+# Tokens in one pass. On the default model in float32, each one's activations take about 3 MB.
+CPU_TOKENS, GPU_TOKENS, FEWEST_TOKENS = 288, 2048, 64
 
 
-def choose_device(wanted: str) -> torch.device:
+def choose_device(wanted: str, needs: int = 0) -> torch.device:
+    """`auto` passes over a CUDA card that has fewer bytes free than training `needs`."""
     present = {"cuda": torch.cuda.is_available(), "mps": torch.mps.is_available(), "cpu": True}
     if wanted == "auto":
+        present["cuda"] = present["cuda"] and torch.cuda.mem_get_info()[0] >= needs
         wanted = next(name for name, there in present.items() if there)
     if not present[wanted]:
         raise HabitError(f'train.device is "{wanted}", but torch finds no such device')
@@ -39,17 +46,33 @@ class Student:
         model = AutoModelForCausalLM.from_pretrained(
             base, dtype=self.dtype, use_safetensors=True, attn_implementation=attention.NAME
         )
+        model.activation_checkpointing_enable()
+        self._layers = list(model.model.layers)
         if parent:
             self.peft: Any = PeftModel.from_pretrained(model, parent, is_trainable=True)
         else:
             settings = LoraConfig(r=rank, lora_alpha=2 * rank, target_modules="all-linear")
             self.peft = get_peft_model(model, settings)
-        self.peft.to(device)
+        self.peft.to(device).train()
         self.weights = [weight for weight in self.peft.parameters() if weight.requires_grad]
+        self.most_tokens = CPU_TOKENS if device.type == "cpu" else GPU_TOKENS
+
+    def packs(self, groups: Sequence[Sequence[Path]]) -> list[list[Path]]:
+        return split(groups, self.most_tokens)
+
+    def fitting(self, work: Callable[[], T]) -> T:
+        """Out of memory, the work starts again on packs of half the size."""
+        while self.most_tokens >= 2 * FEWEST_TOKENS:
+            try:
+                return work()
+            except torch.OutOfMemoryError:
+                self.most_tokens //= 2
+        return work()
 
     def logprobs(self, paths: Sequence[Path]) -> list[torch.Tensor]:
         """For each path, a row for each completion token. Prompt positions get no logits."""
         packed = pack(paths)
+        self._checkpoint(len(packed.tokens_T))
         unseen_TT = torch.zeros(packed.sees_TT.shape, dtype=self.dtype)
         unseen_TT.masked_fill_(~packed.sees_TT, torch.finfo(self.dtype).min)
         with torch.autocast(self.device.type, torch.bfloat16, self.dtype == torch.bfloat16):
@@ -62,3 +85,9 @@ class Student:
             ).logits[0]
         lengths = [len(path.completion) for path in paths]
         return list(logits_AV.float().log_softmax(dim=-1).split(lengths))
+
+    def _checkpoint(self, tokens: int) -> None:
+        """A layer that keeps no activations runs twice. A CPU keeps what a full pack would."""
+        kept = len(self._layers) * self.most_tokens // tokens if self.device.type == "cpu" else 0
+        for place, layer in enumerate(reversed(self._layers)):
+            layer.gradient_checkpointing = place >= kept and torch.is_grad_enabled()

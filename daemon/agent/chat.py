@@ -33,9 +33,11 @@ class Chat:
         """The space that a SentencePiece vocabulary puts before every text."""
 
     def prompt(self, system: str, turns: Sequence[Turn], question: str) -> Tokens:
-        text = self.tokenizer.text
         history = tuple(token for turn in turns for token in self.turn(turn))
-        return self._open + text(system) + self._after_system + history + text(question) + self._cue
+        return self.opening(system) + history + self.tokenizer.text(question) + self._cue
+
+    def opening(self, system: str) -> Tokens:
+        return self._open + self.tokenizer.text(system) + self._after_system
 
     def turn(self, turn: Turn) -> Tokens:
         question, answer = map(self.tokenizer.text, turn)

@@ -7,6 +7,9 @@ from habitd.store.events import Record
 
 Tokens: TypeAlias = tuple[int, ...]
 
+BATCH = 8
+"""Requests that are made at the same time are decoded together, up to this many."""
+
 
 class Favour(Record):
     """Adds `bonus` to the logit of each token that keeps the output on this opening."""
@@ -18,12 +21,14 @@ class Favour(Record):
 class Request(Record):
     agent: str
     prompt: Tokens
+    fixed: int = 0  # how many of the prompt's tokens open every prompt of this agent
     grammar: str  # llguidance's Lark
     stop: int
     max_tokens: int
     adapter: str | None = None  # path of a LoRA GGUF
     favours: tuple[Favour, ...] = ()
     banned: tuple[Tokens, ...] = ()  # openings that the output must not have
+    drafts: tuple[Tokens, ...] = ()  # what the output may resemble, likeliest first
     seed: int | None = None  # None decodes greedily
 
 

@@ -24,6 +24,7 @@ class Prompter:
         if len(chat.tokenizer.text(menu)) > min(MENU_TOKENS, spec.max_prompt_tokens // 2):
             menu = ""
         self.system = "\n".join(filter(None, (spec.instructions, self.form.brief(), menu)))
+        self._fixed = len(chat.opening(self.system))
         if (fixed := len(self.prompt("", ()))) >= spec.max_prompt_tokens:
             raise HabitError(
                 f"the instructions and schema take {fixed} tokens, which leaves no room for a "
@@ -77,9 +78,16 @@ class Prompter:
         return Request(
             agent=self.name,
             prompt=self.prompt(input, shown),
+            fixed=self._fixed,
             grammar=f"start: {lead}answer\n{self.form.grammar(known, rejected)}",
             stop=self.chat.stop,
             max_tokens=self.spec.max_output_tokens,
+        )
+
+    def probe(self, adapter: str | None) -> Request:
+        """A request with no task, for the policy to prepare for."""
+        return self.request("", (), known=["one", "another"]).model_copy(
+            update={"adapter": adapter}
         )
 
     def _turn(self, memory: Memory) -> Turn:

@@ -17,7 +17,7 @@ class Recall:
     similarity_N: NDArray[np.float32]
     vectors_ND: NDArray[np.float32]
     lesson: Lesson  # about this very input
-    known: Collection[str]  # every choice that memory holds
+    known: Collection[str]  # every choice that memory holds, if the form learns its choices
     described: Mapping[str, float] = field(default_factory=dict)
     """How near the input is to the description of each declared tool or label."""
 

@@ -28,6 +28,7 @@ class AgentSpec(Section):
     tools: ConfigPath | None = None
     database: ConfigPath | None = None
     memories: int = Field(4, ge=0, le=32)
+    shortcuts: bool = True
     max_prompt_tokens: int = Field(1024, ge=32)
     max_output_tokens: int = Field(256, ge=1)
 

@@ -5,6 +5,7 @@ import statistics
 from collections.abc import Sequence
 from typing import Any
 
+from habitd.daemon.agent.policy import BATCH
 from habitd.daemon.console.client import Client
 from habitd.daemon.console.rows import Rows
 from habitd.daemon.console.terminal import Bar
@@ -13,6 +14,7 @@ from habitd.store.errors import HabitError, NotFound, Unavailable
 
 CHUNK = 100
 CURVE_POINTS = 10
+TIMED = 25  # rows that are scored one at a time, as live tasks would be; the others go in batches
 
 
 async def import_rows(client: Client, agent: str, rows: Rows, bar: Bar) -> dict[str, Any]:
@@ -52,12 +54,16 @@ async def evaluate(
 ) -> tuple[dict[str, Any], list[dict[str, Any]]]:
     """The summary, and each row's score under each arm."""
     rows, summary, details = await _accepted(client, agent, rows), {}, []
-    for arm in arms:  # outermost, since a change of adapter empties the KV cache
+    lines = list(rows.good)
+    batches = [[line] for line in lines[:TIMED]]
+    batches += [lines[start : start + BATCH] for start in range(TIMED, len(lines), BATCH)]
+    for arm in arms:
         scores: list[dict[str, Any]] = []
-        for line, row in rows.good.items():
-            bar(f"scoring {arm}", len(scores) / len(rows.good))
-            score = await client.control("score", agent=agent, row=row, arm=arm)
-            scores.append({"line": line, "arm": arm, **score})
+        for batch in batches:
+            bar(f"scoring {arm}", len(scores) / len(lines))
+            asked = [rows.good[line] for line in batch]
+            scored = await client.control("score", agent=agent, rows=asked, arm=arm)
+            scores += [{"line": n, "arm": arm, **one} for n, one in zip(batch, scored, strict=True)]
         summary[arm] = summarise(scores)
         details += scores
     return {"rows": len(rows.good), "arms": summary, **_rejections(rows.bad)}, details
@@ -70,7 +76,7 @@ def summarise(scores: Sequence[dict[str, Any]]) -> dict[str, float]:
         "correct": right / len(scores),
         "low": round(low, 4),
         "high": round(high, 4),
-        "p50_ms": round(statistics.median(score["ms"] for score in scores), 1),
+        "p50_ms": round(statistics.median(score["ms"] for score in scores[:TIMED]), 1),
         "prompt_tokens": round(statistics.fmean(score["prompt_tokens"] for score in scores), 1),
     }
 

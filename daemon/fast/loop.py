@@ -9,39 +9,39 @@ import structlog
 from pydantic import JsonValue
 
 from habitd.daemon.agent.loop import Outcome, answer
-from habitd.daemon.agent.policy import Policy
-from habitd.daemon.policy.background import Background
+from habitd.daemon.agent.policy import BATCH, Policy
+from habitd.daemon.brake import Brake
 from habitd.daemon.roster import Roster
 from habitd.store.errors import HabitError, Unavailable
 from habitd.store.events import Answered
 from habitd.store.experience import Task
 from habitd.store.log import Log
 from habitd.store.reader import Reader
+from habitd.store.vectors import Vector
 
 logger = structlog.get_logger()
 
 
 class FastLoop:
     def __init__(
-        self, agents: Roster, log: Log, reader: Reader, policy: Policy, background: Background
+        self, agents: Roster, log: Log, reader: Reader, policy: Policy, brake: Brake
     ) -> None:
         self._agents, self._log, self._reader = agents, log, reader
-        self._policy, self._background = policy, background
+        self._policy, self._brake = policy, brake
         self._outage: Unavailable | None = None
 
     async def answer_waiting(self) -> None:
         """An outage is no task's result: it is raised, and the task stays waiting."""
         self._outage = None
-        with self._background.held_back():
-            while task := self._reader.next_waiting(self._agents):
-                start = time.monotonic()
-                try:
-                    await self._log.append(episode := await self._run(task))
-                except Unavailable as error:
-                    self._outage = error
-                    raise
-                ms = round(1000 * (time.monotonic() - start))
-                logger.debug("answered", agent=task.agent, id=task.id, ms=ms, ok=not episode.error)
+        if not self._reader.waiting(self._agents, 1):
+            return
+        try:
+            with self._brake.applied():
+                while tasks := self._reader.waiting(self._agents, BATCH):
+                    await self._answer(tasks)
+        except Unavailable as error:
+            self._outage = error
+            raise
 
     async def finished(self, agent: str, id: str, *, outwait_outages: bool = False) -> Task:
         """Waits for a logged task's answer."""
@@ -56,14 +56,35 @@ class FastLoop:
                 async with asyncio.timeout(0.25):
                     await self._log.beyond(seen)
 
-    async def _run(self, task: Task) -> Answered:
+    async def _answer(self, tasks: list[Task]) -> None:
+        """At the same time, so that the policy decodes them together; but logged in order."""
+        start = time.monotonic()
+        embedding = (self._agents[task.agent].bank.embed(task.input) for task in tasks)
+        vectors = await asyncio.gather(*embedding, return_exceptions=True)
+        runs = [asyncio.create_task(self._run(*pair)) for pair in zip(tasks, vectors, strict=True)]
+        try:
+            for run in runs:
+                await self._log.append(episode := await run)
+                ms = round(1000 * (time.monotonic() - start))
+                logger.debug(
+                    "answered", agent=episode.agent, id=episode.id, ms=ms, ok=not episode.error
+                )
+        finally:
+            for run in runs:
+                run.cancel()
+            await asyncio.gather(*runs, return_exceptions=True)
+
+    async def _run(self, task: Task, vector: Vector | BaseException) -> Answered:
         agent, adapter = self._agents[task.agent], None
         try:
-            vector = await agent.bank.embed(task.input)
+            if isinstance(vector, BaseException):
+                raise vector
             recall = (await agent.bank.current()).recall(task.input, vector)
             serving = agent.shelf.serving()
             adapter = serving.adapter
-            outcome = await answer(agent.prompter, self._policy, task.input, recall, serving.gguf)
+            outcome = await answer(
+                agent.prompter, self._policy, task.input, recall, serving.gguf, serving.shortcuts
+            )
         except Unavailable:
             raise
         except Exception as error:  # a task that cannot be answered must not block those behind it

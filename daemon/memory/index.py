@@ -1,78 +1,118 @@
-"""One agent's live memories as a matrix, which is faster to search than LanceDB at this size."""
+"""One agent's live memories. It holds only numbers, so that it loads in bulk."""
 
-from collections import Counter
-from collections.abc import Callable
-from dataclasses import replace
+import random
+from collections.abc import Callable, Collection, Iterator, Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
 from habitd.daemon.agent.forms import Form
-from habitd.daemon.agent.recall import Recall, nearest
-from habitd.store.experience import Lesson, Memory, held_out_share, input_key
-from habitd.store.vectors import Vector
+from habitd.daemon.agent.recall import Recall
+from habitd.daemon.memory.lessons import Lessons
+from habitd.daemon.memory.matrix import Matrix
+from habitd.store.experience import Lesson, Memory, Task, held_out_share
+from habitd.store.vectors import Block, Vector
+
+PAGE = 100
+GONE = -1.0  # the draw of a row that has no live memory
 
 
 class Index:
-    def __init__(self, form: Form, width: int, descriptions: dict[str, Vector]) -> None:
-        self._form, self._descriptions = form, descriptions
-        self._rows: dict[str, int] = {}  # by input key; an input keeps its row for good
-        self._lessons: list[Lesson] = []
-        self._vectors_MD = np.zeros((64, width), np.float32)
-        self._draws_M = np.zeros(64)  # -1 where there is no live memory
-        self._known: Counter[str] = Counter()
+    """An input keeps its row for good, whichever task its memory comes from."""
+
+    def __init__(
+        self, form: Form, lessons: Lessons, width: int, descriptions: dict[str, Vector]
+    ) -> None:
+        self._form, self._lessons, self._descriptions = form, lessons, descriptions
+        self._matrix, self._rows = Matrix(width), dict[int, int]()  # by task
+        self._seqs_M, self._answers_M = np.zeros((2, 0), np.int64)
+        self._draws_M = np.zeros(0)
+        self._known: dict[float, Collection[str]] = {}
+
+    def __len__(self) -> int:
+        return int(np.count_nonzero(self._draws_M != GONE))
 
     @property
     def held_out_share(self) -> float:
-        return held_out_share(len(self._rows))
-
-    def memories(self) -> list[Memory]:
-        return [lesson.memory for lesson in self._lessons if lesson.memory]
+        return held_out_share(self._lessons.count())
 
     def held_out(self) -> list[Memory]:
-        share = self.held_out_share
-        return [memory for memory in self.memories() if memory.draw < share]
+        draws_M = self._draws_M
+        return self._memories(np.flatnonzero((draws_M != GONE) & (draws_M < self.held_out_share)))
+
+    def trainable(self, share: float, most: int, rng: random.Random) -> Iterator[list[Memory]]:
+        """A sample of those that are not held out, a page at a time."""
+        rows = np.flatnonzero(self._draws_M >= share)
+        rows = rows[rng.sample(range(len(rows)), min(len(rows), most))]
+        for start in range(0, len(rows), PAGE):
+            yield self._memories(rows[start : start + PAGE])
 
     def vector(self, memory: Memory) -> Vector:
-        return np.array(self._vectors_MD[self._rows[input_key(memory.input)]])
+        return self._matrix[self._rows[memory.seq]]
 
-    def put(self, key: str, lesson: Lesson, vector: Vector) -> None:
-        row = self._rows.setdefault(key, len(self._rows))
-        if row == len(self._lessons):
-            self._lessons.append(Lesson())
-        if row == len(self._draws_M):
-            self._vectors_MD = np.concatenate([self._vectors_MD, np.zeros_like(self._vectors_MD)])
-            self._draws_M = np.concatenate([self._draws_M, np.zeros_like(self._draws_M)])
-        for memory, change in ((self._lessons[row].memory, -1), (lesson.memory, 1)):
-            if memory:
-                self._known[self._form.choice(memory.answer)] += change
-        self._lessons[row] = lesson
-        self._vectors_MD[row] = vector
-        self._draws_M[row] = lesson.memory.draw if lesson.memory else -1
+    def extend(self, block: Block) -> None:
+        self._rows.update(
+            (seq, row) for row, seq in enumerate(block.seqs.tolist(), len(self._seqs_M))
+        )
+        self._matrix.extend(block.vectors)
+        self._seqs_M = np.append(self._seqs_M, block.seqs)
+        self._draws_M = np.append(self._draws_M, block.draws)
+        self._answers_M = np.append(self._answers_M, block.answers)
+        self._known.clear()
+
+    def revise(self, alike: Sequence[Task], memory: Memory | None) -> bool:
+        """Takes in what tasks with one input now teach. Returns whether that input has a row."""
+        self._lessons.forget(alike)
+        self._known.clear()
+        rows = sorted({self._rows[task.seq] for task in alike if task.seq in self._rows})
+        self._draws_M[rows] = GONE
+        if rows and memory:
+            row = self._rows[memory.seq] = rows[0]
+            self._seqs_M[row], self._draws_M[row] = memory.seq, memory.draw
+            self._answers_M[row] = memory.fingerprint
+        return bool(rows)
 
     def recall(self, input: str, vector: Vector) -> Recall:
-        row = self._rows.get(input_key(input))
-        return self._recall(vector, 0, Lesson() if row is None else self._lessons[row])
+        return self._recall(vector, 0, self._lessons.about(input), self._choices(0))
 
     def blindfolded(self) -> Callable[[Memory], Recall]:
         """Recall for held-out tasks, as if none of them had ever been graded."""
         share = self.held_out_share
-        known = {self._form.choice(m.answer) for m in self.memories() if m.draw >= share}
-        return lambda task: replace(self._recall(self.vector(task), share, Lesson()), known=known)
+        return lambda task: self._recall(self.vector(task), share, Lesson(), self._choices(share))
 
     def recall_nothing(self, vector: Vector) -> Recall:
         """No examples. The labels stay known, since a label agent could not answer otherwise."""
-        return self._recall(vector, 1, Lesson())
+        return self._recall(vector, 1, Lesson(), self._choices(0))
 
-    def _recall(self, vector: Vector, hide_below: float, lesson: Lesson) -> Recall:
-        count = len(self._lessons)
-        similarity_M = self._vectors_MD[:count] @ vector
-        similarity_M[self._draws_M[:count] < hide_below] = -np.inf
-        rows = nearest(similarity_M)
+    def _recall(
+        self, vector: Vector, hide_below: float, lesson: Lesson, known: Collection[str]
+    ) -> Recall:
+        while True:
+            rows = self._matrix.nearest(vector, self._draws_M < hide_below)
+            if len(neighbours := self._memories(rows)) == len(rows):
+                break
         return Recall(
-            neighbours=tuple(memory for row in rows if (memory := self._lessons[row].memory)),
-            similarity_N=similarity_M[rows],
-            vectors_ND=self._vectors_MD[rows],
+            neighbours=tuple(neighbours),
+            similarity_N=np.vecdot(self._matrix[rows], vector),
+            vectors_ND=self._matrix[rows],
             lesson=lesson,
-            known=(+self._known).keys(),
+            known=known,
             described={name: float(v @ vector) for name, v in self._descriptions.items()},
         )
+
+    def _memories(self, rows: NDArray[np.intp]) -> list[Memory]:
+        """Leaves out those that no longer stand, and hides them from then on."""
+        found = self._lessons.memories(self._seqs_M[rows].tolist())
+        self._draws_M[rows[[memory is None for memory in found]]] = GONE
+        return [memory for memory in found if memory]
+
+    def _choices(self, hide_below: float) -> Collection[str]:
+        if not self._form.learns_choices:
+            return ()
+        if hide_below not in self._known:
+            rows = np.flatnonzero(self._draws_M >= hide_below)
+            one_each = rows[np.unique(self._answers_M[rows], return_index=True)[1]]
+            self._known[hide_below] = {
+                self._form.choice(m.answer) for m in self._memories(one_each)
+            }
+        return self._known[hide_below]

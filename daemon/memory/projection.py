@@ -1,7 +1,7 @@
 """Keeps LanceDB level with the log."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
@@ -9,15 +9,16 @@ import structlog
 
 from habitd.daemon.memory.embedder import Embedder
 from habitd.store.chain import Head
-from habitd.store.experience import Task, lesson
+from habitd.store.experience import Memory, Task, lesson
 from habitd.store.folder import Folder
 from habitd.store.reader import Reader
-from habitd.store.vectors import Row, Vector, Vectors, discard
+from habitd.store.vectors import Block, Row, Vectors, discard
 
 logger = structlog.get_logger()
 
 PAGE = 256
 T = TypeVar("T")
+Affected = tuple[Task, Memory | None]
 
 
 class Projection:
@@ -31,28 +32,44 @@ class Projection:
     def close(self) -> None:
         self._thread.shutdown()
 
-    async def stored_memories(self) -> dict[int, Vector]:
-        return await self._level_then(Vectors.memories)
+    async def stored_memories(self, agent: str) -> tuple[list[Block], int]:
+        """What LanceDB holds, and the event that it reaches. Only a new one is filled first."""
+
+        async def read(vectors: Vectors) -> tuple[list[Block], int]:
+            if not vectors.head.seq:
+                await self._level(vectors)
+            return await self._run(vectors.memories, agent), vectors.head.seq
+
+        return await self._mending(read)
+
+    async def step(self) -> bool:
+        """Projects one page of changes. Returns whether more may be waiting."""
+        return await self._mending(self._page)
 
     async def catch_up(self) -> int:
         """Returns the number of interactions that LanceDB then holds."""
-        return await self._level_then(Vectors.interactions)
+
+        async def level(vectors: Vectors) -> int:
+            await self._level(vectors)
+            return await self._run(vectors.interactions)
+
+        return await self._mending(level)
 
     async def rebuild(self) -> int:
         async with self._busy:
             await self._discard()
         return await self.catch_up()
 
-    async def _level_then(self, read: Callable[[Vectors], T]) -> T:
+    async def _mending(self, work: Callable[[Vectors], Awaitable[T]]) -> T:
         async with self._busy:
             try:
-                return await self._run(read, await self._level())
+                return await work(await self._open())
             except Exception as error:  # it never syncs, so any hard stop may have damaged it
                 logger.warning("rebuilding LanceDB from the log", cause=str(error)[:200])
                 await self._discard()
-                return await self._run(read, await self._level())
+                return await work(await self._open())
 
-    async def _level(self) -> Vectors:
+    async def _open(self) -> Vectors:
         if not self._vectors:
             embedder = self._embedder
             opened = await self._run(
@@ -61,24 +78,30 @@ class Projection:
             if opened.head != self._reader.head_at(opened.head.seq):
                 raise ValueError("it was made from another log, or from a later state of this one")
             self._vectors = opened
-        while changed := self._reader.changed_since(self._vectors.head.seq, PAGE):
-            head = self._reader.head_at(changed[-1].changed_seq)
-            await self._run(self._write, self._vectors, self._affected(changed), head)
         return self._vectors
 
-    def _affected(self, changed: list[Task]) -> list[tuple[Task, bool]]:
+    async def _level(self, vectors: Vectors) -> None:
+        while await self._page(vectors):
+            pass
+
+    async def _page(self, vectors: Vectors) -> bool:
+        if changed := self._reader.changed_since(vectors.head.seq, PAGE):
+            head = self._reader.head_at(changed[-1].changed_seq)
+            await self._run(self._write, vectors, self._affected(changed), head)
+        return len(changed) == PAGE
+
+    def _affected(self, changed: list[Task]) -> list[Affected]:
         """Feedback on one task can end the memory of another with the same input."""
-        affected = {task.seq: (task, False) for task in changed}
+        affected: dict[int, Affected] = {task.seq: (task, None) for task in changed}
         for agent, key in {(task.agent, task.key) for task in changed if task.graded_seq}:
             alike = self._reader.graded_alike(agent, key)
-            memory = lesson(alike).memory
-            affected |= {
-                task.seq: (task, bool(memory and memory.seq == task.seq)) for task in alike
-            }
+            affected |= {task.seq: (task, None) for task in alike}
+            if memory := lesson(alike).memory:
+                affected[memory.seq] = affected[memory.seq][0], memory
         return list(affected.values())
 
-    def _write(self, vectors: Vectors, tasks: list[tuple[Task, bool]], head: Head) -> None:
-        rows = [Row(task, self._embedder.embed(task.input), live) for task, live in tasks]
+    def _write(self, vectors: Vectors, tasks: list[Affected], head: Head) -> None:
+        rows = [Row(task, self._embedder.embed(task.input), memory) for task, memory in tasks]
         vectors.write(rows, head)
 
     async def _discard(self) -> None:

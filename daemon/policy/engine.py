@@ -1,101 +1,107 @@
-"""llama.cpp in this process: one model, one sequence, and an adapter that can change."""
+"""llama.cpp in this process: one model, adapters that take turns, and answers in batches."""
 
-import ctypes
-from functools import lru_cache
+from collections.abc import Sequence
+from functools import lru_cache, reduce
 from pathlib import Path
 
 import llama_cpp as llama
-import numpy as np
 from llguidance import LLMatcher, LLTokenizer
 from llguidance.llamacpp import lltokenizer_from_vocab
-from numpy.typing import NDArray
 
-from habitd.daemon.agent.policy import Generation, Request, Tokens
-from habitd.daemon.policy.decoding import decode
+from habitd.daemon.agent.policy import BATCH, Generation, Request, Tokens
+from habitd.daemon.policy.context import Context, common_length
+from habitd.daemon.policy.decoding import Decoding, Logits
+from habitd.daemon.policy.seats import Seats
 from habitd.daemon.policy.vocabulary import load_model
 from habitd.store.errors import HabitError
 
-BATCH = 512
+SPARE = 1024  # tokens of context beyond one task's, for the rest of a batch
+CROWDED = 640  # prompt tokens in a batch; past this, attention over the others eats the gain
 
 
 class Engine:
     """Not for threads. A native fault kills the process, so the daemon keeps it in a worker."""
 
-    def __init__(self, gguf: Path, context: int, threads: int) -> None:
-        self._model = load_model(gguf)
-        settings = llama.llama_context_default_params()
-        settings.n_ctx = context
-        settings.n_batch = settings.n_ubatch = BATCH
-        settings.n_threads = settings.n_threads_batch = threads
-        session = llama.llama_init_from_model(self._model, settings)
-        vocab = llama.llama_model_get_vocab(self._model)
-        if not session or not vocab:
-            raise HabitError(f"llama.cpp cannot make room for {context} tokens of context")
-        self._session, self._vocab = session, vocab
-        self._memory = llama.llama_get_memory(session)
-        self._width = llama.llama_vocab_n_tokens(vocab)
-        self._cached: Tokens = ()
-        self._agent = ""
-        self._adapter: llama.llama_adapter_lora_p | None = None
-        self._adapter_path: str | None = None
+    def __init__(self, gguf: Path, context: int, threads: int, gpu_layers: int = 0) -> None:
+        self._model = load_model(gguf, gpu_layers=gpu_layers)
+        try:
+            self._context = Context(self._model, context + SPARE, threads)
+        except HabitError:
+            llama.llama_model_free(self._model)
+            raise
+        self._seats = Seats(self._model, self._context)
         self._tokenizer = lru_cache(maxsize=1)(self._build_tokenizer)
         self._matcher = lru_cache(maxsize=16)(self._compile)
 
     def close(self) -> None:
-        llama.llama_free(self._session)
+        self._context.close()
         llama.llama_model_free(self._model)
 
-    def generate(self, request: Request) -> Generation:
-        self.use(request.adapter)
-        if request.agent != self._agent:
-            self._forget()
-            self._agent = request.agent
-        matcher = self._matcher(request.grammar, request.stop).deep_copy()
-        return decode(request, matcher, self.logits)
+    def generate(self, requests: Sequence[Request]) -> list[Generation]:
+        """Neighbours in the list that share an agent and an adapter are decoded together."""
+        waiting = [Decoding(r, self._matcher(r.grammar, r.stop).deep_copy()) for r in requests]
+        decodings = list(waiting)
+        while waiting:
+            size = 1
+            while size < len(waiting) and self._fit([d.request for d in waiting[: size + 1]]):
+                size += 1
+            self._decode(waiting[:size])
+            del waiting[:size]
+        return [decoding.generation() for decoding in decodings]
 
-    def use(self, path: str | None) -> None:
-        """Swap adapters. If the new one does not load, the old one stays."""
-        if path == self._adapter_path:
-            return
-        adapter = llama.llama_adapter_lora_init(self._model, bytes(Path(path))) if path else None
-        if path and not adapter:
-            raise HabitError(f"cannot load {path}: it is truncated, or made for another model")
-        loaded = [adapter] if adapter else []
-        adapters = (llama.llama_adapter_lora_p_ctypes * len(loaded))(*loaded)
-        llama.llama_set_adapters_lora(self._session, adapters, len(loaded), (ctypes.c_float * 1)(1))
-        if self._adapter:  # only now, as freeing does not detach it
-            llama.llama_adapter_lora_free(self._adapter)
-        self._adapter, self._adapter_path = adapter, path
-        self._forget()
+    def prepare(self, request: Request, most: int) -> bool:
+        """Reads up to `most` more tokens of the fixed prefix. Returns whether that was all."""
+        self._matcher(request.grammar, request.stop)
+        self._seats.take(request.agent, request.adapter, request.fixed)
+        prefix = request.prompt[: request.fixed]
+        reach = self._context.length(0, of=prefix) + most
+        self._context.read({0: (prefix[:reach], 0)})
+        return reach >= len(prefix)
 
-    def logits(self, tokens: Tokens) -> NDArray[np.float32]:
-        """For the token after these. Reads only what the last call's tokens do not cover."""
-        kept = 0
-        for old, new in zip(self._cached, tokens[:-1], strict=False):
-            if old != new:
-                break
-            kept += 1
-        if not llama.llama_memory_seq_rm(self._memory, 0, kept, -1):
-            self._forget()  # a recurrent model cannot step back
-            kept = 0
-        self._cached = tokens[:kept]
-        for start in range(kept, len(tokens), BATCH):
-            chunk = tokens[start : start + BATCH]
-            array = (llama.llama_token * len(chunk))(*chunk)
-            if code := llama.llama_decode(
-                self._session, llama.llama_batch_get_one(array, len(chunk))
-            ):
-                raise HabitError(f"llama.cpp could not read {len(tokens)} tokens (code {code})")
-        self._cached = tokens
-        row = llama.llama_get_logits_ith(self._session, -1)
-        return np.array(np.ctypeslib.as_array(row, shape=(self._width,)))
+    def logits(self, tokens: Tokens, adapter: str | None) -> Logits:
+        """For the token after these, with nothing taken from a cache."""
+        self._seats.take("", adapter, 0)
+        self._context.keep(0, 0)
+        return self._context.read({0: (tokens, 1)})[0][0].copy()
 
-    def _forget(self) -> None:
-        llama.llama_memory_clear(self._memory, False)
-        self._cached = ()
+    def _fit(self, batch: Sequence[Request]) -> bool:
+        prompts = sum(len(r.prompt) for r in batch) - (len(batch) - 1) * len(_opening(batch))
+        return (
+            len({(r.agent, r.adapter) for r in batch}) == 1
+            and len(batch) <= BATCH
+            and prompts <= CROWDED + batch[0].fixed
+            and prompts + sum(r.max_tokens for r in batch) <= self._context.size
+        )
+
+    def _decode(self, batch: Sequence[Decoding]) -> None:
+        context, first = self._context, batch[0].request
+        self._seats.take(first.agent, first.adapter, first.fixed)
+        try:
+            if len(batch) > 1:
+                context.read({0: (_opening([decoding.request for decoding in batch]), 0)})
+                for sequence in range(1, len(batch)):
+                    context.share(0, sequence)
+            while active := {n: one for n, one in enumerate(batch) if not one.done}:
+                guesses = {
+                    n: one.guess(len(active)) if context.rewinds else ()
+                    for n, one in active.items()
+                }
+                logits = context.read(
+                    {
+                        n: (one.request.prompt + one.tokens + guesses[n], 1 + len(guesses[n]))
+                        for n, one in active.items()
+                    }
+                )
+                for n, one in active.items():
+                    one.advance(guesses[n], logits[n])
+        finally:
+            for sequence in range(1, len(batch)):
+                context.keep(sequence, 0)
 
     def _build_tokenizer(self, stop: int) -> LLTokenizer:
-        return lltokenizer_from_vocab(self._vocab, eos_token=stop)
+        vocab = llama.llama_model_get_vocab(self._model)
+        assert vocab
+        return lltokenizer_from_vocab(vocab, eos_token=stop)
 
     def _compile(self, grammar: str, stop: int) -> LLMatcher:
         matcher = LLMatcher(
@@ -104,3 +110,8 @@ class Engine:
         if matcher.is_error():
             raise HabitError(f"cannot compile the output's grammar: {matcher.get_error()[:300]}")
         return matcher
+
+
+def _opening(batch: Sequence[Request]) -> Tokens:
+    """What all the prompts start with. Each keeps a token of its own, to get logits from."""
+    return reduce(lambda a, b: a[: common_length(a, b)], (r.prompt[:-1] for r in batch))

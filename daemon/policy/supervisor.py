@@ -1,40 +1,105 @@
-"""Keeps the policy's process alive."""
+"""Keeps the policy's process alive, and hands it whatever is waiting as one batch."""
 
 import asyncio
-import json
-from pathlib import Path
-from typing import Any, Protocol
+from contextlib import suppress
+from typing import Protocol, TypeAlias
 
 import structlog
 
 from habitd.daemon import child
-from habitd.daemon.agent.policy import Generation, Policy, Request
+from habitd.daemon.agent.policy import BATCH, Generation, Policy, Request
+from habitd.daemon.brake import Brake
+from habitd.daemon.policy.worker import Order, Reply, Settings
 from habitd.store.errors import HabitError, Unavailable
 
 log = structlog.get_logger()
 
 START_SECONDS = 600
+PREPARE_SECONDS = 10
+LINGER_SECONDS = 15
+
+Waiting: TypeAlias = tuple[Request, asyncio.Future[Generation]]
 
 
 class Supervised(Policy, Protocol):
     problem: str | None
 
+    async def prepare(self, request: Request) -> None:
+        """Loads what such requests need, in steps that are short enough to go between tasks.
+
+        It leaves the rest to the first of them if that takes long, as it does under a queue.
+        """
+
 
 class Supervisor:
-    """Each request names its adapter, so a swap or a restart has no state to get wrong."""
+    """Each request names its adapter, so a swap or a restart has no state to get wrong.
 
-    def __init__(self, gguf: Path, context: int, threads: int, timeout: float) -> None:
+    With a brake it is a background worker, which gives its memory back once it is idle.
+    """
+
+    def __init__(self, settings: Settings, timeout: float, brake: Brake | None = None) -> None:
         self.problem: str | None = None
         self.process: asyncio.subprocess.Process | None = None
-        self._arguments, self._timeout = (gguf, context, threads), timeout
+        self._settings, self._timeout, self._brake = settings, timeout, brake
         self._turn = asyncio.Lock()
+        self._waiting: asyncio.Queue[Waiting] = asyncio.Queue()
+        self._runner: asyncio.Task[None] | None = None
 
     async def generate(self, request: Request) -> Generation:
+        done: asyncio.Future[Generation] = asyncio.get_running_loop().create_future()
+        self._waiting.put_nowait((request, done))
+        self._runner = self._runner or asyncio.create_task(self._run())
+        return await done
+
+    async def prepare(self, request: Request) -> None:
+        clock, order = asyncio.get_running_loop().time, Order(prepare=request)
+        reply, deadline = await self._order(order, tries=2), clock() + PREPARE_SECONDS
+        while not reply.prepared and clock() < deadline:
+            reply = await self._order(order, tries=2)
+
+    async def close(self) -> None:
+        runner, self._runner = self._runner, None
+        if runner:
+            runner.cancel()
+            with suppress(asyncio.CancelledError):
+                await runner
+        await self._end()
+
+    async def _run(self) -> None:
+        while True:
+            try:
+                async with asyncio.timeout(LINGER_SECONDS if self._brake else None):
+                    batch = [await self._waiting.get()]
+            except TimeoutError:
+                await self._end()
+                continue
+            while len(batch) < BATCH and not self._waiting.empty():
+                batch.append(self._waiting.get_nowait())
+            await self._serve(batch)
+
+    async def _serve(self, batch: list[Waiting]) -> None:
+        if not (batch := [(request, done) for request, done in batch if not done.cancelled()]):
+            return
+        order = Order(generate=tuple(request for request, _ in batch))
+        try:
+            reply = await self._order(order, tries=1 if batch[1:] else 2)
+        except Exception as error:
+            for request, done in batch:
+                if batch[1:] and not isinstance(error, Unavailable):  # find the one to blame
+                    await self._serve([(request, done)])
+                elif not done.cancelled():
+                    done.set_exception(error)
+        else:
+            for (_, done), generation in zip(batch, reply.generations, strict=True):
+                if not done.cancelled():
+                    done.set_result(generation)
+
+    async def _order(self, order: Order, tries: int) -> Reply:
         """A crash or a hang costs one retry in a new process."""
         async with self._turn:
-            for _ in range(2):
+            for _ in range(tries):
                 try:
-                    reply = await self._exchange(request)
+                    reply = await self._exchange(order)
                 except (TimeoutError, ConnectionError) as error:
                     late = f"gave no answer within model.timeout ({self._timeout:g} s)"
                     cause = late if isinstance(error, TimeoutError) else "crashed"
@@ -42,41 +107,43 @@ class Supervisor:
                     log.warning("restarting the model's process", cause=cause)
                 else:
                     self.problem = None
-                    return Generation.model_validate(reply)
+                    if reply.error:
+                        raise HabitError(reply.error)
+                    return reply
         raise HabitError(f"{self.problem}, twice")  # so the request is to blame
 
-    async def close(self) -> None:
-        process, self.process = self.process, None
-        if process:
-            await child.end(process)
+    async def _exchange(self, order: Order) -> Reply:
+        try:
+            if not self.process:
+                await self._start()
+            assert self.process and self.process.stdin
+            self.process.stdin.write(order.model_dump_json().encode() + b"\n")
+            return await self._receive(self._timeout * max(len(order.generate), 1))
+        except BaseException:  # cancellation too: its late reply would go to the next request
+            await self._end()
+            raise
 
     async def _start(self) -> None:
         try:
-            self.process = await child.spawn("habitd.daemon.policy.worker", *self._arguments)
-            self.problem = (await self._receive(START_SECONDS)).get("error")
+            settings = self._settings.model_dump_json()
+            self.process = await child.spawn("habitd.daemon.policy.worker", settings)
+            if self._brake:
+                self._brake.attach(self.process)
+            self.problem = (await self._receive(START_SECONDS)).error
         except OSError as error:
             self.problem = f"the model's process did not start: {str(error) or 'see the log'}"
         if self.problem:
             raise Unavailable(self.problem)
 
-    async def _exchange(self, request: Request) -> Any:
-        try:
-            if not self.process:
-                await self._start()
-            assert self.process and self.process.stdin
-            self.process.stdin.write(request.model_dump_json().encode() + b"\n")
-            reply = await self._receive(self._timeout)
-        except BaseException:  # cancellation too: its late reply would go to the next request
-            await self.close()
-            raise
-        if "error" in reply:
-            raise HabitError(reply["error"])
-        return reply
-
-    async def _receive(self, seconds: float) -> Any:
+    async def _receive(self, seconds: float) -> Reply:
         assert self.process and self.process.stdout
-        async with asyncio.timeout(seconds):
+        async with self._brake.timeout(seconds) if self._brake else asyncio.timeout(seconds):
             line = await self.process.stdout.readline()
         if not line.endswith(b"\n"):
             raise ConnectionError
-        return json.loads(line)
+        return Reply.model_validate_json(line)
+
+    async def _end(self) -> None:
+        process, self.process = self.process, None
+        if process:
+            await child.end(process)

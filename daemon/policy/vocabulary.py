@@ -16,11 +16,13 @@ from habitd.store.errors import HabitError
 _LONG_RUN = r"\S{500}|\s{500}"
 
 
-def load_model(path: Path, *, vocabulary_only: bool = False) -> llama.llama_model_p:
+def load_model(
+    path: Path, *, vocabulary_only: bool = False, gpu_layers: int = 0
+) -> llama.llama_model_p:
     logging.getLogger("llama-cpp-python").setLevel(logging.ERROR)
     llama.llama_backend_init()
     settings = llama.llama_model_default_params()
-    settings.vocab_only = vocabulary_only
+    settings.vocab_only, settings.n_gpu_layers = vocabulary_only, gpu_layers
     model = llama.llama_model_load_from_file(bytes(path), settings)
     if not model:
         raise HabitError(f"llama.cpp cannot load {path}: it is not a complete GGUF model")

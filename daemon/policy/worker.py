@@ -1,29 +1,61 @@
 """The policy's process: one JSON line in, one JSON line out. It ends when its input does."""
 
 import json
+import os
 import sys
 from pathlib import Path
 
-from habitd.daemon.agent.policy import Request
+from habitd.daemon.agent.policy import Generation, Request
 from habitd.daemon.child import private_stdout
-from habitd.daemon.policy.engine import Engine
 from habitd.store.errors import HabitError
+from habitd.store.events import Record
+
+PREPARED_AT_ONCE = 8  # tokens; a live task may have to wait for this many
 
 
-def main(gguf: str, context: str, threads: str) -> None:
+class Settings(Record):
+    gguf: Path
+    context: int
+    threads: int
+    gpu_layers: int | None = None  # None plans them
+    beside_trainer: bool = False
+
+
+class Order(Record):
+    generate: tuple[Request, ...] = ()
+    prepare: Request | None = None
+
+
+class Reply(Record):
+    generations: tuple[Generation, ...] = ()
+    prepared: bool = False
+    error: str | None = None
+
+
+def main(settings: Settings) -> None:
     say = private_stdout()
+    os.nice(5)  # under a flood, storing what arrives matters more than answering it
+    from habitd.daemon.policy.placement import placed_engine, planned_layers
+
     try:
-        engine = Engine(Path(gguf), int(context), int(threads))
+        if (layers := settings.gpu_layers) is None:
+            layers = planned_layers(settings.gguf, beside_trainer=settings.beside_trainer)
+        engine = placed_engine(settings.gguf, settings.context, settings.threads, layers)
     except HabitError as error:
         say(json.dumps({"error": str(error)}))
         return
     say("{}")
     for line in sys.stdin.buffer:
+        order = Order.model_validate_json(line)
         try:
-            say(engine.generate(Request.model_validate_json(line)).model_dump_json())
+            reply = Reply(
+                generations=tuple(engine.generate(order.generate)),
+                prepared=bool(order.prepare and engine.prepare(order.prepare, PREPARED_AT_ONCE)),
+            )
         except HabitError as error:
-            say(json.dumps({"error": str(error)}))
+            reply = Reply(error=str(error))
+        say(reply.model_dump_json())
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main(Settings.model_validate_json(sys.argv[1]))

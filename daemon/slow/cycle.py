@@ -4,23 +4,28 @@ import asyncio
 import random
 import shutil
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from pydantic import JsonValue
 
 from habitd.daemon.agent.job import Job, Progress, Recipe
-from habitd.daemon.agent.policy import Policy
+from habitd.daemon.brake import Brake
 from habitd.daemon.config import Config
 from habitd.daemon.policy import models
 from habitd.daemon.roster import Agent
+from habitd.daemon.runtime import Runtime
 from habitd.daemon.slow import gate, training
-from habitd.store.events import CycleRan, Trained
+from habitd.daemon.slow.calibration import calibrate
+from habitd.daemon.slow.trials import Trials
+from habitd.store.errors import HabitError
+from habitd.store.events import Calibrated, CycleRan, Event, Trained
 from habitd.store.folder import Folder
 from habitd.store.log import Log
 
 Report = Callable[[Progress], None]
-Trainer = Callable[[Job, Path, Report], Awaitable[dict[str, JsonValue]]]
+Trainer = Callable[[Job, Path, Report, Brake], Awaitable[dict[str, JsonValue]]]
 
 
 class TooLittle(Exception):
@@ -44,15 +49,16 @@ class Verdict:
 class Cycle:
     config: Config
     folder: Folder
-    gguf: Path
+    runtime: Runtime
     log: Log
-    policy: Policy
     trainer: Trainer
 
     async def run(self, agent: Agent, minutes: float | None, report: Report) -> Verdict:
         ran = CycleRan(agent=agent.name, saw=self.log.head.seq)
         try:
-            candidate = await self._train(agent, await self._job(agent, minutes), report)
+            share = (await agent.bank.current()).held_out_share
+            job = await self.job(agent, minutes, share)
+            candidate = await self._train(agent, job, ran.saw, share, report)
         except TooLittle as why:
             await self.log.append(ran)
             return Verdict(str(why))
@@ -63,17 +69,35 @@ class Cycle:
         return await self.judge(agent, candidate, report)
 
     async def judge(self, agent: Agent, candidate: Trained, report: Report) -> Verdict:
-        """Logging the verdict is the swap: the next task reads its adapter from the log."""
-        report(Progress(stage="gating"))
-        judged = await gate.judge(
-            agent, self.policy, candidate, lambda done: report(Progress(stage="gating", done=done))
-        )
-        await self.log.append(judged)
+        def stage(name: str) -> Callable[[float], None]:
+            report(Progress(stage=name))
+            return lambda done: report(Progress(stage=name, done=done))
+
+        saw = self.log.head.seq
+        trials = Trials(agent, await agent.bank.current(), self.runtime.background)
+        judged = await gate.judge(trials, candidate.adapter, stage("gating"))
+        incumbent = agent.shelf.serving(without=candidate.adapter).gguf
+        winner = agent.shelf.gguf(candidate.adapter) if judged.promoted else incumbent
+        facts: list[Event] = [judged]
+        # An incumbent adapter keeps the calibration that it came with.
+        if len(trials.tasks) >= gate.ENOUGH and (judged.promoted or not winner):
+            blank = Calibrated(agent=agent.name, base=agent.shelf.base, adapter=None, saw=saw)
+            if judged.promoted:
+                knows = candidate.model_dump(include={"adapter", "saw", "held_out_below"})
+                blank = blank.model_copy(update=knows)
+            facts.append(await calibrate(trials, winner, blank, stage("calibrating")))
+        await self.swap(agent, winner, *facts)
         return Verdict(**judged.model_dump(exclude={"kind", "agent"}), training=candidate.report)
 
-    async def _job(self, agent: Agent, minutes: float | None) -> Job:
+    async def swap(self, agent: Agent, adapter: str | None, *facts: Event) -> None:
+        """Logging the facts is the swap: the next task reads its adapter from the log."""
+        with suppress(HabitError):  # preparing only saves that task some time
+            await self.runtime.policy.prepare(agent.prompter.probe(adapter))
+        await self.log.append(*facts)
+
+    async def job(self, agent: Agent, minutes: float | None, share: float) -> Job:
         seed = self.config.train.seed + len(agent.shelf.all())
-        examples = await training.examples(agent, random.Random(seed))
+        examples = await training.examples(agent, share, random.Random(seed))
         if not examples:
             raise TooLittle(
                 "nothing to train on: no verified answer lies outside the held-out share"
@@ -90,18 +114,20 @@ class Cycle:
             spec=agent.prompter.spec,
             recipe=Recipe(**recipe | {"seed": seed, "minutes": minutes or recipe["minutes"]}),
             base=await asyncio.to_thread(models.weights, self.config.model.base),
-            gguf=self.gguf,
+            gguf=self.runtime.gguf,
             parent=agent.shelf.home(parent) if parent else None,
             examples=examples,
             threads=self.config.model.cores,
         )
 
-    async def _train(self, agent: Agent, job: Job, report: Report) -> Trained:
+    async def _train(
+        self, agent: Agent, job: Job, saw: int, share: float, report: Report
+    ) -> Trained:
         adapter = f"v{len(agent.shelf.all()) + 1}"
         shutil.rmtree(self.folder.jobs, ignore_errors=True)  # left by a crash
         self.folder.jobs.mkdir()
         try:
-            figures = await self.trainer(job, self.folder.jobs, report)
+            figures = await self.trainer(job, self.folder.jobs, report, self.runtime.brake)
             sha256 = await asyncio.to_thread(agent.shelf.install, adapter, self.folder.jobs)
         finally:
             shutil.rmtree(self.folder.jobs, ignore_errors=True)  # it holds the owner's text
@@ -112,5 +138,7 @@ class Cycle:
             base=agent.shelf.base,
             parent=job.parent.name if job.parent else None,
             tasks=tuple(sorted(example.memory.task for example in job.examples)),
+            saw=saw,
+            held_out_below=share,
             report=figures,
         )

@@ -1,23 +1,17 @@
 """The paired test of an adapter: as served, against the incumbent, on held-out tasks."""
 
-import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
 
-from habitd.daemon.agent.loop import answer
-from habitd.daemon.agent.policy import Policy
-from habitd.daemon.agent.recall import Recall
-from habitd.daemon.roster import Agent
+from habitd.daemon.agent.policy import BATCH
+from habitd.daemon.slow.trials import Trial, Trials
 from habitd.daemon.stats import sign_test
-from habitd.store.adapters import SERVED
-from habitd.store.events import Judged, Trained
-from habitd.store.experience import Memory
+from habitd.store.events import Judged
 
 SIGNIFICANT = 0.05
 OVERWHELMING = 0.001  # strict enough that stopping early on it barely adds false promotions
 ENOUGH = 50  # held-out tasks; with fewer, even a ten-point gain can hardly be significant
 CHEAPER = 0.8
-ROUND = 10
 
 
 @dataclass
@@ -61,41 +55,23 @@ def decide(evidence: Evidence) -> Decision:
     return Decision(False, f"{score}: no significant gain (p = {p:.2g})")
 
 
-async def judge(
-    agent: Agent, policy: Policy, candidate: Trained, report: Callable[[float], None]
-) -> Judged:
-    index = await agent.bank.current()
-    recall_for, tasks = (
-        index.blindfolded(),
-        sorted(index.held_out(), key=lambda memory: memory.draw),
-    )
-    ours = str(agent.shelf.home(candidate.adapter) / SERVED)
-    theirs = agent.shelf.serving(without=candidate.adapter).gguf
-
-    async def attempt(
-        adapter: str | None, cases: list[tuple[Memory, Recall]]
-    ) -> tuple[list[bool], int]:
-        right, tokens = [], 0
-        for task, recall in cases:
-            outcome = await answer(agent.prompter, policy, task.input, recall, adapter)
-            right.append(await asyncio.to_thread(agent.form.same, outcome.output, task.answer))
-            tokens += outcome.prompt_tokens + outcome.output_tokens
-        return right, tokens
-
-    tasks = [task for task in tasks if agent.prompter.fits(task.input)]
+async def judge(trials: Trials, candidate: str, report: Callable[[float], None]) -> Judged:
+    shelf, tasks = trials.agent.shelf, trials.tasks
+    ours, theirs = shelf.gguf(candidate), shelf.serving(without=candidate).gguf
     evidence = Evidence(held_out=len(tasks))
     while evidence.tested < len(tasks) and not evidence.settled:
-        # In rounds, because each change of adapter empties the KV cache.
-        batch = tasks[evidence.tested : evidence.tested + ROUND]
-        cases = [(task, recall_for(task)) for task in batch]
-        now, tokens = await attempt(ours, cases)
-        before, old_tokens = await attempt(theirs, cases)
+        batch = tasks[evidence.tested : evidence.tested + BATCH]
+        now, before = await trials.in_full(ours, batch), await trials.in_full(theirs, batch)
         evidence.tested += len(batch)
-        evidence.fixed += sum(new > old for new, old in zip(now, before, strict=True))
-        evidence.broke += sum(new < old for new, old in zip(now, before, strict=True))
-        evidence.tokens += tokens
-        evidence.incumbent_tokens += old_tokens
+        evidence.fixed += sum(new.right > old.right for new, old in zip(now, before, strict=True))
+        evidence.broke += sum(new.right < old.right for new, old in zip(now, before, strict=True))
+        evidence.tokens += _tokens(now)
+        evidence.incumbent_tokens += _tokens(before)
         report(evidence.tested / len(tasks))
 
     counts = {name: getattr(evidence, name) for name in ("held_out", "tested", "fixed", "broke")}
-    return Judged(agent=agent.name, adapter=candidate.adapter, **counts, **asdict(decide(evidence)))
+    return Judged(agent=trials.agent.name, adapter=candidate, **counts, **asdict(decide(evidence)))
+
+
+def _tokens(trials: Sequence[Trial]) -> int:
+    return sum(trial.outcome.prompt_tokens + trial.outcome.output_tokens for trial in trials)

@@ -69,7 +69,8 @@ class SlowLoop:
             raise Conflict(f"{agent.name} serves no adapter, so there is none to roll back")
         if self._busy_with() == agent.name:  # that cycle builds on this adapter, or is testing it
             await self.stop()
-        await self._cycle.log.append(RolledBack(agent=agent.name, adapter=withdrawn))
+        successor = agent.shelf.serving(without=withdrawn).gguf
+        await self._cycle.swap(agent, successor, RolledBack(agent=agent.name, adapter=withdrawn))
         return {"rolled_back": withdrawn, "adapter": agent.shelf.serving().adapter}
 
     async def schedule(

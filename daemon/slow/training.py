@@ -11,6 +11,7 @@ from pydantic import JsonValue
 from habitd.daemon import child
 from habitd.daemon.agent.job import Example, Job, Progress
 from habitd.daemon.agent.recall import nearest
+from habitd.daemon.brake import Brake
 from habitd.daemon.roster import Agent
 from habitd.store.errors import HabitError
 from habitd.store.experience import Memory
@@ -18,19 +19,22 @@ from habitd.store.vectors import Vector
 
 MOST_EXAMPLES = 20_000
 
-# glibc hands large blocks back to the kernel, and torch then pays a page fault for each page of
-# each activation, which costs a quarter of a step on a CPU.
-_KEEP_MEMORY = (
-    "glibc.malloc.mmap_max=0:glibc.malloc.trim_threshold=4000000000:glibc.malloc.hugetlb=1"
+# glibc hands blocks back to the kernel, and torch then pays a page fault for each page of each
+# activation, which costs a quarter of a step on a CPU. So all but the logits stay in the heap; and
+# its caches of small blocks are off, as they would pin the gaps between the large ones.
+KEEP_MEMORY = (
+    "glibc.malloc.mmap_threshold=16000000:glibc.malloc.trim_threshold=4000000000:"
+    "glibc.malloc.hugetlb=1:glibc.malloc.tcache_count=0:glibc.malloc.mxfast=0"
 )
 
 
-async def examples(agent: Agent, rng: random.Random) -> tuple[Example, ...]:
+async def examples(agent: Agent, share: float, rng: random.Random) -> tuple[Example, ...]:
     """Every verified answer that is not held out, with the neighbours that it may be shown."""
     index, prompter = await agent.bank.current(), agent.prompter
-    share = index.held_out_share
-    memories = [memory for memory in index.memories() if memory.draw >= share]
-    memories = rng.sample(memories, min(len(memories), MOST_EXAMPLES))
+    memories: list[Memory] = []
+    for page in index.trainable(share, MOST_EXAMPLES, rng):
+        memories += page
+        await asyncio.sleep(0)
     vectors = {memory.seq: index.vector(memory) for memory in memories}
 
     def build() -> tuple[Example, ...]:
@@ -51,7 +55,7 @@ def _with_neighbours(
     vectors_MD, draws_M = np.array(vectors), np.array([memory.draw for memory in memories])
     linked = []
     for memory, vector in zip(memories, vectors, strict=True):
-        similarity_M = vectors_MD @ vector
+        similarity_M = np.vecdot(vectors_MD, vector)
         # Each turn of a prompt is trained, so none may be another's twin in case or punctuation.
         similarity_M[draws_M == memory.draw] = -np.inf
         distinct: dict[float, int] = {}
@@ -62,14 +66,15 @@ def _with_neighbours(
 
 
 async def run_trainer(
-    job: Job, folder: Path, report: Callable[[Progress], None]
+    job: Job, folder: Path, report: Callable[[Progress], None], brake: Brake
 ) -> dict[str, JsonValue]:
     """Leaves the adapter's files in the folder, and returns the trainer's figures."""
     (folder / "job.json").write_text(job.model_dump_json(by_alias=True), encoding="utf-8")
-    process = await child.spawn("habitd.trainer", folder, GLIBC_TUNABLES=_KEEP_MEMORY)
+    process = await child.spawn("habitd.trainer", folder, GLIBC_TUNABLES=KEEP_MEMORY)
     assert process.stdout
+    brake.attach(process)
     try:
-        async with asyncio.timeout(job.recipe.minutes * 120 + 600):
+        async with brake.timeout(job.recipe.minutes * 120 + 600):
             async for line in process.stdout:
                 progress = Progress.model_validate_json(line)
                 if progress.error:

@@ -56,9 +56,9 @@ class Control:
     async def check(self, agent: Agent, row: Any) -> None:
         checked_example(agent, row)
 
-    async def score(self, agent: Agent, row: Any, arm: str) -> dict[str, Any]:
-        example = checked_example(agent, row)
-        return asdict(await arms.score(agent, self._core.background, arm, example))
+    async def score(self, agent: Agent, rows: list[Any], arm: str) -> list[dict[str, Any]]:
+        batch = [checked_example(agent, row) for row in rows]
+        return list(map(asdict, await arms.score(agent, self._core.runtime.background, arm, batch)))
 
     async def train(self, agent: Agent, minutes: float | None) -> None:
         self._core.slow.start(agent, minutes)

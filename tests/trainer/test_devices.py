@@ -9,6 +9,7 @@ from habitd.daemon.agent.chat import Chat
 from habitd.daemon.agent.job import Example, Job, Recipe
 from habitd.daemon.agent.prompt import Prompter
 from habitd.daemon.agent.spec import AgentSpec
+from habitd.daemon.brake import Brake
 from habitd.daemon.policy import models
 from habitd.daemon.policy.engine import Engine
 from habitd.daemon.policy.vocabulary import Vocabulary
@@ -44,7 +45,7 @@ async def test_train_export_swap_and_continue(device, tmp_path):
             examples=tuple(Example(memory=memory, neighbours=()) for memory in memories),
             threads=2,
         )
-        return await run_trainer(job, folder, lambda progress: None)
+        return await run_trainer(job, folder, lambda progress: None, Brake())
 
     report = await train(first, None, distill_share=0.99)
     assert report["device"] == device
@@ -59,7 +60,7 @@ async def test_train_export_swap_and_continue(device, tmp_path):
         def answers(folder):
             adapter = {"adapter": folder and str(folder / "adapter.gguf")}
             asked = (prompter.request(text, (), ()).model_copy(update=adapter) for text in ANSWERS)
-            return [prompter.chat.read(engine.generate(request).tokens) for request in asked]
+            return [prompter.chat.read(one.tokens) for one in engine.generate(list(asked))]
 
         assert answers(first) == answers(second) == list(ANSWERS.values()) != answers(None)
 

@@ -13,8 +13,10 @@ from habitd.daemon.policy.engine import Engine
 from habitd.daemon.policy.vocabulary import Vocabulary
 from habitd.store.errors import HabitError
 from habitd.trainer.export import export
+from habitd.trainer.losses import Target
 from habitd.trainer.packing import Path
 from habitd.trainer.student import Student
+from habitd.trainer.updates import Updater
 from tests import tiny
 
 pytestmark = pytest.mark.model
@@ -48,8 +50,8 @@ def model(request, tmp_path_factory):
         )
 
 
-def logprobs(engine, prompt):
-    return torch.tensor(engine.logits(prompt)).log_softmax(-1).numpy()
+def logprobs(engine, prompt, adapter):
+    return torch.tensor(engine.logits(prompt, adapter and str(adapter))).log_softmax(-1).numpy()
 
 
 def test_token_ids_are_those_of_transformers(model):
@@ -82,8 +84,7 @@ def test_a_converted_adapter_gives_pefts_logits(model, precision):
     with closing(Engine(model.folder / f"{precision}.gguf", 256, 1)) as engine:
         adapter = str(model.folder / "adapter.gguf")
         for path, expected in [(None, bare), (adapter, adapted), (None, bare)]:
-            engine.use(path)
-            assert np.abs(logprobs(engine, model.prompt) - expected).max() < allowed
+            assert np.abs(logprobs(engine, model.prompt, path) - expected).max() < allowed
 
 
 def test_packed_prompts_score_as_they_do_alone(model):
@@ -96,12 +97,38 @@ def test_packed_prompts_score_as_they_do_alone(model):
             torch.testing.assert_close(packed, alone, atol=1e-3, rtol=0)
 
 
+def test_running_out_of_memory_shrinks_the_batch_and_leaves_the_gradient(model, monkeypatch):
+    student, logprobs, sizes = model.student, model.student.logprobs, []
+    paths = [Path(model.prompt[n:], model.chat.completion("light_on {}")) for n in range(3)]
+
+    def gradient():
+        Updater(student).step([[Target(path)] for path in paths], learning_rate=0)
+        return torch.cat([weight.grad.flatten() for weight in student.weights])
+
+    def cramped(paths):
+        sizes.append(len(paths))
+        if len(paths) > 1 or student.most_tokens > 64:
+            raise torch.OutOfMemoryError
+        return logprobs(paths)
+
+    monkeypatch.setattr(student, "most_tokens", 1024)
+    whole = gradient()
+    monkeypatch.setattr(student, "logprobs", cramped)
+    torch.testing.assert_close(gradient(), whole, atol=1e-5, rtol=1e-3)
+    assert (sizes[0], sizes[-3:]) == (3, [1, 1, 1])
+    assert student.peft.model.model.layers[0].gradient_checkpointing
+
+    paths.append(Path(model.prompt[:2], (1,)))
+    paths.append(Path(model.prompt[:3], (1,)))
+    with pytest.raises(torch.OutOfMemoryError):
+        gradient()
+
+
 def test_a_truncated_adapter_is_refused_and_the_good_one_stays(model, tmp_path):
     good, cut = model.folder / "adapter.gguf", tmp_path / "cut.gguf"
     cut.write_bytes(good.read_bytes()[:-2000])
     with closing(Engine(model.folder / "f32.gguf", 256, 1)) as engine:
-        engine.use(str(good))
-        before = logprobs(engine, model.prompt)
+        before = logprobs(engine, model.prompt, good)
         with pytest.raises(HabitError, match="truncated"):
-            engine.use(str(cut))
-        np.testing.assert_allclose(logprobs(engine, model.prompt), before, atol=0.02)
+            logprobs(engine, model.prompt, cut)
+        np.testing.assert_allclose(logprobs(engine, model.prompt, good), before, atol=0.02)

@@ -19,6 +19,7 @@ class Form:
     vote_over_base = 1.0
     vote_over_adapter = 1.0
     after_choice: tuple[str, ...] = ()  # how an answer goes on, if the choice is not all of it
+    learns_choices = False  # whether the grammar admits just the choices that feedback has named
 
     def brief(self) -> str:
         """What the model must always be told."""
@@ -56,6 +57,10 @@ class Form:
     def choice(self, answer: Answer) -> str:
         """The opening of the written answer that neighbours vote on."""
         return self.write(answer)
+
+    def reusable(self, answer: Answer) -> bool:
+        """Whether it has no details of its own input, so that a similar input may be given it."""
+        return False
 
     def identity(self, answer: Answer) -> str:
         return json.dumps(answer, sort_keys=True)

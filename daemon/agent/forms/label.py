@@ -12,6 +12,7 @@ class LabelForm(Form):
 
     def __init__(self, labels: tuple[str, ...] | None) -> None:
         self._labels = tuple(label.strip() for label in labels or ())
+        self.learns_choices = not labels
 
     def menu(self) -> str:
         return f"Answer with one of: {', '.join(self._labels)}" if self._labels else ""
@@ -27,6 +28,9 @@ class LabelForm(Form):
         if not (labels := [label for label in labels if label not in rejected]):
             raise Invalid("feedback has rejected every label for this input")
         return f"answer: LABEL\nLABEL: {' | '.join(map(literal, labels))}"
+
+    def reusable(self, answer: Answer) -> bool:
+        return True
 
     def check(self, answer: Answer) -> Answer:
         label = str(super().check(answer))

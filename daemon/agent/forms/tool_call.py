@@ -107,6 +107,9 @@ class ToolCallForm(Form):
     def choice(self, answer: Answer) -> str:
         return cast(dict[str, str], answer)["name"]
 
+    def reusable(self, answer: Answer) -> bool:
+        return not cast(dict[str, Any], answer)["arguments"]
+
 
 _KEYS = {"name", "arguments"}
 

@@ -47,7 +47,8 @@ async def test_only_the_correction_is_left_of_an_approved_answer(core, models):
 async def test_the_newer_of_two_answers_to_one_input_is_the_one_memory(core):
     await teach(core, {"tea?": "I like it"})
     await teach(core, {"tea?": "I hate it"})
-    [memory] = (await core.agents["a"].bank.current()).memories()
+    bank = core.agents["a"].bank
+    [memory] = (await bank.current()).recall("tea", await bank.embed("tea")).neighbours
     assert memory.answer == "I hate it"
 
 
@@ -134,7 +135,7 @@ async def test_the_arms_differ_in_memory_and_log_nothing(core, models):
     row, events, saw = ExampleIn(input="what do I sip", expected="tea"), core.log.head.seq, {}
     for arm in ARMS:
         models.policy.requests.clear()
-        score = await arms.score(core.agents["a"], models.policy, arm, row)
+        [score] = await arms.score(core.agents["a"], models.policy, arm, [row])
         assert score.correct == (arm == "neighbour")
         saw[arm] = "tea" in models.policy.last_prompt if models.policy.requests else None
     assert saw == {
@@ -147,14 +148,20 @@ async def test_the_arms_differ_in_memory_and_log_nothing(core, models):
     assert core.log.head.seq == events
 
 
-async def test_a_live_task_goes_before_background_work(core, models):
+async def test_the_brake_holds_while_a_task_is_live(core, models):
     release = asyncio.Event()
     models.policy.before_answering = release.wait
     live = asyncio.create_task(ask(core, "live"))
     await eventually(lambda: models.policy.requests)
-    background = asyncio.create_task(core.background.generate(models.policy.requests[0]))
+    released = asyncio.create_task(core.runtime.brake.released())
     await asyncio.sleep(0.05)
-    assert len(models.policy.requests) == 1
+    assert not released.done()
     release.set()
-    await asyncio.gather(live, background)
-    assert len(models.policy.requests) == 2
+    await asyncio.gather(live, released)
+
+
+async def test_a_queue_goes_to_the_model_together_and_is_answered_in_order(core, models):
+    everyone = asyncio.Barrier(3)
+    models.policy.before_answering = everyone.wait
+    await asyncio.gather(*(ask(core, "hello", id=id) for id in "xyz"))
+    assert [task.id for task in core.reader.changed_since(0, 9)] == list("xyz")

@@ -3,7 +3,7 @@ import shutil
 import lancedb
 import pytest
 
-from habitd.store import vectors
+from habitd.store import reader, vectors
 from tests.driving import ask, eventually, grade, teach
 
 
@@ -40,8 +40,8 @@ async def test_a_start_embeds_nothing_again(taught, open_core, models):
 async def test_another_embedder_of_the_same_width_reindexes(taught, open_core, models):
     models.embedder.identity = "other"
     async with open_core() as core:
-        stored = await core.projection.stored_memories()
-    assert (stored[1] == models.embedder.embed("one")).all()
+        [stored], _ = await core.projection.stored_memories("a")
+    assert (stored.vectors[stored.seqs == 1] == models.embedder.embed("one")).all()
 
 
 async def test_a_corrupt_lancedb_is_made_anew(taught, open_core):
@@ -85,3 +85,23 @@ async def test_single_writes_leave_few_files(core, monkeypatch):
         await teach(core, {f"task {n}": "done"})
         await core.projection.catch_up()
     assert sum(path.is_file() for path in core.folder.vectors.rglob("*")) < 60
+
+
+async def test_a_start_reads_no_more_of_the_log_than_lancedb_lacks(open_core, models, monkeypatch):
+    async with open_core() as core:
+        await teach(core, {f"task {n}": "old" for n in range(300)})
+        await teach(core, {"task 1": "other agent"}, agent="a1")
+    shutil.copytree(core.folder.vectors, behind := core.folder.root / "behind")
+    async with open_core() as core:
+        await teach(core, {"task 1": "new", "extra": "new"})
+    shutil.rmtree(core.folder.vectors)
+    behind.rename(core.folder.vectors)
+
+    read, parse = [], reader._task
+    monkeypatch.setattr(reader, "_task", lambda row: read.append(row["seq"]) or parse(row))
+    async with open_core() as core:
+        bank = core.agents["a"].bank
+        index = await bank.current()
+        assert (len(index), len(set(read))) == (301, 3)
+        near = index.recall("task 1?", await bank.embed("task 1")).neighbours
+    assert [memory.answer for memory in near if memory.input == "task 1"] == ["new"]

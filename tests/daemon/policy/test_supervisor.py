@@ -1,38 +1,24 @@
 """The real worker, on random weights: only the grammar keeps its output in form."""
 
+import asyncio
 import json
 import signal
-from contextlib import closing
 
+import psutil
 import pytest
 
-from habitd.daemon.agent.chat import Chat
 from habitd.daemon.agent.policy import Favour
 from habitd.daemon.agent.prompt import Prompter
 from habitd.daemon.agent.spec import AgentSpec
-from habitd.daemon.policy.convert import convert
+from habitd.daemon.brake import Brake
 from habitd.daemon.policy.supervisor import Supervisor
-from habitd.daemon.policy.vocabulary import Vocabulary
+from habitd.daemon.policy.worker import Settings
 from habitd.store.errors import HabitError, Unavailable
-from tests import tiny
+from tests.driving import eventually
 
 pytestmark = pytest.mark.model
 
 LABELS = ("light", "light_on", 'say "hi"\\', "退款", "a|b /c/")
-
-
-@pytest.fixture(scope="module")
-def gguf(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("model")
-    tiny.build("llama", folder)
-    convert(folder, folder / "model.gguf")
-    return folder / "model.gguf"
-
-
-@pytest.fixture
-def chat(gguf):
-    with closing(Vocabulary(gguf)) as vocabulary:
-        yield Chat(vocabulary)
 
 
 @pytest.fixture
@@ -42,7 +28,7 @@ def labelling(chat):
 
 @pytest.fixture
 async def policy(gguf):
-    policy = Supervisor(gguf, 512, 1, timeout=3)
+    policy = Supervisor(Settings(gguf=gguf, context=512, threads=1), timeout=3)
     yield policy
     await policy.close()
 
@@ -86,6 +72,34 @@ async def test_a_crash_or_a_hang_costs_one_retry(policy, labelling, fault):
     assert policy.problem is None
 
 
+async def test_a_bad_request_costs_the_rest_of_its_batch_nothing(policy, labelling):
+    broken = labelling.model_copy(update={"grammar": "start: ("})
+    asked = map(policy.generate, (labelling, broken, labelling))
+    first, second, third = await asyncio.gather(*asked, return_exceptions=True)
+    assert isinstance(second, HabitError)
+    assert first.tokens == third.tokens
+
+
+async def test_a_frozen_background_worker_does_not_time_out_and_leaves_when_idle(
+    gguf, labelling, monkeypatch
+):
+    monkeypatch.setattr("habitd.daemon.policy.supervisor.LINGER_SECONDS", 0.5)
+    brake = Brake()
+    background = Supervisor(Settings(gguf=gguf, context=512, threads=1), 3, brake)
+    try:
+        before, worker = await background.generate(labelling), background.process
+        with brake.applied():
+            frozen = asyncio.create_task(background.generate(labelling))
+            await asyncio.sleep(3.5)
+            assert psutil.Process(worker.pid).status() == "stopped"
+        assert (await frozen).tokens == before.tokens
+        assert background.process is worker
+        await eventually(lambda: worker.returncode is not None)
+        assert (await background.generate(labelling)).tokens == before.tokens
+    finally:
+        await background.close()
+
+
 async def test_a_broken_grammar_is_an_error_and_not_a_crash(policy, labelling):
     with pytest.raises(HabitError, match="grammar"):
         await policy.generate(labelling.model_copy(update={"grammar": "start: ("}))
@@ -95,4 +109,4 @@ async def test_a_broken_grammar_is_an_error_and_not_a_crash(policy, labelling):
 async def test_a_truncated_model_is_named(gguf, labelling, tmp_path):
     (cut := tmp_path / "cut.gguf").write_bytes(gguf.read_bytes()[:-5000])
     with pytest.raises(Unavailable, match="not a complete GGUF"):
-        await Supervisor(cut, 512, 1, timeout=3).generate(labelling)
+        await Supervisor(Settings(gguf=cut, context=512, threads=1), timeout=3).prepare(labelling)

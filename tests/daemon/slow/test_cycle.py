@@ -108,7 +108,7 @@ async def test_an_adapter_is_not_put_on_another_base(open_core, models):
 
 
 async def test_a_failed_trainer_changes_nothing_and_leaves_no_text(open_core, models):
-    async def fail(job, folder, report):
+    async def fail(job, folder, report, brake):
         (folder / "job.json").write_text(job.model_dump_json())
         raise HabitError("training diverged")
 
@@ -145,11 +145,12 @@ async def test_twins_never_share_a_training_prompt(core, models):
         assert len(set(draws)) == len(draws) > 1
 
 
-async def test_the_gate_knows_no_label_that_only_a_held_out_task_names(core):
-    await teach(core, {f"question {n}": f"label {n}" for n in range(60)})
-    index = await core.agents["a"].bank.current()
-    task = index.held_out()[0]
-    assert len(index.blindfolded()(task).known) == 60 - len(index.held_out())
+async def test_the_gate_knows_no_label_that_only_a_held_out_task_names(open_core):
+    async with open_core(agents={"a": {"output": "label"}}) as core:
+        await teach(core, {f"question {n}": f"label {n}" for n in range(60)})
+        index = await core.agents["a"].bank.current()
+        task = index.held_out()[0]
+        assert len(index.blindfolded()(task).known) == 60 - len(index.held_out())
 
 
 async def test_enough_feedback_starts_one_cycle(open_core, models):

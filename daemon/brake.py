@@ -1,0 +1,62 @@
+"""Live tasks take the cores first."""
+
+import asyncio
+import signal
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
+
+
+class Brake:
+    """Freezes the background's processes while a task is live.
+
+    A low priority is not enough: a model's threads wait for each other at every operation, so one
+    that loses its core for a moment stalls them all.
+    """
+
+    def __init__(self) -> None:
+        self._processes: list[asyncio.subprocess.Process] = []
+        self._timeouts: dict[asyncio.Timeout, float] = {}  # while applied, the seconds left
+        self._released = asyncio.Event()
+        self._released.set()
+
+    def attach(self, process: asyncio.subprocess.Process) -> None:
+        self._processes = [*(old for old in self._processes if old.returncode is None), process]
+        if not self._released.is_set():
+            self._signal(signal.SIGSTOP)
+
+    @contextmanager
+    def applied(self) -> Iterator[None]:
+        clock = asyncio.get_running_loop().time
+        self._released.clear()
+        self._signal(signal.SIGSTOP)
+        for timeout in self._pending():
+            self._timeouts[timeout] = (timeout.when() or 0) - clock()
+            timeout.reschedule(None)
+        try:
+            yield
+        finally:
+            for timeout in self._pending():
+                timeout.reschedule(clock() + self._timeouts[timeout])
+            self._signal(signal.SIGCONT)
+            self._released.set()
+
+    async def released(self) -> None:
+        await self._released.wait()
+
+    @asynccontextmanager
+    async def timeout(self, seconds: float) -> AsyncIterator[None]:
+        """Counts only the time in which a background process could run."""
+        async with asyncio.timeout(seconds if self._released.is_set() else None) as timeout:
+            self._timeouts[timeout] = seconds
+            try:
+                yield
+            finally:
+                del self._timeouts[timeout]
+
+    def _pending(self) -> list[asyncio.Timeout]:
+        return [timeout for timeout in self._timeouts if not timeout.expired()]
+
+    def _signal(self, number: int) -> None:
+        for process in self._processes:
+            with suppress(ProcessLookupError):
+                process.send_signal(number)

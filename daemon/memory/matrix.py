@@ -1,0 +1,61 @@
+"""Unit vectors in RAM, and the nearest of them to a query."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from habitd.daemon.agent.recall import nearest
+from habitd.store.vectors import Vector
+
+EXACT_UP_TO = 20_000
+SHORTLIST = 1024
+
+
+class Matrix:
+    """Past `EXACT_UP_TO` rows, it compares one bit for each dimension first, then the best exactly.
+
+    The bits need no training, so a new row is found at once.
+    """
+
+    def __init__(self, width: int) -> None:
+        self._count = self._sketched = 0
+        self._vectors_MD = np.zeros((64, width), np.float32)
+        self._centre_D = np.zeros(width, np.float32)
+        self._bits_WM = np.zeros((-(-width // 64), 0), np.uint64)
+
+    def __getitem__(self, rows: int | NDArray[np.intp]) -> NDArray[np.float32]:
+        return np.array(self._vectors_MD[rows])
+
+    def extend(self, vectors_ND: NDArray[np.float32]) -> None:
+        start, self._count = self._count, self._count + len(vectors_ND)
+        if self._count > len(self._vectors_MD):
+            roomier = np.zeros((2 * self._count, vectors_ND.shape[1]), np.float32)
+            roomier[:start] = self._vectors_MD[:start]
+            self._vectors_MD = roomier
+        self._vectors_MD[start : self._count] = vectors_ND
+
+    def nearest(self, query: Vector, hidden_M: NDArray[np.bool_]) -> NDArray[np.intp]:
+        rows = (
+            slice(self._count) if self._count <= EXACT_UP_TO else self._shortlist(query, hidden_M)
+        )
+        # Not `@`, whose BLAS threads would go on spinning on the policy's cores.
+        similarity = np.vecdot(self._vectors_MD[rows], query)
+        similarity[hidden_M[rows]] = -np.inf
+        return np.asarray(np.arange(self._count)[rows][nearest(similarity)])
+
+    def _shortlist(self, query: Vector, hidden_M: NDArray[np.bool_]) -> NDArray[np.intp]:
+        if not self._sketched:  # an encoder's vectors may all lean one way
+            self._centre_D = self._vectors_MD[:EXACT_UP_TO].mean(axis=0)
+        if self._sketched < self._count:
+            new_WN = self._sketch(self._vectors_MD[self._sketched : self._count])
+            self._bits_WM, self._sketched = np.hstack([self._bits_WM, new_WN]), self._count
+        distance_M = hidden_M * np.uint16(2**15)
+        for bits_M, word in zip(self._bits_WM, self._sketch(query[None]), strict=True):
+            distance_M += np.bitwise_count(bits_M ^ word)
+        farthest = np.partition(distance_M, SHORTLIST)[SHORTLIST]
+        return np.flatnonzero((distance_M <= farthest) & ~hidden_M)
+
+    def _sketch(self, vectors_ND: NDArray[np.float32]) -> NDArray[np.uint64]:
+        packed = np.zeros((len(vectors_ND), 8 * len(self._bits_WM)), np.uint8)
+        signs = np.packbits(vectors_ND > self._centre_D, axis=1)
+        packed[:, : signs.shape[1]] = signs
+        return np.ascontiguousarray(packed.view(np.uint64).T)

@@ -1,0 +1,47 @@
+"""Finding, on held-out tasks, from what score each shortcut costs no accuracy."""
+
+from collections.abc import Awaitable, Callable, Sequence
+
+from habitd.daemon.agent.loop import Outcome, briefly, consensus
+from habitd.daemon.agent.policy import BATCH
+from habitd.daemon.agent.recall import Recall
+from habitd.daemon.agent.shortcuts import covers, lossless_threshold
+from habitd.daemon.slow.trials import Trial, Trials
+from habitd.store.events import Calibrated
+from habitd.store.experience import Memory
+
+
+async def calibrate(
+    trials: Trials, adapter: str | None, blank: Calibrated, report: Callable[[float], None]
+) -> Calibrated:
+    """Sets the vote's threshold first, and the brief prompt's on the tasks that the vote leaves."""
+    prompter = trials.agent.prompter
+
+    def brief(input: str, recall: Recall) -> Awaitable[Outcome]:
+        return briefly(prompter, trials.policy, input, recall, adapter, blank)
+
+    async def threshold(tried: Sequence[tuple[Memory, Trial]]) -> float | None:
+        tried = [(task, trial) for task, trial in tried if not trial.outcome.error]
+        full = await trials.in_full(adapter, [task for task, _ in tried])
+        return lossless_threshold(
+            (short.outcome.confidence, short.right - long.right)
+            for (_, short), long in zip(tried, full, strict=True)
+        )
+
+    votes: list[tuple[Memory, Trial]] = []
+    for task in trials.tasks:
+        recall = trials.recall(task)
+        if covers(blank, prompter.pick(task.input, recall.neighbours)):
+            votes.append((task, await trials.graded(consensus(prompter.form, recall), task)))
+    agreement = await threshold(votes)
+    if not adapter:  # the base model has absorbed nothing
+        return blank.model_copy(update={"agreement": agreement})
+
+    left = [task for task, vote in votes if not vote.outcome.reaches(agreement)]
+    briefs: list[Trial] = []
+    for start in range(0, len(left), BATCH):
+        report(start / len(left))
+        await trials.in_full(adapter, left[start : start + BATCH])
+        briefs += await trials.run(brief, left[start : start + BATCH])
+    confidence = await threshold(list(zip(left, briefs, strict=True)))
+    return blank.model_copy(update={"agreement": agreement, "confidence": confidence})
