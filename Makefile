@@ -4,7 +4,7 @@ BIN := .venv/bin
 # llama.cpp is built from source, and habitd has no use for its vision models.
 export CMAKE_ARGS += -DLLAVA_BUILD=OFF
 
-.PHONY: demo test lint install lock
+.PHONY: demo test lint install lock peers
 
 demo: install
 	$(BIN)/habitd demo
@@ -24,6 +24,13 @@ install: .venv/installed
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --constraint requirements.lock --editable '.[dev]'
 	touch $@
+
+# What bench/speed.py compares with. TRL gets an environment of its own, which borrows this torch.
+peers: install
+	micromamba create --yes --prefix $(CURDIR)/.peers/llama --channel conda-forge 'llama.cpp=*=cpu*'
+	$(BIN)/python -m venv .peers/trl
+	realpath .venv/lib/*/site-packages > $$(echo .peers/trl/lib/*/site-packages)/habitd.pth
+	.peers/trl/bin/pip install trl==1.20.0
 
 # Pins what .venv holds. torch's build tag and CUDA libraries depend on the machine, so they stay out.
 lock:

@@ -1,10 +1,12 @@
-"""What benchmarks share: finding the streams, running the command, and resuming."""
+"""What benchmarks share: the streams, their first cycle, and resuming."""
 
+import argparse
 import hashlib
 import json
 import os
 import platform
 import re
+import shutil
 import subprocess
 import sys
 import tomllib
@@ -15,6 +17,7 @@ from pathlib import Path
 from typing import Any
 
 import habitd
+from habitd.daemon.stats import paired_interval
 
 HERE = Path(__file__).parent
 
@@ -25,6 +28,14 @@ class Stream:
 
     folder: Path
     agent: str
+
+    @property
+    def config(self) -> dict[str, Any]:
+        return tomllib.loads((self.folder / "config.toml").read_text("utf-8"))
+
+    def rows(self, split: str, most: int) -> list[dict[str, Any]]:
+        lines = (self.folder / f"{split}.jsonl").read_text("utf-8").splitlines()
+        return [json.loads(line) for line in lines[:most]]
 
     def habitd(self, data_dir: Path, command: str, *arguments: object) -> Any:
         where = ("--config", self.folder / "config.toml", "--data-dir", data_dir)
@@ -57,6 +68,7 @@ class Parts:
             digest.update(path.name.encode() + hashlib.sha256(path.read_bytes()).digest())
         self.folder = out / f"{stream.agent}-{digest.hexdigest()[:12]}"
         self.folder.mkdir(parents=True, exist_ok=True)
+        self.data = self.folder / "data"
 
     def once(self, name: str, work: Callable[[], Any]) -> Any:
         path = self.folder / f"{name}.json"
@@ -68,6 +80,40 @@ class Parts:
         return json.loads(path.read_text())
 
 
+def parser(description: str | None) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("data", type=Path, help="one stream's folder, or a folder of them")
+    parser.add_argument("--train-rows", type=int, default=1000)
+    parser.add_argument("--test-rows", type=int, default=300)
+    parser.add_argument("--minutes", type=float, default=20.0)
+    parser.add_argument("--out", type=Path, default=HERE / "results")
+    parser.add_argument("--json", action="store_true", help="print one object of named figures")
+    return parser
+
+
+def parts_of(stream: Stream, options: argparse.Namespace) -> Parts:
+    return Parts(options.out.absolute(), stream, (options.train_rows, options.minutes))
+
+
+def first_cycle(stream: Stream, parts: Parts, options: argparse.Namespace) -> Any:
+    """Imports and trains, into `parts.data`. Benchmarks with the same settings share that."""
+
+    def learn() -> Any:
+        shutil.rmtree(parts.data, ignore_errors=True)  # an interrupted cycle must not count twice
+        rows = (stream.folder / "train.jsonl", "--limit", options.train_rows)
+        imported = stream.habitd(parts.data, "import", *rows)
+        return imported | stream.habitd(parts.data, "train", "--minutes", options.minutes)
+
+    return parts.once("cycle", learn)
+
+
+def gain(name: str, ours: list[bool], theirs: list[bool]) -> dict[str, float]:
+    fixed = sum(a > b for a, b in zip(ours, theirs, strict=True))
+    broke = sum(a < b for a, b in zip(ours, theirs, strict=True))
+    low, high = paired_interval(fixed, broke, len(ours))
+    return {name: (fixed - broke) / len(ours), f"{name}_low": low, f"{name}_high": high}
+
+
 def cpu() -> str:
     info = Path("/proc/cpuinfo").read_text() if Path("/proc/cpuinfo").exists() else ""
     named = re.search(r"model name\s*: (.*)", info)
@@ -76,7 +122,7 @@ def cpu() -> str:
 
 
 def _code() -> Iterable[Path]:
-    yield from sorted(HERE.glob("*.py"))
+    yield from sorted((*HERE.glob("*.py"), *HERE.glob("timing/*.py")))
     # os.walk follows the symlinks of a checkout, which Path.rglob does not.
     for folder, _, names in sorted(os.walk(Path(habitd.__file__).parent, followlinks=True)):
         yield from (Path(folder, name) for name in sorted(names) if name.endswith((".py", ".sql")))

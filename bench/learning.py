@@ -2,56 +2,38 @@
 
 import argparse
 import json
-import shutil
 from functools import partial
-from pathlib import Path
 from typing import Any
 
-from harness import HERE, Parts, Stream, cpu, find_streams
-
 from habitd.daemon.payloads import ARMS
-from habitd.daemon.stats import paired_interval
+from harness import Stream, cpu, find_streams, first_cycle, gain, parser, parts_of
 
 
 def measure(stream: Stream, options: argparse.Namespace) -> dict[str, float]:
-    parts = Parts(options.out, stream, (options.train_rows, options.test_rows, options.minutes))
-    data_dir = parts.folder / "data"
-
-    def learn() -> Any:
-        shutil.rmtree(data_dir, ignore_errors=True)  # an interrupted cycle must not count twice
-        rows = (stream.folder / "train.jsonl", "--limit", options.train_rows)
-        imported = stream.habitd(data_dir, "import", *rows)
-        return imported | stream.habitd(data_dir, "train", "--minutes", options.minutes)
+    parts, count = parts_of(stream, options), options.test_rows
 
     def score(arm: str) -> Any:
-        rows = (stream.folder / "test.jsonl", "--limit", options.test_rows)
-        saving = ("--save", parts.folder / f"{arm}.jsonl")
-        return stream.habitd(data_dir, "eval", *rows, "--arms", arm, *saving)
+        rows = (stream.folder / "test.jsonl", "--limit", count)
+        saving = ("--save", parts.folder / f"{arm}-{count}.jsonl")
+        return stream.habitd(parts.data, "eval", *rows, "--arms", arm, *saving)
 
     def right(arm: str) -> list[bool]:
-        lines = (parts.folder / f"{arm}.jsonl").read_text().splitlines()
+        lines = (parts.folder / f"{arm}-{count}.jsonl").read_text().splitlines()
         return [json.loads(line)["correct"] for line in lines]
 
-    cycle = parts.once("cycle", learn)
+    cycle = first_cycle(stream, parts, options)
     figures = {
         "promoted": int(cycle["promoted"]),
         "train_minutes": cycle["training"].get("minutes", 0),
     }
     for arm in reversed(ARMS):  # what users get comes first, in case the run is cut short
-        report = parts.once(arm, partial(score, arm))
+        report = parts.once(f"{arm}-{count}", partial(score, arm))
         scored = report["arms"][arm]
         figures |= {"rows": report["rows"], "rejected_rows": report["rejected"]}
         figures |= {arm: scored.pop("correct")} | {f"{arm}_{k}": v for k, v in scored.items()}
     for arm in ARMS[:-1]:
         figures |= gain(f"gain_over_{arm}", right("served"), right(arm))
     return figures
-
-
-def gain(name: str, ours: list[bool], theirs: list[bool]) -> dict[str, float]:
-    fixed = sum(a > b for a, b in zip(ours, theirs, strict=True))
-    broke = sum(a < b for a, b in zip(ours, theirs, strict=True))
-    low, high = paired_interval(fixed, broke, len(ours))
-    return {name: (fixed - broke) / len(ours), f"{name}_low": low, f"{name}_high": high}
 
 
 def print_table(agent: str, figures: dict[str, float]) -> None:
@@ -71,14 +53,7 @@ def print_table(agent: str, figures: dict[str, float]) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path, help="one stream's folder, or a folder of them")
-    parser.add_argument("--train-rows", type=int, default=1000)
-    parser.add_argument("--test-rows", type=int, default=300)
-    parser.add_argument("--minutes", type=float, default=20.0)
-    parser.add_argument("--out", type=Path, default=HERE / "results" / "learning")
-    parser.add_argument("--json", action="store_true", help="print one object of named figures")
-    options = parser.parse_args()
+    options = parser(__doc__).parse_args()
 
     measured = {stream.agent: measure(stream, options) for stream in find_streams(options.data)}
     if options.json:

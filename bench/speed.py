@@ -1,0 +1,79 @@
+"""Speed and memory, beside llama-server, TRL and a bare MQTT loop. `make peers` installs those."""
+
+import argparse
+import json
+import os
+import sys
+from functools import partial
+
+import structlog
+
+from harness import HERE, Stream, cpu, find_streams, first_cycle, parser, parts_of
+from timing import busy, distilling, growth, ingest, serving, swapping
+
+PARTS = ("serve", "train", "ingest", "busy", "swap", "growth")
+
+# The worst stream gives each headline.
+TARGETS = {
+    "serve_ratio": (min, 3),
+    "accuracy_drop": (max, 0.01),
+    "train_ratio": (min, 3),
+    "ingest_ratio": (min, 0.5),
+    "busy_ratio": (max, 1.5),
+    "swap_ratio": (max, 1),
+    "recall_growth": (max, 3),
+    "recall_found": (min, 0.95),
+    "daemon_mb": (max, 1200),
+    "trainer_mb": (max, 4000),
+}
+
+
+def measure(stream: Stream, options: argparse.Namespace) -> dict[str, float]:
+    parts, figures = parts_of(stream, options), {}
+    if options.parts != ["growth"]:
+        figures["trainer_mb"] = first_cycle(stream, parts, options)["training"].get("peak_mb", 0)
+    work = {
+        "serve": partial(serving.measure, stream, parts.data, options.test_rows),
+        "train": partial(distilling.measure, stream, parts.data),
+        "ingest": partial(ingest.measure, stream, parts.data),
+        "busy": partial(busy.measure, stream, parts.data),
+        "swap": partial(swapping.measure, stream, parts.data),
+        "growth": partial(growth.measure, stream),
+    }
+    for part in options.parts:
+        figures |= parts.once(f"serve-{options.test_rows}" if part == "serve" else part, work[part])
+    return figures
+
+
+def main() -> None:
+    arguments = parser(__doc__)
+    arguments.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
+    options = arguments.parse_args()
+    structlog.configure(logger_factory=structlog.PrintLoggerFactory(sys.stderr))
+    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, (str(HERE), os.getenv("PYTHONPATH"))))
+
+    # A label is a few tokens that the vote mostly settles, which would flatter us.
+    streams = find_streams(options.data)
+    writing = [s for s in streams if s.config["agents"][s.agent].get("output") != "label"]
+    measured = {stream.agent: measure(stream, options) for stream in writing or streams}
+    names = list(next(iter(measured.values())))
+    worst = {n: TARGETS[n][0](one[n] for one in measured.values()) for n in TARGETS if n in names}
+
+    if options.json:
+        named = {f"{a}_{k}": v for a, one in measured.items() for k, v in one.items()}
+        print(json.dumps({name: round(value, 4) for name, value in (worst | named).items()}))
+        return
+    print(f"{cpu()}\n\n| Figure | {' | '.join(measured)} | Target |")
+    print("|---" * (len(measured) + 2) + "|")
+    for name in names:
+        target = ""
+        if name in worst:
+            pick, bound = TARGETS[name]
+            met = pick(worst[name], bound) == bound
+            target = f"{bound} or {'more' if pick is min else 'less'}: {'met' if met else 'MISSED'}"
+        values = " | ".join(f"{round(one[name], 3):g}" for one in measured.values())
+        print(f"| `{name}` | {values} | {target} |")
+
+
+if __name__ == "__main__":
+    main()

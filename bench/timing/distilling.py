@@ -1,0 +1,83 @@
+"""Examples a minute of on-policy distillation, beside TRL's SDFT trainer.
+
+Both go on from the same adapter, or the base model's rambling would be what is timed. For each
+example both sample once, score that with a teacher who sees the verified answer, and learn from it.
+"""
+
+import asyncio
+import json
+import random
+import sys
+import time
+from pathlib import Path
+
+from habitd.daemon import config
+from habitd.daemon.agent.job import Job
+from habitd.daemon.agent.policy import BATCH
+from habitd.daemon.core import Core
+from habitd.daemon.slow.training import KEEP_MEMORY
+from harness import Stream
+from timing import rig
+
+STEPS = 5  # the first is not timed
+
+
+def measure(stream: Stream, data: Path) -> dict[str, float]:
+    if not (python := rig.PEERS / "trl" / "bin" / "python").exists():
+        sys.exit("TRL is not installed: run `make peers`")
+    with rig.scratch(stream, data) as path:
+        asyncio.run(_write_jobs(path, stream.agent))
+        allocator = {"GLIBC_TUNABLES": KEEP_MEMORY}  # it helps TRL too
+        ours = rig.json_from(sys.executable, "-m", __name__, path.parent, **allocator)
+        theirs = rig.json_from(python, "-m", "timing.trl_sdft", path.parent, **allocator)
+    rate, peer_rate = (60 * BATCH * (STEPS - 1) / (ends[-1] - ends[0]) for ends in (ours, theirs))
+    return {"train_ratio": rate / peer_rate, "train_rate": rate, "peer_train_rate": peer_rate}
+
+
+async def _write_jobs(path: Path, name: str) -> None:
+    async with Core.open(config.load(path)) as core:
+        agent = core.agents[name]
+        job = await core.cycle.job(agent, None, (await agent.bank.current()).held_out_share)
+        tasks, prompter = [e.memory for e in job.examples[: BATCH * STEPS]], agent.prompter
+        if len(tasks) < BATCH * STEPS:
+            sys.exit(f"timing the trainer takes {BATCH * STEPS} examples, and there are fewer")
+        text = core.runtime.chat.tokenizer.decode
+        rows = [
+            {
+                "prompt": text(student := prompter.prompt(task.input, ())),
+                "privileged_context": text(prompter.prompt(task.input, [task])[len(student) :]),
+            }
+            for task in tasks
+        ]
+        peer = {
+            "rows": rows,
+            "batch": BATCH,
+            "longest": 2 * max(len(prompter.completion(task)) for task in tasks) + 8,
+            "stop": core.runtime.chat.stop,
+            **job.model_dump(mode="json", include={"base", "parent", "threads", "recipe"}),
+        }
+    (path.parent / "job.json").write_text(job.model_dump_json(by_alias=True), "utf-8")
+    (path.parent / "peer.json").write_text(json.dumps(peer))
+
+
+def _ours(folder: Path) -> list[float]:
+    """As the trainer's last stage, but sparing no sample that was right. When each step ended."""
+    from habitd.trainer.rollouts import Rollouts
+    from habitd.trainer.run import load
+    from habitd.trainer.updates import Updater
+
+    job = Job.model_validate_json((folder / "job.json").read_bytes())
+    student, prompter = load(job)
+    rollouts, updater = Rollouts(job, student, prompter, folder, random.Random(0)), Updater(student)
+    ends = []
+    for start in range(0, BATCH * STEPS, BATCH):
+        samples = rollouts.sample([e.memory for e in job.examples[start : start + BATCH]])
+        updater.step(
+            [[target] for target in rollouts.advise(samples)], job.recipe.learning_rate / 10
+        )
+        ends.append(time.perf_counter())
+    return ends
+
+
+if __name__ == "__main__":
+    print(json.dumps(_ours(Path(sys.argv[1]))))

@@ -1,0 +1,92 @@
+"""Tasks stored and receipted a second, beside a bare paho loop that commits, then acknowledges.
+
+Each side is frozen while the broker fills its queue, so that the sender's pace is not timed.
+"""
+
+import json
+import sqlite3
+import sys
+import tempfile
+import threading
+import time
+from pathlib import Path
+from select import select
+from statistics import median
+
+import paho.mqtt.client as paho
+import psutil
+from paho.mqtt.packettypes import PacketTypes
+from paho.mqtt.properties import Properties
+
+from habitd.daemon.transport.connection import WINDOW
+from harness import Stream
+from timing import rig
+
+EVENTS, ROUNDS = 10_000, 3
+
+
+def measure(stream: Stream, data: Path) -> dict[str, float]:
+    inputs = [row["input"] for row in stream.rows("train", EVENTS)]
+    tasks = [
+        json.dumps({"id": f"flood-{n}", "input": f"{inputs[n % len(inputs)]} {n}"})
+        for n in range(EVENTS)
+    ]
+    ours, theirs = [], []
+    for _ in range(ROUNDS):
+        with rig.daemon(stream, data) as daemon:
+            ours.append(_drain(daemon.process, daemon.broker, stream.agent, tasks, EVENTS))
+        with rig.mosquitto() as broker, tempfile.TemporaryDirectory() as folder:
+            command = (sys.executable, "-m", __name__, broker, stream.agent, folder)
+            with rig.running(*command, ready=Path(folder, "ready").exists) as bare:
+                theirs.append(_drain(bare, broker, stream.agent, tasks, 1))
+    rate, peer_rate = median(ours), median(theirs)
+    return {"ingest_ratio": rate / peer_rate, "ingest_rate": rate, "peer_ingest_rate": peer_rate}
+
+
+def _drain(side: psutil.Popen, broker: int, agent: str, tasks: list[str], receipts: int) -> float:
+    heard, done = [], threading.Event()
+
+    def count(payload: bytes) -> None:
+        heard.append(payload)
+        if len(heard) == receipts:
+            done.set()
+
+    sender = rig.client(broker, f"habitd/{agent}/receipt", count)
+    side.suspend()
+    [sender.publish(f"habitd/{agent}/task", task, qos=1) for task in tasks][-1].wait_for_publish()
+    start = time.perf_counter()
+    side.resume()
+    if not done.wait(rig.PATIENCE):
+        sys.exit(f"only {len(heard)} of {receipts} receipts came")
+    sender.disconnect()
+    return len(tasks) / (time.perf_counter() - start)
+
+
+def _bare(broker: int, agent: str, folder: Path) -> None:
+    """It sends no receipts, but for one at the very end."""
+    db, batch, stored = sqlite3.connect(folder / "bare.sqlite"), [], 0
+    db.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; CREATE TABLE e (t, p)")
+    mqtt = paho.Client(paho.CallbackAPIVersion.VERSION2, protocol=paho.MQTTv5, manual_ack=True)
+    mqtt.on_message = lambda _client, _data, message: batch.append(message)
+    mqtt.on_subscribe = lambda *_: (folder / "ready").touch()
+    window = Properties(PacketTypes.CONNECT)
+    window.ReceiveMaximum = WINDOW
+    mqtt.connect("127.0.0.1", broker, keepalive=rig.PATIENCE, properties=window)
+    rig.no_delay(mqtt)
+    mqtt.subscribe(f"habitd/{agent}/task", qos=1)
+    while stored < EVENTS:
+        mqtt.loop()
+        while len(batch) < WINDOW and select([mqtt.socket()], [], [], 0)[0]:
+            mqtt.loop_read()
+        with db:
+            db.executemany("INSERT INTO e VALUES (?, ?)", [(m.topic, m.payload) for m in batch])
+        for message in batch:
+            mqtt.ack(message.mid, message.qos)
+        stored += len(batch)
+        batch.clear()
+    mqtt.publish(f"habitd/{agent}/receipt")
+    mqtt.loop_forever()
+
+
+if __name__ == "__main__":
+    _bare(int(sys.argv[1]), sys.argv[2], Path(sys.argv[3]))

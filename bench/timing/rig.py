@@ -1,0 +1,178 @@
+"""A real broker, a real daemon on a copy of a data folder, and a sender with a stopwatch."""
+
+import json
+import os
+import queue
+import shutil
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+import httpx
+import paho.mqtt.client as paho
+import psutil
+
+from habitd.daemon.console.client import daemon_address
+from habitd.daemon.demo.story import free_port
+from habitd.store.folder import Folder
+from harness import HERE, Stream
+
+PEERS = HERE.parent / ".peers"
+PATIENCE = 600
+HTTP = httpx.Client(trust_env=False, timeout=PATIENCE)
+
+
+def program(name: str, hint: str) -> str:
+    places = f"{PEERS / 'llama' / 'bin'}:{os.environ['PATH']}:/usr/sbin"
+    return shutil.which(name, path=places) or sys.exit(f"{name} is not installed: {hint}")
+
+
+@contextmanager
+def running(*command: object, ready: Callable[[], object]) -> Iterator[psutil.Popen]:
+    with tempfile.TemporaryFile("w+") as output:
+        process = psutil.Popen(list(map(str, command)), stdout=output, stderr=output)
+        try:
+            deadline = time.monotonic() + PATIENCE
+            while not ready():
+                if process.poll() is not None or time.monotonic() > deadline:
+                    output.seek(0)
+                    sys.exit(f"{command[0]} did not start:\n{output.read()[-2000:]}")
+                time.sleep(0.05)
+            yield process
+        finally:
+            process.kill()
+            process.wait()
+
+
+def healthy(url: str) -> bool:
+    try:
+        return HTTP.get(f"{url}/health").is_success
+    except httpx.TransportError:
+        return False
+
+
+@contextmanager
+def mosquitto() -> Iterator[int]:
+    port = free_port()
+
+    def listening() -> bool:
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", port)) == 0
+
+    with tempfile.NamedTemporaryFile("w") as config:
+        config.write(files("habitd").joinpath("systemd", "mosquitto.conf").read_text())
+        print(f"listener {port} 127.0.0.1\nallow_anonymous true", file=config, flush=True)
+        with running(program("mosquitto", "install it"), "-c", config.name, ready=listening):
+            yield port
+
+
+def no_delay(mqtt: paho.Client) -> None:
+    mqtt.socket().setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+
+
+def client(port: int, topic: str, on_message: Callable[[bytes], None]) -> paho.Client:
+    """Connected and subscribed, with a thread of its own."""
+    mqtt = paho.Client(paho.CallbackAPIVersion.VERSION2)
+    mqtt.max_inflight_messages_set(0)
+    mqtt.on_message = lambda _client, _data, message: on_message(message.payload)
+    mqtt.connect("127.0.0.1", port, keepalive=PATIENCE)
+    no_delay(mqtt)
+    mqtt.loop_start()
+    mqtt.subscribe(topic)
+    mqtt.publish("bench/hello", qos=1).wait_for_publish()
+    return mqtt
+
+
+@contextmanager
+def scratch(stream: Stream, data: Path, broker: int = 1883) -> Iterator[Path]:
+    """A config for a copy of the data folder, in which no cycle starts by itself."""
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name, "stream")
+        shutil.copytree(stream.folder, folder, copy_function=shutil.copyfile)
+        folder.chmod(0o700)
+        shutil.copytree(data, folder / "bench-data")
+        table = stream.config | {
+            "data_dir": "bench-data",
+            "mqtt": {"url": f"mqtt://127.0.0.1:{broker}", "keepalive": PATIENCE},
+            "http": {"listen": "127.0.0.1:0"},
+        }
+        table["train"] = table.get("train", {}) | {"after_feedback": 0, "every_hours": 0}
+        (folder / "config.toml").write_text("\n".join(_dotted(table)), "utf-8")
+        yield folder / "config.toml"
+
+
+@dataclass(frozen=True)
+class Daemon:
+    agent: str
+    process: psutil.Popen
+    broker: int
+    address: tuple[str, str]
+    sender: paho.Client
+    results: queue.Queue[bytes]
+    started: float  # seconds from its launch until /health answered
+
+    def ask(self, input: str) -> tuple[Any, float]:
+        """The output, and the seconds from publish to result."""
+        id, start = uuid.uuid4().hex, time.perf_counter()
+        self.sender.publish(f"habitd/{self.agent}/task", json.dumps({"id": id, "input": input}), 1)
+        while (result := json.loads(self.results.get(timeout=PATIENCE)))["id"] != id:
+            pass
+        return result["output"], time.perf_counter() - start
+
+    def control(self, method: str, **arguments: object) -> Any:
+        url, token = self.address
+        return HTTP.post(
+            f"{url}/control/{method}",
+            json={"agent": self.agent, **arguments},
+            headers={"authorization": f"Bearer {token}"},
+        ).json()
+
+    def megabytes(self) -> float:
+        family = (self.process, *self.process.children())
+        return sum(one.memory_info().rss for one in family) / 1e6
+
+
+@contextmanager
+def daemon(stream: Stream, data: Path) -> Iterator[Daemon]:
+    with mosquitto() as broker, scratch(stream, data, broker) as config:
+        folder, start = Folder(config.parent / "bench-data"), time.perf_counter()
+
+        def serving() -> bool:
+            return bool((address := daemon_address(folder)) and healthy(address[0]))
+
+        command = (sys.executable, "-P", "-m", "habitd", "--config", config, "serve")
+        with running(*command, ready=serving) as process:
+            started, results = time.perf_counter() - start, queue.Queue[bytes]()
+            sender = client(broker, f"habitd/{stream.agent}/result", results.put)
+            try:
+                address = daemon_address(folder)
+                yield Daemon(stream.agent, process, broker, address, sender, results, started)
+            finally:
+                sender.disconnect()
+                process.terminate()
+                process.wait(PATIENCE)
+
+
+def json_from(*command: object, **environment: str) -> Any:
+    """The last line that a program prints."""
+    done = subprocess.run(
+        list(map(str, command)), stdout=subprocess.PIPE, env=os.environ | environment, check=True
+    )
+    return json.loads(done.stdout.splitlines()[-1])
+
+
+def _dotted(table: dict[str, Any], prefix: str = "") -> Iterator[str]:
+    for key, value in table.items():
+        if isinstance(value, dict):
+            yield from _dotted(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key} = {json.dumps(value, ensure_ascii=False)}"

@@ -1,0 +1,132 @@
+"""Time and accuracy per task, beside llama-server with the same GGUF and adapter."""
+
+import asyncio
+import itertools
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+import llama_cpp
+import numpy as np
+
+from habitd.daemon import config
+from habitd.daemon.agent.forms import Form, Invalid
+from habitd.daemon.agent.policy import Tokens
+from habitd.daemon.agent.prompt import Prompter
+from habitd.daemon.core import Core
+from habitd.daemon.demo.story import free_port
+from harness import Stream, gain
+from timing import rig
+
+EXAMPLES = 6
+BLOCK = 10  # rows that one side answers before the other's turn, so that both meet the same noise
+SAME_BUILD_ROWS = 20
+
+
+@dataclass(frozen=True)
+class Setup:
+    gguf: Path
+    adapter: str | None
+    threads: int
+    form: Form
+    stop: int
+    max_tokens: int
+    prompts: list[Tokens]  # made beforehand, so the peers pay nothing for recall
+
+
+def measure(stream: Stream, data: Path, count: int) -> dict[str, float]:
+    rows = stream.rows("test", count)
+    inputs = ["Hello", *(row["input"] for row in rows)]  # the first only warms the caches
+    with rig.scratch(stream, data) as path:
+        setup = asyncio.run(_set_up(path, stream.agent, inputs))
+        ours, theirs = [], []
+        with rig.daemon(stream, data) as daemon, _llama_server(setup) as url:
+            for start in range(0, len(inputs), BLOCK):
+                ours += map(daemon.ask, inputs[start : start + BLOCK])
+                megabytes = daemon.megabytes()
+                theirs += (_complete(url, setup, p) for p in setup.prompts[start : start + BLOCK])
+                time.sleep(0.5)  # its threads spin for a while
+        right = [
+            [
+                setup.form.same(output, row["expected"])
+                for (output, _), row in zip(side[1:], rows, strict=True)
+            ]
+            for side in (theirs, ours)
+        ]
+    ours_N, theirs_N = (np.array([seconds for _, seconds in side[1:]]) for side in (ours, theirs))
+    draws_BN = np.random.default_rng(0).integers(len(rows), size=(2000, len(rows)))
+    low, high = np.quantile(theirs_N[draws_BN].sum(1) / ours_N[draws_BN].sum(1), [0.025, 0.975])
+    same_build = _same_build(setup)
+    return {
+        "serve_rows": len(rows),
+        "serve_ratio": theirs_N.mean() / ours_N.mean(),
+        "serve_ratio_low": low,
+        "serve_ratio_high": high,
+        "serve_ms": 1000 * ours_N.mean(),
+        "serve_p50_ms": 1000 * np.median(ours_N),
+        "peer_serve_ms": 1000 * theirs_N.mean(),
+        "same_build_ratio": fmean(same_build) / ours_N[: len(same_build)].mean(),
+        "accuracy": fmean(right[1]),
+        "peer_accuracy": fmean(right[0]),
+        **gain("accuracy_drop", *right),
+        "daemon_mb": megabytes,
+    }
+
+
+async def _set_up(path: Path, name: str, inputs: list[str]) -> Setup:
+    async with Core.open(config.load(path)) as core:
+        agent, chat, prompts = core.agents[name], core.runtime.chat, []
+        spec, index = agent.prompter.spec, await agent.bank.current()
+        prompter = Prompter(name, spec.model_copy(update={"memories": EXAMPLES}), chat)
+        for input in inputs:
+            recall = index.recall(input, await agent.bank.embed(input))
+            prompts.append(prompter.prompt(input, prompter.pick(input, recall.neighbours)))
+        model = (core.runtime.gguf, agent.shelf.serving().gguf, core.config.model.cores)
+        return Setup(*model, agent.form, chat.stop, spec.max_output_tokens, prompts)
+
+
+@contextmanager
+def _llama_server(setup: Setup) -> Iterator[str]:
+    port, context = free_port(), max(map(len, setup.prompts)) + setup.max_tokens
+    command = [rig.program("llama-server", "run `make peers`"), "--model", setup.gguf]
+    command += ["--host", "127.0.0.1", "--port", port, "--threads", setup.threads]
+    command += ["--ctx-size", context, "--parallel", 1, "--flash-attn", "on"]
+    command += ["--lora", setup.adapter] if setup.adapter else []
+    url = f"http://127.0.0.1:{port}"
+    with rig.running(*command, ready=lambda: rig.healthy(url)):
+        yield url
+
+
+def _complete(url: str, setup: Setup, prompt: Tokens) -> tuple[Any, float]:
+    body = {"prompt": prompt, "n_predict": setup.max_tokens, "cache_prompt": True}
+    start = time.perf_counter()
+    reply = rig.HTTP.post(f"{url}/completion", json=body | {"samplers": ["top_k"], "top_k": 1})
+    text, seconds = reply.raise_for_status().json()["content"], time.perf_counter() - start
+    try:
+        return setup.form.check(setup.form.read(text)), seconds
+    except Invalid:
+        return None, seconds
+
+
+def _same_build(setup: Setup) -> list[float]:
+    """The peer's prompts on habitd's own llama.cpp, since conda-forge's is built for any CPU."""
+    model = llama_cpp.Llama(
+        str(setup.gguf),
+        lora_path=setup.adapter,
+        n_ctx=max(map(len, setup.prompts)) + setup.max_tokens,
+        n_threads=setup.threads,
+        n_threads_batch=setup.threads,
+        verbose=False,
+    )
+    seconds = []
+    with closing(model):
+        for prompt in setup.prompts[: 1 + SAME_BUILD_ROWS]:
+            start = time.perf_counter()
+            tokens = model.generate(prompt, temp=0, repeat_penalty=1)
+            _ = setup.stop in itertools.islice(tokens, setup.max_tokens)
+            seconds.append(time.perf_counter() - start)
+    return seconds[1:]

@@ -1,0 +1,76 @@
+"""How much longer than usual a live task takes, if an adapter is promoted or rolled back meanwhile.
+
+Each new adapter is a copy of the one in service: cold, but with the same answers.
+"""
+
+import asyncio
+import itertools
+import shutil
+import sys
+import time
+from collections.abc import Coroutine
+from pathlib import Path
+from statistics import median
+
+from habitd.daemon import config
+from habitd.daemon.core import Core
+from habitd.daemon.payloads import TaskIn
+from habitd.daemon.roster import Agent
+from habitd.store.events import Event
+from harness import Stream
+from timing import rig
+
+ROWS, SWAPS, GAP = 21, 3, 0.05
+
+
+def measure(stream: Stream, data: Path) -> dict[str, float]:
+    inputs = [row["input"] for row in stream.rows("test", ROWS)]
+    with rig.scratch(stream, data) as path:
+        return asyncio.run(_measure(path, stream.agent, inputs))
+
+
+async def _measure(path: Path, name: str, inputs: list[str]) -> dict[str, float]:
+    async with Core.open(config.load(path)) as core:
+        agent = core.agents[name]
+        if not agent.shelf.serving().adapter:
+            sys.exit(f"{name} has no adapter in service, so there is none to swap")
+        await core.warm_up()
+
+        async def ask(input: str) -> float:
+            await asyncio.sleep(GAP)
+            start, receipt = time.perf_counter(), core.intake.task(agent, TaskIn(input=input))
+            await receipt.durable
+            await core.fast.finished(name, receipt.id)
+            return time.perf_counter() - start
+
+        first = {input: await ask(input) for input in inputs}
+        typical = median(first.values())
+        probes = sorted(first, key=lambda input: abs(first[input] - typical))[:2]
+        rounds = [[await ask(input) for input in probes] for _ in range(5)]
+        usual = itertools.cycle(zip(probes, map(median, zip(*rounds, strict=True)), strict=True))
+
+        async def pause(swap: Coroutine[None, None, object]) -> float:
+            swapping, delays, swapped = asyncio.create_task(swap), [], False
+            while not swapped:  # so the last task is the first on the new adapter
+                swapped, (input, seconds) = swapping.done(), next(usual)
+                delays.append(await ask(input) - seconds)
+            await swapping
+            return max(delays)
+
+        pauses = []
+        for _ in range(SWAPS):
+            pauses.append(await pause(core.cycle.swap(agent, *_copy(agent, path.parent / "copy"))))
+        for _ in range(SWAPS):
+            pauses.append(await pause(core.slow.roll_back(agent)))
+    return {"swap_ratio": max(pauses) / typical, "swap_pause_ms": 1000 * max(pauses)}
+
+
+def _copy(agent: Agent, scratch: Path) -> tuple[str | Event, ...]:
+    """The file of a new adapter, and the events that promote it."""
+    serving, adapters = agent.shelf.serving(), agent.shelf.all()
+    [original] = [adapter for adapter in adapters if adapter.id == serving.adapter]
+    renamed = {"adapter": f"v{len(adapters) + 1}"}
+    shutil.copytree(agent.shelf.home(original.id), scratch, dirs_exist_ok=True)
+    agent.shelf.install(renamed["adapter"], scratch)
+    facts = filter(None, (original.trained, original.verdict, serving.shortcuts))
+    return agent.shelf.gguf(renamed["adapter"]), *(one.model_copy(update=renamed) for one in facts)
