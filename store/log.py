@@ -5,8 +5,9 @@ import itertools
 import os
 import sqlite3
 import time
-from collections.abc import AsyncIterator, Callable, Iterable
+from collections.abc import AsyncIterator, Callable, Generator, Iterable
 from contextlib import asynccontextmanager, suppress
+from typing import Any
 
 import aiosqlite
 
@@ -15,6 +16,17 @@ from habitd.store.errors import HabitError, Unavailable
 from habitd.store.folder import Folder
 
 FORMAT = 1
+
+
+class Commit:
+    """Events that share a transaction. Await it to know that they are durable."""
+
+    def __init__(self) -> None:
+        self.events: list[events.Event] = []
+        self.outcome: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+
+    def __await__(self) -> Generator[Any, None, None]:
+        return asyncio.shield(self.outcome).__await__()
 
 
 class Log:
@@ -26,7 +38,7 @@ class Log:
         self.head = head
         self.problem: str | None = None
         self._db, self._folder, self._clock = db, folder, clock
-        self._waiting: list[tuple[tuple[events.Event, ...], asyncio.Future[None]]] = []
+        self._next: Commit | None = None
         self._writer: asyncio.Task[None] | None = None
         self._in_transaction = asyncio.Lock()
         self._grew = asyncio.Event()
@@ -48,16 +60,13 @@ class Log:
                 if log._writer:
                     await log._writer
 
-    def append(self, *batch: events.Event) -> asyncio.Future[None]:
-        """Take a place in the order now. The future resolves once the events are durable.
-
-        With no events, it resolves once all that was appended before is.
-        """
-        done: asyncio.Future[None] = asyncio.get_running_loop().create_future()
-        self._waiting.append((batch, done))
+    def append(self, *batch: events.Event) -> Commit:
+        """Take a place in the order now. With no events, await all that was appended before."""
+        self._next = self._next or Commit()
+        self._next.events += batch
         if not self._writer or self._writer.done():
             self._writer = asyncio.create_task(self._drain())
-        return asyncio.shield(done)
+        return self._next
 
     async def beyond(self, seq: int) -> None:
         """Wait until the log has grown past `seq`."""
@@ -76,19 +85,18 @@ class Log:
                     )
 
     async def _drain(self) -> None:
-        while self._waiting:
-            group, self._waiting = self._waiting, []
+        while commit := self._next:
+            self._next = None
             try:
-                await self._commit([event for batch, _ in group for event in batch])
+                await self._commit(commit.events)
             except Exception as error:
                 self.problem = f"cannot write to the log, so nothing was stored: {error}"
                 # Those who queued meanwhile may build on what has just been lost.
-                group, self._waiting = group + self._waiting, []
-                for _, done in group:
-                    done.set_exception(Unavailable(self.problem))
+                lost, self._next = (commit, self._next), None
+                for one in filter(None, lost):
+                    one.outcome.set_exception(Unavailable(self.problem))
             else:
-                for _, done in group:
-                    done.set_result(None)
+                commit.outcome.set_result(None)
                 self._grew.set()
                 self._grew = asyncio.Event()
 

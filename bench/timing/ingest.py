@@ -31,16 +31,30 @@ def measure(stream: Stream, data: Path) -> dict[str, float]:
         json.dumps({"id": f"flood-{n}", "input": f"{inputs[n % len(inputs)]} {n}"})
         for n in range(EVENTS)
     ]
-    ours, theirs = [], []
+    ours, theirs = [], {protocol: [] for protocol in (paho.MQTTv311, paho.MQTTv5)}
     for _ in range(ROUNDS):
         with rig.daemon(stream, data) as daemon:
             ours.append(_drain(daemon.process, daemon.broker, stream.agent, tasks, EVENTS))
-        with rig.mosquitto() as broker, tempfile.TemporaryDirectory() as folder:
-            command = (sys.executable, "-m", __name__, broker, stream.agent, folder)
-            with rig.running(*command, ready=Path(folder, "ready").exists) as bare:
-                theirs.append(_drain(bare, broker, stream.agent, tasks, 1))
-    rate, peer_rate = median(ours), median(theirs)
-    return {"ingest_ratio": rate / peer_rate, "ingest_rate": rate, "peer_ingest_rate": peer_rate}
+        for protocol, rates in theirs.items():
+            with rig.mosquitto() as broker, tempfile.TemporaryDirectory() as folder:
+                command = (
+                    sys.executable,
+                    "-m",
+                    __name__,
+                    broker,
+                    int(protocol),
+                    stream.agent,
+                    folder,
+                )
+                with rig.running(*command, ready=Path(folder, "ready").exists) as bare:
+                    rates.append(_drain(bare, broker, stream.agent, tasks, 1))
+    rate, (peer_rate_3, peer_rate_5) = median(ours), map(median, theirs.values())
+    return {
+        "ingest_ratio": rate / max(peer_rate_3, peer_rate_5),
+        "ingest_rate": rate,
+        "peer_ingest_rate_mqtt3": peer_rate_3,
+        "peer_ingest_rate_mqtt5": peer_rate_5,
+    }
 
 
 def _drain(side: psutil.Popen, broker: int, agent: str, tasks: list[str], receipts: int) -> float:
@@ -62,16 +76,17 @@ def _drain(side: psutil.Popen, broker: int, agent: str, tasks: list[str], receip
     return len(tasks) / (time.perf_counter() - start)
 
 
-def _bare(broker: int, agent: str, folder: Path) -> None:
+def _bare(broker: int, protocol: int, agent: str, folder: Path) -> None:
     """It sends no receipts, but for one at the very end."""
     db, batch, stored = sqlite3.connect(folder / "bare.sqlite"), [], 0
     db.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; CREATE TABLE e (t, p)")
-    mqtt = paho.Client(paho.CallbackAPIVersion.VERSION2, protocol=paho.MQTTv5, manual_ack=True)
+    mqtt = paho.Client(paho.CallbackAPIVersion.VERSION2, protocol=protocol, manual_ack=True)
     mqtt.on_message = lambda _client, _data, message: batch.append(message)
     mqtt.on_subscribe = lambda *_: (folder / "ready").touch()
     window = Properties(PacketTypes.CONNECT)
     window.ReceiveMaximum = WINDOW
-    mqtt.connect("127.0.0.1", broker, keepalive=rig.PATIENCE, properties=window)
+    properties = window if protocol == paho.MQTTv5 else None
+    mqtt.connect("127.0.0.1", broker, keepalive=rig.PATIENCE, properties=properties)
     rig.no_delay(mqtt)
     mqtt.subscribe(f"habitd/{agent}/task", qos=1)
     while stored < EVENTS:
@@ -89,4 +104,4 @@ def _bare(broker: int, agent: str, folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    _bare(int(sys.argv[1]), sys.argv[2], Path(sys.argv[3]))
+    _bare(int(sys.argv[1]), int(sys.argv[2]), sys.argv[3], Path(sys.argv[4]))

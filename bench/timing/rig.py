@@ -49,8 +49,9 @@ def running(*command: object, ready: Callable[[], object]) -> Iterator[psutil.Po
                 time.sleep(0.05)
             yield process
         finally:
-            process.kill()
-            process.wait()
+            if process.poll() is None:
+                process.kill()
+                process.wait()
 
 
 def healthy(url: str) -> bool:

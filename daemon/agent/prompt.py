@@ -24,15 +24,20 @@ class Prompter:
         if len(chat.tokenizer.text(menu)) > min(MENU_TOKENS, spec.max_prompt_tokens // 2):
             menu = ""
         self.system = "\n".join(filter(None, (spec.instructions, self.form.brief(), menu)))
-        self._fixed = len(chat.opening(self.system))
-        if (fixed := len(self.prompt("", ()))) >= spec.max_prompt_tokens:
+        self._fixed, self._frame = len(chat.opening(self.system)), len(self.prompt("", ()))
+        if self._frame >= spec.max_prompt_tokens:
             raise HabitError(
-                f"the instructions and schema take {fixed} tokens, which leaves no room for a "
-                f"task: raise max_prompt_tokens ({spec.max_prompt_tokens})"
+                f"the instructions and schema take {self._frame} tokens, which leaves no room "
+                f"for a task: raise max_prompt_tokens ({spec.max_prompt_tokens})"
             )
 
     def fits(self, input: str) -> bool:
         return len(self.prompt(input, ())) <= self.spec.max_prompt_tokens
+
+    def admit(self, input: str) -> None:
+        """Raises TooLarge. A byte is three tokens at most, so a short input needs no count."""
+        if self._frame + 3 * (len(input.encode()) + 1) > self.spec.max_prompt_tokens:
+            self.room(input)
 
     def room(self, input: str) -> int:
         """Tokens left for memories. Nothing is cut: an input that does not fit is refused."""

@@ -1,6 +1,5 @@
 """Tasks, feedback and examples on their way into the log."""
 
-import asyncio
 import hashlib
 import uuid
 from collections.abc import Awaitable, Sequence
@@ -14,7 +13,7 @@ from habitd.daemon.roster import Agent
 from habitd.store.errors import Conflict, HabitError, NotFound
 from habitd.store.events import Answer, Asked, Graded, Imported, Reply
 from habitd.store.experience import Task, input_key
-from habitd.store.log import Log
+from habitd.store.log import Commit, Log
 from habitd.store.reader import Reader
 
 
@@ -50,7 +49,7 @@ class Intake:
             if (known.input, known.subject) != (task.input, task.subject):
                 raise Conflict(f"the id {shorten(id)} already belongs to a task with another body")
             return Receipt(id, self._log.append(), repeated=True)
-        agent.prompter.room(task.input)
+        agent.prompter.admit(task.input)
         asked = Asked(agent=agent.name, id=id, input=task.input, subject=task.subject, reply=reply)
         return Receipt(id, self._append(self._tasks, [asked]))
 
@@ -105,7 +104,7 @@ class Intake:
 
     def _append(
         self, pending: dict[tuple[str, str], Any], batch: Sequence[Asked | Imported | Graded]
-    ) -> asyncio.Future[None]:
+    ) -> Commit:
         def settle(_: object) -> None:
             for event in batch:
                 if pending.get((event.agent, event.id)) is event:
@@ -113,8 +112,8 @@ class Intake:
 
         pending.update({(event.agent, event.id): event for event in batch})
         durable = self._log.append(*batch)
-        durable.add_done_callback(settle)
-        return asyncio.shield(durable)
+        durable.outcome.add_done_callback(settle)
+        return durable
 
 
 def checked(agent: Agent, expected: Answer) -> Answer:
@@ -128,5 +127,5 @@ def checked(agent: Agent, expected: Answer) -> Answer:
 
 def checked_example(agent: Agent, row: Any) -> ExampleIn:
     example = parse(ExampleIn, row)
-    agent.prompter.room(example.input)
+    agent.prompter.admit(example.input)
     return example.model_copy(update={"expected": checked(agent, example.expected)})

@@ -3,7 +3,7 @@
 import asyncio
 import socket
 import ssl
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
@@ -31,6 +31,16 @@ def _read_text_leniently(buffer: bytes, _most: int) -> tuple[str, int]:
 # the persistent session at every reconnect.
 paho.mqtt.properties.readUTF = _read_text_leniently
 
+_TABLES = dict(vars(Properties(PacketTypes.PUBLISH)))  # type: ignore[no-untyped-call]
+
+
+def _share_tables(self: Properties, packetType: int) -> None:
+    vars(self).update(_TABLES, packetType=packetType)
+
+
+# paho builds the protocol's constant tables anew for each packet, which halves the rate of intake.
+Properties.__init__ = _share_tables  # type: ignore[method-assign]
+
 
 @dataclass(frozen=True)
 class Message:
@@ -55,17 +65,25 @@ class Connection:
         if codes[0].is_failure:
             raise HabitError(f"the broker refused the subscription to {topic}: {codes[0]}")
 
-    async def messages(self) -> AsyncIterator[Message]:
-        async for message in self._client.messages:
-            yield Message(
-                topic=message.topic.value,
-                payload=bytes(message.payload),
-                retained=message.retain,
-                response_topic=getattr(message.properties, "ResponseTopic", None),
-                correlation=getattr(message.properties, "CorrelationData", None),
-                mid=message.mid,
-                qos=message.qos,
-            )
+    async def batches(self) -> AsyncIterator[list[Message]]:
+        """All that has arrived. aiomqtt would spend a task and a turn of the loop on each."""
+        client = self._client
+        async for first in client.messages:
+            arrived = [first]
+            while len(arrived) < WINDOW:
+                if client._queue.empty():
+                    client._client.loop_read()
+                if client._queue.empty():
+                    break
+                arrived.append(client._queue.get_nowait())
+            yield list(map(_message, arrived))
+
+    async def publish_all(self, messages: Sequence[tuple[str, str]]) -> None:
+        """A broker acknowledges in order, so only the last is waited for."""
+        for topic, payload in messages[:-1]:
+            self._client._client.publish(topic, payload, qos=1)
+        for topic, payload in messages[-1:]:
+            await self.publish(topic, payload)
 
     def acknowledge(self, message: Message) -> None:
         self._client._client.ack(message.mid, message.qos)
@@ -122,6 +140,18 @@ def _cancellable() -> Iterator[None]:
     yield
     if task.cancelling() > before:
         raise asyncio.CancelledError
+
+
+def _message(message: aiomqtt.Message) -> Message:
+    return Message(
+        topic=message.topic.value,
+        payload=bytes(message.payload),
+        retained=message.retain,
+        response_topic=getattr(message.properties, "ResponseTopic", None),
+        correlation=getattr(message.properties, "CorrelationData", None),
+        mid=message.mid,
+        qos=message.qos,
+    )
 
 
 def _properties(packet: int, **values: object) -> Properties:

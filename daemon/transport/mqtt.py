@@ -61,7 +61,7 @@ class Session:
     def __init__(self, core: Core, connection: Connection) -> None:
         self._core, self._connection = core, connection
         self._prefix = core.config.mqtt.prefix
-        self._arrivals: asyncio.Queue[Arrival] = asyncio.Queue()
+        self._arrivals: asyncio.Queue[list[Arrival]] = asyncio.Queue()
         self._echoed = asyncio.Event()
         self._tasks = asyncio.TaskGroup()
 
@@ -87,8 +87,8 @@ class Session:
             raise HabitError(f"our message to {status} never came back: check the ACL") from None
 
     async def _receive(self) -> None:
-        async for message in self._connection.messages():
-            self._arrivals.put_nowait(self._admit(message))
+        async for batch in self._connection.batches():
+            self._arrivals.put_nowait(list(map(self._admit, batch)))
 
     def _admit(self, message: Message) -> Arrival:
         agent, _, kind = message.topic.removeprefix(f"{self._prefix}/").rpartition("/")
@@ -130,30 +130,43 @@ class Session:
         return Reply(topic=topic, correlation=None if correlation is None else correlation.hex())
 
     async def _settle(self) -> None:
+        """After a failure nothing is acknowledged: the broker sends it again when we reconnect."""
         while True:
-            batch = [await self._arrivals.get()]
-            batch += [
-                self._arrivals.get_nowait() for _ in range(min(self._arrivals.qsize(), WINDOW))
-            ]
-            for failure in await asyncio.gather(*map(self._respond, batch), return_exceptions=True):
-                if failure:  # acknowledge nothing: the broker sends it again on the next connection
-                    raise failure
+            batch = await self._arrivals.get()
+            stored = await self._stored(batch)
+            await self._connection.publish_all(
+                [
+                    (
+                        f"{self._prefix}/{one.agent}/receipt",
+                        _encode({"id": one.id, "kind": one.kind}),
+                    )
+                    for one in stored
+                ]
+            )
+            for arrival in stored:
+                self._answer_again(arrival)
             for arrival in batch:  # MQTT wants acknowledgements in order
                 self._connection.acknowledge(arrival.message)
 
-    async def _respond(self, arrival: Arrival) -> None:
-        if arrival.error:
-            await self._refuse(arrival, arrival.error)
-        if not (receipt := arrival.receipt):
-            return
-        try:
-            await receipt.durable
-        except Unavailable as error:
-            await self._refuse(arrival, str(error))
-            raise
-        await self._say(arrival.agent, "receipt", {"id": receipt.id, "kind": arrival.kind})
-        if receipt.repeated and arrival.reply:
-            task = self._core.reader.task(arrival.agent, receipt.id)
+    async def _stored(self, batch: list[Arrival]) -> list[Arrival]:
+        """Those that are now durable. The others are refused."""
+        outage = None
+        for arrival in batch:
+            try:
+                if arrival.receipt:
+                    await arrival.receipt.durable
+                elif arrival.error:
+                    await self._refuse(arrival, arrival.error)
+            except Unavailable as error:
+                outage = error
+                await self._refuse(arrival, str(error))
+        if outage:
+            raise outage
+        return [arrival for arrival in batch if arrival.receipt]
+
+    def _answer_again(self, arrival: Arrival) -> None:
+        if arrival.receipt and arrival.receipt.repeated and arrival.reply:
+            task = self._core.reader.task(arrival.agent, arrival.receipt.id)
             if task and (task.state == "done" or task.reply != arrival.reply):  # not in the outbox
                 self._tasks.create_task(self._send_result(arrival.agent, task.id, arrival.reply))
 

@@ -103,6 +103,8 @@ def too_deep(value: Answer) -> bool:
     for _ in range(MOST_DEPTH):
         nests = (item for item in level if isinstance(item, dict | list))
         level = [part for n in nests for part in (n.values() if isinstance(n, dict) else n)]
+        if not level:
+            return False
     return any(isinstance(item, dict | list) for item in level)
 
 
