@@ -17,6 +17,7 @@ PARTS = ("serve", "train", "ingest", "busy", "swap", "growth")
 TARGETS = {
     "serve_ratio": (min, 3),
     "accuracy_drop": (max, 0.01),
+    "shortcut_drop": (max, 0.01),
     "train_ratio": (min, 3),
     "ingest_ratio": (min, 0.5),
     "busy_ratio": (max, 1.5),
@@ -25,13 +26,16 @@ TARGETS = {
     "recall_found": (min, 0.95),
     "daemon_mb": (max, 1200),
     "trainer_mb": (max, 4000),
+    "start_growth": (max, 1.1),
 }
 
 
 def measure(stream: Stream, options: argparse.Namespace) -> dict[str, float]:
     parts, figures = parts_of(stream, options), {}
     if options.parts != ["growth"]:
-        figures["trainer_mb"] = first_cycle(stream, parts, options)["training"].get("peak_mb", 0)
+        if not (cycle := first_cycle(stream, parts, options))["training"]:
+            sys.exit(f"no adapter was trained for {stream.agent}: {cycle['reason']}")
+        figures["trainer_mb"] = cycle["training"]["peak_mb"]
     work = {
         "serve": partial(serving.measure, stream, parts.data, options.test_rows),
         "train": partial(distilling.measure, stream, parts.data),

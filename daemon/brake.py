@@ -2,7 +2,7 @@
 
 import asyncio
 import signal
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
 
 
@@ -14,19 +14,23 @@ class Brake:
     """
 
     def __init__(self) -> None:
-        self._processes: list[asyncio.subprocess.Process] = []
+        self._processes: dict[asyncio.subprocess.Process, Callable[[float], object]] = {}
         self._timeouts: dict[asyncio.Timeout, float] = {}  # while applied, the seconds left
         self._released = asyncio.Event()
         self._released.set()
 
-    def attach(self, process: asyncio.subprocess.Process) -> None:
-        self._processes = [*(old for old in self._processes if old.returncode is None), process]
+    def attach(
+        self, process: asyncio.subprocess.Process, lost: Callable[[float], object] = lambda _: None
+    ) -> None:
+        """`lost` hears of the seconds for which the brake was applied, at each release."""
+        self._processes[process] = lost
         if not self._released.is_set():
             self._signal(signal.SIGSTOP)
 
     @contextmanager
     def applied(self) -> Iterator[None]:
         clock = asyncio.get_running_loop().time
+        start = clock()
         self._released.clear()
         self._signal(signal.SIGSTOP)
         for timeout in self._pending():
@@ -38,6 +42,8 @@ class Brake:
             for timeout in self._pending():
                 timeout.reschedule(clock() + self._timeouts[timeout])
             self._signal(signal.SIGCONT)
+            for lost in self._processes.values():
+                lost(clock() - start)
             self._released.set()
 
     async def released(self) -> None:
@@ -57,6 +63,7 @@ class Brake:
         return [timeout for timeout in self._timeouts if not timeout.expired()]
 
     def _signal(self, number: int) -> None:
+        self._processes = {p: lost for p, lost in self._processes.items() if p.returncode is None}
         for process in self._processes:
             with suppress(ProcessLookupError):
                 process.send_signal(number)

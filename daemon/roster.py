@@ -1,5 +1,6 @@
 """The agents of a running core: each one's prompts, memory and adapter."""
 
+import hashlib
 from dataclasses import dataclass
 
 from habitd.daemon.agent.forms import Form
@@ -34,8 +35,17 @@ class Roster(dict[str, Agent]):
             except HabitError as error:
                 raise HabitError(f"agent {name}: {error}") from None
             bank = Bank(name, prompter.form, reader, runtime.embedder)
-            self[name] = Agent(name, prompter, bank, Shelf(name, runtime.base, folder, reader))
+            shelf = Shelf(name, runtime.base, _setup(prompter, runtime), folder, reader)
+            self[name] = Agent(name, prompter, bank, shelf)
 
     def __missing__(self, name: str) -> Agent:
         known = f"the agents are {', '.join(self)}" if self else "the config declares none"
         raise NotFound(f"unknown agent {shorten(name)}: {known}")
+
+
+def _setup(prompter: Prompter, runtime: Runtime) -> str:
+    """Changes with whatever would make a calibration say nothing any more."""
+    prompt = (prompter.spec.output, prompter.spec.memories, prompter.system, prompter.form.menu())
+    return hashlib.sha256(
+        repr((runtime.base, runtime.embedder.identity, prompt)).encode()
+    ).hexdigest()

@@ -120,7 +120,7 @@ class Calibrated(Record):
 
     kind: Literal["calibration"] = "calibration"
     agent: str
-    base: str
+    setup: str  # a digest of the models and the prompt that it was measured with
     adapter: str | None
     saw: int  # it says nothing about memories since this event
     held_out_below: float = 0.0  # memories with a lower draw are not in the adapter

@@ -99,12 +99,12 @@ class Reader:
         )
         return [(id, sha256, base) for id, sha256, base in self._db.execute(query, (agent,))]
 
-    def calibration(self, agent: str, base: str, adapter: str | None) -> Calibrated | None:
+    def calibration(self, agent: str, setup: str, adapter: str | None) -> Calibrated | None:
         query = (
-            "SELECT calibrated FROM calibrations WHERE agent = ? AND base = ? AND adapter IS ?"
+            "SELECT calibrated FROM calibrations WHERE agent = ? AND setup = ? AND adapter IS ?"
             " ORDER BY seq DESC LIMIT 1"
         )
-        row = self._db.execute(query, (agent, base, adapter)).fetchone()
+        row = self._db.execute(query, (agent, setup, adapter)).fetchone()
         return Calibrated.model_validate_json(row[0]) if row else None
 
     def counts(self, agent: str) -> Counts:

@@ -66,7 +66,7 @@ CREATE TABLE IF NOT EXISTS adapters (
 CREATE TABLE IF NOT EXISTS calibrations (
     seq        INTEGER PRIMARY KEY,
     agent      TEXT NOT NULL,
-    base       TEXT NOT NULL,
+    setup      TEXT NOT NULL,
     adapter    TEXT,
     calibrated TEXT NOT NULL
 );

@@ -24,8 +24,8 @@ class Shelf:
     cannot half happen, and a restart has nothing to restore.
     """
 
-    def __init__(self, agent: str, base: str, folder: Folder, reader: Reader) -> None:
-        self.base = base
+    def __init__(self, agent: str, base: str, setup: str, folder: Folder, reader: Reader) -> None:
+        self.base, self.setup = base, setup
         self._agent, self._folder, self._reader = agent, folder, reader
 
     def all(self) -> list[adapters.Adapter]:
@@ -61,4 +61,4 @@ class Shelf:
         return Serving(shortcuts=self._shortcuts(None), skipped=tuple(skipped))
 
     def _shortcuts(self, adapter: str | None) -> Calibrated | None:
-        return self._reader.calibration(self._agent, self.base, adapter)
+        return self._reader.calibration(self._agent, self.setup, adapter)

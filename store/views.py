@@ -53,7 +53,7 @@ def changes(seq: int, at: float, event: events.Event) -> Iterator[Statement]:
             state, verdict = "promoted" if event.promoted else "refused", event.model_dump_json()
             yield _update("adapters", event.agent, event.adapter, state=state, verdict=verdict)
         case events.Calibrated():
-            whose = event.model_dump(include={"agent", "base", "adapter"})
+            whose = event.model_dump(include={"agent", "setup", "adapter"})
             yield _insert("calibrations", seq=seq, calibrated=event.model_dump_json(), **whose)
         case events.RolledBack():
             yield _update("adapters", event.agent, event.adapter, state="rolled back")

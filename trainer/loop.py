@@ -5,7 +5,6 @@ little of its hindsight, so here the teacher is the warmed-up student itself.
 """
 
 import random
-import time
 from collections.abc import Callable
 from pathlib import Path as Folder
 
@@ -31,7 +30,7 @@ def train(
     folder: Folder,
     seconds: float,
     report: Callable[[Progress], None],
-    clock: Callable[[], float] = time.monotonic,
+    clock: Callable[[], float],
 ) -> dict[str, JsonValue]:
     recipe, rng = job.recipe, random.Random(job.recipe.seed)
     curriculum, tasks = Curriculum(job.examples, prompter, rng), [e.memory for e in job.examples]

@@ -1,7 +1,6 @@
 """One job, from loading the model to the adapter's files."""
 
 import resource
-import time
 from collections.abc import Callable
 from pathlib import Path
 
@@ -23,14 +22,14 @@ from habitd.trainer.student import Student, choose_device, has_bf16
 
 
 def run(
-    job: Job, folder: Path, start: float, report: Callable[[Progress], None]
+    job: Job, folder: Path, clock: Callable[[], float], report: Callable[[Progress], None]
 ) -> dict[str, JsonValue]:
     budget = job.recipe.minutes * 60
     try:
         student, prompter = load(job)
         # Loading counts against the budget, but may not use up more than half of it.
-        seconds = max(budget - (time.monotonic() - start), budget / 2)
-        figures = train(job, student, prompter, folder, seconds, report)
+        seconds = max(budget - clock(), budget / 2)
+        figures = train(job, student, prompter, folder, seconds, report, clock)
     except torch.OutOfMemoryError:
         raise HabitError(
             "the GPU ran out of memory, even with the smallest batch: lower model.gpu_layers "
@@ -41,7 +40,7 @@ def run(
     return {
         "device": str(student.device),
         "bf16": student.dtype == torch.bfloat16,
-        "minutes": round((time.monotonic() - start) / 60, 2),
+        "minutes": round(clock() / 60, 2),
         "peak_mb": round(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e6),
         **figures,
     }

@@ -29,10 +29,14 @@ def measure(stream: Stream, data: Path) -> dict[str, float]:
         return seconds
 
     with rig.daemon(stream, data) as daemon:
-        start, idle = time.monotonic(), sweep(daemon)
-        daemon.control("train", minutes=(2 * (time.monotonic() - start) + 30) / 60)
+        idle = sweep(daemon)
+        daemon.control("train", minutes=3 * ROWS * GAP / 60)  # loading may take half
         training = sweep(daemon, "warming up", "distilling")
         gating = sweep(daemon, "gating", "calibrating")
+        megabytes = daemon.megabytes()
+        cycle = daemon.control("adapters")[-1]["training"]
+    if min(len(training), len(gating)) < ROWS / 2:
+        sys.exit("the cycle was too short for a 95th percentile: use more training rows")
     with rig.daemon(stream, data) as daemon:
         after = sweep(daemon)
 
@@ -45,6 +49,8 @@ def measure(stream: Stream, data: Path) -> dict[str, float]:
         "busy_ratio_training": ratio(training),
         "busy_ratio_gating": ratio(gating),
         "busy_rows": min(len(training), len(gating)),
+        "daemon_gating_mb": megabytes,
+        "second_trainer_mb": cycle["peak_mb"],
         "idle_p95_ms": 1000 * np.quantile(idle + after, 0.95),
     }
 

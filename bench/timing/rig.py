@@ -94,7 +94,7 @@ def client(port: int, topic: str, on_message: Callable[[bytes], None]) -> paho.C
 
 
 @contextmanager
-def scratch(stream: Stream, data: Path, broker: int = 1883) -> Iterator[Path]:
+def scratch(stream: Stream, data: Path, broker: int = 1883, **agent: object) -> Iterator[Path]:
     """A config for a copy of the data folder, in which no cycle starts by itself."""
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name, "stream")
@@ -106,6 +106,7 @@ def scratch(stream: Stream, data: Path, broker: int = 1883) -> Iterator[Path]:
             "mqtt": {"url": f"mqtt://127.0.0.1:{broker}", "keepalive": PATIENCE},
             "http": {"listen": "127.0.0.1:0"},
         }
+        table["agents"][stream.agent] |= agent
         table["train"] = table.get("train", {}) | {"after_feedback": 0, "every_hours": 0}
         (folder / "config.toml").write_text("\n".join(_dotted(table)), "utf-8")
         yield folder / "config.toml"
@@ -138,13 +139,14 @@ class Daemon:
         ).json()
 
     def megabytes(self) -> float:
+        """Resident, with its workers. Each counts the model's pages, though they share them."""
         family = (self.process, *self.process.children())
         return sum(one.memory_info().rss for one in family) / 1e6
 
 
 @contextmanager
-def daemon(stream: Stream, data: Path) -> Iterator[Daemon]:
-    with mosquitto() as broker, scratch(stream, data, broker) as config:
+def daemon(stream: Stream, data: Path, **agent: object) -> Iterator[Daemon]:
+    with mosquitto() as broker, scratch(stream, data, broker, **agent) as config:
         folder, start = Folder(config.parent / "bench-data"), time.perf_counter()
 
         def serving() -> bool:

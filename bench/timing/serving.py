@@ -43,21 +43,35 @@ def measure(stream: Stream, data: Path, count: int) -> dict[str, float]:
     inputs = ["Hello", *(row["input"] for row in rows)]  # the first only warms the caches
     with rig.scratch(stream, data) as path:
         setup = asyncio.run(_set_up(path, stream.agent, inputs))
-        ours, theirs = [], []
-        with rig.daemon(stream, data) as daemon, _llama_server(setup) as url:
-            for start in range(0, len(inputs), BLOCK):
-                ours += map(daemon.ask, inputs[start : start + BLOCK])
-                megabytes = daemon.megabytes()
-                theirs += (_complete(url, setup, p) for p in setup.prompts[start : start + BLOCK])
-                time.sleep(0.5)  # its threads spin for a while
-        right = [
+        ours, unabridged, theirs = [], [], []
+        with (
+            rig.daemon(stream, data) as daemon,
+            rig.daemon(stream, data, shortcuts=False) as thorough,
+            _llama_server(setup) as url,
+        ):
+            try:
+                for start in range(0, len(inputs), BLOCK):
+                    for side, answers in ((daemon, ours), (thorough, unabridged)):
+                        side.process.resume()
+                        answers += map(side.ask, inputs[start : start + BLOCK])
+                        side.process.suspend()  # or its indexing would run on another's clock
+                    theirs += (
+                        _complete(url, setup, p) for p in setup.prompts[start : start + BLOCK]
+                    )
+                    time.sleep(0.5)  # its threads spin for a while
+            finally:
+                daemon.process.resume()
+                thorough.process.resume()
+            megabytes = daemon.megabytes()
+        sides = [side[1:] for side in (ours, unabridged, theirs)]
+        right, unabridged_right, peer_right = (
             [
-                setup.form.same(output, row["expected"])
-                for (output, _), row in zip(side[1:], rows, strict=True)
+                setup.form.same(out, row["expected"])
+                for (out, _), row in zip(side, rows, strict=True)
             ]
-            for side in (theirs, ours)
-        ]
-    ours_N, theirs_N = (np.array([seconds for _, seconds in side[1:]]) for side in (ours, theirs))
+            for side in sides
+        )
+    ours_N, unabridged_N, theirs_N = (np.array([seconds for _, seconds in side]) for side in sides)
     draws_BN = np.random.default_rng(0).integers(len(rows), size=(2000, len(rows)))
     low, high = np.quantile(theirs_N[draws_BN].sum(1) / ours_N[draws_BN].sum(1), [0.025, 0.975])
     same_build = _same_build(setup)
@@ -70,9 +84,11 @@ def measure(stream: Stream, data: Path, count: int) -> dict[str, float]:
         "serve_p50_ms": 1000 * np.median(ours_N),
         "peer_serve_ms": 1000 * theirs_N.mean(),
         "same_build_ratio": fmean(same_build) / ours_N[: len(same_build)].mean(),
-        "accuracy": fmean(right[1]),
-        "peer_accuracy": fmean(right[0]),
-        **gain("accuracy_drop", *right),
+        "accuracy": fmean(right),
+        "peer_accuracy": fmean(peer_right),
+        **gain("accuracy_drop", peer_right, right),
+        **gain("shortcut_drop", unabridged_right, right),
+        "no_shortcuts_ms": 1000 * unabridged_N.mean(),
         "daemon_mb": megabytes,
     }
 

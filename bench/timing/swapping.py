@@ -15,12 +15,13 @@ from statistics import median
 from habitd.daemon import config
 from habitd.daemon.core import Core
 from habitd.daemon.payloads import TaskIn
+from habitd.daemon.policy.seats import KEPT
 from habitd.daemon.roster import Agent
 from habitd.store.events import Event
 from harness import Stream
 from timing import rig
 
-ROWS, SWAPS, GAP = 21, 3, 0.05
+ROWS, SWAPS, GAP = 21, KEPT + 1, 0.05  # enough swaps for a rollback to find no cache
 
 
 def measure(stream: Stream, data: Path) -> dict[str, float]:

@@ -1,6 +1,6 @@
 """llama.cpp in this process: one model, adapters that take turns, and answers in batches."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache, reduce
 from pathlib import Path
 
@@ -37,7 +37,9 @@ class Engine:
         self._context.close()
         llama.llama_model_free(self._model)
 
-    def generate(self, requests: Sequence[Request]) -> list[Generation]:
+    def generate(
+        self, requests: Sequence[Request], answered: Callable[[], None] = lambda: None
+    ) -> list[Generation]:
         """Neighbours in the list that share an agent and an adapter are decoded together."""
         waiting = [Decoding(r, self._matcher(r.grammar, r.stop).deep_copy()) for r in requests]
         decodings = list(waiting)
@@ -45,7 +47,7 @@ class Engine:
             size = 1
             while size < len(waiting) and self._fit([d.request for d in waiting[: size + 1]]):
                 size += 1
-            self._decode(waiting[:size])
+            self._decode(waiting[:size], answered)
             del waiting[:size]
         return [decoding.generation() for decoding in decodings]
 
@@ -59,7 +61,7 @@ class Engine:
         return reach >= len(prefix)
 
     def logits(self, tokens: Tokens, adapter: str | None) -> Logits:
-        """For the token after these, with nothing taken from a cache."""
+        """For the token after these, with nothing cached: what tests hold the rest to."""
         self._seats.take("", adapter, 0)
         self._context.keep(0, 0)
         return self._context.read({0: (tokens, 1)})[0][0].copy()
@@ -73,7 +75,7 @@ class Engine:
             and prompts + sum(r.max_tokens for r in batch) <= self._context.size
         )
 
-    def _decode(self, batch: Sequence[Decoding]) -> None:
+    def _decode(self, batch: Sequence[Decoding], answered: Callable[[], None]) -> None:
         context, first = self._context, batch[0].request
         self._seats.take(first.agent, first.adapter, first.fixed)
         try:
@@ -94,6 +96,8 @@ class Engine:
                 )
                 for n, one in active.items():
                     one.advance(guesses[n], logits[n])
+                    if one.done:
+                        answered()
         finally:
             for sequence in range(1, len(batch)):
                 context.keep(sequence, 0)

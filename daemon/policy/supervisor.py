@@ -118,7 +118,7 @@ class Supervisor:
                 await self._start()
             assert self.process and self.process.stdin
             self.process.stdin.write(order.model_dump_json().encode() + b"\n")
-            return await self._receive(self._timeout * max(len(order.generate), 1))
+            return await self._receive(self._timeout)
         except BaseException:  # cancellation too: its late reply would go to the next request
             await self._end()
             raise
@@ -137,8 +137,10 @@ class Supervisor:
 
     async def _receive(self, seconds: float) -> Reply:
         assert self.process and self.process.stdout
-        async with self._brake.timeout(seconds) if self._brake else asyncio.timeout(seconds):
-            line = await self.process.stdout.readline()
+        line = b"\n"
+        while line == b"\n":
+            async with self._brake.timeout(seconds) if self._brake else asyncio.timeout(seconds):
+                line = await self.process.stdout.readline()
         if not line.endswith(b"\n"):
             raise ConnectionError
         return Reply.model_validate_json(line)

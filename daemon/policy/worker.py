@@ -1,4 +1,7 @@
-"""The policy's process: one JSON line in, one JSON line out. It ends when its input does."""
+"""The policy's process: one JSON line in, one JSON line out. It ends when its input does.
+
+An empty line on the way says that one answer of a batch is done.
+"""
 
 import json
 import os
@@ -49,7 +52,7 @@ def main(settings: Settings) -> None:
         order = Order.model_validate_json(line)
         try:
             reply = Reply(
-                generations=tuple(engine.generate(order.generate)),
+                generations=tuple(engine.generate(order.generate, lambda: say(""))),
                 prepared=bool(order.prepare and engine.prepare(order.prepare, PREPARED_AT_ONCE)),
             )
         except HabitError as error:

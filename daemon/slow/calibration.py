@@ -12,10 +12,17 @@ from habitd.store.experience import Memory
 
 
 async def calibrate(
-    trials: Trials, adapter: str | None, blank: Calibrated, report: Callable[[float], None]
+    trials: Trials, winner: str | None, saw: int, report: Callable[[float], None]
 ) -> Calibrated:
     """Sets the vote's threshold first, and the brief prompt's on the tasks that the vote leaves."""
-    prompter = trials.agent.prompter
+    prompter, shelf = trials.agent.prompter, trials.agent.shelf
+    adapter = winner and shelf.gguf(winner)
+    blank = Calibrated(agent=trials.agent.name, setup=shelf.setup, adapter=winner, saw=saw)
+    for one in shelf.all():
+        if one.id == winner:  # it knows only what it was trained on
+            blank = blank.model_copy(
+                update=one.trained.model_dump(include={"saw", "held_out_below"})
+            )
 
     def brief(input: str, recall: Recall) -> Awaitable[Outcome]:
         return briefly(prompter, trials.policy, input, recall, adapter, blank)

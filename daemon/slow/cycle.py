@@ -8,6 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import structlog
 from pydantic import JsonValue
 
 from habitd.daemon.agent.job import Job, Progress, Recipe
@@ -20,9 +21,11 @@ from habitd.daemon.slow import gate, training
 from habitd.daemon.slow.calibration import calibrate
 from habitd.daemon.slow.trials import Trials
 from habitd.store.errors import HabitError
-from habitd.store.events import Calibrated, CycleRan, Event, Trained
+from habitd.store.events import CycleRan, Event, Trained
 from habitd.store.folder import Folder
 from habitd.store.log import Log
+
+logger = structlog.get_logger()
 
 Report = Callable[[Progress], None]
 Trainer = Callable[[Job, Path, Report, Brake], Awaitable[dict[str, JsonValue]]]
@@ -76,17 +79,16 @@ class Cycle:
         saw = self.log.head.seq
         trials = Trials(agent, await agent.bank.current(), self.runtime.background)
         judged = await gate.judge(trials, candidate.adapter, stage("gating"))
-        incumbent = agent.shelf.serving(without=candidate.adapter).gguf
-        winner = agent.shelf.gguf(candidate.adapter) if judged.promoted else incumbent
+        incumbent = agent.shelf.serving(without=candidate.adapter)
+        winner = candidate.adapter if judged.promoted else incumbent.adapter
         facts: list[Event] = [judged]
-        # An incumbent adapter keeps the calibration that it came with.
-        if len(trials.tasks) >= gate.ENOUGH and (judged.promoted or not winner):
-            blank = Calibrated(agent=agent.name, base=agent.shelf.base, adapter=None, saw=saw)
-            if judged.promoted:
-                knows = candidate.model_dump(include={"adapter", "saw", "held_out_below"})
-                blank = blank.model_copy(update=knows)
-            facts.append(await calibrate(trials, winner, blank, stage("calibrating")))
-        await self.swap(agent, winner, *facts)
+        settled = winner and winner == incumbent.adapter and incumbent.shortcuts
+        if agent.prompter.spec.shortcuts and len(trials.tasks) >= gate.ENOUGH and not settled:
+            try:
+                facts.append(await calibrate(trials, winner, saw, stage("calibrating")))
+            except HabitError as error:  # the verdict stands without shortcuts
+                logger.warning("no shortcuts were calibrated", agent=agent.name, cause=str(error))
+        await self.swap(agent, winner and agent.shelf.gguf(winner), *facts)
         return Verdict(**judged.model_dump(exclude={"kind", "agent"}), training=candidate.report)
 
     async def swap(self, agent: Agent, adapter: str | None, *facts: Event) -> None:

@@ -54,6 +54,7 @@ class SlowLoop:
         self.runs: dict[str, Run] = {}
         self._agents, self._reader, self._cycle = agents, reader, cycle
         self._current: tuple[str, asyncio.Task[None]] | None = None
+        self._rolling_back = asyncio.Lock()
 
     def start(self, agent: Agent, minutes: float | None = None) -> asyncio.Task[None]:
         return self._start(agent, functools.partial(self._cycle.run, agent, minutes))
@@ -65,12 +66,15 @@ class SlowLoop:
                 await self._current[1]
 
     async def roll_back(self, agent: Agent) -> dict[str, str | None]:
-        if not (withdrawn := agent.shelf.newest()):
-            raise Conflict(f"{agent.name} serves no adapter, so there is none to roll back")
-        if self._busy_with() == agent.name:  # that cycle builds on this adapter, or is testing it
-            await self.stop()
-        successor = agent.shelf.serving(without=withdrawn).gguf
-        await self._cycle.swap(agent, successor, RolledBack(agent=agent.name, adapter=withdrawn))
+        async with self._rolling_back:  # or a cycle could start from the adapter meanwhile
+            if not (withdrawn := agent.shelf.newest()):
+                raise Conflict(f"{agent.name} serves no adapter, so there is none to roll back")
+            if self._busy_with() == agent.name:  # that cycle builds on it, or is testing it
+                await self.stop()
+            successor = agent.shelf.serving(without=withdrawn).gguf
+            await self._cycle.swap(
+                agent, successor, RolledBack(agent=agent.name, adapter=withdrawn)
+            )
         return {"rolled_back": withdrawn, "adapter": agent.shelf.serving().adapter}
 
     async def schedule(
@@ -85,7 +89,7 @@ class SlowLoop:
                 backlog = self._reader.backlog(name)
                 lull, earlier[name] = earlier.get(name) == backlog.graded, backlog.graded
                 unsettled = await self._unsettled(agent)
-                if self._busy_with():
+                if self._busy_with() or self._rolling_back.locked():
                     continue
                 if unsettled:
                     self._start(agent, functools.partial(self._cycle.judge, agent, unsettled))
@@ -122,6 +126,8 @@ class SlowLoop:
     ) -> asyncio.Task[None]:
         if busy := self._busy_with():
             raise Conflict(f"a cycle of {busy} is under way: `habitd status` shows how far it is")
+        if self._rolling_back.locked():
+            raise Conflict("a rollback is under way: try again in a few seconds")
         run = self.runs[agent.name] = Run()
 
         async def watched() -> None:

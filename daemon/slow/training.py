@@ -71,8 +71,9 @@ async def run_trainer(
     """Leaves the adapter's files in the folder, and returns the trainer's figures."""
     (folder / "job.json").write_text(job.model_dump_json(by_alias=True), encoding="utf-8")
     process = await child.spawn("habitd.trainer", folder, GLIBC_TUNABLES=KEEP_MEMORY)
-    assert process.stdout
-    brake.attach(process)
+    stdin = process.stdin
+    assert stdin and process.stdout
+    brake.attach(process, lambda seconds: stdin.write(f"{seconds:.3f}\n".encode()))
     try:
         async with brake.timeout(job.recipe.minutes * 120 + 600):
             async for line in process.stdout:

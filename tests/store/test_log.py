@@ -46,7 +46,8 @@ async def test_the_chain_goes_on_after_reopening(folder):
 
 async def test_a_cancelled_caller_does_not_take_others_with_it(folder):
     async with Log.open(folder) as log:
-        first, second = log.append(asked(1)), log.append(asked(2))
+        first, second = asyncio.ensure_future(log.append(asked(1))), log.append(asked(2))
+        await asyncio.sleep(0)
         first.cancel()
         await second
         assert log.head.seq == 2

@@ -1,5 +1,7 @@
 """Train, export and swap, on each device that is there."""
 
+import asyncio
+import time
 from contextlib import closing
 
 import pytest
@@ -29,10 +31,11 @@ async def test_train_export_swap_and_continue(device, tmp_path):
     if not PRESENT[device]:
         pytest.skip(f"there is no {device} device")
     base, gguf = models.weights(SMALL_MODEL), models.quantized(SMALL_MODEL)
+    brake, freezes = Brake(), []
     first, second = tmp_path / "first", tmp_path / "second"
     spec = AgentSpec(output="label", labels=tuple(ANSWERS.values()))
 
-    async def train(folder, parent, **recipe):
+    async def train(folder, parent, report=lambda progress: None, **recipe):
         folder.mkdir()
         memories = (Memory(n, str(n), *pair) for n, pair in enumerate(ANSWERS.items()))
         job = Job(
@@ -45,14 +48,26 @@ async def test_train_export_swap_and_continue(device, tmp_path):
             examples=tuple(Example(memory=memory, neighbours=()) for memory in memories),
             threads=2,
         )
-        return await run_trainer(job, folder, lambda progress: None, Brake())
+        return await run_trainer(job, folder, report, brake)
 
     report = await train(first, None, distill_share=0.99)
     assert report["device"] == device
     assert report["sampled"] > report["wrong"] >= report["distilled"] > 0
-    await train(
-        second, first, learning_rate=1e-9, minutes=0.01
-    )  # so all that it knows is its parent's
+
+    async def freeze():
+        with brake.applied():
+            await asyncio.sleep(5)
+
+    # At this rate, all that it knows is its parent's.
+    start = time.monotonic()
+    report = await train(
+        second,
+        first,
+        lambda _: freezes or freezes.append(asyncio.create_task(freeze())),
+        learning_rate=1e-9,
+        minutes=0.01,
+    )
+    assert report["minutes"] * 60 < time.monotonic() - start - 4  # frozen time is not counted
 
     with closing(Vocabulary(gguf)) as vocabulary, closing(Engine(gguf, 256, 1)) as engine:
         prompter = Prompter("a", spec, Chat(vocabulary))

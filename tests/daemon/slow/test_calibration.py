@@ -52,6 +52,19 @@ async def test_absorbed_memories_leave_the_prompt_until_a_correction_comes(open_
         assert (await route(core, "question 7?")).route == "full"
 
 
+@pytest.mark.parametrize("changed", ["instructions", "embedder"])
+async def test_a_changed_setup_takes_no_shortcut_until_a_cycle(open_core, models, changed):
+    async with open_core() as core:
+        await teach(core, QUESTIONS)
+        await train(core)
+    models.embedder.identity = "other" if changed == "embedder" else "words"
+    agent = {"instructions": "Be kind."} if changed == "instructions" else {}
+    async with open_core(agents={"a": agent}) as core:
+        assert (await route(core, "question 7?")).route == "full"
+        assert not (await train(core)).promoted
+        assert (await route(core, "question 7?")).route == "brief"
+
+
 async def test_an_unsure_brief_answer_is_asked_again_with_memories(core, models):
     await teach(core, QUESTIONS)
     await train(core)

@@ -84,6 +84,19 @@ async def test_a_task_under_way_finishes_across_a_swap(core, models):
     assert await served(core) == ("no idea", None)
 
 
+async def test_no_cycle_starts_from_an_adapter_that_is_being_rolled_back(core, models):
+    await teach(core, all_answered("yes"))
+    await train(core)
+    release = asyncio.Event()
+    models.policy.prepare = lambda _: release.wait()
+    rollback = asyncio.create_task(core.slow.roll_back(core.agents["a"]))
+    await asyncio.sleep(0)
+    with pytest.raises(Conflict, match="rollback"):
+        core.slow.start(core.agents["a"])
+    release.set()
+    assert (await rollback)["adapter"] is None
+
+
 async def test_a_truncated_adapter_is_named_and_the_one_before_it_serves(core, models):
     for answer in ("yes", "certainly"):
         models.teaches = answer
