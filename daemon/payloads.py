@@ -20,6 +20,8 @@ from habitd.store.events import Answer
 MOST_BYTES = 256 * 1024
 ARMS = ("base", "neighbour", "memory", "adapter", "served")
 
+_STRICT = json.JSONEncoder(ensure_ascii=False, allow_nan=False)
+
 
 def _not_blank(text: str) -> str:
     if not text.strip():
@@ -75,7 +77,7 @@ def text_of(raw: bytes, most: int = MOST_BYTES) -> str:
     if len(raw) > most:
         raise TooLarge(f"the payload is larger than the limit of {most} bytes")
     try:
-        return raw.decode("utf-8-sig")
+        return raw.decode().removeprefix("\ufeff")
     except UnicodeDecodeError as error:
         raise HabitError(f"the payload is not UTF-8 (byte {error.start})") from None
 
@@ -111,7 +113,7 @@ def _check_storable(value: dict[str, Any]) -> None:
     if too_deep(value):
         raise TooLarge(f"JSON is nested deeper than the limit of {MOST_DEPTH}")
     try:
-        size = len(json.dumps(value, ensure_ascii=False, allow_nan=False).encode())
+        size = len(_STRICT.encode(value).encode())
     except UnicodeEncodeError:
         raise HabitError("the text is not valid Unicode: it has half of a surrogate pair") from None
     except ValueError:

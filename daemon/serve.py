@@ -1,6 +1,7 @@
 """The daemon: a core with its transports and its schedule."""
 
 import asyncio
+import gc
 import json
 import os
 import secrets
@@ -41,6 +42,7 @@ async def serve(config: Config) -> None:
     )
     with suppress(asyncio.CancelledError):
         async with Core.open(config) as core, serving(core) as url:
+            gc.freeze()  # or each burst of messages would have it walk all that was imported
             log.info("serving", http=url)
             _notify_systemd("READY=1")
             await asyncio.Event().wait()

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator
+from functools import cache
 from importlib.resources import files
 from typing import TypeAlias, assert_never
 
@@ -62,13 +63,17 @@ def changes(seq: int, at: float, event: events.Event) -> Iterator[Statement]:
 
 
 def _new_task(seq: int, event: events.Asked | events.Imported, /, **columns: object) -> Statement:
-    task = event.model_dump(include={"agent", "id", "input", "subject"})
+    task = {"agent": event.agent, "id": event.id, "input": event.input, "subject": event.subject}
     return _insert("tasks", seq=seq, changed_seq=seq, key=input_key(event.input), **task, **columns)
 
 
 def _insert(table: str, /, **columns: object) -> Statement:
-    slots = ", ".join("?" * len(columns))
-    return f"INSERT INTO {table} ({', '.join(columns)}) VALUES ({slots})", (*columns.values(),)
+    return _insertion(table, *columns), (*columns.values(),)
+
+
+@cache
+def _insertion(table: str, *columns: str) -> str:
+    return f"INSERT INTO {table} ({', '.join(columns)}) VALUES ({', '.join('?' * len(columns))})"
 
 
 def _update(table: str, agent: str, id: str, /, **columns: object) -> Statement:

@@ -11,12 +11,13 @@ from transformers import AutoModelForCausalLM
 from habitd.daemon.policy.families import Family
 from habitd.store.errors import HabitError
 from habitd.trainer import attention
+from habitd.trainer.linear import use_onednn
 from habitd.trainer.packing import Path, pack, split
 
 T = TypeVar("T")
 
 # Tokens in one pass. On the default model in float32, each one's activations take about 3 MB.
-CPU_TOKENS, GPU_TOKENS, FEWEST_TOKENS = 288, 2048, 64
+CPU_TOKENS, GPU_TOKENS, FEWEST_TOKENS = 240, 2048, 64
 
 
 def choose_device(wanted: str, needs: int = 0) -> torch.device:
@@ -54,6 +55,8 @@ class Student:
             settings = LoraConfig(r=rank, lora_alpha=2 * rank, target_modules="all-linear")
             self.peft = get_peft_model(model, settings)
         self.peft.to(device).train()
+        if device.type == "cpu" and not bf16:
+            use_onednn(self.peft)
         self.weights = [weight for weight in self.peft.parameters() if weight.requires_grad]
         self.most_tokens = CPU_TOKENS if device.type == "cpu" else GPU_TOKENS
 

@@ -23,6 +23,7 @@ from harness import Stream
 from timing import rig
 
 EVENTS, ROUNDS = 10_000, 3
+PEERS = ("mqtt3", "mqtt5", "receipting")  # the last shows what paho alone makes receipts cost
 
 
 def measure(stream: Stream, data: Path) -> dict[str, float]:
@@ -31,29 +32,30 @@ def measure(stream: Stream, data: Path) -> dict[str, float]:
         json.dumps({"id": f"flood-{n}", "input": f"{inputs[n % len(inputs)]} {n}"})
         for n in range(EVENTS)
     ]
-    ours, theirs = [], {protocol: [] for protocol in (paho.MQTTv311, paho.MQTTv5)}
+    ours, theirs = [], {peer: [] for peer in PEERS}
     for _ in range(ROUNDS):
         with rig.daemon(stream, data) as daemon:
             ours.append(_drain(daemon.process, daemon.broker, stream.agent, tasks, EVENTS))
-        for protocol, rates in theirs.items():
+        for peer, rates in theirs.items():
             with rig.mosquitto() as broker, tempfile.TemporaryDirectory() as folder:
                 command = (
                     sys.executable,
                     "-m",
                     __name__,
                     broker,
-                    int(protocol),
+                    peer,
                     stream.agent,
                     folder,
                 )
                 with rig.running(*command, ready=Path(folder, "ready").exists) as bare:
-                    rates.append(_drain(bare, broker, stream.agent, tasks, 1))
-    rate, (peer_rate_3, peer_rate_5) = median(ours), map(median, theirs.values())
+                    receipts = EVENTS if peer == "receipting" else 1
+                    rates.append(_drain(bare, broker, stream.agent, tasks, receipts))
+    rate, (mqtt3, mqtt5, receipting) = median(ours), map(median, theirs.values())
     return {
-        "ingest_ratio": rate / max(peer_rate_3, peer_rate_5),
+        "ingest_ratio": rate / max(mqtt3, mqtt5),
         "ingest_rate": rate,
-        "peer_ingest_rate_mqtt3": peer_rate_3,
-        "peer_ingest_rate_mqtt5": peer_rate_5,
+        "peer_ingest_rate": max(mqtt3, mqtt5),
+        "receipting_peer_ingest_rate": receipting,
     }
 
 
@@ -76,11 +78,13 @@ def _drain(side: psutil.Popen, broker: int, agent: str, tasks: list[str], receip
     return len(tasks) / (time.perf_counter() - start)
 
 
-def _bare(broker: int, protocol: int, agent: str, folder: Path) -> None:
-    """It sends no receipts, but for one at the very end."""
+def _bare(broker: int, peer: str, agent: str, folder: Path) -> None:
+    """Unless it is the receipting peer, it sends one receipt only, at the very end."""
+    protocol = paho.MQTTv311 if peer == "mqtt3" else paho.MQTTv5
     db, batch, stored = sqlite3.connect(folder / "bare.sqlite"), [], 0
     db.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; CREATE TABLE e (t, p)")
     mqtt = paho.Client(paho.CallbackAPIVersion.VERSION2, protocol=protocol, manual_ack=True)
+    mqtt.max_inflight_messages_set(0)
     mqtt.on_message = lambda _client, _data, message: batch.append(message)
     mqtt.on_subscribe = lambda *_: (folder / "ready").touch()
     window = Properties(PacketTypes.CONNECT)
@@ -96,12 +100,15 @@ def _bare(broker: int, protocol: int, agent: str, folder: Path) -> None:
         with db:
             db.executemany("INSERT INTO e VALUES (?, ?)", [(m.topic, m.payload) for m in batch])
         for message in batch:
+            if peer == "receipting":
+                mqtt.publish(f"habitd/{agent}/receipt", "{}", qos=1)
             mqtt.ack(message.mid, message.qos)
         stored += len(batch)
         batch.clear()
-    mqtt.publish(f"habitd/{agent}/receipt")
+    if peer != "receipting":
+        mqtt.publish(f"habitd/{agent}/receipt")
     mqtt.loop_forever()
 
 
 if __name__ == "__main__":
-    _bare(int(sys.argv[1]), int(sys.argv[2]), sys.argv[3], Path(sys.argv[4]))
+    _bare(int(sys.argv[1]), sys.argv[2], sys.argv[3], Path(sys.argv[4]))

@@ -20,6 +20,8 @@ log = structlog.get_logger()
 
 ECHO_SECONDS = 10
 
+_JSON = json.JSONEncoder(ensure_ascii=False)
+
 
 class MqttLink:
     """Stays connected for as long as it runs."""
@@ -206,4 +208,4 @@ class Session:
 
 def _encode(body: Mapping[str, object]) -> str:
     # A refused id may hold a lone surrogate, which only an escape can carry.
-    return json.dumps(body, ensure_ascii=False).encode(errors="backslashreplace").decode()
+    return _JSON.encode(body).encode(errors="backslashreplace").decode()
