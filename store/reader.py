@@ -70,7 +70,8 @@ class Reader:
         return int(self._db.execute(query, (agent,)).fetchone()[0])
 
     def graded_alike(self, agent: str, key: str) -> list[Task]:
-        return self._tasks("agent = ? AND key = ? AND graded_seq IS NOT NULL", agent, key)
+        where = "agent = ? AND key = ? AND graded_seq IS NOT NULL"
+        return self._tasks(where, agent, key, index="tasks_by_key")
 
     def changed_since(self, seq: int, limit: int) -> list[Task]:
         return self._tasks("changed_seq > ? ORDER BY changed_seq LIMIT ?", seq, limit)
@@ -127,8 +128,10 @@ class Reader:
         )
         return Backlog(graded, at, *self._db.execute(query, (agent, seq)).fetchone())
 
-    def _tasks(self, where: str, *values: object) -> list[Task]:
-        rows = self._db.execute(f"SELECT * FROM tasks WHERE {where}", values)
+    def _tasks(self, where: str, *values: object, index: str | None = None) -> list[Task]:
+        """`index` is for where SQLite would choose one that walks all of an agent's tasks."""
+        source = f"tasks INDEXED BY {index}" if index else "tasks"
+        rows = self._db.execute(f"SELECT * FROM {source} WHERE {where}", values)
         return [_task(row) for row in rows]
 
 
