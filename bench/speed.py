@@ -9,9 +9,9 @@ from functools import partial
 import structlog
 
 from harness import HERE, Stream, cpu, find_streams, first_cycle, parser, parts_of
-from timing import busy, distilling, growth, ingest, serving, swapping
+from timing import busy, distilling, growth, ingest, quantizing, serving, swapping
 
-PARTS = ("serve", "train", "ingest", "busy", "swap", "growth")
+PARTS = ("serve", "train", "ingest", "busy", "swap", "growth", "quantize")
 
 # The worst stream gives each headline.
 TARGETS = {
@@ -42,6 +42,7 @@ def measure(stream: Stream, options: argparse.Namespace) -> dict[str, float]:
         "ingest": partial(ingest.measure, stream, parts.data),
         "busy": partial(busy.measure, stream, parts.data),
         "swap": partial(swapping.measure, stream, parts.data),
+        "quantize": partial(quantizing.measure, stream, parts.data),
         "growth": partial(growth.measure, stream),
     }
     for part in options.parts:

@@ -1,0 +1,65 @@
+"""Smaller quantizations under the same adapter, on held-out training rows, with full prompts."""
+
+import asyncio
+import ctypes
+import sys
+import time
+from contextlib import AsyncExitStack
+from pathlib import Path
+
+import llama_cpp as llama
+
+from habitd.daemon import config
+from habitd.daemon.agent.policy import BATCH
+from habitd.daemon.core import Core
+from habitd.daemon.policy import models
+from habitd.daemon.policy.convert import convert
+from habitd.daemon.policy.supervisor import Supervisor
+from habitd.daemon.policy.worker import Settings
+from habitd.daemon.slow.trials import Trials
+from harness import Stream, gain
+from timing import rig
+
+ROWS = 64
+SMALLER = {"q4_0": llama.LLAMA_FTYPE_MOSTLY_Q4_0, "q4_k_m": llama.LLAMA_FTYPE_MOSTLY_Q4_K_M}
+
+
+def measure(stream: Stream, data: Path) -> dict[str, float]:
+    with rig.scratch(stream, data) as path:
+        return asyncio.run(_measure(path, stream.agent))
+
+
+async def _measure(path: Path, name: str) -> dict[str, float]:
+    async with Core.open(config.load(path)) as core, AsyncExitStack() as stack:
+        agent, model = core.agents[name], core.config.model
+        spec, adapter = agent.prompter.spec, agent.shelf.serving().gguf
+        convert(models.weights(model.base), whole := path.with_name("f32.gguf"), quantize=False)
+        files = {"q8_0": core.runtime.gguf} | {kind: _quantized(whole, kind) for kind in SMALLER}
+        trials = {}
+        for kind, gguf in files.items():
+            context = spec.max_prompt_tokens + spec.max_output_tokens
+            policy = Supervisor(Settings(gguf=gguf, context=context, threads=model.cores), 600)
+            stack.push_async_callback(policy.close)
+            await policy.prepare(agent.prompter.probe(adapter))
+            trials[kind] = Trials(agent, await agent.bank.current(), policy)
+
+        tasks, seconds = trials["q8_0"].tasks[:ROWS], dict.fromkeys(files, 0.0)
+        right = {kind: [] for kind in files}
+        for start in range(0, len(tasks), BATCH):
+            for kind, one in trials.items():
+                began = time.perf_counter()
+                right[kind] += [t.right for t in await one.in_full(adapter, tasks[start:][:BATCH])]
+                seconds[kind] += time.perf_counter() - began
+    figures = {}
+    for kind in SMALLER:
+        figures[f"{kind}_speedup"] = seconds["q8_0"] / seconds[kind]
+        figures |= gain(f"{kind}_gain", right[kind], right["q8_0"])
+    return figures
+
+
+def _quantized(whole: Path, kind: str) -> Path:
+    settings, target = llama.llama_model_quantize_default_params(), whole.with_stem(kind)
+    settings.ftype = SMALLER[kind]
+    if llama.llama_model_quantize(bytes(whole), bytes(target), ctypes.byref(settings)):
+        sys.exit(f"llama.cpp could not quantize to {kind}")
+    return target
