@@ -24,7 +24,7 @@ from timing import rig
 
 EXAMPLES = 6
 BLOCK = 10  # rows that one side answers before the other's turn, so that both meet the same noise
-SAME_BUILD_ROWS = 20
+SAME_BUILD_ROWS = 15
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ def measure(stream: Stream, data: Path, count: int) -> dict[str, float]:
     inputs = ["Hello", *(row["input"] for row in rows)]  # the first only warms the caches
     with rig.scratch(stream, data) as path:
         setup = asyncio.run(_set_up(path, stream.agent, inputs))
-        ours, unabridged, theirs = [], [], []
+        same_build, ours, unabridged, theirs = _same_build(setup), [], [], []
         with (
             rig.daemon(stream, data) as daemon,
             rig.daemon(stream, data, shortcuts=False) as thorough,
@@ -74,7 +74,6 @@ def measure(stream: Stream, data: Path, count: int) -> dict[str, float]:
     ours_N, unabridged_N, theirs_N = (np.array([seconds for _, seconds in side]) for side in sides)
     draws_BN = np.random.default_rng(0).integers(len(rows), size=(2000, len(rows)))
     low, high = np.quantile(theirs_N[draws_BN].sum(1) / ours_N[draws_BN].sum(1), [0.025, 0.975])
-    same_build = _same_build(setup)
     return {
         "serve_rows": len(rows),
         "serve_ratio": theirs_N.mean() / ours_N.mean(),
