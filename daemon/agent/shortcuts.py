@@ -7,7 +7,6 @@ from habitd.store.events import Calibrated
 from habitd.store.experience import Memory
 
 FEWEST = 10  # held-out tasks that a shortcut must have been seen to serve
-SETBACK = 2  # net tasks lost, at which the search for a lower threshold ends
 
 
 def covers(shortcuts: Calibrated, shown: Iterable[Memory]) -> bool:
@@ -21,17 +20,15 @@ def unlearnt(shortcuts: Calibrated, shown: Sequence[Memory]) -> list[Memory]:
 
 
 def lossless_threshold(trials: Iterable[tuple[float, int]]) -> float | None:
-    """The lowest score from which a shortcut fixed as many tasks as it broke.
+    """The lowest of the thresholds that get the most tasks right. None is one of the choices.
 
-    A trial is a score, and +1, 0 or -1 against the full path. The search runs down from the
-    highest score and gives up at a setback, so that luck further down cannot hide a loss.
+    A trial is a score, and +1, 0 or -1 against the full path. Merely breaking even would spend
+    lucky gains at high scores on real losses at low ones.
     """
-    threshold, net, served = None, 0, 0
+    threshold, best, net, served = None, 0, 0, 0
     for score, tied in groupby(sorted(trials, reverse=True), key=lambda trial: trial[0]):
         gains = [gain for _, gain in tied]
         net, served = net + sum(gains), served + len(gains)
-        if net <= -SETBACK:
-            break
-        if net >= 0 and served >= FEWEST:
-            threshold = score
+        if net >= best and served >= FEWEST:
+            threshold, best = score, net
     return threshold

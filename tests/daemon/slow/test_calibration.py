@@ -17,7 +17,7 @@ def trials(*gains):
         ([0] * 9, None),
         ([0] * 12 + [-1, 0, 0], 0.89),
         ([0] * 12 + [-1, 0, 1, 0], 0.85),
-        ([0] * 12 + [-1, -1, 1, 1, 1], 0.89),
+        ([1] + [0] * 11 + [-1, 0, 0], 0.89),
     ],
 )
 def test_the_threshold_stops_before_a_loss(gains, threshold):
