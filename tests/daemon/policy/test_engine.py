@@ -26,6 +26,7 @@ ANYTHING = r"start: /(.|\n)+/"
 @pytest.fixture(scope="module")
 def adapters(gguf):
     student = Student(gguf.parent, torch.device("cpu"), rank=4, parent=None, bf16=False)
+    torch.manual_seed(0)
     for name in "xy":
         for weight in student.weights:
             torch.nn.init.normal_(weight, std=0.1)
@@ -81,17 +82,20 @@ def passes(monkeypatch):
 
 @pytest.mark.parametrize("seed", [None, 7])
 def test_drafts_save_steps_and_never_change_the_answer(engine, ask, assert_greedy, passes, seed):
-    [plain] = engine.generate([ask("Once upon a time", seed=seed)])
+    # Among 49,000 nearly equal tokens, rounding alone could move a sample to its neighbour.
+    grammar = ANYTHING if seed is None else "start: /[a-d]{12,}/"
+    request = ask("Once upon a time", seed=seed, grammar=grammar)
+    [plain] = engine.generate([request])
     right, steps = plain.tokens, []
     for draft in (right, (*right[:5], 99, 98, *right[7:]), (97, 96, 95, 94)):
         passes.clear()
-        [drafted] = engine.generate([ask("Once upon a time", seed=seed, drafts=(draft,))])
+        [drafted] = engine.generate([request.model_copy(update={"drafts": (draft,)})])
         assert drafted.tokens == right
         assert drafted.probability == pytest.approx(plain.probability, rel=0.1)
         steps.append(len(passes))
     assert steps[0] == 1 < steps[1] < steps[2] == len(right)
     if seed is None:
-        assert_greedy(ask("Once upon a time"), plain)
+        assert_greedy(request, plain)
 
 
 def test_a_batch_gives_each_its_own_answer(engine, ask, assert_greedy, adapters, passes):
