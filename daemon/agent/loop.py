@@ -77,11 +77,11 @@ async def briefly(
 
 def consensus(form: Form, recall: Recall) -> Outcome:
     """The neighbours' answer. Its confidence is its lead in the vote."""
-    identities = [form.identity(memory.answer) for memory in recall.neighbours]
-    votes = tally(identities, ridge_weights(recall.similarity_N, recall.vectors_ND))
-    nearest = recall.neighbours[0] if identities else None
+    nearest = next(iter(recall.neighbours), None)
     if not nearest or not form.reusable(nearest.answer):
         return Outcome(error="the nearest answer fits only its own input")
+    identities = [form.identity(memory.answer) for memory in recall.neighbours]
+    votes = tally(identities, ridge_weights(recall.similarity_N, recall.vectors_ND))
     lead = votes.pop(identities[0]) - max([0.0, *votes.values()])
     if lead <= 0:
         return Outcome(error="the nearest answer is outvoted")

@@ -91,10 +91,11 @@ class Index:
             rows = self._matrix.nearest(vector, self._draws_M < hide_below)
             if len(neighbours := self._memories(rows)) == len(rows):
                 break
+        vectors_ND = self._matrix[rows]
         return Recall(
             neighbours=tuple(neighbours),
-            similarity_N=np.vecdot(self._matrix[rows], vector),
-            vectors_ND=self._matrix[rows],
+            similarity_N=np.vecdot(vectors_ND, vector),
+            vectors_ND=vectors_ND,
             lesson=lesson,
             known=known,
             described={name: float(v @ vector) for name, v in self._descriptions.items()},

@@ -17,7 +17,7 @@ class Matrix:
     """
 
     def __init__(self, width: int) -> None:
-        self._count = self._sketched = 0
+        self._count = 0
         self._vectors_MD = np.zeros((64, width), np.float32)
         self._centre_D = np.zeros(width, np.float32)
         self._bits_WM = np.zeros((-(-width // 64), 0), np.uint64)
@@ -43,11 +43,12 @@ class Matrix:
         return np.asarray(np.arange(self._count)[rows][nearest(similarity)])
 
     def _shortlist(self, query: Vector, hidden_M: NDArray[np.bool_]) -> NDArray[np.intp]:
-        if not self._sketched:  # an encoder's vectors may all lean one way
+        sketched = self._bits_WM.shape[1]
+        if not sketched:  # an encoder's vectors may all lean one way
             self._centre_D = self._vectors_MD[:EXACT_UP_TO].mean(axis=0)
-        if self._sketched < self._count:
-            new_WN = self._sketch(self._vectors_MD[self._sketched : self._count])
-            self._bits_WM, self._sketched = np.hstack([self._bits_WM, new_WN]), self._count
+        if sketched < self._count:
+            new_WN = self._sketch(self._vectors_MD[sketched : self._count])
+            self._bits_WM = np.hstack([self._bits_WM, new_WN])
         distance_M = hidden_M * np.uint16(2**15)
         for bits_M, word in zip(self._bits_WM, self._sketch(query[None]), strict=True):
             distance_M += np.bitwise_count(bits_M ^ word)

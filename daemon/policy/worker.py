@@ -3,7 +3,6 @@
 An empty line on the way says that one answer of a batch is done.
 """
 
-import json
 import os
 import sys
 from pathlib import Path
@@ -45,9 +44,9 @@ def main(settings: Settings) -> None:
             layers = planned_layers(settings.gguf, beside_trainer=settings.beside_trainer)
         engine = placed_engine(settings.gguf, settings.context, settings.threads, layers)
     except HabitError as error:
-        say(json.dumps({"error": str(error)}))
+        say(Reply(error=str(error)).model_dump_json())
         return
-    say("{}")
+    say(Reply().model_dump_json())
     for line in sys.stdin.buffer:
         order = Order.model_validate_json(line)
         try:
