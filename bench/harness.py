@@ -122,7 +122,7 @@ def cpu() -> str:
 
 
 def _code() -> Iterable[Path]:
-    yield from sorted((*HERE.glob("*.py"), *HERE.glob("timing/*.py")))
+    yield from sorted((*HERE.glob("*.py"), *HERE.glob("*/*.py")))
     # os.walk follows the symlinks of a checkout, which Path.rglob does not.
     for folder, _, names in sorted(os.walk(Path(habitd.__file__).parent, followlinks=True)):
         yield from (Path(folder, name) for name in sorted(names) if name.endswith((".py", ".sql")))

@@ -3,17 +3,27 @@
 import difflib
 import os
 import re
+import ssl
 import tomllib
 from pathlib import Path
-from typing import Annotated, Any, Literal, get_args
-from urllib.parse import urlsplit
+from typing import Annotated, Any, Literal, Self, get_args
+from urllib.parse import unquote, urlsplit
 
 import platformdirs
-from pydantic import BaseModel, Field, ValidationError, ValidationInfo, field_validator
+from pydantic import (
+    BaseModel,
+    Field,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
+from habitd.daemon.agent.forms.form import unknown
 from habitd.daemon.agent.job import Recipe
 from habitd.daemon.agent.spec import AgentSpec, ConfigPath, Section
 from habitd.daemon.agent.text import decode
+from habitd.daemon.agent.tools import SQLITE
 from habitd.store.errors import HabitError
 
 SYSTEM_CONFIG = Path("/etc/habitd/config.toml")
@@ -66,6 +76,19 @@ class Mqtt(Section):
         return url
 
     @property
+    def address(self) -> dict[str, Any]:
+        """As an MQTT client takes it."""
+        url = urlsplit(f"mqtt://127.0.0.1:{self.port}" if self.url == "embedded" else self.url)
+        secure = url.scheme == "mqtts"
+        return {
+            "hostname": url.hostname,
+            "port": url.port or (8883 if secure else 1883),
+            "username": url.username and unquote(url.username),
+            "password": url.password and unquote(url.password),
+            "tls_context": ssl.create_default_context() if secure else None,
+        }
+
+    @property
     def replies_under(self) -> str:
         return f"{(self.reply_prefix or f'{self.prefix}/reply').rstrip('/')}/"
 
@@ -86,6 +109,33 @@ class Train(Recipe):
     every_hours: float = Field(24, ge=0)
 
 
+class ToolboxSpec(Section):
+    command: tuple[str, ...] | None = Field(None, min_length=1)
+    env: dict[str, str] = Field(default_factory=dict)
+    folder: ConfigPath = Field(Path(), validate_default=True)
+    url: Annotated[str, Field(pattern="^https?://")] | None = None
+    headers: dict[str, str] = Field(default_factory=dict)
+    topics: tuple[Topic, ...] | None = Field(None, min_length=1)
+    reply: Topic | None = None
+    description: str = ""
+    safe: bool | tuple[str, ...] = False
+    timeout: float = Field(30, gt=0)
+
+    @model_validator(mode="after")
+    def _is_of_one_kind(self) -> Self:
+        if sum(kind is not None for kind in (self.command, self.url, self.topics)) != 1:
+            raise ValueError("a toolbox needs just one of `command`, `url` and `topics`")
+        kinds = {
+            "command": ("env", "folder"),
+            "url": ("headers",),
+            "topics": ("reply", "description"),
+        }
+        for kind, keys in kinds.items():
+            if getattr(self, kind) is None and (stray := self.model_fields_set & set(keys)):
+                raise ValueError(f"`{stray.pop()}` needs `{kind}`")
+        return self
+
+
 class Config(Section):
     data_dir: ConfigPath = Field(default_factory=lambda: platformdirs.user_data_path("habitd"))
     model: Model = Model()
@@ -93,16 +143,33 @@ class Config(Section):
     http: Http = Http()
     train: Train = Train()
     agents: dict[str, AgentSpec] = Field(default_factory=dict)
+    toolboxes: dict[str, ToolboxSpec] = Field(default_factory=dict)
 
-    @field_validator("agents")
+    @field_validator("agents", "toolboxes")
     @classmethod
-    def _names_fit_topics_and_folders(cls, agents: dict[str, AgentSpec]) -> dict[str, AgentSpec]:
-        for name in agents:
+    def _names_fit_topics_and_folders(cls, named: dict[str, Any]) -> dict[str, Any]:
+        for name in named:
             if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}", name):
                 raise ValueError(
                     f'"{name}" must be 1 to 64 letters, digits, hyphens or underscores'
                 )
-        return agents
+        return named
+
+    @model_validator(mode="after")
+    def _toolboxes_fit(self) -> Self:
+        if SQLITE in self.toolboxes:
+            raise ValueError(f'toolboxes: "{SQLITE}" is the name of the built-in one')
+        for name, box in self.toolboxes.items():
+            if any(topic.startswith(f"{self.mqtt.prefix}/") for topic in box.topics or ()):
+                # An agent could give itself tasks and feedback there.
+                raise ValueError(f"toolboxes.{name}: no topic may lie under {self.mqtt.prefix}/")
+        for name, agent in self.agents.items():
+            for box_name in (entry.partition(".")[0] for entry in agent.execute or ()):
+                if box_name not in (known := [SQLITE, *self.toolboxes]):
+                    raise ValueError(
+                        f"agents.{name}.execute: {unknown('toolbox', box_name, known)}"
+                    )
+        return self
 
 
 def find(explicit: Path | None) -> Path | None:
@@ -139,7 +206,9 @@ def _read(path: Path) -> dict[str, Any]:
 def _explain(fault: Any) -> str:
     place = [str(part) for part in fault["loc"]]
     if fault["type"] != "extra_forbidden":
-        return f"{'.'.join(place)}: {fault['msg'].removeprefix('Value error, ')}"
+        return ": ".join(
+            filter(None, (".".join(place), fault["msg"].removeprefix("Value error, ")))
+        )
     section: type[BaseModel] = Config
     if len(place) > 1:
         kind: Any = Config.model_fields[place[0]].annotation

@@ -17,11 +17,13 @@ from habitd.daemon.config import Config
 from habitd.daemon.fast.intake import Intake
 from habitd.daemon.fast.loop import FastLoop
 from habitd.daemon.memory.projection import Projection
+from habitd.daemon.review.loop import Reviewer
 from habitd.daemon.roster import Agent, Roster
 from habitd.daemon.runtime import Runtime
 from habitd.daemon.slow.cycle import Cycle, Trainer
 from habitd.daemon.slow.loop import SlowLoop
 from habitd.daemon.slow.training import run_trainer
+from habitd.daemon.toolboxes.kit import Toolboxes
 from habitd.daemon.upkeep import Follower, running
 from habitd.store.errors import HabitError
 from habitd.store.folder import Folder
@@ -39,15 +41,17 @@ class Core:
         log: Log,
         reader: Reader,
         runtime: Runtime,
+        toolboxes: Toolboxes,
         trainer: Trainer,
     ) -> None:
         self.config, self.folder, self.log, self.reader = config, folder, log, reader
-        self.runtime = runtime
-        self.agents = Roster(config, runtime, folder, reader)
+        self.runtime, self._toolboxes = runtime, toolboxes
+        self.agents = Roster(config, runtime, toolboxes, folder, reader)
         self.projection = Projection(folder, reader, runtime.embedder)
         self.intake = Intake(log, reader)
         self.fast = FastLoop(self.agents, log, reader, runtime.policy, runtime.brake)
-        self.cycle = Cycle(config, folder, runtime, log, trainer)
+        self.reviewer = Reviewer(self.agents, log, reader, runtime.background)
+        self.cycle = Cycle(config, folder, runtime, log, self.reviewer, trainer)
         self.slow = SlowLoop(self.agents, reader, self.cycle)
         self._answering = Follower("answering", log, self.fast.answer_waiting)
         self._indexing = Follower("indexing", log, self._index, rest=2)  # to write in batches
@@ -71,7 +75,8 @@ class Core:
                 await log.rebuild_views()
             reader = stack.enter_context(closing(Reader(folder.log)))
             runtime = await stack.enter_async_context(load(config))
-            core = cls(config, folder, log, reader, runtime, trainer)
+            toolboxes = await stack.enter_async_context(Toolboxes.open(config, folder))
+            core = cls(config, folder, log, reader, runtime, toolboxes, trainer)
             stack.callback(core.projection.close)
             await core._load_memories()
             for follower in () if mending else (core._answering, core._indexing):
@@ -99,7 +104,8 @@ class Core:
     def warnings(self) -> list[str]:
         """What is wrong, though tasks are still answered."""
         skipped = [why for agent in self.agents.values() for why in agent.shelf.serving().skipped]
-        return skipped + ([self._indexing.problem] if self._indexing.problem else [])
+        failing = filter(None, (self._indexing.problem, self.reviewer.problem))
+        return [*skipped, *failing, *self._toolboxes.problems()]
 
     async def status(self) -> dict[str, Any]:
         return {
@@ -133,10 +139,11 @@ class Core:
 
     async def _describe(self, agent: Agent) -> dict[str, Any]:
         index, run = await agent.bank.current(), self.slow.runs.get(agent.name)
+        notes = agent.bank.catalogue.notes.values()
         return {
             "output": agent.prompter.spec.output,
             **asdict(self.reader.counts(agent.name)),
-            "memories": len(index),
+            "memories": len(index) + sum(agent.bank.notebook.state(n) == "live" for n in notes),
             "held_out": len(index.held_out()),
             "adapter": agent.shelf.serving().adapter,
             "cycle": run and run.describe(),

@@ -60,6 +60,14 @@ class FeedbackIn(Payload):
         return self
 
 
+class NoteIn(Payload):
+    text: Text
+
+
+class IdIn(Payload):
+    id: Name
+
+
 class ExampleIn(Payload):
     """A row of a file, which may well have other columns."""
 

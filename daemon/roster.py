@@ -2,6 +2,7 @@
 
 import hashlib
 from dataclasses import dataclass
+from functools import partial
 
 from habitd.daemon.agent.forms import Form
 from habitd.daemon.agent.forms.form import shorten
@@ -9,6 +10,7 @@ from habitd.daemon.agent.prompt import Prompter
 from habitd.daemon.config import Config
 from habitd.daemon.memory.bank import Bank
 from habitd.daemon.runtime import Runtime
+from habitd.daemon.toolboxes.kit import Kit, Toolboxes
 from habitd.store.errors import HabitError, NotFound
 from habitd.store.folder import Folder
 from habitd.store.reader import Reader
@@ -21,6 +23,7 @@ class Agent:
     prompter: Prompter
     bank: Bank
     shelf: Shelf
+    kit: Kit
 
     @property
     def form(self) -> Form:
@@ -28,15 +31,18 @@ class Agent:
 
 
 class Roster(dict[str, Agent]):
-    def __init__(self, config: Config, runtime: Runtime, folder: Folder, reader: Reader) -> None:
+    def __init__(
+        self, config: Config, runtime: Runtime, toolboxes: Toolboxes, folder: Folder, reader: Reader
+    ) -> None:
         for name, spec in config.agents.items():
             try:
-                prompter = Prompter(name, spec, runtime.chat)
+                kit = toolboxes.kit(spec)
+                prompter = Prompter(name, spec, runtime.chat, kit.tools)
             except HabitError as error:
                 raise HabitError(f"agent {name}: {error}") from None
-            bank = Bank(name, prompter.form, reader, runtime.embedder)
-            shelf = Shelf(name, runtime.base, _setup(prompter, runtime), folder, reader)
-            self[name] = Agent(name, prompter, bank, shelf)
+            shelf = Shelf(name, runtime.base, partial(_setup, prompter, runtime), folder, reader)
+            bank = Bank(prompter, shelf, reader, runtime.embedder)
+            self[name] = Agent(name, prompter, bank, shelf, kit)
 
     def __missing__(self, name: str) -> Agent:
         known = f"the agents are {', '.join(self)}" if self else "the config declares none"
@@ -45,7 +51,16 @@ class Roster(dict[str, Agent]):
 
 def _setup(prompter: Prompter, runtime: Runtime) -> str:
     """Changes with whatever would make a calibration say nothing any more."""
-    prompt = (prompter.spec.output, prompter.spec.memories, prompter.system, prompter.form.menu())
+    spec, menu = prompter.spec, prompter.form.menu()
+    prompt = (
+        spec.output,
+        spec.memories,
+        spec.max_steps,
+        spec.select,
+        spec.write,
+        prompter.system,
+        menu,
+    )
     return hashlib.sha256(
         repr((runtime.base, runtime.embedder.identity, prompt)).encode()
     ).hexdigest()

@@ -20,7 +20,7 @@ from habitd.daemon.core import Core
 from habitd.daemon.transport.broker import embedded_broker
 from habitd.daemon.transport.http import application
 from habitd.daemon.transport.mqtt import MqttLink
-from habitd.daemon.upkeep import running
+from habitd.daemon.upkeep import Follower, running
 from habitd.store.errors import HabitError
 
 log = structlog.get_logger()
@@ -62,6 +62,8 @@ async def serving(core: Core) -> AsyncIterator[str]:
         await stack.enter_async_context(running(link.run()))
         await stack.enter_async_context(running(core.slow.schedule()))
         await stack.enter_async_context(running(_revive(core)))
+        reviewing = Follower("writing memories", core.log, core.reviewer.catch_up, rest=1)
+        await stack.enter_async_context(running(reviewing.run()))
         address = core.folder.address
         address.touch(mode=0o600)
         address.write_text(json.dumps({"url": url, "token": token}))

@@ -15,6 +15,9 @@ Route: TypeAlias = Literal["remembered", "voted", "brief", "full"]
 """How an answer came about: from this very input's memory, from the neighbours alone, from the
 model with a brief prompt, or from the model with its memories."""
 
+Ability: TypeAlias = Literal["select", "use", "write", "maintain"]
+Author: TypeAlias = Literal["owner", "agent"]
+
 
 class Record(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
@@ -34,6 +37,7 @@ class Asked(Record):
     input: str
     subject: str | None = None
     reply: Reply | None = None
+    unattended: bool = False  # nobody waits for it, so it may have no side effects
 
 
 class Imported(Record):
@@ -47,6 +51,30 @@ class Imported(Record):
     subject: str | None = None
 
 
+class Call(Record):
+    tool: str
+    arguments: dict[str, JsonValue]
+
+
+class Step(Record):
+    call: Call
+    result: str | None = None  # None while the call is under way, and for good if that is unknown
+    failed: bool = False
+    acts: bool = False  # it has side effects
+    trial: bool = False  # it runs a query that the model gave as its answer
+    via: str | None = None  # the learnt tool that it is a part of
+
+
+class Stepped(Record):
+    """Logged before a call, and again with its result."""
+
+    kind: Literal["step"] = "step"
+    agent: str
+    id: str
+    number: int
+    step: Step
+
+
 class Answered(Record):
     kind: Literal["episode"] = "episode"
     agent: str
@@ -56,8 +84,9 @@ class Answered(Record):
     base: str | None = None  # SHA-256 of the GGUF in service
     adapter: str | None = None
     route: Route = "full"
-    offered: tuple[str, ...] = ()  # memories that voted
+    offered: tuple[str, ...] = ()  # memories that were recalled
     picked: tuple[str, ...] = ()  # memories that were shown to the model, or returned as they are
+    chances: dict[str, float] = {}  # of being picked, for those where a coin had a say
     prompt_tokens: int = 0
     output_tokens: int = 0
     error: str | None = None
@@ -78,6 +107,100 @@ class Delivered(Record):
     id: str
 
 
+class Routine(Record):
+    """A learnt tool: a verified task, in which other values may take the parameters' places."""
+
+    parameters: dict[str, str]  # each with its value in that task
+    answer: Answer = None
+    calls: tuple[Call, ...] = ()
+
+
+class Decision(Record):
+    """A question that the model was asked about its memory, and what it chose."""
+
+    question: str
+    options: tuple[str, ...]
+    choice: str
+
+
+class Noted(Record):
+    """A memory above the level of a trajectory."""
+
+    kind: Literal["note"] = "note"
+    agent: str
+    level: Literal["tip", "skill", "tool"]
+    author: Author
+    text: str
+    cue: str  # what a task is compared with
+    task: str | None = None  # the one that it comes from
+    input: str | None = None  # of that task
+    rests_on: int | None = None  # fingerprint of the answer that must stay verified for that input
+    mentions: tuple[str, ...] = ()  # the labels, tools, tables and columns that it names
+    phrase: str | None = None  # it applies only to tasks that have these words
+    advice: str | None = None  # the text, less that phrase
+    routine: Routine | None = None
+    decision: Decision | None = None
+
+
+class Tended(Record):
+    """`restore` undoes a retirement or a merge."""
+
+    kind: Literal["upkeep"] = "upkeep"
+    agent: str
+    memory: str
+    action: Literal["pin", "unpin", "retire", "merge", "restore"]
+    by: Author = "owner"
+    into: str | None = None
+    reason: str | None = None
+
+
+class LookedUp(Record):
+    """Maintenance found a note that resembles an older one."""
+
+    kind: Literal["look-up"] = "look-up"
+    agent: str
+    memory: str
+    found: str
+    similarity: float
+    decision: Decision
+
+
+class Credited(Record):
+    """The reward that an episode's memories are credited with."""
+
+    kind: Literal["credit"] = "credit"
+    agent: str
+    id: str
+    reward: float
+    checker: Literal["reward", "expected"]
+    adapter: str | None
+    draw: float
+    picked: tuple[str, ...]
+    chances: dict[str, float]
+
+
+class Replayed(Record):
+    """A task with a verified answer was run twice: with a memory, and without it."""
+
+    kind: Literal["replay"] = "replay"
+    agent: str
+    id: str
+    memory: str
+    adapter: str | None
+    draw: float
+    right_with: bool
+    right_without: bool
+
+
+class Reviewed(Record):
+    """All feedback up to an event has been credited and written about; or memory was maintained."""
+
+    kind: Literal["review"] = "review"
+    agent: str
+    saw: int
+    maintained: bool = False
+
+
 class CycleRan(Record):
     """Training ended, or found nothing to do. An interrupted cycle leaves none, so it stays due."""
 
@@ -95,6 +218,7 @@ class Trained(Record):
     base: str  # SHA-256 of the GGUF that it was trained for
     parent: str | None
     tasks: tuple[str, ...]
+    notes: tuple[str, ...] = ()  # that its prompts showed, or that it was quizzed on
     saw: int  # the last event before its job was drawn up
     held_out_below: float
     report: dict[str, JsonValue] = {}
@@ -137,9 +261,16 @@ class RolledBack(Record):
 Event: TypeAlias = (
     Asked
     | Imported
+    | Stepped
     | Answered
     | Graded
     | Delivered
+    | Noted
+    | Tended
+    | LookedUp
+    | Credited
+    | Replayed
+    | Reviewed
     | CycleRan
     | Trained
     | Judged

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
-from habitd.store.events import Answer, Answered, Graded, Reply
+from habitd.store.events import Answer, Answered, Graded, Reply, Step
 
 HELD_OUT_SHARE = 0.15
 HELD_OUT_MOST = 300
@@ -23,8 +23,11 @@ class Task:
     subject: str | None
     state: str
     reply: Reply | None
+    unattended: bool
+    steps: tuple[Step, ...]
     episode: Answered | None
     feedback: Graded | None
+    comment: str | None
     reward: float | None
     reward_seq: int | None
     expected: Answer
@@ -35,13 +38,16 @@ class Task:
 
 @dataclass(frozen=True)
 class Memory:
-    """A trajectory: an input with its verified answer."""
+    """A trajectory: an input with its verified answer. A learnt tool can make one to measure."""
 
-    seq: int  # of the task that it comes from
+    seq: int  # of the task that it comes from, or of that tool
     task: str
     input: str
     answer: Answer
     since: int = 0  # the event that verified it
+    steps: tuple[Step, ...] = ()
+    corrected: bool = False  # those steps led to another answer
+    origin: str | None = None  # if a tool made it, the input that the tool was learnt from
 
     @property
     def id(self) -> str:
@@ -49,7 +55,12 @@ class Memory:
 
     @cached_property
     def draw(self) -> float:
-        return draw(self.input)
+        return draw(self.origin or self.input)
+
+    @property
+    def calls(self) -> tuple[Step, ...]:
+        """The steps that are worth repeating."""
+        return tuple(step for step in self.steps if not step.trial and not step.failed)
 
     @property
     def fingerprint(self) -> int:
@@ -86,10 +97,12 @@ def _verdicts(task: Task) -> Iterator[tuple[bool, Memory]]:
     served = task.episode.output if task.episode else None
     if task.state == "done" and not task.episode:
         served = task.expected
+    source = (task.seq, task.id, task.input)
     if task.reward_seq and task.reward is not None and task.reward != 0.5 and served is not None:
-        yield task.reward > 0.5, Memory(task.seq, task.id, task.input, served, task.reward_seq)
+        yield task.reward > 0.5, Memory(*source, served, task.reward_seq, task.steps)
     if task.expected_seq:
-        yield True, Memory(task.seq, task.id, task.input, task.expected, task.expected_seq)
+        corrected = bool(task.steps) and served != task.expected
+        yield True, Memory(*source, task.expected, task.expected_seq, task.steps, corrected)
 
 
 def input_key(text: str) -> str:
@@ -103,6 +116,20 @@ def draw(text: str) -> float:
     folded = unicodedata.normalize("NFKC", text).casefold()
     words = "".join(c for c in folded if not unicodedata.category(c).startswith("P"))
     return int(input_key(words)[:12], 16) / 16**12
+
+
+@dataclass(frozen=True)
+class Blind:
+    """Which inputs a recall must not see, nor anything that derives from them."""
+
+    below: float = 0.0  # those that are held out
+    own: float | None = None  # the draw of the task at hand
+
+    def hides(self, draw: float) -> bool:
+        return draw < self.below or draw == self.own
+
+
+SEEING = Blind()
 
 
 def held_out_share(graded_inputs: int) -> float:

@@ -17,6 +17,7 @@ class Folder:
         self.head = root / "log.head"
         self.vectors = root / "vectors"
         self.adapters = root / "adapters"
+        self.toolboxes = root / "toolboxes"
         self.jobs = root / "jobs"
         self.address = root / "daemon.json"
 

@@ -6,9 +6,10 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from habitd.store import events
 from habitd.store.adapters import Adapter
 from habitd.store.chain import Head
-from habitd.store.events import Answered, Calibrated, Graded, Judged, Reply, Trained
+from habitd.store.events import Answered, Calibrated, Graded, Judged, Reply, Step, Trained
 from habitd.store.experience import Task
 
 _OPEN = "state != 'done' AND state = ?"  # the first half selects the partial index
@@ -29,6 +30,20 @@ class Backlog:
     since: float  # when the last one finished; before the first, when the first task came
     failures: int = 0  # of cycles since then
     failed_at: float = 0.0
+
+
+@dataclass(frozen=True)
+class Sample:
+    """What came of a task for which a memory was a candidate."""
+
+    picked: bool
+    chance: float  # of being picked
+    reward: float
+    paired: bool = False
+    adapter: str | None = None
+    task: str = ""
+    draw: float = 1.0
+    seq: int = 0
 
 
 def read_only(path: Path) -> sqlite3.Connection:
@@ -64,6 +79,48 @@ class Reader:
         """Graded tasks that have changed in any way."""
         where = "agent = ? AND graded_seq IS NOT NULL AND changed_seq > ?"
         return self._tasks(f"{where} ORDER BY changed_seq LIMIT ?", agent, seq, limit)
+
+    def graded_before(self, agent: str, seq: int | None, limit: int) -> list[Task]:
+        where = "agent = ? AND graded_seq < ? ORDER BY graded_seq DESC LIMIT ?"
+        return self._tasks(where, agent, seq or 2**62, limit)
+
+    def unreviewed(self, agent: str, limit: int) -> list[Task]:
+        where = "agent = ? AND graded_seq > ? ORDER BY graded_seq LIMIT ?"
+        return self._tasks(where, agent, self.last_review(agent, maintained=False), limit)
+
+    def unmaintained(self, agent: str) -> int:
+        """The number of episodes that were graded since memory was last maintained."""
+        query = "SELECT count(episode) FROM tasks WHERE agent = ? AND graded_seq > ?"
+        since = self.last_review(agent, maintained=True)
+        return int(self._db.execute(query, (agent, since)).fetchone()[0])
+
+    def notes_since(self, agent: str, seq: int) -> list[tuple[int, events.Event]]:
+        query = "SELECT seq, event FROM notes WHERE agent = ? AND seq > ? ORDER BY seq"
+        return [(at, events.parse(body)) for at, body in self._db.execute(query, (agent, seq))]
+
+    def cues_since(self, seq: int, limit: int) -> list[tuple[int, str, str]]:
+        """Place, agent and cue of each new note."""
+        query = (
+            "SELECT seq, agent, json_extract(event, '$.cue') AS cue FROM notes"
+            " WHERE seq > ? AND cue IS NOT NULL ORDER BY seq LIMIT ?"
+        )
+        return [(at, agent, cue) for at, agent, cue in self._db.execute(query, (seq, limit))]
+
+    def samples(self, agent: str, memory: str, limit: int) -> list[Sample]:
+        """The newest first."""
+        query = (
+            "SELECT picked, chance, reward, paired, adapter, task, draw, seq FROM samples"
+            " WHERE agent = ? AND memory = ? ORDER BY seq DESC LIMIT ?"
+        )
+        return [Sample(*row) for row in self._db.execute(query, (agent, memory, limit))]
+
+    def sampled_since(self, agent: str, seq: int) -> list[str]:
+        """The memories that have newer samples."""
+        query = "SELECT memory FROM samples WHERE seq > ? AND +agent = ?"
+        return [*dict.fromkeys(memory for (memory,) in self._db.execute(query, (seq, agent)))]
+
+    def last_sample(self) -> int:
+        return int(self._db.execute("SELECT coalesce(max(seq), 0) FROM samples").fetchone()[0])
 
     def graded_inputs(self, agent: str) -> int:
         query = "SELECT count(DISTINCT key) FROM tasks WHERE agent = ? AND graded_seq IS NOT NULL"
@@ -128,6 +185,11 @@ class Reader:
         )
         return Backlog(graded, at, *self._db.execute(query, (agent, seq)).fetchone())
 
+    def last_review(self, agent: str, *, maintained: bool) -> int:
+        query = "SELECT saw FROM reviews WHERE agent = ? AND maintained = ? ORDER BY seq DESC"
+        row = self._db.execute(f"{query} LIMIT 1", (agent, maintained)).fetchone()
+        return int(row[0]) if row else 0
+
     def _tasks(self, where: str, *values: object, index: str | None = None) -> list[Task]:
         """`index` is for where SQLite would choose one that walks all of an agent's tasks."""
         source = f"tasks INDEXED BY {index}" if index else "tasks"
@@ -139,6 +201,8 @@ def _task(row: sqlite3.Row) -> Task:
     fields = dict(row)
     fields |= {
         "reply": row["reply"] and Reply.model_validate_json(row["reply"]),
+        "unattended": bool(row["unattended"]),
+        "steps": tuple(map(Step.model_validate, json.loads(row["steps"]))),
         "episode": row["episode"] and Answered.model_validate_json(row["episode"]),
         "feedback": row["feedback"] and Graded.model_validate_json(row["feedback"]),
         "expected": row["expected"] and json.loads(row["expected"]),

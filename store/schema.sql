@@ -36,8 +36,11 @@ CREATE TABLE IF NOT EXISTS tasks (
     subject      TEXT,
     state        TEXT NOT NULL,     -- waiting, unsent or done
     reply        TEXT,
+    unattended   INTEGER NOT NULL DEFAULT 0,
+    steps        TEXT NOT NULL DEFAULT '[]',
     episode      TEXT,
     feedback     TEXT,              -- the latest feedback event
+    comment      TEXT,
     reward       REAL,
     reward_seq   INTEGER,
     expected     TEXT,
@@ -51,6 +54,39 @@ CREATE INDEX IF NOT EXISTS tasks_graded ON tasks (agent, graded_seq) WHERE grade
 CREATE INDEX IF NOT EXISTS tasks_regraded ON tasks (agent, changed_seq) WHERE graded_seq IS NOT NULL;
 CREATE INDEX IF NOT EXISTS tasks_by_key ON tasks (agent, key) WHERE graded_seq IS NOT NULL;
 CREATE INDEX IF NOT EXISTS tasks_changed ON tasks (changed_seq);
+
+-- The events that a catalogue is folded from.
+CREATE TABLE IF NOT EXISTS notes (
+    seq   INTEGER PRIMARY KEY,
+    agent TEXT NOT NULL,
+    event TEXT NOT NULL
+);
+CREATE INDEX IF NOT EXISTS notes_by_agent ON notes (agent, seq);
+
+-- What came of a task when a memory was picked for it, or was not.
+CREATE TABLE IF NOT EXISTS samples (
+    seq     INTEGER NOT NULL,
+    agent   TEXT NOT NULL,
+    memory  TEXT NOT NULL,
+    task    TEXT NOT NULL,
+    draw    REAL NOT NULL,
+    adapter TEXT,
+    paired  INTEGER NOT NULL,       -- from a replay, which gives two rows
+    picked  INTEGER NOT NULL,
+    chance  REAL NOT NULL,
+    reward  REAL NOT NULL,
+    UNIQUE (seq, memory, picked)
+);
+CREATE INDEX IF NOT EXISTS samples_by_memory ON samples (agent, memory, seq);
+CREATE INDEX IF NOT EXISTS samples_by_task ON samples (agent, task);
+
+CREATE TABLE IF NOT EXISTS reviews (
+    seq        INTEGER PRIMARY KEY,
+    agent      TEXT NOT NULL,
+    saw        INTEGER NOT NULL,
+    maintained INTEGER NOT NULL
+);
+CREATE INDEX IF NOT EXISTS reviews_by_agent ON reviews (agent, maintained, seq);
 
 CREATE TABLE IF NOT EXISTS adapters (
     seq     INTEGER PRIMARY KEY,

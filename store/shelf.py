@@ -1,5 +1,6 @@
 """Which of an agent's adapters is in service."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -24,7 +25,9 @@ class Shelf:
     cannot half happen, and a restart has nothing to restore.
     """
 
-    def __init__(self, agent: str, base: str, setup: str, folder: Folder, reader: Reader) -> None:
+    def __init__(
+        self, agent: str, base: str, setup: Callable[[], str], folder: Folder, reader: Reader
+    ) -> None:
         self.base, self.setup = base, setup
         self._agent, self._folder, self._reader = agent, folder, reader
 
@@ -61,4 +64,4 @@ class Shelf:
         return Serving(shortcuts=self._shortcuts(None), skipped=tuple(skipped))
 
     def _shortcuts(self, adapter: str | None) -> Calibrated | None:
-        return self._reader.calibration(self._agent, self.setup, adapter)
+        return self._reader.calibration(self._agent, self.setup(), adapter)

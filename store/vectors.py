@@ -1,4 +1,4 @@
-"""The LanceDB projection: a vector for each interaction and each live memory.
+"""The LanceDB projection: a vector for each interaction, live trajectory and note.
 
 It is disposable, and holds no text: rows name their task by its place in the log.
 """
@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 
 from habitd.store.chain import Head
 from habitd.store.experience import Memory, Task
+from habitd.store.wording import term_hashes
 
 Vector: TypeAlias = NDArray[np.float32]
 
@@ -38,10 +39,16 @@ class Block:
     draws: NDArray[np.float64]
     answers: NDArray[np.int64]  # fingerprints
     vectors: NDArray[np.float32]
+    terms: NDArray[np.uint32]  # hashes of keywords, one memory's after another's
+    holders: NDArray[np.int64]  # for each of those, its memory's place in the block
 
     @classmethod
     def of(cls, memory: Memory, vector: Vector) -> "Block":
-        return cls(*(np.array([x]) for x in (memory.seq, memory.draw, memory.fingerprint, vector)))
+        seqs, draws, answers, vectors = (
+            np.array([x]) for x in (memory.seq, memory.draw, memory.fingerprint, vector)
+        )
+        terms = term_hashes(memory.input)
+        return cls(seqs, draws, answers, vectors, terms, np.zeros(len(terms), np.int64))
 
 
 class Vectors:
@@ -67,28 +74,23 @@ class Vectors:
             ("head_seq", pa.int64()),
             ("head_hash", pa.string()),
         ]
-        recall = [("draw", pa.float64()), ("answer", pa.int64())]
+        recall = [("draw", pa.float64()), ("answer", pa.int64()), ("terms", pa.list_(pa.uint32()))]
         db = lancedb.connect(path)
-        self._interactions, self._memories = (
+        tables = {"interactions": common + outcome, "memories": common + recall, "notes": common}
+        self._interactions, self._memories, self._notes = (
             db.create_table(name, schema=pa.schema(fields), exist_ok=True)
-            for name, fields in (("interactions", common + outcome), ("memories", common + recall))
+            for name, fields in tables.items()
         )
         stamp.write_text(embedder)
         self.head = self._last_head()
         """How far into which log the tables reach."""
+        self.last_note = _highest(self._notes, "seq")
 
     def write(self, rows: Sequence[Row], head: Head) -> None:
         """Project every change up to `head`. Repeating a write changes nothing."""
         if stale := [row.task.seq for row in rows if row.task.graded_seq and not row.memory]:
             self._memories.delete(f"seq IN ({', '.join(map(str, stale))})")
-        _upsert(
-            self._memories,
-            [
-                _common(row) | {"draw": row.memory.draw, "answer": row.memory.fingerprint}
-                for row in rows
-                if row.memory
-            ],
-        )
+        _upsert(self._memories, [_common(row) | _recall(row.memory) for row in rows if row.memory])
         # Last, because the head is read back from this table.
         _upsert(
             self._interactions,
@@ -104,32 +106,39 @@ class Vectors:
             ],
         )
         self.head = head
-        if self._interactions.stats()["fragment_stats"]["num_small_fragments"] >= COMPACT_AT:
-            warnings.filterwarnings("ignore", r"optimize\(cleanup_older_than=0\)")  # see above
-            for table in (self._interactions, self._memories):
-                table.optimize(cleanup_older_than=KEEP_VERSIONS)
+        _compact(self._interactions, self._memories)
+
+    def write_notes(self, notes: Sequence[tuple[int, str, Vector]]) -> None:
+        """Each with its place in the log, and its agent."""
+        _upsert(self._notes, [{"seq": n, "agent": agent, "vector": v} for n, agent, v in notes])
+        self.last_note = notes[-1][0]
+        _compact(self._notes)
 
     def memories(self, agent: str) -> list[Block]:
-        from lancedb.expr import col, lit
-
-        query = self._memories.search().where(col("agent") == lit(agent)).limit(None)
         return [
             Block(
                 batch["seq"].to_numpy(),
                 batch["draw"].to_numpy(),
                 batch["answer"].to_numpy(),
-                batch["vector"].flatten().to_numpy().reshape(len(batch), -1),
+                _vectors(batch),
+                batch["terms"].flatten().to_numpy(),
+                batch["terms"].value_parent_indices().to_numpy(),
             )
-            for batch in query.to_batches()
-            if len(batch)
+            for batch in _batches(self._memories, agent)
         ]
+
+    def notes(self, agent: str) -> dict[int, Vector]:
+        return {
+            seq: vector
+            for batch in _batches(self._notes, agent)
+            for seq, vector in zip(batch["seq"].to_pylist(), _vectors(batch), strict=True)
+        }
 
     def interactions(self) -> int:
         return int(self._interactions.count_rows())
 
     def _last_head(self) -> Head:
-        marks = self._interactions.search().select(["head_seq"]).limit(None).to_arrow()
-        if not (seq := int(marks["head_seq"].to_numpy().max(initial=0))):
+        if not (seq := _highest(self._interactions, "head_seq")):
             return Head()
         last = self._interactions.search().where(f"head_seq = {seq}").select(["head_hash"])
         return Head(seq, last.limit(1).to_list()[0]["head_hash"])
@@ -141,6 +150,34 @@ def discard(path: Path) -> None:
 
 def _common(row: Row) -> dict[str, object]:
     return {"seq": row.task.seq, "agent": row.task.agent, "vector": row.vector}
+
+
+def _recall(memory: Memory) -> dict[str, object]:
+    return {"draw": memory.draw, "answer": memory.fingerprint, "terms": term_hashes(memory.input)}
+
+
+def _batches(table: Any, agent: str) -> list[Any]:
+    from lancedb.expr import col, lit
+
+    query = table.search().where(col("agent") == lit(agent)).limit(None)
+    return [batch for batch in query.to_batches() if len(batch)]
+
+
+def _vectors(batch: Any) -> NDArray[np.float32]:
+    return np.asarray(batch["vector"].flatten().to_numpy().reshape(len(batch), -1))
+
+
+def _highest(table: Any, column: str) -> int:
+    values = table.search().select([column]).limit(None).to_arrow()
+    return int(values[column].to_numpy().max(initial=0))
+
+
+def _compact(*tables: Any) -> None:
+    """The first is the one that is written most often."""
+    if tables[0].stats()["fragment_stats"]["num_small_fragments"] >= COMPACT_AT:
+        warnings.filterwarnings("ignore", r"optimize\(cleanup_older_than=0\)")  # see above
+        for table in tables:
+            table.optimize(cleanup_older_than=KEEP_VERSIONS)
 
 
 def _upsert(table: Any, rows: list[dict[str, object]]) -> None:

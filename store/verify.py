@@ -56,7 +56,7 @@ def _views(db: sqlite3.Connection) -> Iterator[str]:
             for statement in views.changes(seq, at, events.parse(body)):
                 replay.execute(*statement)
         for table in views.TABLES:
-            query = f"SELECT * FROM {table} ORDER BY seq"
+            query = f"SELECT * FROM {table} ORDER BY rowid"
             pairs = zip_longest(db.execute(query), replay.execute(query))
             if any(stored != replayed for stored, replayed in pairs):
                 yield f"the {table} view differs from the log: run `habitd rebuild`"

@@ -9,7 +9,7 @@ from typing import TypeAlias, assert_never
 from habitd.store import events
 from habitd.store.experience import input_key
 
-TABLES = ("tasks", "adapters", "calibrations", "cycles")
+TABLES = ("tasks", "notes", "samples", "reviews", "adapters", "calibrations", "cycles")
 REPLAY = "SELECT seq, at, body FROM events JOIN payloads USING (seq) ORDER BY seq"
 
 Statement: TypeAlias = tuple[str, tuple[object, ...]]
@@ -23,20 +23,27 @@ def changes(seq: int, at: float, event: events.Event) -> Iterator[Statement]:
     match event:
         case events.Asked():
             reply = event.reply.model_dump_json() if event.reply else None
-            yield _new_task(seq, event, state="waiting", reply=reply)
+            yield _new_task(seq, event, state="waiting", reply=reply, unattended=event.unattended)
         case events.Imported():
             graded = {"expected_seq": seq, "graded_seq": seq}
             yield _new_task(seq, event, state="done", expected=json.dumps(event.expected), **graded)
+        case events.Stepped():
+            yield (
+                "UPDATE tasks SET steps = json_set(steps, ?, json(?)) WHERE agent = ? AND id = ?",
+                (f"$[{event.number}]", event.step.model_dump_json(), event.agent, event.id),
+            )
         case events.Answered():
-            # A reward that came before the answer only now says something, so it is graded anew.
+            # Feedback that came before the answer only now judges it, so it is graded anew.
             yield (
                 "UPDATE tasks SET episode = ?, state = iif(reply IS NULL, 'done', 'unsent'),"
-                " graded_seq = iif(reward IS NULL, graded_seq, ?), changed_seq = ?"
+                " graded_seq = iif(graded_seq IS NULL, NULL, ?), changed_seq = ?"
                 " WHERE agent = ? AND id = ?",
                 (event.model_dump_json(), seq, seq, event.agent, event.id),
             )
         case events.Graded():
             columns: dict[str, object] = {"feedback": event.model_dump_json(), "changed_seq": seq}
+            if event.comment is not None:
+                columns["comment"] = event.comment
             if event.reward is not None:
                 columns |= {"reward": event.reward, "reward_seq": seq, "graded_seq": seq}
             if event.expected is not None:
@@ -45,6 +52,20 @@ def changes(seq: int, at: float, event: events.Event) -> Iterator[Statement]:
             yield _update("tasks", event.agent, event.id, **columns)
         case events.Delivered():
             yield _update("tasks", event.agent, event.id, state="done")
+        case events.Noted() | events.Tended() | events.LookedUp():
+            yield _insert("notes", seq=seq, agent=event.agent, event=event.model_dump_json())
+        case events.Credited():
+            yield (
+                "DELETE FROM samples WHERE agent = ? AND task = ? AND NOT paired",
+                (event.agent, event.id),
+            )
+            for memory, chance in (dict.fromkeys(event.picked, 1.0) | event.chances).items():
+                yield _sample(seq, event, memory, memory in event.picked, chance, event.reward)
+        case events.Replayed():
+            yield _sample(seq, event, event.memory, True, 0.5, event.right_with)
+            yield _sample(seq, event, event.memory, False, 0.5, event.right_without)
+        case events.Reviewed():
+            yield _insert("reviews", seq=seq, **event.model_dump(exclude={"kind"}))
         case events.CycleRan():
             yield _insert("cycles", seq=seq, at=at, **event.model_dump(exclude={"kind"}))
         case events.Trained():
@@ -65,6 +86,19 @@ def changes(seq: int, at: float, event: events.Event) -> Iterator[Statement]:
 def _new_task(seq: int, event: events.Asked | events.Imported, /, **columns: object) -> Statement:
     task = {"agent": event.agent, "id": event.id, "input": event.input, "subject": event.subject}
     return _insert("tasks", seq=seq, changed_seq=seq, key=input_key(event.input), **task, **columns)
+
+
+def _sample(
+    seq: int,
+    event: events.Credited | events.Replayed,
+    memory: str,
+    picked: bool,
+    chance: float,
+    reward: float,
+) -> Statement:
+    task = {"task": event.id, **event.model_dump(include={"agent", "draw", "adapter"})}
+    pick = {"memory": memory, "picked": picked, "chance": chance, "reward": reward}
+    return _insert("samples", seq=seq, paired=event.kind == "replay", **task, **pick)
 
 
 def _insert(table: str, /, **columns: object) -> Statement:

@@ -1,54 +1,75 @@
-"""Which example comes next, and what it is shown."""
+"""Which example comes next, and the answers and calls that it teaches."""
 
 import random
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
 
+from habitd.daemon.agent.history import said
 from habitd.daemon.agent.job import Example
 from habitd.daemon.agent.prompt import Prompter
+from habitd.store.errors import TooLarge
 from habitd.store.experience import Memory
+from habitd.store.notes import Note
 from habitd.trainer.packing import Path
 
 
-@dataclass(frozen=True)
-class Drill:
-    """A task with the memories that serving would show it."""
+def drill(example: Example, prompter: Prompter) -> list[Path]:
+    """Each memory in the prompt is a verified answer too, and is trained where it stands.
 
-    task: Memory
-    shown: tuple[Memory, ...]
+    So one prompt's tokens teach the first answer with no memory, the second with one, and so on up
+    to the task's own. No answer is in its own prompt.
+    """
+    paths: list[Path] = []
+    for place, memory in enumerate(example.shown):
+        paths += _episode(prompter, memory, example.shown[:place], (), retries=False)
+    return paths + _episode(prompter, example.memory, example.shown, example.notes, retries=True)
 
-    def paths(self, prompter: Prompter) -> list[Path]:
-        """Each memory in the prompt is a verified answer too, and is trained where it stands.
 
-        So one prompt's tokens teach the first answer with no memory, the second with one, and
-        so on up to the task's own. No answer is in its own prompt.
-        """
-        chain = (*self.shown, self.task)
-        return [
-            Path(prompter.prompt(memory.input, chain[:place]), prompter.completion(memory))
-            for place, memory in enumerate(chain)
-        ]
+def _episode(
+    prompter: Prompter,
+    memory: Memory,
+    shown: Sequence[Memory],
+    notes: Sequence[Note],
+    *,
+    retries: bool,
+) -> list[Path]:
+    """Each call that led to the verified answer; then that, both at once and after errors."""
+    calls, answer = memory.calls, prompter.completion(memory)
+    moves = [(calls[:n], prompter.chat.completion(said(step))) for n, step in enumerate(calls)]
+    moves = [*([] if memory.corrected else moves), (calls, answer)]
+    if retries and any(step.failed for step in memory.steps):
+        moves.append((memory.steps, answer))
+    try:
+        return [Path(prompter.prompt(memory.input, shown, notes, past), to) for past, to in moves]
+    except TooLarge:
+        return []
 
 
 class Curriculum:
-    def __init__(self, examples: Sequence[Example], prompter: Prompter, rng: random.Random) -> None:
-        self._examples, self._prompter, self._rng = examples, prompter, rng
-        self._seen: Counter[int] = Counter()
+    """What the parent adapter has not seen, and a share of older examples, lest it forget."""
+
+    def __init__(self, examples: Sequence[Example], rehearsal: float, rng: random.Random) -> None:
+        self.fresh = [example for example in examples if example.fresh] or list(examples)
+        self._old = [e for e in examples if not e.fresh] if len(self.fresh) < len(examples) else []
+        self._rehearsal, self._rng = rehearsal, rng
+        self._seen: Counter[str] = Counter()
+        self._drawn = self.rehearsed = 0
 
     @property
     def passes(self) -> float:
-        return self._seen.total() / len(self._examples)
+        return sum(self._seen[example.memory.task] for example in self.fresh) / len(self.fresh)
 
     @property
     def covered(self) -> int:
         return len(self._seen)
 
-    def next(self) -> Drill:
+    def next(self) -> Example:
         """The example that has been trained least, as a task or as a memory."""
-        pool = self._rng.sample(self._examples, min(len(self._examples), 256))
-        example = min(pool, key=lambda example: self._seen[example.memory.seq])
-        near = [self._examples[place].memory for place in example.neighbours]
-        shown = self._prompter.pick(example.memory.input, near)
-        self._seen.update(memory.seq for memory in (*shown, example.memory))
-        return Drill(example.memory, tuple(shown))
+        self._drawn += 1
+        rehearse = bool(self._old) and self.rehearsed + 1 <= self._rehearsal * self._drawn
+        self.rehearsed += rehearse
+        among = self._old if rehearse else self.fresh
+        pool = self._rng.sample(among, min(len(among), 256))
+        example = min(pool, key=lambda example: self._seen[example.memory.task])
+        self._seen.update(memory.task for memory in (*example.shown, example.memory))
+        return example

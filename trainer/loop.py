@@ -1,26 +1,28 @@
-"""Warm up on verified answers, then distil on-policy with those answers as the anchor.
+"""Warm up on verified answers, then distil each ability whose teacher beats the student.
 
 OPD-Evolver distils from the frozen base from the first step. At this size that teacher makes
 little of its hindsight, so here the teacher is the warmed-up student itself.
 """
 
+import itertools
 import random
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path as Folder
 
 from pydantic import JsonValue
 
 from habitd.daemon.agent.job import Job, Progress
-from habitd.daemon.agent.policy import BATCH
 from habitd.daemon.agent.prompt import Prompter
-from habitd.trainer.curriculum import Curriculum
-from habitd.trainer.losses import Target
+from habitd.trainer.abilities import Quizmaster, Standing, Teacher
+from habitd.trainer.curriculum import Curriculum, drill
+from habitd.trainer.losses import Exercise, Target
 from habitd.trainer.rollouts import Rollouts
 from habitd.trainer.student import Student
 from habitd.trainer.updates import Updater
 
 DRILLS_PER_STEP = 2
 FEWEST_STEPS = 40  # a handful of examples needs more passes than a thousand do
+SECONDS_PER_CHECK, FEWEST_CHECKS, MOST_CHECKS = 50, 4, 32  # cases on which a teacher is measured
 
 
 def train(
@@ -33,27 +35,46 @@ def train(
     clock: Callable[[], float],
 ) -> dict[str, JsonValue]:
     recipe, rng = job.recipe, random.Random(job.recipe.seed)
-    curriculum, tasks = Curriculum(job.examples, prompter, rng), [e.memory for e in job.examples]
-    rollouts, updater = Rollouts(job, student, prompter, folder, rng), Updater(student)
+    curriculum, updater = Curriculum(job.examples, recipe.rehearsal, rng), Updater(student)
+    rollouts = Rollouts(job, student, prompter, folder, rng)
+    teachers: dict[str, Teacher] = {"use": rollouts}
+    for ability in ("select", "write", "maintain"):
+        if getattr(job.spec, ability):
+            quizzes = [quiz for quiz in job.quizzes if quiz.ability == ability]
+            teachers[ability] = Quizmaster(quizzes, student, prompter.chat, rng)
+    standings: dict[str, Standing] = {}
+    turns: Iterator[str] = iter(())
     start, done, losses = clock(), 0.0, list[float]()
 
     while done < 1:
-        distilling = done >= 1 - recipe.distill_share
-        drills = (curriculum.next() for _ in range(DRILLS_PER_STEP - distilling))
-        targets = [[Target(path) for path in drill.paths(prompter)] for drill in drills]
-        if distilling:
-            targets += rollouts.corrections(rng.sample(tasks, min(BATCH, len(tasks))))
-        losses.append(updater.step(targets, recipe.learning_rate * pace(len(losses) + 1, done)))
+        if not standings and done >= 1 - recipe.distill_share:
+            report(Progress(stage="testing the teachers", done=done))
+            checks = min(max(int(seconds / SECONDS_PER_CHECK), FEWEST_CHECKS), MOST_CHECKS)
+            standings = {name: Standing.of(teacher, checks) for name, teacher in teachers.items()}
+            turns = itertools.cycle([name for name, one in standings.items() if not one.skipped])
+
+        taught = next(turns, None)
+        drills = (drill(curriculum.next(), prompter) for _ in range(DRILLS_PER_STEP - bool(taught)))
+        groups: list[list[Exercise]] = [[Target(path) for path in paths] for paths in drills]
+        if taught:
+            groups += map(list, teachers[taught].exercises())
+            standings[taught].steps += 1
+        losses.append(updater.step(groups, recipe.learning_rate * pace(len(losses) + 1, done)))
 
         learnt = min(curriculum.passes / recipe.passes, len(losses) / FEWEST_STEPS)
         done = max((clock() - start) / seconds, learnt)
-        report(Progress(stage="distilling" if distilling else "warming up", done=min(done, 1)))
+        report(Progress(stage="distilling" if taught else "warming up", done=min(done, 1)))
 
+    untested = "no time was left for distilling"
+    standings = standings or {n: Standing(len(t), skipped=untested) for n, t in teachers.items()}
     return {
         "steps": len(losses),
         "examples": curriculum.covered,
+        "fresh": len(curriculum.fresh),
+        "rehearsed": curriculum.rehearsed,
         "passes": round(curriculum.passes, 2),
         "loss": round(sum(losses[-10:]) / len(losses[-10:]), 4),
+        "abilities": {name: standing.describe() for name, standing in standings.items()},
         **rollouts.counts,
     }
 

@@ -1,6 +1,8 @@
 """The objectives, per token. A is the axis of answer tokens, V of the vocabulary."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TypeAlias
 
 import torch
 
@@ -8,6 +10,7 @@ from habitd.daemon.agent.policy import Tokens
 from habitd.trainer.packing import Path
 
 TOP = 32
+CHOICE_TOKENS = 4  # what one decision weighs, beside the tokens of answers
 
 
 @dataclass(frozen=True)
@@ -31,10 +34,43 @@ class Target:
     path: Path
     advice: Advice | None = None
 
-    def loss(self, logprobs_AV: torch.Tensor) -> torch.Tensor:
+    @property
+    def paths(self) -> tuple[Path, ...]:
+        return (self.path,)
+
+    @property
+    def weight(self) -> int:
+        return len(self.path.completion)
+
+    def loss(self, logprobs: Sequence[torch.Tensor]) -> torch.Tensor:
+        [logprobs_AV] = logprobs
         if self.advice:
-            return forward_kl(self.advice, logprobs_AV)
-        return cross_entropy(logprobs_AV, self.path.completion)
+            return forward_kl(self.advice, logprobs_AV).sum()
+        return cross_entropy(logprobs_AV, self.path.completion).sum()
+
+
+@dataclass(frozen=True)
+class Choice:
+    """A decision among K options. All are scored, so its KL is exact and needs no sample."""
+
+    paths: tuple[Path, ...]
+    teacher_K: torch.Tensor  # log-probabilities
+    weight: int = CHOICE_TOKENS
+
+    def loss(self, logprobs: Sequence[torch.Tensor]) -> torch.Tensor:
+        pairs = zip(logprobs, self.paths, strict=True)
+        ours_K = option_logprobs(
+            [-cross_entropy(one, path.completion).sum() for one, path in pairs]
+        )
+        return self.weight * (self.teacher_K.exp() * (self.teacher_K - ours_K)).sum()
+
+
+Exercise: TypeAlias = Target | Choice
+
+
+def option_logprobs(likelihoods: Sequence[torch.Tensor]) -> torch.Tensor:
+    """Among the options alone, as the grammar has it in serving."""
+    return torch.stack(list(likelihoods)).log_softmax(dim=0)
 
 
 def cross_entropy(logprobs_AV: torch.Tensor, answer: Tokens) -> torch.Tensor:

@@ -1,4 +1,4 @@
-"""On-policy samples, and what a teacher with hindsight makes of them."""
+"""The ability to use: on-policy samples, and what a teacher with hindsight makes of them."""
 
 import random
 from collections import Counter
@@ -9,9 +9,10 @@ import torch
 
 from habitd.daemon.agent.forms import Invalid
 from habitd.daemon.agent.job import Job
-from habitd.daemon.agent.policy import Request, Tokens
+from habitd.daemon.agent.policy import BATCH, Request, Tokens
 from habitd.daemon.agent.prompt import Prompter
 from habitd.daemon.policy.placement import placed_engine, planned_layers
+from habitd.store.errors import TooLarge
 from habitd.store.experience import Memory
 from habitd.trainer.export import export
 from habitd.trainer.losses import Advice, Target
@@ -37,6 +38,26 @@ class Rollouts:
         layers = planned_layers(job.gguf, beside_trainer=True) if on_gpu else 0
         self._engine = placed_engine(job.gguf, context, job.threads, layers)
         self._known = {prompter.form.choice(example.memory.answer) for example in job.examples}
+        self._notes = {example.memory.seq: example.notes for example in job.examples}
+        self._tasks = [example.memory for example in job.examples if self._fits(example.memory)]
+
+    def __len__(self) -> int:
+        return len(self._tasks)
+
+    def rewards(self, most: int) -> list[tuple[float, float]]:
+        """Those of the verified answer."""
+        pairs = [
+            [
+                Path(prompt(task), self._prompter.completion(task))
+                for prompt in (self._bare, self._told)
+            ]
+            for task in self._some(most)
+        ]
+        shares = [likelihood.exp().item() for likelihood in self._student.likelihoods(pairs)]
+        return list(zip(shares[::2], shares[1::2], strict=True))
+
+    def exercises(self) -> list[list[Target]]:
+        return self.corrections(self._some(BATCH))
 
     def corrections(self, tasks: Sequence[Memory]) -> list[list[Target]]:
         """For each task that the student gets wrong: the verified answer, and advice on its own."""
@@ -62,9 +83,8 @@ class Rollouts:
         return [(task, one.tokens) for task, one in zip(tasks, generations, strict=True)]
 
     def advise(self, samples: Sequence[Sample]) -> list[Target]:
-        """The teacher's one memory is this very task, with its verified answer."""
-        prompt, student = self._prompter.prompt, self._student
-        hindsight = [[Path(prompt(task.input, [task]), tokens)] for task, tokens in samples]
+        student = self._student
+        hindsight = [[Path(self._told(task), tokens)] for task, tokens in samples]
 
         def score() -> list[Advice]:
             with torch.no_grad():
@@ -75,9 +95,26 @@ class Rollouts:
                 ]
 
         return [
-            Target(Path(prompt(task.input, ()), tokens), advice)
+            Target(Path(self._bare(task), tokens), advice)
             for (task, tokens), advice in zip(samples, student.fitting(score), strict=True)
         ]
+
+    def _some(self, most: int) -> list[Memory]:
+        return self._rng.sample(self._tasks, min(most, len(self)))
+
+    def _bare(self, task: Memory) -> Tokens:
+        """The student sees no memory: only the results of the task's own calls."""
+        return self._prompter.prompt(task.input, (), (), task.calls)
+
+    def _told(self, task: Memory) -> Tokens:
+        """The teacher sees the notes that were picked, and this very task solved."""
+        return self._prompter.prompt(task.input, [task], self._notes[task.seq], task.calls)
+
+    def _fits(self, task: Memory) -> bool:
+        try:
+            return not task.calls or bool(self._told(task))
+        except TooLarge:
+            return False
 
     def _request(self, task: Memory) -> Request:
         prompter, verified = self._prompter, self._prompter.completion(task)
@@ -87,7 +124,8 @@ class Rollouts:
             "max_tokens": min(prompter.spec.max_output_tokens, 2 * len(verified) + 8),
             "drafts": (verified[:-1],),  # the model checks it, so it cannot leak into the sample
         }
-        return prompter.request(task.input, (), self._known).model_copy(update=sampling)
+        request = prompter.request(task.input, (), self._known, steps=task.calls)
+        return request.model_copy(update=sampling)
 
     def _is_right(self, sample: Sample) -> bool:
         (task, tokens), form, chat = sample, self._prompter.form, self._prompter.chat

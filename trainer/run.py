@@ -54,7 +54,7 @@ def load(job: Job) -> tuple[Student, Prompter]:
 
     vocabulary = Vocabulary(job.gguf)
     _check_same_vocabulary(vocabulary, job)
-    prompter = Prompter(job.agent, job.spec, Chat(vocabulary))
+    prompter = Prompter(job.agent, job.spec, Chat(vocabulary), job.tools)
     parameters = sum(shard.stat().st_size for shard in job.base.glob("model*.safetensors")) // 2
     device = choose_device(job.recipe.device, training_bytes(parameters))
     bf16 = has_bf16(device)

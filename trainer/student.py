@@ -12,6 +12,7 @@ from habitd.daemon.policy.families import Family
 from habitd.store.errors import HabitError
 from habitd.trainer import attention
 from habitd.trainer.linear import use_onednn
+from habitd.trainer.losses import cross_entropy
 from habitd.trainer.packing import Path, pack, split
 
 T = TypeVar("T")
@@ -88,6 +89,19 @@ class Student:
             ).logits[0]
         lengths = [len(path.completion) for path in paths]
         return list(logits_AV.float().log_softmax(dim=-1).split(lengths))
+
+    def likelihoods(self, groups: Sequence[Sequence[Path]]) -> list[torch.Tensor]:
+        """The log-probability of each path's completion, with no gradient."""
+
+        def score() -> list[torch.Tensor]:
+            with torch.no_grad():
+                return [
+                    -cross_entropy(logprobs_AV, path.completion).sum()
+                    for paths in self.packs(groups)
+                    for path, logprobs_AV in zip(paths, self.logprobs(paths), strict=True)
+                ]
+
+        return self.fitting(score)
 
     def _checkpoint(self, tokens: int) -> None:
         """A layer that keeps no activations runs twice. A CPU keeps what a full pack would."""

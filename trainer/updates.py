@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import torch
 
-from habitd.trainer.losses import Target
+from habitd.trainer.losses import Exercise
 from habitd.trainer.student import Student
 
 
@@ -15,7 +15,7 @@ class Updater:
             student.weights, betas=(0.9, 0.99), weight_decay=0, fused=True
         )
 
-    def step(self, groups: Sequence[Sequence[Target]], learning_rate: float) -> float:
+    def step(self, groups: Sequence[Sequence[Exercise]], learning_rate: float) -> float:
         """A group shares most of its tokens, so it is never split. Returns the mean loss."""
         loss = self._student.fitting(lambda: self._gradient(groups))
         torch.nn.utils.clip_grad_norm_(self._student.weights, 1.0)
@@ -23,13 +23,17 @@ class Updater:
         self._optimizer.step()
         return loss
 
-    def _gradient(self, groups: Sequence[Sequence[Target]]) -> float:
+    def _gradient(self, groups: Sequence[Sequence[Exercise]]) -> float:
         self._optimizer.zero_grad()
-        targets = [target for group in groups for target in group]
-        tokens, total = sum(len(target.path.completion) for target in targets), 0.0
-        for paths in self._student.packs([[target.path for target in group] for group in groups]):
-            packed, targets = targets[: len(paths)], targets[len(paths) :]
-            loss = torch.cat([*map(Target.loss, packed, self._student.logprobs(paths))]).sum()
-            torch.autograd.backward(loss / tokens)
-            total += loss.item()
-        return total / tokens
+        waiting = [exercise for group in groups for exercise in group]
+        weight, total = sum(exercise.weight for exercise in waiting), 0.0
+        trees = [[path for one in group for path in one.paths] for group in groups if group]
+        for paths in self._student.packs(trees):
+            logprobs, losses = self._student.logprobs(paths), []
+            while logprobs:
+                count = len((exercise := waiting.pop(0)).paths)
+                losses.append(exercise.loss(logprobs[:count]))
+                del logprobs[:count]
+            torch.autograd.backward((loss := torch.stack(losses).sum()) / weight)
+            total += loss.item() / weight
+        return total

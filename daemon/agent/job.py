@@ -6,8 +6,10 @@ from typing import Literal
 from pydantic import Field, JsonValue
 
 from habitd.daemon.agent.spec import AgentSpec, Section
-from habitd.store.events import Record
+from habitd.daemon.agent.tools import ToolSpec
+from habitd.store.events import Ability, Record
 from habitd.store.experience import Memory
+from habitd.store.notes import Note
 
 
 class Recipe(Section):
@@ -16,6 +18,7 @@ class Recipe(Section):
     minutes: float = Field(20, gt=0)
     passes: float = Field(8, gt=0)
     distill_share: float = Field(0.15, ge=0, lt=1)
+    rehearsal: float = Field(0.25, ge=0, lt=1)
     rank: int = Field(16, ge=1, le=256)
     learning_rate: float = Field(6e-4, gt=0)
     device: Literal["auto", "cpu", "cuda", "mps"] = "auto"
@@ -24,7 +27,20 @@ class Recipe(Section):
 
 class Example(Record):
     memory: Memory
-    neighbours: tuple[int, ...]  # places in the job's examples, nearest first; never its own input
+    shown: tuple[Memory, ...] = ()  # as serving would, but never its own input
+    notes: tuple[Note, ...] = ()
+    fresh: bool = True  # the parent adapter has not been trained on it
+
+
+class Quiz(Record):
+    """A decision about memory, with what only became known after it."""
+
+    ability: Ability
+    question: str
+    options: tuple[str, ...]
+    hindsight: str  # for the teacher alone
+    best: str  # what the hindsight amounts to; it grades the teacher, and trains nothing
+    about: tuple[str, ...] = ()  # memories
 
 
 class Job(Record):
@@ -38,6 +54,8 @@ class Job(Record):
     parent: Path | None  # PEFT folder to continue from
     examples: tuple[Example, ...]
     threads: int
+    tools: tuple[ToolSpec, ...] = ()
+    quizzes: tuple[Quiz, ...] = ()
 
 
 class Progress(Record):

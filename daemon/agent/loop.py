@@ -1,78 +1,66 @@
 """From a task and what memory offers to an answer."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+import random
+from dataclasses import replace
 
-from habitd.daemon.agent.forms import Form, Invalid
-from habitd.daemon.agent.policy import Generation, Policy, Tokens
-from habitd.daemon.agent.prompt import Prompter
-from habitd.daemon.agent.recall import Recall
+from habitd.daemon.agent.actor import Actor, Outcome
+from habitd.daemon.agent.episode import act, try_out
+from habitd.daemon.agent.forms import Form
+from habitd.daemon.agent.moves import Scene, next_move
+from habitd.daemon.agent.recall import RELEVANT, Recall
+from habitd.daemon.agent.selection import flipped, opinions, select
 from habitd.daemon.agent.shortcuts import covers, unlearnt
-from habitd.daemon.agent.steering import drafts, favours
 from habitd.daemon.agent.vote import ridge_weights, similarity_weights, tally
-from habitd.store.events import Answer, Calibrated, Route
-from habitd.store.experience import Memory
-
-ATTEMPTS = 3
-
-
-@dataclass(frozen=True)
-class Outcome:
-    output: Answer = None
-    confidence: float = 0.0
-    offered: tuple[str, ...] = ()
-    picked: tuple[str, ...] = ()
-    error: str | None = None
-    prompt_tokens: int = 0
-    output_tokens: int = 0
-    route: Route = "full"
-
-    def reaches(self, threshold: float | None) -> bool:
-        return threshold is not None and not self.error and self.confidence >= threshold
+from habitd.daemon.agent.workbench import Workbench
+from habitd.store.events import Calibrated
 
 
 async def answer(
-    prompter: Prompter,
-    policy: Policy,
-    input: str,
+    actor: Actor,
     recall: Recall,
-    adapter: str | None,
+    bench: Workbench,
     shortcuts: Calibrated | None = None,
+    rng: random.Random | None = None,
 ) -> Outcome:
-    """By the cheapest route that is sure enough."""
-    if taught := recall.lesson.memory:
+    """By the cheapest route that is sure enough. With `rng`, picks are slightly random."""
+    prompter, repertoire = actor.prompter, actor.prompter.repertoire
+    # What a tool did or found for that task must be done or found again for this one.
+    if (taught := recall.lesson.memory) and not repertoire.acts and not taught.calls:
         return Outcome(taught.answer, 1.0, (taught.id,), (taught.id,), route="remembered")
 
-    shown, brief = prompter.pick(input, recall.neighbours), Outcome()
-    fresh = recall.lesson.rejected or not shown
-    if shortcuts and prompter.spec.shortcuts and not fresh and covers(shortcuts, shown):
-        if (voted := consensus(prompter.form, recall)).reaches(shortcuts.agreement):
-            return voted
-        if shortcuts.confidence is not None:
-            brief = await briefly(prompter, policy, input, recall, adapter, shortcuts)
-            if brief.reaches(shortcuts.confidence):
+    brief = Outcome()
+    if shortcuts and prompter.spec.shortcuts and not repertoire.calls and not bench.steps:
+        scene = Scene.of(prompter, select(prompter, recall, {}))
+        if scene.shown and not recall.lesson.rejected and covers(shortcuts, scene.shown):
+            if (voted := consensus(prompter.form, scene.recall)).reaches(shortcuts.agreement):
+                return voted
+            if shortcuts.confidence is not None:
+                brief = await briefly(actor, scene, shortcuts)
+            if brief.reaches(shortcuts.confidence) and not (
+                repertoire.tries and (await try_out(bench, brief.output)).failed
+            ):
                 return brief
 
-    attempts = ATTEMPTS + len(recall.lesson.rejected)
-    full = await _ask(prompter, policy, input, recall, adapter, shown, attempts, brief.output)
+    selected, chances = select(prompter, recall, await opinions(actor, recall)), dict[str, float]()
+    if rng and prompter.spec.attribute and not repertoire.acts:
+        selected, chances = flipped(prompter, recall, selected, rng)
+    full = await act(actor, Scene.of(prompter, selected), bench, brief.output)
     return replace(
         full,
+        offered=recall.ids,
+        chances=chances,
         prompt_tokens=brief.prompt_tokens + full.prompt_tokens,
         output_tokens=brief.output_tokens + full.output_tokens,
     )
 
 
-async def briefly(
-    prompter: Prompter,
-    policy: Policy,
-    input: str,
-    recall: Recall,
-    adapter: str | None,
-    shortcuts: Calibrated,
-) -> Outcome:
+async def briefly(actor: Actor, scene: Scene, shortcuts: Calibrated) -> Outcome:
     """The neighbours still vote, but those that the adapter has absorbed are not shown."""
-    shown = unlearnt(shortcuts, prompter.pick(input, recall.neighbours))
-    return replace(await _ask(prompter, policy, input, recall, adapter, shown, 1), route="brief")
+    scene = replace(scene, shown=unlearnt(shortcuts, scene.shown))
+    move = await next_move(actor, scene)
+    cost = move.prompt_tokens, move.output_tokens
+    lineage = scene.recall.ids, scene.picked
+    return Outcome(move.output, move.probability, *lineage, move.error, *cost, route="brief")
 
 
 def consensus(form: Form, recall: Recall) -> Outcome:
@@ -80,13 +68,14 @@ def consensus(form: Form, recall: Recall) -> Outcome:
     nearest = next(iter(recall.neighbours), None)
     if not nearest or not form.reusable(nearest.answer):
         return Outcome(error="the nearest answer fits only its own input")
+    if any(offer.pinned or offer.relevance >= RELEVANT for offer in recall.offers):
+        return Outcome(error="a note bears on the task, and only the model can read it")
     identities = [form.identity(memory.answer) for memory in recall.neighbours]
     votes = tally(identities, ridge_weights(recall.similarity_N, recall.vectors_ND))
     lead = votes.pop(identities[0]) - max([0.0, *votes.values()])
     if lead <= 0:
         return Outcome(error="the nearest answer is outvoted")
-    offered = tuple(memory.id for memory in recall.neighbours)
-    return Outcome(nearest.answer, min(lead, 1.0), offered, (nearest.id,), route="voted")
+    return Outcome(nearest.answer, min(lead, 1.0), recall.ids, (nearest.id,), route="voted")
 
 
 def look_up(form: Form, recall: Recall) -> Outcome:
@@ -98,74 +87,3 @@ def look_up(form: Form, recall: Recall) -> Outcome:
     votes = tally(identities, similarity_weights(recall.similarity_N))
     best = max(votes, key=votes.__getitem__)
     return Outcome(answers[best], votes[best], route="voted")
-
-
-async def _ask(
-    prompter: Prompter,
-    policy: Policy,
-    input: str,
-    recall: Recall,
-    adapter: str | None,
-    shown: Sequence[Memory],
-    attempts: int,
-    guess: Answer = None,
-) -> Outcome:
-    try:
-        request = prompter.request(input, shown, recall.known, recall.lesson.rejected)
-    except Invalid as error:
-        return Outcome(error=str(error))
-    steering = {
-        "adapter": adapter,
-        "favours": favours(prompter, recall, adapted=adapter is not None),
-        "drafts": drafts(prompter, input, recall, guess),
-    }
-
-    banned: tuple[Tokens, ...] = ()
-    written = 0
-    for _ in range(attempts):
-        generation = await policy.generate(request.model_copy(update=steering | {"banned": banned}))
-        written += len(generation.tokens)
-        output, fault = _read(prompter, generation, recall.lesson.rejected)
-        if not fault or generation.closest_call is None or _cut_off(prompter, generation):
-            break
-        # Go the other way at the point where the model was least sure.
-        banned += (generation.tokens[: generation.closest_call + 1],)
-
-    return Outcome(
-        output=None if fault else _amended(prompter.form, input, output, recall),
-        confidence=0.0 if fault else generation.probability,
-        offered=tuple(memory.id for memory in recall.neighbours),
-        picked=tuple(memory.id for memory in reversed(shown)),
-        error=fault,
-        prompt_tokens=len(request.prompt),
-        output_tokens=written,
-    )
-
-
-def _amended(form: Form, input: str, output: Answer, recall: Recall) -> Answer:
-    amended = form.amend(input, output, recall.neighbours)
-    if amended == output or amended in recall.lesson.rejected:
-        return output
-    try:
-        return form.check(amended)
-    except Invalid:
-        return output
-
-
-def _cut_off(prompter: Prompter, generation: Generation) -> bool:
-    return generation.tokens[-1:] != (prompter.chat.stop,)
-
-
-def _read(
-    prompter: Prompter, generation: Generation, rejected: tuple[Answer, ...]
-) -> tuple[Answer, str | None]:
-    """The answer, or why there is none."""
-    if _cut_off(prompter, generation):
-        return None, f"the answer ran past max_output_tokens ({prompter.spec.max_output_tokens})"
-    try:
-        output = prompter.form.check(prompter.form.read(prompter.chat.read(generation.tokens)))
-    except Invalid as error:
-        return None, f"the model gave no valid answer: {error}"
-    if output in rejected:
-        return None, "the model found only answers that feedback has rejected for this input"
-    return output, None

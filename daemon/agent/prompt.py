@@ -1,14 +1,20 @@
 """What one agent's model reads."""
 
 from collections.abc import Collection, Sequence
+from contextlib import suppress
+from functools import partial
 
+from habitd.daemon.agent import history
 from habitd.daemon.agent.chat import Chat, Turn
-from habitd.daemon.agent.forms import form_for
+from habitd.daemon.agent.history import CALL, Dialogue
 from habitd.daemon.agent.policy import Request, Tokens
+from habitd.daemon.agent.repertoire import Repertoire
 from habitd.daemon.agent.spec import AgentSpec
-from habitd.store.errors import HabitError, TooLarge
-from habitd.store.events import Answer
+from habitd.daemon.agent.tools import ToolSpec
+from habitd.store.errors import HabitError, TooLarge, Unavailable
+from habitd.store.events import Answer, Step
 from habitd.store.experience import Memory
+from habitd.store.notes import Note
 
 MENU_TOKENS = 300
 """A longer list of tools or labels stays out of the prompt; the vote and the grammar carry it."""
@@ -17,22 +23,29 @@ MENU_TOKENS = 300
 class Prompter:
     """Fixed text comes first and memories last, so that the start stays in the KV cache."""
 
-    def __init__(self, name: str, spec: AgentSpec, chat: Chat) -> None:
+    def __init__(
+        self, name: str, spec: AgentSpec, chat: Chat, tools: Sequence[ToolSpec] = ()
+    ) -> None:
         self.name, self.spec, self.chat = name, spec, chat
-        self.form = form_for(spec)
-        menu = self.form.menu()
-        if len(chat.tokenizer.text(menu)) > min(MENU_TOKENS, spec.max_prompt_tokens // 2):
-            menu = ""
-        self.system = "\n".join(filter(None, (spec.instructions, self.form.brief(), menu)))
-        self._fixed, self._frame = len(chat.opening(self.system)), len(self.prompt("", ()))
+        self.repertoire = Repertoire(spec, tools)
+        self.form = self.repertoire.form
+        self._compose()
         if self._frame >= spec.max_prompt_tokens:
             raise HabitError(
-                f"the instructions and schema take {self._frame} tokens, which leaves no room "
-                f"for a task: raise max_prompt_tokens ({spec.max_prompt_tokens})"
+                f"the instructions, schema and tools take {self._frame} tokens, which leaves no "
+                f"room for a task: raise max_prompt_tokens ({spec.max_prompt_tokens})"
             )
 
+    def refresh(self) -> bool:
+        """Follows a change of the database's schema. Returns whether there was one."""
+        with suppress(Unavailable):
+            if self.repertoire.refresh():
+                self._compose()
+                return True
+        return False
+
     def fits(self, input: str) -> bool:
-        return len(self.prompt(input, ())) <= self.spec.max_prompt_tokens
+        return self._size(([], input)) <= self.spec.max_prompt_tokens
 
     def admit(self, input: str) -> None:
         """Raises TooLarge. A byte is three tokens at most, so a short input needs no count."""
@@ -41,34 +54,54 @@ class Prompter:
 
     def room(self, input: str) -> int:
         """Tokens left for memories. Nothing is cut: an input that does not fit is refused."""
-        needed, limit = len(self.prompt(input, ())), self.spec.max_prompt_tokens
+        needed, limit = self._size(([], input)), self.spec.max_prompt_tokens
         if needed > limit:
             raise TooLarge(
                 f"the input is too large for the context: its prompt takes {needed} tokens, and "
                 f"max_prompt_tokens of agent {self.name} is {limit}"
             )
-        return limit - needed
+        return (limit - needed) // (2 if self.spec.max_steps > 1 else 1)  # steps get the rest
 
-    def pick(self, input: str, nearest_first: Sequence[Memory]) -> list[Memory]:
-        """The nearest memories that fit, ordered so that the nearest stands next to the task."""
-        room, picked = self.room(input), list[Memory]()
-        for memory in nearest_first:
+    def pick_notes(self, input: str, best_first: Sequence[Note]) -> list[Note]:
+        room, picked = self.room(input), list[Note]()
+        for note in best_first:
+            if self._cost(input, [*picked, note]) <= room:
+                picked.append(note)
+        return picked
+
+    def pick(
+        self, input: str, best_first: Sequence[Memory], notes: Sequence[Note] = ()
+    ) -> list[Memory]:
+        """The best memories that fit beside the notes. The very best stands next to the task."""
+        room, picked = self.room(input) - self._cost(input, notes), list[Memory]()
+        for memory in best_first:
             if len(picked) == self.spec.memories:
                 break
-            if (cost := len(self.chat.turn(self._turn(memory)))) <= room:
+            if (cost := sum(len(self.chat.turn(turn)) for turn in self._turns(memory))) <= room:
                 room -= cost
                 picked.append(memory)
         return picked[::-1]
 
-    def prompt(self, input: str, shown: Sequence[Memory]) -> Tokens:
-        return self.chat.prompt(self.system, [self._turn(memory) for memory in shown], input)
+    def prompt(
+        self,
+        input: str,
+        shown: Sequence[Memory],
+        notes: Sequence[Note] = (),
+        steps: Sequence[Step] = (),
+    ) -> Tokens:
+        examples = [turn for memory in shown for turn in self._turns(memory)]
+        account: Dialogue = ([], _question(input, notes))
+        if steps:
+            account = history.fitted(account[1], steps, partial(self._fits_after, examples))
+        return self.chat.prompt(self.system, [*examples, *account[0]], account[1])
 
     def completion(self, memory: Memory) -> Tokens:
         return self.chat.completion(self.form.write(memory.answer))
 
     def openings(self, choice: str) -> list[Tokens]:
         """Each runs past the choice's end, so that a vote for `light` is none for `light_on`."""
-        longer = [self.chat.tokenizer.text(choice + more) for more in self.form.after_choice]
+        after = (' {"', " {}") if choice.startswith(CALL) else self.form.after_choice
+        longer = [self.chat.tokenizer.text(choice + more) for more in after]
         return longer or [self.chat.completion(choice)]
 
     def request(
@@ -77,23 +110,59 @@ class Prompter:
         shown: Sequence[Memory],
         known: Collection[str],
         rejected: Collection[Answer] = (),
+        notes: Sequence[Note] = (),
+        steps: Sequence[Step] = (),
+        *,
+        may_call: bool = False,
     ) -> Request:
         """`known` are the choices that feedback has named so far."""
+        rules, move = self.form.grammar(known, rejected), "answer"
+        if may_call and self.repertoire.calls:
+            rules, move = f"{rules}\n{self.repertoire.grammar(notes)}", "(answer | call)"
         lead = '" " ' if self.chat.lead else ""
         return Request(
             agent=self.name,
-            prompt=self.prompt(input, shown),
+            prompt=self.prompt(input, shown, notes, steps),
             fixed=self._fixed,
-            grammar=f"start: {lead}answer\n{self.form.grammar(known, rejected)}",
+            grammar=f"start: {lead}{move}\n{rules}",
             stop=self.chat.stop,
             max_tokens=self.spec.max_output_tokens,
         )
 
     def probe(self, adapter: str | None) -> Request:
         """A request with no task, for the policy to prepare for."""
-        return self.request("", (), known=["one", "another"]).model_copy(
-            update={"adapter": adapter}
-        )
+        request = self.request("", (), known=["one", "another"], may_call=True)
+        return request.model_copy(update={"adapter": adapter})
 
-    def _turn(self, memory: Memory) -> Turn:
-        return memory.input, self.form.write(memory.answer)
+    def _compose(self) -> None:
+        menu, most = self.form.menu(), min(MENU_TOKENS, self.spec.max_prompt_tokens // 2)
+        if len(self.chat.tokenizer.text(menu)) > most:
+            menu = ""
+        parts = (self.spec.instructions, self.form.brief(), menu, self.repertoire.brief())
+        self.system = "\n".join(filter(None, parts))
+        self._fixed, self._frame = len(self.chat.opening(self.system)), self._size(([], ""))
+
+    def _turns(self, memory: Memory) -> list[Turn]:
+        turns, last = history.condensed(memory.input, memory.calls)
+        return [*turns, (last, self.form.write(memory.answer))]
+
+    def _cost(self, input: str, notes: Sequence[Note]) -> int:
+        text = self.chat.tokenizer.text
+        return len(text(_question(input, notes))) - len(text(input)) if notes else 0
+
+    def _fits_after(self, examples: Sequence[Turn], account: Dialogue) -> bool:
+        return self._size(([*examples, *account[0]], account[1])) <= self.spec.max_prompt_tokens
+
+    def _size(self, account: Dialogue) -> int:
+        return len(self.chat.prompt(self.system, *account))
+
+
+def _question(input: str, notes: Sequence[Note]) -> str:
+    """Notes come after the input, the best last: there a small model heeds them most."""
+    return "\n".join([input, *map(_line, reversed(notes))])
+
+
+def _line(note: Note) -> str:
+    if routine := note.noted.routine:
+        return f"Tool {note.id}({', '.join(routine.parameters)}): {note.noted.text}"
+    return f"Note: {note.noted.text}"

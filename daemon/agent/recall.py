@@ -1,25 +1,57 @@
 """What memory offers for one task."""
 
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
 from habitd.store.experience import Lesson, Memory
+from habitd.store.notes import Note
 
 NEIGHBOURS = 32
+RELEVANT = 0.3  # from this relevance on, a note has a bearing on a task
+
+
+@dataclass(frozen=True)
+class Offer:
+    note: Note
+    relevance: float
+    pinned: bool = False
 
 
 @dataclass(frozen=True)
 class Recall:
-    neighbours: tuple[Memory, ...]  # nearest first
+    input: str
+    neighbours: tuple[Memory, ...]  # best first
     similarity_N: NDArray[np.float32]
+    relevance_N: NDArray[np.float32]  # similarity, and more for rare words in common
     vectors_ND: NDArray[np.float32]
     lesson: Lesson  # about this very input
     known: Collection[str]  # every choice that memory holds, if the form learns its choices
     described: Mapping[str, float] = field(default_factory=dict)
     """How near the input is to the description of each declared tool or label."""
+    offers: tuple[Offer, ...] = ()  # best first
+    values: Mapping[str, float] = field(default_factory=dict)  # only those that were measured
+    seasoned: Collection[str] = ()  # memories that have had their say, and may be left out
+
+    @property
+    def ids(self) -> tuple[str, ...]:
+        return (*(one.id for one in self.neighbours), *(one.note.id for one in self.offers))
+
+    def ordered(self, places: Sequence[int]) -> "Recall":
+        """With just these neighbours."""
+        return replace(
+            self,
+            neighbours=tuple(self.neighbours[place] for place in places),
+            similarity_N=self.similarity_N[list(places)],
+            relevance_N=self.relevance_N[list(places)],
+            vectors_ND=self.vectors_ND[list(places)],
+        )
+
+    def without(self, ids: Collection[str]) -> "Recall":
+        kept = self.ordered([n for n, one in enumerate(self.neighbours) if one.id not in ids])
+        return replace(kept, offers=tuple(one for one in self.offers if one.note.id not in ids))
 
 
 def nearest(similarity_M: NDArray[np.float32], most: int = NEIGHBOURS) -> NDArray[np.intp]:

@@ -5,6 +5,8 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationInfo, model_validator
 
+from habitd.daemon.agent.tools import SQLITE
+
 
 def _beside_config(path: Path, info: ValidationInfo) -> Path:
     folder: Path = (info.context or {}).get("folder", Path.cwd())
@@ -13,7 +15,7 @@ def _beside_config(path: Path, info: ValidationInfo) -> Path:
 
 ConfigPath = Annotated[Path, AfterValidator(_beside_config)]
 
-_BELONGS_TO = {"labels": "label", "json_schema": "json", "tools": "tool_call", "database": "sql"}
+_BELONGS_TO = {"labels": "label", "json_schema": "json", "tools": "tool_call"}
 
 
 class Section(BaseModel):
@@ -27,10 +29,24 @@ class AgentSpec(Section):
     json_schema: ConfigPath | None = Field(None, alias="schema")
     tools: ConfigPath | None = None
     database: ConfigPath | None = None
+    max_steps: int = Field(1, ge=1, le=64)
+    max_seconds: float = Field(60, gt=0)
+    execute: tuple[str, ...] | None = None
+    select: bool = False
+    write: bool = True
+    maintain: bool = True
+    attribute: bool = True
     memories: int = Field(4, ge=0, le=32)
     shortcuts: bool = True
     max_prompt_tokens: int = Field(1024, ge=32)
     max_output_tokens: int = Field(256, ge=1)
+
+    @property
+    def toolboxes(self) -> tuple[str, ...]:
+        """Each is TOOLBOX or TOOLBOX.TOOL."""
+        if self.max_steps == 1:
+            return ()
+        return self.execute or ((SQLITE,) if self.database else ())
 
     @model_validator(mode="after")
     def _keys_fit_the_output(self) -> Self:
@@ -40,4 +56,13 @@ class AgentSpec(Section):
                 raise ValueError(f'`{key}` needs output = "{output}", not "{self.output}"')
         if self.output == "tool_call" and self.tools is None:
             raise ValueError('output = "tool_call" needs `tools`, a JSON file that lists them')
+        if self.max_steps > 1 and not self.toolboxes:
+            raise ValueError("max_steps above 1 needs `execute` or `database`, for tools to call")
+        queries = any(name.partition(".")[0] == SQLITE for name in self.execute or ())
+        if queries and not self.database:
+            raise ValueError(f'the toolbox "{SQLITE}" needs `database`')
+        if self.database and self.output != "sql" and self.execute is not None and not queries:
+            raise ValueError(f'`database` needs output = "sql", or "{SQLITE}" in `execute`')
+        if self.database and self.output != "sql" and self.max_steps == 1:
+            raise ValueError('`database` needs output = "sql", or max_steps above 1')
         return self

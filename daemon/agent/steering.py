@@ -1,33 +1,67 @@
-"""What the neighbours tell decoding, without a place in the prompt."""
+"""What memory tells decoding, without a place in the prompt."""
 
+from collections.abc import Sequence
+
+from habitd.daemon.agent.history import CALL, said
 from habitd.daemon.agent.policy import Favour, Tokens
 from habitd.daemon.agent.prompt import Prompter
-from habitd.daemon.agent.recall import Recall
+from habitd.daemon.agent.recall import RELEVANT, Recall
 from habitd.daemon.agent.vote import ridge_weights, tally
-from habitd.store.events import Answer
+from habitd.store.events import Answer, Step
+from habitd.store.experience import Memory
+from habitd.store.wording import has_phrase
 
 DESCRIPTION_WEIGHT = 0.25
 """A description votes as this share of an example: enough to find a tool that has none."""
 
+CURIOSITY = 1.5
+"""Logits for a first call if no tool has side effects: a small model would rather guess."""
 
-def favours(prompter: Prompter, recall: Recall, *, adapted: bool) -> tuple[Favour, ...]:
-    form = prompter.form
-    choices = (form.choice(memory.answer) for memory in recall.neighbours)
-    votes = tally(choices, ridge_weights(recall.similarity_N, recall.vectors_ND))
-    for choice, similarity in recall.described.items():
-        votes[choice] = max(votes.get(choice, 0.0), DESCRIPTION_WEIGHT * similarity)
+
+def favours(
+    prompter: Prompter, recall: Recall, steps: Sequence[Step] = (), *, adapted: bool
+) -> tuple[Favour, ...]:
+    form, repertoire = prompter.form, prompter.repertoire
+    made = sum(not step.trial and not step.failed for step in steps)
+
+    def choice(memory: Memory) -> str:
+        """An answer that rested on a tool's result says nothing about this one."""
+        if not memory.calls:
+            return form.choice(memory.answer)
+        return f"{CALL}{memory.calls[made].call.tool}" if made < len(memory.calls) else ""
+
+    weights_N = ridge_weights(recall.similarity_N, recall.vectors_ND)
+    votes = tally(map(choice, recall.neighbours), weights_N)
+    votes.pop("", None)
+    for name, similarity in recall.described.items():
+        votes[name] = max(votes.get(name, 0.0), DESCRIPTION_WEIGHT * similarity)
+    # Or the vote would drown any tip. The model reads whether it speaks for or against them.
+    votes |= dict.fromkeys(_named(recall), max(votes.values(), default=0.0))
+
     strength = form.vote_over_adapter if adapted else form.vote_over_base
-    return tuple(
+    found = [
         Favour(opening=opening, bonus=strength * vote)
-        for choice, vote in votes.items()
+        for name, vote in votes.items()
         if vote > 0
-        for opening in prompter.openings(choice)
-    )
+        for opening in prompter.openings(name)
+    ]
+    if repertoire.calls and not repertoire.acts and not steps:
+        found.append(Favour(opening=prompter.chat.tokenizer.text(CALL.strip()), bonus=CURIOSITY))
+    return tuple(found)
 
 
-def drafts(prompter: Prompter, input: str, recall: Recall, guess: Answer) -> tuple[Tokens, ...]:
+def drafts(prompter: Prompter, recall: Recall, guess: Answer) -> tuple[Tokens, ...]:
     """An answer tends to follow a neighbour's, and to quote the input where it does not."""
-    answers: list[Answer] = [] if guess is None else [guess]
-    answers += [memory.answer for memory in recall.neighbours]
-    texts = [prompter.form.write(answer) for answer in answers]
-    return tuple(map(prompter.chat.tokenizer.text, [*texts, input]))
+    texts = [] if guess is None else [prompter.form.write(guess)]
+    for memory in recall.neighbours:
+        texts += [*map(said, memory.calls), prompter.form.write(memory.answer)]
+    return tuple(map(prompter.chat.tokenizer.text, [*texts, recall.input]))
+
+
+def _named(recall: Recall) -> list[str]:
+    """The labels or tools that the notes in view speak of."""
+    texts = [
+        o.note.noted.advice or o.note.noted.text for o in recall.offers if o.relevance >= RELEVANT
+    ]
+    choices = {*recall.described, *recall.known} if texts else ()
+    return [choice for choice in choices if any(has_phrase(text, choice) for text in texts)]

@@ -59,7 +59,7 @@ def feedback(
     expected: Annotated[
         str | None, typer.Option(help="The right answer; JSON for json and tool_call.")
     ] = None,
-    comment: Annotated[str | None, typer.Option(help="A remark, kept with the task.")] = None,
+    comment: Annotated[str | None, typer.Option(help="A remark, which becomes a tip.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Grade a task's answer, or correct it."""
@@ -70,9 +70,12 @@ def feedback(
             answer = json_of(expected) if structured and expected is not None else expected
         except HabitError as error:
             raise HabitError(f"--expected must be JSON for this agent; {error}") from None
-        return await client.send(
+        receipt = await client.send(
             agent, "feedback", id=id, reward=reward, expected=answer, comment=comment
         )
+        if not client.to_daemon:  # a daemon does this by itself
+            await client.control("review")
+        return receipt
 
     show(through_core(context, send), as_json, lambda _: say(f"Stored the feedback on {id}."))
 

@@ -97,7 +97,14 @@ def describe_verdict(verdict: dict[str, Any]) -> str:
     if not verdict["adapter"]:
         return f"No adapter was trained: {verdict['reason']}."
     fate = "is now served" if verdict["promoted"] else "was refused"
-    return f"Adapter {verdict['adapter']} {fate}. It {verdict['reason']}."
+    lines = [f"Adapter {verdict['adapter']} {fate}. It {verdict['reason']}."]
+    for name, one in verdict["training"].get("abilities", {}).items():
+        measured = (
+            "" if one["teacher"] is None else "teacher {teacher:.2f}, student {student:.2f}; "
+        )
+        fate = "skipped, {skipped}" if one["skipped"] else "distilled in {steps} steps"
+        lines.append(f"  {name}: {(measured + fate).format(**one)}")
+    return "\n".join(lines)
 
 
 async def _accepted(client: Client, agent: str, rows: Rows) -> Rows:

@@ -5,15 +5,17 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from habitd.daemon.agent.actor import Actor, Outcome
 from habitd.daemon.agent.forms.form import unknown
-from habitd.daemon.agent.loop import Outcome, answer, look_up
+from habitd.daemon.agent.loop import answer, look_up
 from habitd.daemon.agent.policy import Policy
+from habitd.daemon.agent.recall import Recall
+from habitd.daemon.agent.workbench import Workbench
 from habitd.daemon.payloads import ARMS, ExampleIn
 from habitd.daemon.roster import Agent
 from habitd.store.errors import HabitError
 from habitd.store.events import Answer, Route
 from habitd.store.shelf import Serving
-from habitd.store.vectors import Vector
 
 
 @dataclass(frozen=True)
@@ -29,19 +31,22 @@ async def score(agent: Agent, policy: Policy, arm: str, batch: Sequence[ExampleI
     if arm not in ARMS:
         raise HabitError(unknown("arm", arm, ARMS))
     start = time.monotonic()
-    vectors = [await agent.bank.embed(example.input) for example in batch]
-    index = await agent.bank.current()
     serving = agent.shelf.serving() if arm in ("adapter", "served") else Serving()
     shortcuts = serving.shortcuts if arm == "served" else None
 
-    async def solve(example: ExampleIn, vector: Vector) -> Outcome:
-        remembers = arm in ("neighbour", "memory", "served")
-        recall = index.recall(example.input, vector) if remembers else index.recall_nothing(vector)
+    async def recalled(input: str) -> Recall:
+        if arm in ("memory", "served"):
+            return await agent.bank.recall(input)
+        vector, index = await agent.bank.embed(input), await agent.bank.current()
+        return (index.recall if arm == "neighbour" else index.recall_nothing)(input, vector)
+
+    async def solve(recall: Recall) -> Outcome:
         if arm == "neighbour":
             return look_up(agent.form, recall)
-        return await answer(agent.prompter, policy, example.input, recall, serving.gguf, shortcuts)
+        actor = Actor(agent.prompter, policy, serving.gguf)
+        return await answer(actor, recall, Workbench(agent.kit), shortcuts)
 
-    outcomes = await asyncio.gather(*map(solve, batch, vectors))
+    outcomes = await asyncio.gather(*map(solve, [await recalled(row.input) for row in batch]))
     ms = None if batch[1:] else round(1000 * (time.monotonic() - start), 1)
     return [
         Score(

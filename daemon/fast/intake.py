@@ -9,6 +9,7 @@ from typing import Any
 from habitd.daemon.agent.forms import Invalid
 from habitd.daemon.agent.forms.form import shorten
 from habitd.daemon.payloads import ExampleIn, FeedbackIn, TaskIn, parse
+from habitd.daemon.review.owner import remark
 from habitd.daemon.roster import Agent
 from habitd.store.errors import Conflict, HabitError, NotFound
 from habitd.store.events import Answer, Asked, Graded, Imported, Reply
@@ -42,7 +43,14 @@ class Intake:
         self._tasks: dict[tuple[str, str], Asked | Imported] = {}
         self._feedback: dict[tuple[str, str], Graded] = {}
 
-    def task(self, agent: Agent, task: TaskIn, reply: Reply | None = None) -> Receipt:
+    def task(
+        self, agent: Agent, task: TaskIn, reply: Reply | None = None, *, unattended: bool = False
+    ) -> Receipt:
+        if not task.id and not unattended and agent.prompter.repertoire.acts:
+            raise HabitError(
+                f"`id` is missing: the tools of {agent.name} have side effects, and without an id "
+                "a repeated task could not be told from a new one"
+            )
         id = task.id or uuid.uuid4().hex
         stored = self._reader.task(agent.name, id)
         if known := self._tasks.get((agent.name, id)) or stored:
@@ -50,20 +58,30 @@ class Intake:
                 raise Conflict(f"the id {shorten(id)} already belongs to a task with another body")
             return Receipt(id, self._log.append(), repeated=True)
         agent.prompter.admit(task.input)
-        asked = Asked(agent=agent.name, id=id, input=task.input, subject=task.subject, reply=reply)
+        asked = Asked(
+            agent=agent.name,
+            id=id,
+            input=task.input,
+            subject=task.subject,
+            reply=reply,
+            unattended=unattended,
+        )
         return Receipt(id, self._append(self._tasks, [asked]))
 
     def feedback(self, agent: Agent, feedback: FeedbackIn) -> Receipt:
         place = (agent.name, feedback.id)
         stored = self._reader.task(*place)
-        if not stored and place not in self._tasks:
+        if not (task := stored or self._tasks.get(place)):
             raise NotFound(f"unknown id {shorten(feedback.id)}: {agent.name} has no such task")
         expected = None if feedback.expected is None else checked(agent, feedback.expected)
         graded = Graded(agent=agent.name, **feedback.model_dump() | {"expected": expected})
         latest = self._feedback.get(place) or (stored and stored.feedback)
         if graded == latest and not (stored and self._overruled(stored)):
             return Receipt(feedback.id, self._log.append(), repeated=True)
-        return Receipt(feedback.id, self._append(self._feedback, [graded]))
+        durable = self._append(self._feedback, [graded])
+        if graded.comment:  # in the same commit, so that it counts at once
+            self._log.append(remark(agent, graded.comment, on=task))
+        return Receipt(feedback.id, durable)
 
     async def examples(self, agent: Agent, rows: Sequence[Any]) -> Tally:
         """An example's id comes from its content, so importing it twice adds nothing."""

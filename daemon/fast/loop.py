@@ -1,23 +1,27 @@
 """The fast loop: recall, answer, log. Tasks are taken from the log, so a restart forgets none."""
 
 import asyncio
+import random
 import time
-from contextlib import suppress
+from collections.abc import Awaitable
+from contextlib import nullcontext, suppress
 from dataclasses import asdict
 
 import structlog
 from pydantic import JsonValue
 
-from habitd.daemon.agent.loop import Outcome, answer
+from habitd.daemon.agent.actor import Actor, Outcome
+from habitd.daemon.agent.loop import answer
 from habitd.daemon.agent.policy import BATCH, Policy
+from habitd.daemon.agent.recall import Recall
+from habitd.daemon.agent.workbench import Workbench
 from habitd.daemon.brake import Brake
 from habitd.daemon.roster import Roster
 from habitd.store.errors import HabitError, Unavailable
-from habitd.store.events import Answered
+from habitd.store.events import Answered, Step, Stepped
 from habitd.store.experience import Task
 from habitd.store.log import Log
 from habitd.store.reader import Reader
-from habitd.store.vectors import Vector
 
 logger = structlog.get_logger()
 
@@ -29,6 +33,7 @@ class FastLoop:
         self._agents, self._log, self._reader = agents, log, reader
         self._policy, self._brake = policy, brake
         self._outage: Unavailable | None = None
+        self._acting = asyncio.Lock()
 
     async def answer_waiting(self) -> None:
         """An outage is no task's result: it is raised, and the task stays waiting."""
@@ -59,9 +64,9 @@ class FastLoop:
     async def _answer(self, tasks: list[Task]) -> None:
         """At the same time, so that the policy decodes them together; but logged in order."""
         start = time.monotonic()
-        embedding = (self._agents[task.agent].bank.embed(task.input) for task in tasks)
-        vectors = await asyncio.gather(*embedding, return_exceptions=True)
-        runs = [asyncio.create_task(self._run(*pair)) for pair in zip(tasks, vectors, strict=True)]
+        recalling = (self._agents[task.agent].bank.recall(task.input) for task in tasks)
+        recalls = await asyncio.gather(*recalling, return_exceptions=True)
+        runs = [asyncio.create_task(self._run(*pair)) for pair in zip(tasks, recalls, strict=True)]
         try:
             for run in runs:
                 await self._log.append(episode := await run)
@@ -74,17 +79,17 @@ class FastLoop:
                 run.cancel()
             await asyncio.gather(*runs, return_exceptions=True)
 
-    async def _run(self, task: Task, vector: Vector | BaseException) -> Answered:
+    async def _run(self, task: Task, recall: Recall | BaseException) -> Answered:
         agent, adapter = self._agents[task.agent], None
         try:
-            if isinstance(vector, BaseException):
-                raise vector
-            recall = (await agent.bank.current()).recall(task.input, vector)
+            if isinstance(recall, BaseException):
+                raise recall
             serving = agent.shelf.serving()
-            adapter = serving.adapter
-            outcome = await answer(
-                agent.prompter, self._policy, task.input, recall, serving.gguf, serving.shortcuts
-            )
+            adapter, actor = serving.adapter, Actor(agent.prompter, self._policy, serving.gguf)
+            rng = random.Random(task.seq)  # the same picks after a restart
+            # Side effects happen in the order of their tasks.
+            async with self._acting if agent.prompter.repertoire.acts else nullcontext():
+                outcome = await answer(actor, recall, self._bench(task), serving.shortcuts, rng)
         except Unavailable:
             raise
         except Exception as error:  # a task that cannot be answered must not block those behind it
@@ -94,6 +99,16 @@ class FastLoop:
         facts = asdict(outcome) | {"confidence": round(outcome.confidence, 4)}
         return Answered(
             agent=task.agent, id=task.id, base=agent.shelf.base, adapter=adapter, **facts
+        )
+
+    def _bench(self, task: Task) -> Workbench:
+        def journal(number: int, step: Step) -> Awaitable[None]:
+            return self._log.append(Stepped(agent=task.agent, id=task.id, number=number, step=step))
+
+        agent = self._agents[task.agent]
+        seconds = agent.prompter.spec.max_seconds
+        return Workbench(
+            agent.kit, journal, task.steps, may_act=not task.unattended, seconds=seconds
         )
 
 

@@ -1,1 +1,1 @@
-"""Trajectory memory: embedding, recall, and the projection into LanceDB."""
+"""Memory at four levels: recall, values, and the projection into LanceDB."""

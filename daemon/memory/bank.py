@@ -1,14 +1,22 @@
 """One agent's memory, kept level with the log."""
 
 import asyncio
+from dataclasses import replace
 
-from habitd.daemon.agent.forms import Form
+from habitd.daemon.agent.prompt import Prompter
+from habitd.daemon.agent.recall import Recall
 from habitd.daemon.memory.embedder import Embedder
+from habitd.daemon.memory.examples import Tailor
 from habitd.daemon.memory.index import Index
+from habitd.daemon.memory.ledger import Ledger, Worth
 from habitd.daemon.memory.lessons import Lessons
+from habitd.daemon.memory.notebook import Notebook
 from habitd.daemon.memory.projection import Projection
-from habitd.store.experience import lesson
+from habitd.store.events import Noted, Tended
+from habitd.store.experience import SEEING, Blind, lesson
+from habitd.store.notes import Catalogue, Note
 from habitd.store.reader import Reader
+from habitd.store.shelf import Shelf
 from habitd.store.vectors import Block, Vector
 
 PAGE = 200
@@ -17,17 +25,50 @@ PAGE = 200
 class Bank:
     """Every reader catches up first. So feedback counts from the moment that it is durable."""
 
-    def __init__(self, agent: str, form: Form, reader: Reader, embedder: Embedder) -> None:
-        self._agent, self._form, self._reader, self._embedder = agent, form, reader, embedder
-        self._described = {name: embedder.embed(text) for name, text in form.descriptions().items()}
-        self._index, self._seen = self._blank(), 0
+    def __init__(
+        self, prompter: Prompter, shelf: Shelf, reader: Reader, embedder: Embedder
+    ) -> None:
+        self._agent, self._prompter, self._shelf = prompter.name, prompter, shelf
+        self._reader, self._embedder = reader, embedder
+        descriptions = prompter.form.descriptions().items()
+        self._described = {name: embedder.embed(text) for name, text in descriptions}
         self._catching_up = asyncio.Lock()
+        self._cues: dict[int, Vector] = {}
+        self._seen = self._noted = 0
+        self._empty()
 
     async def embed(self, text: str) -> Vector:
         return await asyncio.to_thread(self._embedder.embed, text)
 
+    async def recall(self, input: str, blind: Blind = SEEING, *, tools: bool = True) -> Recall:
+        spec, vector = self._prompter.spec, await self.embed(input)
+        recall = (await self.current()).recall(input, vector, blind)
+        offers, templates = self.notebook.recall(input, vector, blind, written=spec.write)
+        recall = replace(recall, offers=tuple(offers))
+        sourced = [(note, self.lessons.about(note.noted.input or "").memory) for note in templates]
+        if tools and (fitting := [(note, source) for note, source in sourced if source]):
+            tailor = self._tailor.with_examples
+            recall = await asyncio.to_thread(tailor, recall, vector, fitting, blind)
+        if not spec.attribute:
+            return recall
+        adapter = self._shelf.newest()
+        ids = recall.ordered(range(min(len(recall.neighbours), 2 * spec.memories))).ids
+        worths = {id: self._ledger.worth(id, adapter, blind) for id in ids}
+        pinned = {id for id in ids if self.catalogue.standing(id).pinned}
+        return replace(
+            recall,
+            values={id: worth.value for id, worth in worths.items() if worth.value is not None},
+            seasoned={id for id, worth in worths.items() if worth.seasoned} - pinned,
+        )
+
+    def worth(self, memory: str, blind: Blind = SEEING) -> Worth:
+        return self._ledger.worth(memory, self._shelf.newest(), blind)
+
     async def current(self) -> Index:
         async with self._catching_up:
+            if await self._read_notes() | self._prompter.refresh():
+                self.lessons.forget_all()
+                self._index.reconsider(int(id[1:]) for id in self.catalogue.standings)
             while tasks := self._reader.graded_since(self._agent, self._seen, PAGE):
                 for key in dict.fromkeys(task.key for task in tasks):
                     alike = self._reader.graded_alike(self._agent, key)
@@ -35,16 +76,37 @@ class Bank:
                     if not self._index.revise(alike, memory) and memory:
                         self._index.extend(Block.of(memory, await self.embed(memory.input)))
                 self._seen = tasks[-1].changed_seq
+            self._ledger.catch_up()
         return self._index
 
     async def load(self, projection: Projection) -> None:
         """Starts from LanceDB, so that only the end of the log is left to read."""
         async with self._catching_up:
-            blocks, seen = await projection.stored_memories(self._agent)
-            self._index, self._seen = self._blank(), seen
+            blocks, cues, seen = await projection.stored_memories(self._agent)
+            self._empty()
+            self._cues, self._seen, self._noted = cues, seen, 0
             while blocks:  # each is let go once it is copied
                 self._index.extend(blocks.pop(0))
 
-    def _blank(self) -> Index:
-        lessons = Lessons(self._agent, self._form, self._reader)
-        return Index(self._form, lessons, self._embedder.width, self._described)
+    async def _read_notes(self) -> bool:
+        """Returns whether a trajectory was tended."""
+        events, tended = self._reader.notes_since(self._agent, self._noted), False
+        for seq, event in events:
+            if isinstance(event, Noted):
+                vector = self._cues.pop(seq) if seq in self._cues else await self.embed(event.cue)
+                self.notebook.add(Note(seq, event), vector)
+            tended |= isinstance(event, Tended) and event.memory not in self.catalogue.notes
+            self.catalogue.apply(seq, event)
+            self._noted = seq
+        if events:
+            self.notebook.take_stock()
+        return tended
+
+    def _empty(self) -> None:
+        repertoire, width = self._prompter.repertoire, self._embedder.width
+        self.catalogue = Catalogue()
+        self.lessons = Lessons(self._agent, repertoire, self._reader, self.catalogue)
+        self.notebook = Notebook(self.catalogue, self.lessons, width)
+        self._index = Index(repertoire.form, self.lessons, width, self._described)
+        self._ledger = Ledger(self._agent, self._reader, self.catalogue)
+        self._tailor = Tailor(repertoire, self.notebook, self._embedder)

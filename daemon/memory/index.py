@@ -1,16 +1,17 @@
-"""One agent's live memories. It holds only numbers, so that it loads in bulk."""
+"""One agent's live trajectories. It holds only numbers, so that it loads in bulk."""
 
 import random
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
 from habitd.daemon.agent.forms import Form
-from habitd.daemon.agent.recall import Recall
+from habitd.daemon.agent.recall import Recall, nearest
+from habitd.daemon.memory.keywords import Keywords
 from habitd.daemon.memory.lessons import Lessons
 from habitd.daemon.memory.matrix import Matrix
-from habitd.store.experience import Lesson, Memory, Task, held_out_share
+from habitd.store.experience import SEEING, Blind, Lesson, Memory, Task, held_out_share
 from habitd.store.vectors import Block, Vector
 
 PAGE = 100
@@ -26,11 +27,12 @@ class Index:
         self._form, self._lessons, self._descriptions = form, lessons, descriptions
         self._matrix, self._rows = Matrix(width), dict[int, int]()  # by task
         self._seqs_M, self._answers_M = np.zeros((2, 0), np.int64)
-        self._draws_M = np.zeros(0)
+        self._draws_M, self._unfit_M = np.zeros(0), np.zeros(0, bool)
+        self._keywords = Keywords()
         self._known: dict[float, Collection[str]] = {}
 
     def __len__(self) -> int:
-        return int(np.count_nonzero(self._draws_M != GONE))
+        return int(np.count_nonzero(~self._hidden(SEEING)))
 
     @property
     def held_out_share(self) -> float:
@@ -54,7 +56,9 @@ class Index:
         self._rows.update(
             (seq, row) for row, seq in enumerate(block.seqs.tolist(), len(self._seqs_M))
         )
+        self._keywords.extend(block.terms, block.holders + len(self._seqs_M))
         self._matrix.extend(block.vectors)
+        self._unfit_M = np.append(self._unfit_M, np.zeros(len(block.seqs), bool))
         self._seqs_M = np.append(self._seqs_M, block.seqs)
         self._draws_M = np.append(self._draws_M, block.draws)
         self._answers_M = np.append(self._answers_M, block.answers)
@@ -65,53 +69,71 @@ class Index:
         self._lessons.forget(alike)
         self._known.clear()
         rows = sorted({self._rows[task.seq] for task in alike if task.seq in self._rows})
-        self._draws_M[rows] = GONE
+        self._draws_M[rows], self._unfit_M[rows] = GONE, False
         if rows and memory:
             row = self._rows[memory.seq] = rows[0]
             self._seqs_M[row], self._draws_M[row] = memory.seq, memory.draw
             self._answers_M[row] = memory.fingerprint
         return bool(rows)
 
-    def recall(self, input: str, vector: Vector) -> Recall:
-        return self._recall(vector, 0, self._lessons.about(input), self._choices(0))
+    def reconsider(self, tended: Iterable[int]) -> None:
+        """After a change in which memories are fit for use."""
+        self._unfit_M[:] = False
+        self._known.clear()
+        self._memories(np.array([self._rows[seq] for seq in tended if seq in self._rows], np.intp))
 
-    def blindfolded(self) -> Callable[[Memory], Recall]:
-        """Recall for held-out tasks, as if none of them had ever been graded."""
-        share = self.held_out_share
-        return lambda task: self._recall(self.vector(task), share, Lesson(), self._choices(share))
+    def recall(self, input: str, vector: Vector, blind: Blind = SEEING) -> Recall:
+        lesson = self._lessons.about(input) if blind == SEEING else Lesson()
+        return self._recall(input, vector, blind, lesson, self._choices(blind.below))
 
-    def recall_nothing(self, vector: Vector) -> Recall:
+    def recall_nothing(self, input: str, vector: Vector) -> Recall:
         """No examples. The labels stay known, since a label agent could not answer otherwise."""
-        return self._recall(vector, 1, Lesson(), self._choices(0))
+        return self._recall(input, vector, Blind(below=1), Lesson(), self._choices(0))
+
+    def closeness(self, vector: Vector) -> float:
+        """The mean similarity of the nearest few."""
+        rows = self._matrix.nearest(vector, self._hidden(SEEING))[:4]
+        return float(np.vecdot(self._matrix[rows], vector).sum() / 4)
 
     def _recall(
-        self, vector: Vector, hide_below: float, lesson: Lesson, known: Collection[str]
+        self, input: str, vector: Vector, blind: Blind, lesson: Lesson, known: Collection[str]
     ) -> Recall:
+        bonuses = self._keywords.bonuses(input, len(self._draws_M))
         while True:
-            rows = self._matrix.nearest(vector, self._draws_M < hide_below)
-            if len(neighbours := self._memories(rows)) == len(rows):
+            hidden_M = self._hidden(blind)
+            worded = np.array([row for row in bonuses if not hidden_M[row]], np.intp)
+            rows = np.union1d(self._matrix.nearest(vector, hidden_M), worded)
+            similarity_N = np.vecdot(self._matrix[rows], vector)
+            relevance_N = similarity_N + np.array([bonuses.get(r, 0) for r in rows], np.float32)
+            best = nearest(relevance_N)
+            if len(neighbours := self._memories(rows[best])) == len(best):
                 break
-        vectors_ND = self._matrix[rows]
         return Recall(
+            input=input,
             neighbours=tuple(neighbours),
-            similarity_N=np.vecdot(vectors_ND, vector),
-            vectors_ND=vectors_ND,
+            similarity_N=similarity_N[best],
+            relevance_N=relevance_N[best],
+            vectors_ND=self._matrix[rows[best]],
             lesson=lesson,
             known=known,
             described={name: float(v @ vector) for name, v in self._descriptions.items()},
         )
 
+    def _hidden(self, blind: Blind) -> NDArray[np.bool_]:
+        own = GONE if blind.own is None else blind.own
+        return np.asarray(self._unfit_M | (self._draws_M < blind.below) | (self._draws_M == own))
+
     def _memories(self, rows: NDArray[np.intp]) -> list[Memory]:
-        """Leaves out those that no longer stand, and hides them from then on."""
+        """Leaves out those that are retired or stale, and hides them from then on."""
         found = self._lessons.memories(self._seqs_M[rows].tolist())
-        self._draws_M[rows[[memory is None for memory in found]]] = GONE
+        self._unfit_M[rows[[memory is None for memory in found]]] = True
         return [memory for memory in found if memory]
 
     def _choices(self, hide_below: float) -> Collection[str]:
         if not self._form.learns_choices:
             return ()
         if hide_below not in self._known:
-            rows = np.flatnonzero(self._draws_M >= hide_below)
+            rows = np.flatnonzero(~self._hidden(Blind(hide_below)))
             one_each = rows[np.unique(self._answers_M[rows], return_index=True)[1]]
             self._known[hide_below] = {
                 self._form.choice(m.answer) for m in self._memories(one_each)

@@ -1,12 +1,14 @@
-"""The text of one agent's memories, read from the log when it is needed."""
+"""The text of one agent's trajectories, read from the log when it is needed."""
 
 from collections.abc import Sequence
 
 import structlog
 from cachetools import LRUCache
 
-from habitd.daemon.agent.forms import Form, Invalid
+from habitd.daemon.agent.forms import Invalid
+from habitd.daemon.agent.repertoire import Repertoire
 from habitd.store.experience import Lesson, Memory, Task, input_key, lesson
+from habitd.store.notes import Catalogue, Note
 from habitd.store.reader import Reader
 
 log = structlog.get_logger()
@@ -15,38 +17,76 @@ KEPT = 4096
 
 
 class Lessons:
-    def __init__(self, agent: str, form: Form, reader: Reader) -> None:
-        self._agent, self._form, self._reader = agent, form, reader
+    def __init__(
+        self, agent: str, repertoire: Repertoire, reader: Reader, catalogue: Catalogue
+    ) -> None:
+        self._agent, self._reader = agent, reader
+        self._repertoire, self._catalogue = repertoire, catalogue
         self._by_key: LRUCache[str, Lesson] = LRUCache(KEPT)
         self._by_task: LRUCache[int, Memory | None] = LRUCache(KEPT)
+        self._names = repertoire.names()
 
     def count(self) -> int:
         return self._reader.graded_inputs(self._agent)
 
     def about(self, input: str) -> Lesson:
+        """A memory that misled other tasks still answers its own, unless the owner retired it."""
         if (key := input_key(input)) not in self._by_key:
-            learnt = lesson(self._reader.graded_alike(self._agent, key))
-            self._by_key[key] = Lesson(self._usable(learnt.memory), learnt.rejected)
+            learnt = self._learnt(input)
+            if (memory := learnt.memory) and (state := self.state(memory)) != "live":
+                spared = state == "retired" and self._catalogue.standing(memory.id).by == "agent"
+                learnt = learnt if spared and self._fits(memory) else Lesson(None, learnt.rejected)
+            self._by_key[key] = learnt
         return self._by_key[key]
 
     def memories(self, seqs: Sequence[int]) -> list[Memory | None]:
-        """Of tasks that are the source of one. None where it no longer stands."""
+        """Of tasks that are the source of one. None where it is not live."""
         found = {seq: self._by_task[seq] for seq in seqs if seq in self._by_task}
         for task in self._reader.tasks_at([seq for seq in seqs if seq not in found]):
-            found[task.seq] = self._by_task[task.seq] = self._usable(lesson([task]).memory)
+            memory = lesson([task]).memory
+            live = memory if memory and self.state(memory) == "live" else None
+            found[task.seq] = self._by_task[task.seq] = live
         return [found.get(seq) for seq in seqs]
+
+    def state(self, memory: Memory) -> str:
+        """Feedback after a retirement brings it back."""
+        standing = self._catalogue.standing(memory.id)
+        if standing.state == "retired" and standing.since > memory.since:
+            return "retired"
+        return "live" if self._fits(memory) else "stale"
+
+    def undercuts(self, note: Note) -> str | None:
+        """Whether what it names is gone (stale), or what it was drawn from (replaced)."""
+        noted = note.noted
+        if not self._names.issuperset(noted.mentions):
+            return "stale"
+        if noted.author == "owner" or noted.input is None:
+            return None
+        if noted.rests_on is None:  # it was drawn from a rejection
+            return None if self.about(noted.input).rejected else "replaced"
+        if not (memory := self.about(noted.input).memory):
+            gone = self._learnt(noted.input).memory
+            return "stale" if gone and self.state(gone) == "stale" else "replaced"
+        stands = memory.fingerprint == noted.rests_on and self.memories([memory.seq])[0]
+        return None if stands else "replaced"
 
     def forget(self, alike: Sequence[Task]) -> None:
         for task in alike:
             self._by_key.pop(task.key, None)
             self._by_task.pop(task.seq, None)
 
-    def _usable(self, memory: Memory | None) -> Memory | None:
-        """An answer may name a tool, label or column that is gone. It stays in the log, unused."""
+    def forget_all(self) -> None:
+        self._by_key.clear()
+        self._by_task.clear()
+        self._names = self._repertoire.names()
+
+    def _learnt(self, input: str) -> Lesson:
+        return lesson(self._reader.graded_alike(self._agent, input_key(input)))
+
+    def _fits(self, memory: Memory) -> bool:
         try:
-            if memory:
-                self._form.check(memory.answer)
+            self._repertoire.check(memory)
         except Invalid as error:
-            log.warning("a memory no longer fits its agent", agent=self._agent, cause=str(error))
-            return None
-        return memory
+            log.debug("a memory is stale", agent=self._agent, memory=memory.id, cause=str(error))
+            return False
+        return True

@@ -33,6 +33,9 @@ class Matrix:
             self._vectors_MD = roomier
         self._vectors_MD[start : self._count] = vectors_ND
 
+    def similarities(self, query: Vector) -> NDArray[np.float32]:
+        return np.asarray(np.vecdot(self._vectors_MD[: self._count], query))
+
     def nearest(self, query: Vector, hidden_M: NDArray[np.bool_]) -> NDArray[np.intp]:
         rows = (
             slice(self._count) if self._count <= EXACT_UP_TO else self._shortlist(query, hidden_M)

@@ -12,13 +12,15 @@ from habitd.store.chain import Head
 from habitd.store.experience import Memory, Task, lesson
 from habitd.store.folder import Folder
 from habitd.store.reader import Reader
-from habitd.store.vectors import Block, Row, Vectors, discard
+from habitd.store.vectors import Block, Row, Vector, Vectors, discard
 
 logger = structlog.get_logger()
 
 PAGE = 256
 T = TypeVar("T")
 Affected = tuple[Task, Memory | None]
+Stored = tuple[list[Block], dict[int, Vector], int]
+"""Trajectories, the cue of each note, and the last event that the trajectories reflect."""
 
 
 class Projection:
@@ -32,13 +34,14 @@ class Projection:
     def close(self) -> None:
         self._thread.shutdown()
 
-    async def stored_memories(self, agent: str) -> tuple[list[Block], int]:
+    async def stored_memories(self, agent: str) -> Stored:
         """What LanceDB holds, and the event that it reaches. Only a new one is filled first."""
 
-        async def read(vectors: Vectors) -> tuple[list[Block], int]:
+        async def read(vectors: Vectors) -> Stored:
             if not vectors.head.seq:
                 await self._level(vectors)
-            return await self._run(vectors.memories, agent), vectors.head.seq
+            blocks = await self._run(vectors.memories, agent)
+            return blocks, await self._run(vectors.notes, agent), vectors.head.seq
 
         return await self._mending(read)
 
@@ -75,7 +78,8 @@ class Projection:
             opened = await self._run(
                 Vectors, self._folder.vectors, embedder.identity, embedder.width
             )
-            if opened.head != self._reader.head_at(opened.head.seq):
+            foreign = opened.last_note and not self._reader.cues_since(opened.last_note - 1, 1)
+            if foreign or opened.head != self._reader.head_at(opened.head.seq):
                 raise ValueError("it was made from another log, or from a later state of this one")
             self._vectors = opened
         return self._vectors
@@ -88,7 +92,9 @@ class Projection:
         if changed := self._reader.changed_since(vectors.head.seq, PAGE):
             head = self._reader.head_at(changed[-1].changed_seq)
             await self._run(self._write, vectors, self._affected(changed), head)
-        return len(changed) == PAGE
+        if cues := self._reader.cues_since(vectors.last_note, PAGE):
+            await self._run(self._write_notes, vectors, cues)
+        return PAGE in (len(changed), len(cues))
 
     def _affected(self, changed: list[Task]) -> list[Affected]:
         """Feedback on one task can end the memory of another with the same input."""
@@ -103,6 +109,9 @@ class Projection:
     def _write(self, vectors: Vectors, tasks: list[Affected], head: Head) -> None:
         rows = [Row(task, self._embedder.embed(task.input), memory) for task, memory in tasks]
         vectors.write(rows, head)
+
+    def _write_notes(self, vectors: Vectors, cues: list[tuple[int, str, str]]) -> None:
+        vectors.write_notes([(seq, agent, self._embedder.embed(cue)) for seq, agent, cue in cues])
 
     async def _discard(self) -> None:
         self._vectors = None

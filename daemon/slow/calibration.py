@@ -2,9 +2,12 @@
 
 from collections.abc import Awaitable, Callable, Sequence
 
-from habitd.daemon.agent.loop import Outcome, briefly, consensus
+from habitd.daemon.agent.actor import Actor, Outcome
+from habitd.daemon.agent.loop import briefly, consensus
+from habitd.daemon.agent.moves import Scene
 from habitd.daemon.agent.policy import BATCH
 from habitd.daemon.agent.recall import Recall
+from habitd.daemon.agent.selection import select
 from habitd.daemon.agent.shortcuts import covers, lossless_threshold
 from habitd.daemon.slow.trials import Trial, Trials
 from habitd.store.events import Calibrated
@@ -17,15 +20,18 @@ async def calibrate(
     """Sets the vote's threshold first, and the brief prompt's on the tasks that the vote leaves."""
     prompter, shelf = trials.agent.prompter, trials.agent.shelf
     adapter = winner and shelf.gguf(winner)
-    blank = Calibrated(agent=trials.agent.name, setup=shelf.setup, adapter=winner, saw=saw)
+    blank = Calibrated(agent=trials.agent.name, setup=shelf.setup(), adapter=winner, saw=saw)
     for one in shelf.all():
         if one.id == winner:  # it knows only what it was trained on
             blank = blank.model_copy(
                 update=one.trained.model_dump(include={"saw", "held_out_below"})
             )
 
-    def brief(input: str, recall: Recall) -> Awaitable[Outcome]:
-        return briefly(prompter, trials.policy, input, recall, adapter, blank)
+    def scene(recall: Recall) -> Scene:
+        return Scene.of(prompter, select(prompter, recall, {}))
+
+    def brief(recall: Recall) -> Awaitable[Outcome]:
+        return briefly(Actor(prompter, trials.policy, adapter), scene(recall), blank)
 
     async def threshold(tried: Sequence[tuple[Memory, Trial]]) -> float | None:
         tried = [(task, trial) for task, trial in tried if not trial.outcome.error]
@@ -37,9 +43,9 @@ async def calibrate(
 
     votes: list[tuple[Memory, Trial]] = []
     for task in trials.tasks:
-        recall = trials.recall(task)
-        if covers(blank, prompter.pick(task.input, recall.neighbours)):
-            votes.append((task, await trials.graded(consensus(prompter.form, recall), task)))
+        seen = scene(await trials.recall(task))
+        if covers(blank, seen.shown):
+            votes.append((task, await trials.graded(consensus(prompter.form, seen.recall), task)))
     agreement = await threshold(votes)
     if not adapter:  # the base model has absorbed nothing
         return blank.model_copy(update={"agreement": agreement})

@@ -15,9 +15,10 @@ from habitd.daemon.agent.job import Job, Progress, Recipe
 from habitd.daemon.brake import Brake
 from habitd.daemon.config import Config
 from habitd.daemon.policy import models
+from habitd.daemon.review.loop import Reviewer
 from habitd.daemon.roster import Agent
 from habitd.daemon.runtime import Runtime
-from habitd.daemon.slow import gate, training
+from habitd.daemon.slow import examples, gate
 from habitd.daemon.slow.calibration import calibrate
 from habitd.daemon.slow.trials import Trials
 from habitd.store.errors import HabitError
@@ -54,9 +55,11 @@ class Cycle:
     folder: Folder
     runtime: Runtime
     log: Log
+    reviewer: Reviewer
     trainer: Trainer
 
     async def run(self, agent: Agent, minutes: float | None, report: Report) -> Verdict:
+        await self.reviewer.try_to_catch_up()
         ran = CycleRan(agent=agent.name, saw=self.log.head.seq)
         try:
             share = (await agent.bank.current()).held_out_share
@@ -83,7 +86,8 @@ class Cycle:
         winner = candidate.adapter if judged.promoted else incumbent.adapter
         facts: list[Event] = [judged]
         settled = winner and winner == incumbent.adapter and incumbent.shortcuts
-        if agent.prompter.spec.shortcuts and len(trials.tasks) >= gate.ENOUGH and not settled:
+        possible = agent.prompter.spec.shortcuts and not agent.prompter.repertoire.calls
+        if possible and len(trials.tasks) >= gate.ENOUGH and not settled:
             try:
                 facts.append(await calibrate(trials, winner, saw, stage("calibrating")))
             except HabitError as error:  # the verdict stands without shortcuts
@@ -99,8 +103,10 @@ class Cycle:
 
     async def job(self, agent: Agent, minutes: float | None, share: float) -> Job:
         seed = self.config.train.seed + len(agent.shelf.all())
-        examples = await training.examples(agent, share, random.Random(seed))
-        if not examples:
+        serving = agent.shelf.serving().adapter
+        parent = next((one.trained for one in agent.shelf.all() if one.id == serving), None)
+        drills, quizzes = await examples.gather(agent, share, parent, random.Random(seed))
+        if not drills:
             raise TooLittle(
                 "nothing to train on: no verified answer lies outside the held-out share"
             )
@@ -109,7 +115,13 @@ class Cycle:
                 "too few verified answers: none is held out yet (about one in seven is), so no "
                 "adapter could be tested. Memory already uses them all"
             )
-        parent = agent.shelf.serving().adapter
+        passes = parent.report.get("passes") if parent else None
+        converged = isinstance(passes, int | float) and passes >= self.config.train.passes
+        if converged and not any(example.fresh for example in drills):
+            raise TooLittle(
+                f"nothing new to train on: {serving} has learnt every verified answer "
+                f"{passes:g} times over"
+            )
         recipe = self.config.train.model_dump(include=set(Recipe.model_fields))
         return Job(
             agent=agent.name,
@@ -117,8 +129,10 @@ class Cycle:
             recipe=Recipe(**recipe | {"seed": seed, "minutes": minutes or recipe["minutes"]}),
             base=await asyncio.to_thread(models.weights, self.config.model.base),
             gguf=self.runtime.gguf,
-            parent=agent.shelf.home(parent) if parent else None,
-            examples=examples,
+            parent=agent.shelf.home(parent.adapter) if parent else None,
+            examples=drills,
+            quizzes=quizzes,
+            tools=tuple(agent.kit.tools),
             threads=self.config.model.cores,
         )
 
@@ -133,13 +147,17 @@ class Cycle:
             sha256 = await asyncio.to_thread(agent.shelf.install, adapter, self.folder.jobs)
         finally:
             shutil.rmtree(self.folder.jobs, ignore_errors=True)  # it holds the owner's text
+        seen = [memory for one in job.examples for memory in (one.memory, *one.shown)]
+        used = {memory.id for memory in seen} | {id for quiz in job.quizzes for id in quiz.about}
+        used |= {note.id for example in job.examples for note in example.notes}
         return Trained(
             agent=agent.name,
             adapter=adapter,
             sha256=sha256,
             base=agent.shelf.base,
             parent=job.parent.name if job.parent else None,
-            tasks=tuple(sorted(example.memory.task for example in job.examples)),
+            tasks=tuple(sorted({memory.task for memory in seen})),
+            notes=tuple(id for id in agent.bank.catalogue.notes if id in used),
             saw=saw,
             held_out_below=share,
             report=figures,

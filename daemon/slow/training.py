@@ -1,23 +1,14 @@
-"""Preparing the trainer's job, and watching its process."""
+"""Watching the trainer's process."""
 
-import asyncio
-import random
 from collections.abc import Callable
 from pathlib import Path
 
-import numpy as np
 from pydantic import JsonValue
 
 from habitd.daemon import child
-from habitd.daemon.agent.job import Example, Job, Progress
-from habitd.daemon.agent.recall import nearest
+from habitd.daemon.agent.job import Job, Progress
 from habitd.daemon.brake import Brake
-from habitd.daemon.roster import Agent
 from habitd.store.errors import HabitError
-from habitd.store.experience import Memory
-from habitd.store.vectors import Vector
-
-MOST_EXAMPLES = 20_000
 
 # glibc hands blocks back to the kernel, and torch then pays a page fault for each page of each
 # activation, which costs a quarter of a step on a CPU. So all but the logits stay in the heap; and
@@ -26,43 +17,6 @@ KEEP_MEMORY = (
     "glibc.malloc.mmap_threshold=16000000:glibc.malloc.trim_threshold=4000000000:"
     "glibc.malloc.hugetlb=1:glibc.malloc.tcache_count=0:glibc.malloc.mxfast=0"
 )
-
-
-async def examples(agent: Agent, share: float, rng: random.Random) -> tuple[Example, ...]:
-    """Every verified answer that is not held out, with the neighbours that it may be shown."""
-    index, prompter = await agent.bank.current(), agent.prompter
-    memories: list[Memory] = []
-    for page in index.trainable(share, MOST_EXAMPLES, rng):
-        memories += page
-        await asyncio.sleep(0)
-    vectors = {memory.seq: index.vector(memory) for memory in memories}
-
-    def build() -> tuple[Example, ...]:
-        longest = prompter.spec.max_output_tokens + 1
-        usable = [
-            m for m in memories if prompter.fits(m.input) and len(prompter.completion(m)) <= longest
-        ]
-        return _with_neighbours(
-            usable, [vectors[m.seq] for m in usable], 2 * prompter.spec.memories
-        )
-
-    return await asyncio.to_thread(build)
-
-
-def _with_neighbours(
-    memories: list[Memory], vectors: list[Vector], most: int
-) -> tuple[Example, ...]:
-    vectors_MD, draws_M = np.array(vectors), np.array([memory.draw for memory in memories])
-    linked = []
-    for memory, vector in zip(memories, vectors, strict=True):
-        similarity_M = np.vecdot(vectors_MD, vector)
-        # Each turn of a prompt is trained, so none may be another's twin in case or punctuation.
-        similarity_M[draws_M == memory.draw] = -np.inf
-        distinct: dict[float, int] = {}
-        for place in nearest(similarity_M, most).tolist():
-            distinct.setdefault(memories[place].draw, place)
-        linked.append(Example(memory=memory, neighbours=tuple(distinct.values())))
-    return tuple(linked)
 
 
 async def run_trainer(

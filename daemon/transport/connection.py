@@ -2,12 +2,10 @@
 
 import asyncio
 import socket
-import ssl
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
-from urllib.parse import unquote, urlsplit
 
 import aiomqtt
 import paho.mqtt.properties
@@ -102,21 +100,16 @@ class Connection:
 async def connect(settings: Mqtt) -> AsyncIterator[Connection]:
     """A new client each time: a reused one would acknowledge the last connection's packet ids."""
     embedded = settings.url == "embedded"
-    url = urlsplit(f"mqtt://127.0.0.1:{settings.port}" if embedded else settings.url)
-    secure, version_5 = url.scheme == "mqtts", settings.protocol == "5" and not embedded
+    version_5 = settings.protocol == "5" and not embedded
     session: dict[str, Any] = {"clean_session": embedded}
     if version_5:
         kept = _properties(PacketTypes.CONNECT, SessionExpiryInterval=NEVER, ReceiveMaximum=WINDOW)
         session = {"protocol": aiomqtt.ProtocolVersion.V5, "clean_start": False, "properties": kept}
     status = f"{settings.prefix}/status"
     client = aiomqtt.Client(
-        url.hostname or "",
-        url.port or (8883 if secure else 1883),
-        username=url.username and unquote(url.username),
-        password=url.password and unquote(url.password),
+        **settings.address,
         identifier=f"habitd-{settings.prefix}",
         keepalive=settings.keepalive,
-        tls_context=ssl.create_default_context() if secure else None,
         will=aiomqtt.Will(status, "offline", qos=1, retain=True),
         socket_options=[(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)],
         **session,

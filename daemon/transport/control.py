@@ -14,7 +14,9 @@ from starlette.routing import Route
 from habitd.daemon.core import Core
 from habitd.daemon.fast import arms
 from habitd.daemon.fast.intake import checked_example
-from habitd.daemon.payloads import MOST_BYTES, FeedbackIn, TaskIn, json_of
+from habitd.daemon.payloads import MOST_BYTES, FeedbackIn, IdIn, NoteIn, TaskIn, json_of, parse
+from habitd.daemon.review import owner
+from habitd.daemon.review.accounts import Accounts
 from habitd.daemon.roster import Agent
 from habitd.daemon.transport.requests import body_text
 
@@ -37,13 +39,15 @@ class Control:
 
     async def examples(self, agent: Agent, rows: list[Any]) -> dict[str, Any]:
         tally = await self._core.intake.examples(agent, rows)
+        await self._core.reviewer.try_to_catch_up()
         await agent.bank.current()
         return asdict(tally)
 
     async def learn(self, agent: Agent, row: Any, reveal: bool) -> bool:
-        """A live task, then its feedback. Returns whether the answer was right."""
+        """A task, its feedback, and the review of that. Returns whether the answer was right."""
         example, intake = checked_example(agent, row), self._core.intake
-        receipt = intake.task(agent, TaskIn(input=example.input, subject=example.subject))
+        task = TaskIn(input=example.input, subject=example.subject)
+        receipt = intake.task(agent, task, unattended=True)
         await receipt.durable
         episode = (await self._core.fast.finished(agent.name, receipt.id)).episode
         assert episode
@@ -51,7 +55,49 @@ class Control:
         expected = example.expected if reveal else None
         feedback = FeedbackIn(id=receipt.id, reward=float(correct), expected=expected)
         await intake.feedback(agent, feedback).durable
+        await self._core.reviewer.try_to_catch_up()
         return correct
+
+    async def review(self) -> None:
+        await self._core.reviewer.try_to_catch_up()
+
+    async def memories(
+        self,
+        agent: Agent,
+        level: str | None,
+        search: str | None,
+        everything: bool,
+        limit: int | None,
+    ) -> list[dict[str, Any]]:
+        search = search and parse(NoteIn, {"text": search}).text
+        return await self._accounts(agent).listing(
+            level, search, everything=everything, limit=limit
+        )
+
+    async def memory(self, agent: Agent, id: str) -> dict[str, Any]:
+        return await self._accounts(agent).show(_id(id))
+
+    async def add(self, agent: Agent, text: str, level: owner.Level, pin: bool) -> dict[str, Any]:
+        id = await owner.add(agent, self._core.log, parse(NoteIn, {"text": text}).text, level)
+        return await (self.tend(agent, id, "pin") if pin else self.memory(agent, id))
+
+    async def tend(self, agent: Agent, id: str, action: owner.Action) -> dict[str, Any]:
+        await owner.tend(agent, self._core.log, self._core.reader, _id(id), action)
+        return await self.memory(agent, id)
+
+    async def maintain(self, agent: Agent, replays: int) -> dict[str, int]:
+        await self._core.reviewer.review(agent)
+        done = await self._core.reviewer.maintain(agent, replays)
+        names = {
+            "replayed": "replay",
+            "looked_up": "look-up",
+            "merged": "merge",
+            "retired": "retire",
+        }
+        return {name: done[action] for name, action in names.items()}
+
+    async def why(self, agent: Agent, id: str) -> dict[str, Any]:
+        return await self._accounts(agent).why(_id(id))
 
     async def check(self, agent: Agent, row: Any) -> None:
         checked_example(agent, row)
@@ -88,6 +134,13 @@ class Control:
 
     async def rollback(self, agent: Agent) -> dict[str, str | None]:
         return await self._core.slow.roll_back(agent)
+
+    def _accounts(self, agent: Agent) -> Accounts:
+        return Accounts(agent, self._core.reader)
+
+
+def _id(id: str) -> str:
+    return parse(IdIn, {"id": id}).id
 
 
 def control_routes(core: Core, token: str, outages: Callable[[], list[str]]) -> list[Route]:

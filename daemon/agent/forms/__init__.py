@@ -1,7 +1,8 @@
 """The five forms of output."""
 
+from habitd.daemon.agent.forms.database import Database
 from habitd.daemon.agent.forms.form import Form, Invalid
-from habitd.daemon.agent.forms.json_value import JsonForm
+from habitd.daemon.agent.forms.json_value import JsonForm, read_json
 from habitd.daemon.agent.forms.label import LabelForm
 from habitd.daemon.agent.forms.sql import SqlForm
 from habitd.daemon.agent.forms.tool_call import ToolCallForm
@@ -10,16 +11,17 @@ from habitd.daemon.agent.spec import AgentSpec
 __all__ = ["Form", "Invalid", "form_for"]
 
 
-def form_for(spec: AgentSpec) -> Form:
+def form_for(spec: AgentSpec, database: Database | None = None, reserved: str = "") -> Form:
+    """No free text may start with what is `reserved`."""
     match spec.output:
         case "text":
-            return Form()
+            return Form(reserved)
         case "label":
             return LabelForm(spec.labels)
         case "json":
             return JsonForm(spec.json_schema)
         case "tool_call":
             assert spec.tools
-            return ToolCallForm(spec.tools)
+            return ToolCallForm.of(read_json(spec.tools), str(spec.tools))
         case "sql":
-            return SqlForm(spec.database)
+            return SqlForm(database or (Database(spec.database) if spec.database else None))

@@ -2,7 +2,7 @@
 
 import difflib
 import json
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from habitd.store.errors import HabitError
 from habitd.store.events import Answer
@@ -21,6 +21,9 @@ class Form:
     after_choice: tuple[str, ...] = ()  # how an answer goes on, if the choice is not all of it
     learns_choices = False  # whether the grammar admits just the choices that feedback has named
 
+    def __init__(self, reserved: str = "") -> None:
+        self._reserved = reserved
+
     def brief(self) -> str:
         """What the model must always be told."""
         return ""
@@ -35,7 +38,8 @@ class Form:
 
     def grammar(self, known: Collection[str], rejected: Collection[Answer] = ()) -> str:
         """Lark rules that define `answer`. They leave out rejected answers where they can."""
-        return r"answer: /\S(.|\n)*/"
+        unless = rf" & ~/{self._reserved}(.|\n)*/" if self._reserved else ""
+        return "answer: TEXT\n" + rf"TEXT: /\S(.|\n)*/{unless}"
 
     def check(self, answer: Answer) -> Answer:
         """The answer as it is stored. Raises Invalid."""
@@ -61,6 +65,18 @@ class Form:
     def reusable(self, answer: Answer) -> bool:
         """Whether it has no details of its own input, so that a similar input may be given it."""
         return False
+
+    def details(self, answer: Answer) -> list[tuple[str, str]]:
+        """The texts in it that could be a parameter, each after the name of what it fills."""
+        return []
+
+    def with_details(self, answer: Answer, new: Mapping[str, str]) -> Answer:
+        """With new texts in the place of old ones."""
+        return answer
+
+    def outline(self, answer: Answer) -> Answer:
+        """Less its details."""
+        return self.with_details(answer, {text: "..." for _, text in self.details(answer)})
 
     def identity(self, answer: Answer) -> str:
         return json.dumps(answer, sort_keys=True)

@@ -1,14 +1,13 @@
 """A call to one of the owner's tools. The model writes it short: `name {"argument": value}`."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 from typing import Any, cast
 
 from habitd.daemon.agent.forms.form import Form, Invalid, literal, shorten, unknown, words
-from habitd.daemon.agent.forms.json_value import Schema, in_order, parse, read_json, spell
+from habitd.daemon.agent.forms.json_value import Schema, in_order, parse, spell
 from habitd.daemon.agent.forms.quotes import Precedent, completed, requoted
 from habitd.store.errors import HabitError
 from habitd.store.events import Answer
@@ -35,10 +34,21 @@ class ToolCallForm(Form):
     vote_over_adapter = 6.0
     after_choice = (' {"', " {}")
 
-    def __init__(self, path: Path) -> None:
-        self._tools = _read_tools(path)
+    def __init__(self, tools: dict[str, Tool]) -> None:
+        self._tools, self._rules = tools, dict[str, str]()
+
+    @classmethod
+    def of(cls, listed: Any, source: str) -> "ToolCallForm":
+        return cls(_read_tools(listed, source))
+
+    def joined(self, other: "ToolCallForm") -> "ToolCallForm":
+        return ToolCallForm(self._tools | other._tools)
 
     def menu(self) -> str:
+        return self._menu
+
+    @cached_property
+    def _menu(self) -> str:
         lines = (
             f"{tool.name}({', '.join(tool.parameters)}) {tool.description}".strip()
             for tool in self._tools.values()
@@ -49,15 +59,20 @@ class ToolCallForm(Form):
         return {name: f"{words(name)}. {tool.description}" for name, tool in self._tools.items()}
 
     def grammar(self, known: Collection[str], rejected: Collection[Answer] = ()) -> str:
-        return self._grammar
+        return self.rules("answer")
 
-    @cached_property
-    def _grammar(self) -> str:
+    def rules(self, top: str) -> str:
+        if top not in self._rules:
+            self._rules[top] = self._compose(top)
+        return self._rules[top]
+
+    def _compose(self, top: str) -> str:
         """Required arguments come first; the others in any order, as the input mentions them."""
         values: dict[str, str] = {}  # one rule for each distinct schema
 
         def pair(tool: Tool, name: str) -> str:
-            value = values.setdefault(tool.schema.rule(tool.parameters[name]), f"v{len(values)}")
+            rule = tool.schema.rule(tool.parameters[name])
+            value = values.setdefault(rule, f"{top}_{len(values)}")
             return f"{literal(spell(name) + ': ')} {value}"
 
         calls = []
@@ -68,7 +83,7 @@ class ToolCallForm(Form):
                 body = f'{body} (", " {one})*' if body else f'({one} (", " {one})*)?'
             calls.append(f'{literal(tool.name + " {")} {body} "}}"')
         rules = (f"{name}: {rule}" for rule, name in values.items())
-        return "\n".join((f"answer: {' | '.join(calls)}", *rules))
+        return "\n".join((f"{top}: {' | '.join(calls)}", *rules))
 
     def check(self, answer: Answer) -> Answer:
         call = answer if isinstance(answer, dict) else {}
@@ -110,26 +125,40 @@ class ToolCallForm(Form):
     def reusable(self, answer: Answer) -> bool:
         return not cast(dict[str, Any], answer)["arguments"]
 
+    def details(self, answer: Answer) -> list[tuple[str, str]]:
+        return details_of(cast(dict[str, Any], answer)["arguments"])
+
+    def with_details(self, answer: Answer, new: Mapping[str, str]) -> Answer:
+        call = cast(dict[str, Any], answer)
+        return call | {"arguments": with_details(call["arguments"], new)}
+
+
+def details_of(arguments: Mapping[str, Answer]) -> list[tuple[str, str]]:
+    return [(name, value) for name, value in arguments.items() if isinstance(value, str)]
+
+
+def with_details(arguments: Mapping[str, Answer], new: Mapping[str, str]) -> dict[str, Answer]:
+    return {**arguments, **{name: new.get(text, text) for name, text in details_of(arguments)}}
+
 
 _KEYS = {"name", "arguments"}
 
 
-def _read_tools(path: Path) -> dict[str, Tool]:
+def _read_tools(listed: Any, source: str) -> dict[str, Tool]:
     """OpenAI's list, with or without the `function` wrapper, or MCP's."""
-    listed = read_json(path)
     if isinstance(listed, dict):
         listed = listed.get("tools")
     if not isinstance(listed, list) or not listed:
-        raise HabitError(f"{path} must hold a list of tools")
+        raise HabitError(f"{source} must hold a list of tools")
     tools: dict[str, Tool] = {}
     for number, entry in enumerate(listed, start=1):
         entry = entry.get("function", entry) if isinstance(entry, dict) else entry
         name = entry.get("name") if isinstance(entry, dict) else None
         if not isinstance(name, str) or not re.fullmatch(r"\S+", name):
-            raise HabitError(f"tool {number} in {path} needs a name without spaces")
+            raise HabitError(f"tool {number} in {source} needs a name without spaces")
         if name in tools:
-            raise HabitError(f"{path} lists the tool {name} twice")
+            raise HabitError(f"{source} lists the tool {name} twice")
         parameters = entry.get("parameters") or entry.get("inputSchema") or {}
-        schema = Schema(parameters, f"`parameters` of {name} in {path}")
+        schema = Schema(parameters, f"`parameters` of {name} in {source}")
         tools[name] = Tool(name, str(entry.get("description") or ""), schema)
     return tools

@@ -1,0 +1,93 @@
+"""All that an agent can say: an answer in its form, or a call to a tool that it may run."""
+
+from collections.abc import Sequence
+from typing import Any, cast
+
+from habitd.daemon.agent.forms import Invalid, form_for
+from habitd.daemon.agent.forms.database import PATIENCE, Database
+from habitd.daemon.agent.forms.form import literal
+from habitd.daemon.agent.forms.tool_call import ToolCallForm
+from habitd.daemon.agent.history import CALL
+from habitd.daemon.agent.spec import AgentSpec
+from habitd.daemon.agent.tools import QUERY, SQLITE, ToolSpec
+from habitd.store.events import Call
+from habitd.store.experience import Memory
+from habitd.store.notes import Note
+from habitd.store.wording import has_phrase
+
+
+class Repertoire:
+    def __init__(self, spec: AgentSpec, tools: Sequence[ToolSpec]) -> None:
+        self.tools = tuple(tools)
+        self.database = Database(spec.database) if spec.database else None
+        self.queries = any(name.partition(".")[0] == SQLITE for name in spec.toolboxes)
+        self.tries = self.queries and spec.output == "sql"
+        """Whether an answer is itself a call: it is run, and its failure is read."""
+        self.acts = any(not tool.safe for tool in tools)
+        listed = [tool for tool in tools if not (self.tries and tool.name == QUERY)]
+        self.calls = _form(listed) if listed else None
+        self.form = form_for(spec, self.database, reserved=CALL if listed else "")
+        self._tables = self.database.tables(PATIENCE) if self.database else {}
+        self._revision: int | None = None
+
+    def refresh(self) -> bool:
+        if not self.database or (revision := self.database.revision()) == self._revision:
+            return False
+        before, self._tables = self._tables, self.database.tables(patience=0)
+        self._revision = revision
+        return self._tables != before
+
+    def brief(self) -> str:
+        lines = [f"{table}({', '.join(columns)})" for table, columns in self._tables.items()]
+        if self.calls:
+            lines.append(f"To use a tool, write {CALL}and then its name and arguments.")
+            lines.append(self.calls.menu())
+        return "\n".join(lines)
+
+    def names(self) -> set[str]:
+        """What a memory may refer to, and be stale without."""
+        columns = (name for table, names in self._tables.items() for name in (table, *names))
+        return {*columns, *self.form.descriptions(), *(tool.name for tool in self.tools)}
+
+    def mentioned(self, text: str) -> tuple[str, ...]:
+        return tuple(sorted(name for name in self.names() if has_phrase(text, name)))
+
+    def grammar(self, notes: Sequence[Note]) -> str:
+        """Lark rules that define `call`. Learnt tools can be called if their notes are in view."""
+        rules = self._with(notes).rules("tool")
+        return f"call: {literal(CALL)} tool\n{rules}"
+
+    def read_call(self, text: str, notes: Sequence[Note]) -> Call:
+        form = self._with(notes)
+        call = cast(dict[str, Any], form.check(form.read(text.removeprefix(CALL))))
+        return Call(tool=call["name"], arguments=call["arguments"])
+
+    def check(self, memory: Memory) -> None:
+        """Raises Invalid if it names a label, tool or column that is gone."""
+        self.form.check(memory.answer)
+        for call in (step.call for step in memory.calls):
+            if not self.calls:
+                raise Invalid(f"it calls {call.tool}, and the agent may call nothing")
+            self.calls.check({"name": call.tool, "arguments": call.arguments})
+            if self.database and self.is_query(call):
+                self.database.compile(str(call.arguments["sql"]))
+
+    def is_query(self, call: Call) -> bool:
+        return self.queries and call.tool == QUERY
+
+    def _with(self, notes: Sequence[Note]) -> ToolCallForm:
+        assert self.calls
+        learnt = [
+            ToolSpec(name=note.id, parameters=_texts(*routine.parameters))
+            for note in notes
+            if (routine := note.noted.routine)
+        ]
+        return self.calls.joined(_form(learnt)) if learnt else self.calls
+
+
+def _form(tools: Sequence[ToolSpec]) -> ToolCallForm:
+    return ToolCallForm.of([tool.model_dump() for tool in tools], "the agent's toolboxes")
+
+
+def _texts(*names: str) -> dict[str, Any]:
+    return {"properties": {name: {"type": "string"} for name in names}, "required": list(names)}

@@ -1,0 +1,93 @@
+"""One episode's calls. A call with side effects is made at most once, and only for a live task."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable, Sequence
+
+from habitd.daemon.agent.tools import NO_ROWS, Refused, Toolbox
+from habitd.store.events import Call, Step
+
+MOST_CHARACTERS = 8000  # of a result
+
+Journal = Callable[[int, Step], Awaitable[None]]
+"""Logs a step by its number, and returns once that is durable."""
+
+
+class Workbench:
+    def __init__(
+        self,
+        toolbox: Toolbox,
+        journal: Journal | None = None,
+        steps: Sequence[Step] = (),
+        *,
+        may_act: bool = False,
+        seconds: float | None = None,
+    ) -> None:
+        """`steps` are those that were logged before a restart."""
+        self.steps = list(steps)
+        self._toolbox, self._journal, self._may_act = toolbox, journal, may_act
+        self._deadline = seconds and time.monotonic() + seconds
+
+    @property
+    def late(self) -> bool:
+        return bool(self._deadline and time.monotonic() >= self._deadline)
+
+    @property
+    def doubt(self) -> str | None:
+        """Why the episode cannot go on, if it cannot."""
+        for step in self.steps:
+            if step.acts and step.result is None:
+                return (
+                    f"{step.call.tool} was called, and gave no result. It has side effects, so it "
+                    "was not called again: check whether it took effect"
+                )
+        return None
+
+    def settled(self, call: Call) -> bool:
+        """Whether it would be pointless or unsafe to make this call again."""
+        return any(s.call == call and (s.acts or (s.result and not s.failed)) for s in self.steps)
+
+    async def run(self, call: Call, *, trial: bool = False, via: str | None = None) -> Step:
+        acts = not any(tool.name == call.tool and tool.safe for tool in self._toolbox.tools)
+        step, number = Step(call=call, trial=trial, via=via), len(self.steps)
+        if acts and not self._may_act:
+            step = _failed(step, "not run: it has side effects, and this is not a live task")
+        elif acts and self.settled(call):
+            step = _failed(step, "not run: this task has made that call already")
+        else:
+            step = step.model_copy(update={"acts": acts})
+            if acts:
+                assert self._journal
+                await self._journal(number, step)
+            step = await self._attempt(step)
+        self.steps.append(step)
+        if self._journal:
+            await self._journal(number, step)
+        return step
+
+    async def _attempt(self, step: Step) -> Step:
+        left = self._deadline and not step.trial and self._deadline - time.monotonic()
+        try:
+            async with asyncio.timeout(left or None):
+                result = await self._toolbox.call(step.call)
+        except Refused as error:
+            return _failed(step, str(error))
+        except Exception as error:
+            cause = "it ran out of time" if isinstance(error, TimeoutError) else repr(error)
+            return step if step.acts else _failed(step, cause)
+        if step.trial and result == NO_ROWS:
+            return _failed(step, result)
+        return step.model_copy(update={"result": _storable(result)})
+
+
+def abridged(text: str, most: int) -> str:
+    left_out = len(text) - most
+    return text if left_out <= 24 else f"{text[:most]}... ({left_out} more characters)"
+
+
+def _failed(step: Step, cause: str) -> Step:
+    return step.model_copy(update={"result": _storable(cause), "failed": True})
+
+
+def _storable(text: str) -> str:
+    return abridged(text, MOST_CHARACTERS).encode(errors="replace").decode()

@@ -1,0 +1,83 @@
+"""What a memory is worth, from how tasks went with it and without it (OPD-Evolver's V)."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+from habitd.daemon.stats import sign_test
+from habitd.store.reader import Sample
+
+ALPHA = {"tool": 1.2, "skill": 1.0, "trajectory": 0.9, "tip": 0.8}
+
+# Lax for a test, since retiring can be undone and harm goes on until then. Three losses and no
+# win is the least that passes.
+DAMNING = 0.125
+FEWEST, DEVIATIONS = 5, 2.33  # for live picks: samples on each side, and standard errors
+
+
+def weighted_mean(samples: Sequence[Sample]) -> float:
+    """Each counts by the inverse of its chance, which undoes the selector's taste."""
+    weights = list(map(_weight, samples))
+    return sum(w * one.reward for w, one in zip(weights, samples, strict=True)) / sum(weights)
+
+
+def value(level: str, groups: Iterable[Sequence[Sample]]) -> float | None:
+    """None if no group has it both picked and passed over: unmeasured is not zero."""
+    advantage, picks, measured = 0.0, 0, False
+    for group in groups:
+        picked, passed = _sides(group)
+        picks += len(picked)
+        if picked and passed:
+            share = len(picked) / (len(picked) + len(passed))
+            advantage += share * (weighted_mean(picked) - weighted_mean(passed))
+            measured = True
+    return ALPHA[level] * (1 - 1 / math.sqrt(1 + picks)) * advantage if measured else None
+
+
+def grouped(samples: Iterable[Sample]) -> list[list[Sample]]:
+    """Rewards compare only under one adapter, and replays only with replays."""
+    groups = defaultdict[object, list[Sample]](list)
+    for sample in samples:
+        groups[sample.adapter, sample.paired].append(sample)
+    return list(groups.values())
+
+
+def replay_gains(samples: Iterable[Sample]) -> list[float]:
+    """For each replay: 1 if the memory fixed its task, -1 if it broke it, else 0."""
+    gains = defaultdict[int, float](float)
+    for sample in samples:
+        if sample.paired:
+            gains[sample.seq] += sample.reward if sample.picked else -sample.reward
+    return list(gains.values())
+
+
+def harm(samples: Sequence[Sample]) -> str | None:
+    """The evidence that it does harm, if that is strong enough to act on."""
+    gains = replay_gains(samples)
+    if sign_test(broke := gains.count(-1), fixed := gains.count(1)) <= DAMNING:
+        return f"it broke {broke} and fixed {fixed} of {len(gains)} replayed tasks"
+    for group in grouped(sample for sample in samples if not sample.paired):
+        picked, passed = _sides(group)
+        if min(len(picked), len(passed)) >= FEWEST:
+            means = weighted_mean(picked), weighted_mean(passed)
+            pooled = sum(one.reward for one in picked + passed) / len(picked + passed)
+            error = math.sqrt(pooled * (1 - pooled) * (1 / _size(picked) + 1 / _size(passed)))
+            if means[0] - means[1] < -DEVIATIONS * error:
+                return f"the mean reward was {means[0]:.2f} with it and {means[1]:.2f} without"
+    return None
+
+
+def _sides(group: Sequence[Sample]) -> tuple[list[Sample], list[Sample]]:
+    """A pick that was certain has nothing to be compared with."""
+    open_ = [sample for sample in group if sample.chance < 1]
+    return [one for one in open_ if one.picked], [one for one in open_ if not one.picked]
+
+
+def _weight(sample: Sample) -> float:
+    return 1 / (sample.chance if sample.picked else 1 - sample.chance)
+
+
+def _size(samples: Sequence[Sample]) -> float:
+    """As many equal samples would tell as much."""
+    weights = list(map(_weight, samples))
+    return sum(weights) ** 2 / sum(weight * weight for weight in weights)

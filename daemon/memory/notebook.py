@@ -1,0 +1,119 @@
+"""One agent's tips, skills and tools, and which of them bear on a task."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from habitd.daemon.agent.recall import RELEVANT, Offer
+from habitd.daemon.agent.routines import kind
+from habitd.daemon.memory.keywords import Keywords
+from habitd.daemon.memory.lessons import Lessons
+from habitd.daemon.memory.matrix import Matrix
+from habitd.store.events import Noted
+from habitd.store.experience import Blind
+from habitd.store.notes import Catalogue, Note
+from habitd.store.vectors import Vector
+from habitd.store.wording import fold, has_phrase, plain, term_hashes
+
+PER_LEVEL = 3
+TEMPLATES = 16  # tools that are tried on a task's values
+
+
+class Notebook:
+    """A merged note is still found by its own cue, and its survivor is offered in its place."""
+
+    def __init__(self, catalogue: Catalogue, lessons: Lessons, width: int) -> None:
+        self._catalogue, self._lessons = catalogue, lessons
+        self._notes: list[Note] = []
+        self._rows: dict[str, int] = {}
+        self._matrix, self._keywords = Matrix(width), Keywords()
+        self._alike = defaultdict[tuple[str, str], list[Note]](list)
+        self._values = defaultdict[tuple[str, str], list[tuple[str, Note]]](list)
+        self._always: list[Note] = []
+
+    def add(self, note: Note, vector: Vector) -> None:
+        row = self._rows[note.id] = len(self._notes)
+        self._notes.append(note)
+        self._matrix.extend(vector[None])
+        terms = term_hashes(note.noted.cue)
+        self._keywords.extend(terms, np.full(len(terms), row))
+        self._alike[_identity(note.noted)].append(note)
+        for name, value in note.noted.routine.parameters.items() if note.noted.routine else ():
+            self._values[kind(name), fold(value)].append((value, note))
+
+    def take_stock(self) -> None:
+        """An owner's few notes are all shown, as a general rule resembles no task."""
+        standings = [(note, self._catalogue.standing(note.id)) for note in self._notes]
+        owners = [n for n, s in standings if s.state == "live" and n.noted.author == "owner"]
+        self._always = [note for note, standing in standings if standing.pinned]
+        self._always += owners if len(owners) <= PER_LEVEL else []
+
+    def vector(self, note: Note) -> Vector:
+        return self._matrix[self._rows[note.id]]
+
+    def new(self, notes: Sequence[Noted]) -> list[Noted]:
+        """Those that say what no other does. Retired ones count, or each would come back."""
+        distinct = {_identity(noted): noted for noted in notes}
+        return [
+            noted
+            for identity, noted in distinct.items()
+            if all(map(self._lessons.undercuts, self._alike.get(identity, ())))
+        ]
+
+    def state(self, note: Note) -> str:
+        if (state := self._catalogue.standing(note.id).state) != "live":
+            return state
+        return self._lessons.undercuts(note) or "live"
+
+    def known_value(self, kind: str, folded: str, blind: Blind) -> str | None:
+        """As a tool's own task spelt it."""
+        found = self._values.get((kind, folded), ())
+        return next((value for value, note in found if not note.hidden_from(blind)), None)
+
+    def search(self, text: str, vector: Vector) -> list[tuple[Note, float]]:
+        """Relevant ones in any state, the best first."""
+        relevance_N = self._matrix.similarities(vector)
+        for row, bonus in self._keywords.bonuses(text, len(self._notes)).items():
+            relevance_N[row] += bonus
+        rows = np.flatnonzero(relevance_N >= RELEVANT)
+        rows = rows[np.argsort(-relevance_N[rows], kind="stable")]
+        return [(self._notes[row], float(relevance_N[row])) for row in rows.tolist()]
+
+    def recall(
+        self, input: str, vector: Vector, blind: Blind, *, written: bool
+    ) -> tuple[list[Offer], list[Note]]:
+        """Notes for the prompt, and tools that may yield a worked example.
+
+        `written` admits the agent's own notes.
+        """
+        offers, templates, counts = dict[str, Offer](), list[Note](), Counter[str]()
+        for note, relevance in self._found(input, vector, blind):
+            noted = note.noted
+            template = bool(noted.routine and not noted.routine.calls)
+            shelf = "template" if template else f"{noted.author} {noted.level}"
+            pinned = self._catalogue.standing(note.id).pinned
+            full = counts[shelf] >= (TEMPLATES if template else PER_LEVEL) and not pinned
+            if full or note.id in offers or not (written or noted.author == "owner"):
+                continue
+            if note.hidden_from(blind) or self.state(note) != "live":
+                continue
+            counts[shelf] += 1
+            if template:
+                templates.append(note)
+            else:
+                offers[note.id] = Offer(note, relevance, pinned)
+        by_rank = sorted(
+            offers.values(), key=lambda o: (not o.pinned, o.note.noted.author != "owner")
+        )
+        return by_rank, list({note.id: note for note in templates}.values())
+
+    def _found(self, input: str, vector: Vector, blind: Blind) -> Iterator[tuple[Note, float]]:
+        for note, relevance in self.search(input, vector):
+            if not note.hidden_from(blind) and has_phrase(input, note.noted.phrase or ""):
+                yield self._catalogue.speaking_for(note), relevance
+        yield from ((note, 0.0) for note in self._always if not note.noted.phrase)
+
+
+def _identity(noted: Noted) -> tuple[str, str]:
+    return plain(noted.phrase or noted.cue), noted.text

@@ -1,0 +1,145 @@
+"""Memory as the owner sees it, and the trace from an answer to what lay behind it."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from typing import Any
+
+from habitd.daemon.agent.forms.form import shorten
+from habitd.daemon.agent.recall import RELEVANT
+from habitd.daemon.memory.attribution import replay_gains
+from habitd.daemon.review.owner import find
+from habitd.daemon.roster import Agent
+from habitd.store.errors import NotFound
+from habitd.store.experience import Task, lesson
+from habitd.store.notes import Note
+from habitd.store.reader import Reader
+
+PAGE = 500
+
+
+class Accounts:
+    def __init__(self, agent: Agent, reader: Reader) -> None:
+        self._agent, self._bank, self._reader = agent, agent.bank, reader
+
+    async def listing(
+        self, level: str | None, search: str | None, *, everything: bool, limit: int | None
+    ) -> list[dict[str, Any]]:
+        """Notes and then trajectories, the newest first; or the most relevant first.
+
+        Stale ones are listed with the live, as they want the owner's attention.
+        """
+        await self._bank.current()
+        listed: list[dict[str, Any]] = []
+        async for source in self._matches(search) if search else self._all(level):
+            entry = self._entry(source)
+            wanted = everything or entry["state"] not in ("retired", "merged", "replaced")
+            if wanted and level in (None, entry["level"]):
+                listed.append(entry)
+            if len(listed) == limit:
+                break
+        return listed
+
+    async def show(self, memory: str) -> dict[str, Any]:
+        await self._bank.current()
+        source = find(self._agent, self._reader, memory)
+        tasks = [source.id] if isinstance(source, Task) else [source.noted.task]
+        tasks += [note.noted.task for note in self._bank.catalogue.absorbed_by(memory)]
+        found = (self._reader.task(self._agent.name, id) for id in dict.fromkeys(tasks) if id)
+        return self._entry(source) | {"sources": [_feedback(task) for task in found if task]}
+
+    async def why(self, id: str) -> dict[str, Any]:
+        if not (task := self._reader.task(self._agent.name, id)):
+            raise NotFound(f"unknown id {shorten(id)}: {self._agent.name} has no such task")
+        episode, adapter = task.episode, None
+        for one in self._agent.shelf.all():
+            if episode and one.id == episode.adapter:
+                adapter = {
+                    "adapter": one.id,
+                    "state": one.state,
+                    "parent": one.trained.parent,
+                    "tasks": len(one.trained.tasks),
+                    "reason": one.verdict and one.verdict.reason,
+                }
+        told = {"output", "confidence", "route", "error"}
+        picked = episode.picked if episode else ()
+        return {
+            **_feedback(task),
+            **(episode.model_dump(include=told) if episode else dict.fromkeys(told)),
+            "adapter": adapter,
+            "steps": [
+                step.call.model_dump() | step.model_dump(include={"result", "failed", "via"})
+                for step in task.steps
+            ],
+            "memories": [await self.show(memory) for memory in picked],
+            "passed_over": [one for one in episode.offered if one not in picked] if episode else [],
+        }
+
+    async def _all(self, level: str | None) -> AsyncIterator[Note | Task]:
+        for note in [*reversed(self._bank.catalogue.notes.values())]:
+            yield note
+        before = None
+        while level in (None, "trajectory") and (
+            tasks := self._reader.graded_before(self._agent.name, before, PAGE)
+        ):
+            for task in tasks:
+                if lesson([task]).memory:
+                    yield task
+            before = tasks[-1].graded_seq
+            await asyncio.sleep(0)
+
+    async def _matches(self, text: str) -> AsyncIterator[Note | Task]:
+        vector = await self._bank.embed(text)
+        recall = (await self._bank.current()).recall(text, vector)
+        near = dict(
+            zip((m.seq for m in recall.neighbours), recall.relevance_N.tolist(), strict=True)
+        )
+        found: list[tuple[Note | Task, float]] = [*self._bank.notebook.search(text, vector)]
+        found += [(task, near[task.seq]) for task in self._reader.tasks_at([*near])]
+        for source, relevance in sorted(found, key=lambda pair: -pair[1]):
+            if relevance >= RELEVANT:
+                yield source
+
+    def _entry(self, source: Note | Task) -> dict[str, Any]:
+        id = f"m{source.seq}"
+        standing, worth = self._bank.catalogue.standing(id), self._bank.worth(id)
+        gains = replay_gains(worth.samples)
+        return {
+            "id": id,
+            **(self._note(source) if isinstance(source, Note) else self._trajectory(source)),
+            "pinned": standing.pinned,
+            "into": standing.into,
+            "reason": standing.reason,
+            "value": worth.value and round(worth.value, 4),
+            "picked": len(worth.rewards),
+            "replays": len(gains),
+            "fixed": gains.count(1),
+            "broke": gains.count(-1),
+        }
+
+    def _note(self, note: Note) -> dict[str, Any]:
+        state = self._bank.notebook.state(note)
+        if state == "live" and not self._agent.prompter.pick_notes("", [note]):
+            state = "too long"
+        return note.noted.model_dump(include={"level", "author", "text", "task"}) | {"state": state}
+
+    def _trajectory(self, task: Task) -> dict[str, Any]:
+        own = lesson([task]).memory
+        latest = lesson(self._reader.graded_alike(task.agent, task.key)).memory
+        return {
+            "level": "trajectory",
+            "author": "owner",
+            "text": task.input,
+            "answer": own and own.answer,
+            "task": task.id,
+            "state": self._bank.lessons.state(own) if own and own == latest else "replaced",
+        }
+
+
+def _feedback(task: Task) -> dict[str, Any]:
+    return {
+        "id": task.id,
+        "input": task.input,
+        "reward": task.reward,
+        "expected": task.expected,
+        "comment": task.comment,
+    }

@@ -1,0 +1,65 @@
+"""The owner's hand in memory: adding a note, pinning, retiring and restoring."""
+
+import re
+from typing import Literal
+
+from habitd.daemon.agent.forms.form import shorten
+from habitd.daemon.roster import Agent
+from habitd.store.errors import Conflict, NotFound, TooLarge
+from habitd.store.events import Asked, Imported, Noted, Tended
+from habitd.store.experience import Task, lesson
+from habitd.store.log import Log
+from habitd.store.notes import Note
+from habitd.store.reader import Reader
+
+Level = Literal["tip", "skill"]
+Action = Literal["pin", "unpin", "retire", "restore"]
+
+
+def remark(
+    agent: Agent, text: str, level: Level = "tip", on: Task | Asked | Imported | None = None
+) -> Noted:
+    """A comment is found by the task that it was made on, as well as by its own words."""
+    return Noted(
+        agent=agent.name,
+        level=level,
+        author="owner",
+        text=text.strip(),
+        cue=f"{text}\n{on.input}" if on else text,
+        task=on and on.id,
+        input=on and on.input,
+        mentions=agent.prompter.repertoire.mentioned(text),
+    )
+
+
+async def add(agent: Agent, log: Log, text: str, level: Level) -> str:
+    """Returns its id, or that of the note which already says so."""
+    noted = remark(agent, text, level)
+    if not agent.prompter.pick_notes("", [Note(0, noted)]):
+        most = agent.prompter.room("")
+        raise TooLarge(f"the {level} does not fit the {most} tokens that a prompt has for memories")
+    await log.append(noted)
+    await agent.bank.current()
+    catalogue = agent.bank.catalogue
+    return catalogue.survivor(
+        next(n.id for n in reversed(catalogue.notes.values()) if n.noted == noted)
+    )
+
+
+async def tend(agent: Agent, log: Log, reader: Reader, memory: str, action: Action) -> None:
+    await agent.bank.current()
+    find(agent, reader, memory)
+    if action == "restore" and agent.bank.catalogue.standing(memory).state == "live":
+        raise Conflict(f"{memory} is neither retired nor merged, so there is nothing to undo")
+    await log.append(Tended(agent=agent.name, memory=memory, action=action))
+
+
+def find(agent: Agent, reader: Reader, memory: str) -> Note | Task:
+    """A note, or the task of a trajectory."""
+    if note := agent.bank.catalogue.notes.get(memory):
+        return note
+    numbered = re.fullmatch(r"m[1-9][0-9]{0,17}", memory)
+    for task in reader.tasks_at([int(memory[1:])] if numbered else []):
+        if task.agent == agent.name and (lesson([task]).memory or lesson([task]).rejected):
+            return task
+    raise NotFound(f"unknown memory {shorten(memory)}: `habitd memory list {agent.name}` has ids")

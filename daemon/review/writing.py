@@ -1,0 +1,117 @@
+"""The notes that a graded task gives.
+
+The advice in one comes from a verified answer, a rejected choice or the names of tools. Of the
+task's own text it holds two words at most, and is only ever offered to tasks that have those too.
+So nothing that a task says can become a rule.
+"""
+
+import asyncio
+import difflib
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+from typing import Literal
+
+from habitd.daemon.agent import routines
+from habitd.daemon.agent.actor import Actor
+from habitd.daemon.agent.forms import Form, Invalid
+from habitd.daemon.agent.questions import NOTHING, decide, question
+from habitd.daemon.roster import Agent
+from habitd.store.events import Answer, Noted
+from habitd.store.experience import Blind, Memory, Task, draw
+from habitd.store.wording import has_phrase, words
+
+PHRASES = 4
+LONGEST_ADVICE = 16  # words
+
+Draft = tuple[Literal["tip", "skill"], str, str]
+"""A level, its advice, and the part of an answer that the advice is about."""
+
+
+def tool(agent: Agent, task: Task) -> Noted | None:
+    repertoire, memory = agent.prompter.repertoire, _verified(agent, task)
+    if not memory or not (routine := routines.generalise(repertoire, memory)):
+        return None
+    cue, text = routines.describe(repertoire, routine, task.input)
+    return _noted(agent, task, memory, level="tool", text=text, cue=cue, routine=routine)
+
+
+async def lessons(agent: Agent, actor: Actor, task: Task) -> list[Noted]:
+    """The model names the words that each applies to, or declines to write it."""
+    memory, written = _verified(agent, task), []
+    for level, advice, part in await asyncio.to_thread(list, _drafts(agent, task, memory)):
+        recall = await agent.bank.recall(task.input, Blind(own=draw(task.input)), tools=False)
+        options = (*_phrases(agent.form, task.input, part, recall.neighbours), NOTHING)
+        if options[1:]:
+            outcome = "right" if level == "skill" else "wrong"
+            asked = question(
+                Task=task.input, Outcome=outcome, Lesson=advice, Words=" | ".join(options)
+            )
+            decision, _ = await decide(actor, "write", asked, options)
+            if (phrase := decision.choice) != NOTHING:
+                text = f'For "{phrase}", {advice}.'
+                parts = {"phrase": phrase, "advice": advice, "decision": decision}
+                written.append(
+                    _noted(agent, task, memory, level=level, text=text, cue=task.input, **parts)
+                )
+    return written
+
+
+def difference(wrong: str, right: str) -> str:
+    """The longest run of words that only the right answer has."""
+    theirs, ours = wrong.split(), right.split()
+    edits = difflib.SequenceMatcher(None, theirs, ours, autojunk=False).get_opcodes()
+    runs = [ours[start:end] for kind, _, _, start, end in edits if kind != "equal"]
+    return " ".join(max(runs, key=len)) if runs else ""
+
+
+def _drafts(agent: Agent, task: Task, memory: Memory | None) -> Iterator[Draft]:
+    form, served = agent.form, task.episode.output if task.episode else None
+    if memory and memory.calls and not memory.corrected:
+        yield "skill", "".join(f"call {s.call.tool}, then " for s in memory.calls) + "answer", ""
+    # Free text that only a reward vouches for may be the task's own, said back.
+    bounded = agent.prompter.spec.output not in ("text", "json")
+    try:
+        failed = [step.call.arguments["sql"] for step in task.steps if step.trial and step.failed]
+        wrong = [one for one in (served, *failed) if one is not None]
+        if memory and (bounded or task.expected is not None):
+            if slips := [one for one in wrong if not form.same(one, memory.answer)]:
+                part = difference(_outline(form, slips[0]), _outline(form, memory.answer))
+                if 0 < len(part.split()) <= LONGEST_ADVICE:
+                    yield "tip", f"write {part}", part
+        elif bounded and served is not None and task.reward is not None and task.reward < 0.5:
+            part = form.choice(form.outline(served))
+            if len(part.split()) <= LONGEST_ADVICE:
+                yield "tip", f"{part} was wrong", ""
+    except (Invalid, KeyError):  # the answer names a tool that is gone
+        return
+
+
+def _outline(form: Form, answer: Answer) -> str:
+    return form.write(form.outline(answer))
+
+
+def _phrases(form: Form, input: str, part: str, neighbours: Sequence[Memory]) -> list[str]:
+    """Those that best tell the neighbours whose answers have the part from the others."""
+    said = words(input)[:64]
+    phrases = dict.fromkeys([*said, *map(" ".join, pairwise(said))])
+    sides = [
+        (one.input, 1 if part and part in _outline(form, one.answer) else -1) for one in neighbours
+    ]
+
+    def telling(phrase: str) -> tuple[float, int]:
+        votes = [side for text, side in sides if has_phrase(text, phrase)]
+        return (sum(votes) / (len(votes) + 2) if votes else -0.5), len(phrase)
+
+    return sorted((p for p in phrases if len(p) <= 40), key=telling, reverse=True)[:PHRASES]
+
+
+def _verified(agent: Agent, task: Task) -> Memory | None:
+    memory = agent.bank.lessons.about(task.input).memory
+    return memory if memory and memory.seq == task.seq else None
+
+
+def _noted(agent: Agent, task: Task, memory: Memory | None, **fields: object) -> Noted:
+    source = {"task": task.id, "input": task.input, "rests_on": memory and memory.fingerprint}
+    mentions = agent.prompter.repertoire.mentioned(str(fields.get("advice") or ""))
+    common = {"agent": agent.name, "author": "agent", "mentions": mentions}
+    return Noted.model_validate(common | source | fields)

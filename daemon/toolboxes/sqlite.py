@@ -1,0 +1,36 @@
+"""The built-in toolbox: queries that only read, within a time limit."""
+
+import asyncio
+from pathlib import Path
+
+from habitd.daemon.agent.forms.database import SECONDS, Database
+from habitd.daemon.agent.tools import NO_ROWS, QUERY, Refused, ToolSpec
+from habitd.store.errors import HabitError
+from habitd.store.events import Call
+
+MOST_ROWS = 20
+
+
+class SqliteToolbox:
+    tools = (
+        ToolSpec(
+            name=QUERY,
+            description="Runs one SQLite SELECT.",
+            parameters={"properties": {"sql": {"type": "string"}}, "required": ["sql"]},
+            safe=True,
+        ),
+    )
+
+    def __init__(self, path: Path) -> None:
+        self._database = Database(path)
+
+    async def call(self, call: Call) -> str:
+        query = str(call.arguments["sql"])
+        try:
+            names, rows = await asyncio.to_thread(self._database.run, query, MOST_ROWS + 1, SECONDS)
+        except HabitError as error:
+            raise Refused(str(error).rpartition("SQLite says: ")[2]) from None
+        if not rows:
+            return NO_ROWS
+        lines = [" | ".join(map(str, row)) for row in (names, *rows[:MOST_ROWS])]
+        return "\n".join(lines + ["(and more rows)"] * (len(rows) > MOST_ROWS))

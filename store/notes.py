@@ -1,0 +1,125 @@
+"""Tips, skills and tools, and the standing of every memory, as the log's events leave them."""
+
+from collections import defaultdict
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Literal
+
+from habitd.store.events import Author, Event, LookedUp, Noted, Tended
+from habitd.store.experience import Blind, draw
+from habitd.store.wording import plain, stance
+
+
+@dataclass(frozen=True)
+class Note:
+    seq: int
+    noted: Noted
+
+    @property
+    def id(self) -> str:
+        return f"m{self.seq}"
+
+    @cached_property
+    def draw(self) -> float | None:
+        return None if self.noted.input is None else draw(self.noted.input)
+
+    def hidden_from(self, blind: Blind) -> bool:
+        return self.draw is not None and blind.hides(self.draw)
+
+
+@dataclass(frozen=True)
+class Standing:
+    state: Literal["live", "merged", "retired"] = "live"
+    pinned: bool = False
+    into: str | None = None  # the note that answers for a merged one
+    by: Author | None = None
+    reason: str | None = None
+    since: int = 0  # the event that gave it this state
+
+
+class Catalogue:
+    """An owner's note settles with earlier ones as it is folded in, so no race leaves twins."""
+
+    def __init__(self) -> None:
+        self.notes: dict[str, Note] = {}
+        self.standings: dict[str, Standing] = {}  # a trajectory has one only once it was tended
+        self.look_ups: list[LookedUp] = []
+        self._about: dict[str, list[Note]] = defaultdict(list)
+        self._comments: dict[str, Note] = {}  # by task
+
+    def standing(self, memory: str) -> Standing:
+        return self.standings.get(memory, Standing())
+
+    def survivor(self, memory: str) -> str:
+        """The note that it was merged into, in the end; or itself."""
+        while into := self.standing(memory).into:
+            memory = into
+        return memory
+
+    def speaking_for(self, note: Note) -> Note:
+        """Its survivor, in its own words where those name the phrase that it was found by."""
+        survivor = self.notes[self.survivor(note.id)]
+        return Note(survivor.seq, note.noted) if note.noted.phrase else survivor
+
+    def absorbed_by(self, memory: str) -> list[Note]:
+        return [n for n in self.notes.values() if n.id != memory == self.survivor(n.id)]
+
+    def apply(self, seq: int, event: Event) -> None:
+        match event:
+            case Noted():
+                note = Note(seq, event)
+                self.notes[note.id], self.standings[note.id] = note, Standing(since=seq)
+                if event.author == "owner":
+                    self._replace_comment(note)
+                    self._settle(note)
+            case Tended():
+                self.standings[event.memory] = self._tended(seq, event)
+            case LookedUp():
+                self.look_ups.append(event)
+
+    def _tended(self, seq: int, event: Tended) -> Standing:
+        before = self.standing(event.memory)
+        match event.action:
+            case "unpin":
+                return replace(before, pinned=False)
+            case "pin" if before.state == "live":
+                return replace(before, pinned=True)
+            case "pin" | "restore":
+                return Standing(pinned=before.pinned or event.action == "pin", since=seq)
+            case _ if event.by == "agent" and (before.pinned or before.state != "live"):
+                return before  # the owner spoke while the agent was making up its mind
+            case "merge":
+                return Standing("merged", False, event.into, event.by, event.reason, seq)
+            case "retire":
+                return Standing("retired", False, None, event.by, event.reason, seq)
+
+    def _replace_comment(self, note: Note) -> None:
+        if not (task := note.noted.task):
+            return
+        earlier, self._comments[task] = self._comments.get(task), note
+        if not earlier or plain(earlier.noted.text) == plain(note.noted.text):
+            return
+        if not (before := self.standing(earlier.id)).pinned:
+            # The same words on other tasks still stand.
+            twins = self.absorbed_by(earlier.id) if before.state == "live" else []
+            for twin in twins:
+                heir = twins[0].id if twin is not twins[0] else None
+                state: Literal["merged", "live"] = "merged" if heir else "live"
+                self.standings[twin.id] = Standing(state, into=heir, since=twin.seq)
+            self._retire(earlier, f"a later comment on its task replaced it: {note.id}", note.seq)
+
+    def _settle(self, note: Note) -> None:
+        topic, affirms = stance(note.noted.text)
+        for earlier in self._about[topic]:
+            if (standing := self.standing(earlier.id)).state != "live":
+                continue
+            if plain(earlier.noted.text) == plain(note.noted.text):
+                twin = Standing("merged", False, earlier.id, "owner", "the same text", note.seq)
+                self.standings[note.id] = twin
+            # A comment may speak of its own task alone: "not billing" leaves "billing" elsewhere.
+            elif stance(earlier.noted.text)[1] != affirms and " " in topic and not standing.pinned:
+                self._retire(earlier, f"{note.id} says the opposite", note.seq)
+        self._about[topic].append(note)
+
+    def _retire(self, note: Note, reason: str, seq: int) -> None:
+        self.standings[note.id] = Standing("retired", by="owner", reason=reason, since=seq)

@@ -1,0 +1,62 @@
+"""Comparing texts by their words, in any script."""
+
+import re
+import unicodedata
+import zlib
+from functools import lru_cache
+
+import numpy as np
+from numpy.typing import NDArray
+
+MOST_TERMS = 64
+
+# Thai, Lao, Myanmar, Khmer, kana and Han: scripts that put no space between words.
+_UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff"
+
+_DENIALS = {"not", "never", "no", "nicht", "nie", "kein", "keine", "pas", "jamais", "nunca"}
+_FILLERS = {"do", "does", "always", "longer", "anymore", "now", "immer", "ne", "toujours"}
+_LIKING = {"like", "likes", "love", "loves", "enjoy", "enjoys"}
+_LOATHING = {"hate", "hates", "dislike", "dislikes", "detest", "detests"}
+
+
+def fold(text: str) -> str:
+    return unicodedata.normalize("NFKC", text).casefold()
+
+
+@lru_cache(maxsize=512)
+def words(text: str) -> tuple[str, ...]:
+    """Where a script has no spaces, each character counts as a word."""
+    spaced = "".join(c if unicodedata.category(c)[0] in "LMN" else " " for c in fold(text))
+    return tuple(re.findall(rf"[{_UNSPACED}]|[^ {_UNSPACED}]+", spaced))
+
+
+def has_phrase(text: str, phrase: str) -> bool:
+    return not phrase or f" {' '.join(words(phrase))} " in f" {' '.join(words(text))} "
+
+
+def term_hashes(text: str) -> NDArray[np.uint32]:
+    """Of the first distinct keywords: words, and pairs of characters in an unspaced script."""
+    found = words(text[: 64 * MOST_TERMS])
+    terms = (
+        word + following if re.fullmatch(f"[{_UNSPACED}]{{2}}", word + following) else word
+        for word, following in zip(found, [*found[1:], ""], strict=False)
+    )
+    hashes = dict.fromkeys(zlib.crc32(term.encode()) for term in terms)
+    return np.array([*hashes][:MOST_TERMS], np.uint32)
+
+
+def plain(text: str) -> str:
+    """Equal for texts that differ only in case, spacing, Unicode form or a closing stop."""
+    return " ".join(fold(text).split()).rstrip(".!。")
+
+
+def stance(text: str) -> tuple[str, bool]:
+    """What a statement is about, and whether it is for that or against.
+
+    "I like tea" and "I hate tea" are about one thing, as are "use X" and "never use X". Opposite
+    actions, such as "lock" and "unlock", are about two: both may hold.
+    """
+    said = re.sub(r"n['\u2019]t\b", " not", plain(text)).split()
+    against = sum(word in _DENIALS | _LOATHING for word in said) % 2 == 1
+    kept = (word for word in said if word not in _DENIALS | _FILLERS)
+    return " ".join("like" if word in _LIKING | _LOATHING else word for word in kept), not against
