@@ -80,12 +80,13 @@ class Parts:
         return json.loads(path.read_text())
 
 
-def parser(description: str | None) -> argparse.ArgumentParser:
+def parser(description: str | None, *, minutes: bool = True) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("data", type=Path, help="one stream's folder, or a folder of them")
     parser.add_argument("--train-rows", type=int, default=1000)
     parser.add_argument("--test-rows", type=int, default=300)
-    parser.add_argument("--minutes", type=float, default=20.0)
+    if minutes:
+        parser.add_argument("--minutes", type=float, default=20.0)
     parser.add_argument("--out", type=Path, default=HERE / "results")
     parser.add_argument("--json", action="store_true", help="print one object of named figures")
     return parser

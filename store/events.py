@@ -11,9 +11,9 @@ Answer: TypeAlias = JsonValue
 """An output or expected value. None always means that there is no answer."""
 
 
-Route: TypeAlias = Literal["remembered", "voted", "brief", "full"]
-"""How an answer came about: from this very input's memory, from the neighbours alone, from the
-model with a brief prompt, or from the model with its memories."""
+Route: TypeAlias = Literal["remembered", "tool", "voted", "brief", "full"]
+"""How an answer came about: from this very input's memory, from a learnt tool, from the neighbours
+alone, from the model with a brief prompt, or from the model with its memories."""
 
 Ability: TypeAlias = Literal["select", "use", "write", "maintain"]
 Author: TypeAlias = Literal["owner", "agent"]

@@ -22,7 +22,7 @@ from habitd.trainer.updates import Updater
 
 DRILLS_PER_STEP = 2
 FEWEST_STEPS = 40  # a handful of examples needs more passes than a thousand do
-SECONDS_PER_CHECK, FEWEST_CHECKS, MOST_CHECKS = 50, 4, 32  # cases on which a teacher is measured
+STEPS_PER_CHECK, FEWEST_CHECKS, MOST_CHECKS = 3, 4, 32  # cases on which a teacher is measured
 
 
 def train(
@@ -49,7 +49,7 @@ def train(
     while done < 1:
         if not standings and done >= 1 - recipe.distill_share:
             report(Progress(stage="testing the teachers", done=done))
-            checks = min(max(int(seconds / SECONDS_PER_CHECK), FEWEST_CHECKS), MOST_CHECKS)
+            checks = min(max(len(losses) // STEPS_PER_CHECK, FEWEST_CHECKS), MOST_CHECKS)
             standings = {name: Standing.of(teacher, checks) for name, teacher in teachers.items()}
             turns = itertools.cycle([name for name, one in standings.items() if not one.skipped])
 

@@ -1,33 +1,67 @@
 """A stream's agent on a data folder of its own, driven as the commands drive it."""
 
+import asyncio
 import shutil
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import asynccontextmanager
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from habitd.daemon import config, runtime
 from habitd.daemon.agent.policy import BATCH, Generation, Policy, Request
 from habitd.daemon.core import Core
 from habitd.daemon.transport.control import Control
-from harness import Stream
+from habitd.store.adapters import sha256
+from harness import Parts, Stream
 
 Row = dict[str, Any]
 
 NO_HURRY = 600  # minutes: a cycle ends by its passes, so that a busy machine changes no figure
 
 
+@dataclass(frozen=True)
+class Run:
+    stream: Stream
+    parts: Parts
+    tests: list[Row]
+    train_rows: int
+    passes: float
+    train_under_noise: bool
+
+    @property
+    def has_database(self) -> bool:
+        return self._agent.get("output") == "sql" and "database" in self._agent
+
+    @property
+    def calls_tools(self) -> bool:
+        return self._agent.get("output") == "tool_call"
+
+    @property
+    def _agent(self) -> dict[str, Any]:
+        return self.stream.config["agents"][self.stream.agent]
+
+    def once(self, name: str, work: Callable[[], Coroutine[None, None, Any]]) -> Any:
+        return self.parts.once(name, lambda: asyncio.run(work()))
+
+    def scored(self, name: str, work: Callable[[], Coroutine[None, None, Any]]) -> list[bool]:
+        return self.once(f"{name}-{len(self.tests)}", work)
+
+
 class Remembering:
     """Decoding is greedy, so a request that two rows of a table share is answered once."""
 
-    def __init__(self, policy: Policy, answers: dict[str, Generation]) -> None:
-        self._policy, self._answers = policy, answers
+    answers: ClassVar[dict[tuple[str, ...], Generation]] = {}
+
+    def __init__(self, policy: Policy, base: str) -> None:
+        self._policy, self._base = policy, base
 
     async def generate(self, request: Request) -> Generation:
-        if (key := request.model_dump_json(exclude={"drafts"})) not in self._answers:
-            self._answers[key] = await self._policy.generate(request)
-        return self._answers[key]
+        adapter = sha256(Path(request.adapter)) if request.adapter else ""
+        key = (self._base, adapter, request.model_dump_json(exclude={"drafts", "adapter"}))
+        if key not in self.answers:
+            self.answers[key] = await self._policy.generate(request)
+        return self.answers[key]
 
 
 class Lab:
@@ -49,27 +83,25 @@ class Lab:
         return [one["correct"] for batch in scores for one in batch]
 
 
-_ANSWERS: dict[Path, dict[str, Generation]] = {}
+@asynccontextmanager
+async def lab(
+    run: Run, name: str, *, anew: bool = False, copy_of: str | None = None, **keys: object
+) -> AsyncIterator[Lab]:
+    """`keys` are the agent's. No shortcut is calibrated, so that each ability has its say."""
+    stream, folder = run.stream, run.parts.folder / name
+    if anew or copy_of:  # an interrupted part must not count twice
+        shutil.rmtree(folder, ignore_errors=True)
+    if copy_of:
+        shutil.copytree(run.parts.folder / copy_of, folder)
+    table = stream.config | {"data_dir": folder}
+    table["agents"][stream.agent] |= {"shortcuts": False, **keys}
+    table["train"] = table.get("train", {}) | {"passes": run.passes, "minutes": NO_HURRY}
+    settings = config.Config.model_validate(table, context={"folder": stream.folder})
+    async with Core.open(settings, _load) as core:
+        yield Lab(core, stream.agent)
 
 
 @asynccontextmanager
-async def lab(
-    stream: Stream, folder: Path, passes: float = 1, *, anew: bool = False, **keys: object
-) -> AsyncIterator[Lab]:
-    """`keys` are the agent's. Every task takes the full route, so that each ability has its say."""
-    if anew:  # an interrupted part must not count twice
-        shutil.rmtree(folder, ignore_errors=True)
-        _ANSWERS.pop(folder, None)
-    table = stream.config | {"data_dir": folder}
-    table["agents"][stream.agent] |= {"shortcuts": False, **keys}
-    table["train"] = table.get("train", {}) | {"passes": passes, "minutes": NO_HURRY}
-    settings = config.Config.model_validate(table, context={"folder": stream.folder})
-
-    @asynccontextmanager
-    async def load(settings: config.Config) -> AsyncIterator[runtime.Runtime]:
-        async with runtime.load(settings) as real:
-            answers = _ANSWERS.setdefault(folder, {})
-            yield replace(real, background=Remembering(real.background, answers))
-
-    async with Core.open(settings, load) as core:
-        yield Lab(core, stream.agent)
+async def _load(settings: config.Config) -> AsyncIterator[runtime.Runtime]:
+    async with runtime.load(settings) as real:
+        yield replace(real, background=Remembering(real.background, real.base))

@@ -5,14 +5,16 @@ from dataclasses import replace
 
 from habitd.daemon.agent.actor import Actor, Outcome
 from habitd.daemon.agent.episode import act, try_out
-from habitd.daemon.agent.forms import Form
+from habitd.daemon.agent.forms import Form, Invalid
 from habitd.daemon.agent.moves import Scene, next_move
-from habitd.daemon.agent.recall import RELEVANT, Recall
+from habitd.daemon.agent.prompt import Prompter
+from habitd.daemon.agent.recall import Recall
 from habitd.daemon.agent.selection import flipped, opinions, select
 from habitd.daemon.agent.shortcuts import covers, unlearnt
 from habitd.daemon.agent.vote import ridge_weights, similarity_weights, tally
 from habitd.daemon.agent.workbench import Workbench
 from habitd.store.events import Calibrated
+from habitd.store.wording import plain
 
 
 async def answer(
@@ -28,6 +30,9 @@ async def answer(
     if (taught := recall.lesson.memory) and not repertoire.acts and not taught.calls:
         return Outcome(taught.answer, 1.0, (taught.id,), (taught.id,), route="remembered")
 
+    if (made := by_tool(prompter, recall)) and await _stands(prompter, bench, made):
+        return made
+
     brief = Outcome()
     if shortcuts and prompter.spec.shortcuts and not repertoire.calls and not bench.steps:
         scene = Scene.of(prompter, select(prompter, recall, {}))
@@ -36,9 +41,7 @@ async def answer(
                 return voted
             if shortcuts.confidence is not None:
                 brief = await briefly(actor, scene, shortcuts)
-            if brief.reaches(shortcuts.confidence) and not (
-                repertoire.tries and (await try_out(bench, brief.output)).failed
-            ):
+            if brief.reaches(shortcuts.confidence) and await _stands(prompter, bench, brief):
                 return brief
 
     selected, chances = select(prompter, recall, await opinions(actor, recall)), dict[str, float]()
@@ -52,6 +55,21 @@ async def answer(
         prompt_tokens=brief.prompt_tokens + full.prompt_tokens,
         output_tokens=brief.output_tokens + full.output_tokens,
     )
+
+
+def by_tool(prompter: Prompter, recall: Recall) -> Outcome | None:
+    """If the task is a verified one but for its values, and nothing speaks against that answer."""
+    twins = [m for m in recall.neighbours if m.origin and plain(m.input) == plain(recall.input)]
+    if not twins or prompter.repertoire.calls or recall.lesson.rejected or recall.advised:
+        return None
+    made = twins[0]
+    if any(twin.answer != made.answer or recall.values.get(twin.id, 0) < 0 for twin in twins):
+        return None
+    try:
+        output = prompter.form.check(made.answer)
+    except Invalid:
+        return None
+    return Outcome(output, 1.0, recall.ids, (made.id,), route="tool")
 
 
 async def briefly(actor: Actor, scene: Scene, shortcuts: Calibrated) -> Outcome:
@@ -68,7 +86,7 @@ def consensus(form: Form, recall: Recall) -> Outcome:
     nearest = next(iter(recall.neighbours), None)
     if not nearest or not form.reusable(nearest.answer):
         return Outcome(error="the nearest answer fits only its own input")
-    if any(offer.pinned or offer.relevance >= RELEVANT for offer in recall.offers):
+    if recall.advised:
         return Outcome(error="a note bears on the task, and only the model can read it")
     identities = [form.identity(memory.answer) for memory in recall.neighbours]
     votes = tally(identities, ridge_weights(recall.similarity_N, recall.vectors_ND))
@@ -87,3 +105,7 @@ def look_up(form: Form, recall: Recall) -> Outcome:
     votes = tally(identities, similarity_weights(recall.similarity_N))
     best = max(votes, key=votes.__getitem__)
     return Outcome(answers[best], votes[best], route="voted")
+
+
+async def _stands(prompter: Prompter, bench: Workbench, outcome: Outcome) -> bool:
+    return not (prompter.repertoire.tries and (await try_out(bench, outcome.output)).failed)

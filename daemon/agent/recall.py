@@ -39,6 +39,14 @@ class Recall:
     def ids(self) -> tuple[str, ...]:
         return (*(one.id for one in self.neighbours), *(one.note.id for one in self.offers))
 
+    @property
+    def advised(self) -> bool:
+        """Whether the owner has said something that bears on the task."""
+        return any(
+            one.pinned or (one.relevance >= RELEVANT and one.note.noted.author == "owner")
+            for one in self.offers
+        )
+
     def ordered(self, places: Sequence[int]) -> "Recall":
         """With just these neighbours."""
         return replace(

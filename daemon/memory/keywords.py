@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from habitd.store.wording import term_hashes
 
 COMMON = 50  # a word in more rows than this tells nothing, and is not followed
-WEIGHT = 0.3  # in similarity, of having all of a text's words
+WEIGHT = 0.2  # in similarity, of having all of a text's words
 
 
 class Keywords:

@@ -17,7 +17,8 @@ from habitd.daemon.roster import Agent
 from habitd.store.events import Replayed
 from habitd.store.experience import Blind, Memory
 
-INERT, MOST = 6, 12  # replays of one memory under one adapter: if it changes nothing, and at all
+# Replays of one memory under one adapter: unless it is behind by then, and at all.
+USUAL, MOST = 8, 24
 CLEAR_LEAD = 2  # tasks fixed beyond those broken
 POOR = 1 / 3  # a mean reward that makes a trajectory or a tool suspect
 
@@ -87,7 +88,7 @@ def _witnesses(agent: Agent, index: Index, memory: str) -> list[Memory]:
 def _decided(agent: Agent, memory: str, adapter: str | None) -> bool:
     samples = [one for one in agent.bank.worth(memory).samples if one.adapter == adapter]
     gains = replay_gains(samples)
-    enough = len(gains) >= (MOST if any(gains) else INERT)
+    enough = len(gains) >= (MOST if sum(gains) < 0 else USUAL)
     return enough or sum(gains) >= CLEAR_LEAD or bool(harm(samples))
 
 

@@ -1,0 +1,60 @@
+"""What each ability adds, and how memory stands noise, reward alone, and later cycles."""
+
+import json
+
+from evolving import ablation, forgetting, noise, reward
+from evolving.lab import Run
+from habitd.daemon.console.terminal import start_logging
+from harness import Parts, cpu, find_streams, parser
+
+PARTS = {
+    "ablation": (ablation.measure, lambda run: True),
+    "reward": (reward.measure, lambda run: run.has_database),
+    "noise": (noise.measure, lambda run: run.calls_tools),
+    "forgetting": (forgetting.measure, lambda run: run.calls_tools),
+}
+HEADLINES = ("reward_only_gain", "noise_loss", "harmful_retired", "helpful_retired", "forgetting")
+
+
+def print_table(agent: str, figures: dict[str, float]) -> None:
+    print(f"\n| `{agent}` | Figure |\n|---|---|")
+    for name, value in figures.items():
+        if f"{name}_low" in figures:
+            low, high = figures[f"{name}_low"], figures[f"{name}_high"]
+            print(f"| `{name}` | {value:+.3f} ({low:+.3f} to {high:+.3f}) |")
+        elif not name.endswith(("_low", "_high")):
+            print(f"| `{name}` | {round(value, 3):g} |")
+
+
+def main() -> None:
+    command = parser(__doc__, minutes=False)
+    command.set_defaults(train_rows=400, test_rows=120)
+    command.add_argument("--passes", type=float, default=1.0, help="the length of each cycle")
+    command.add_argument("--parts", nargs="+", choices=PARTS, default=[*PARTS])
+    command.add_argument("--train-under-noise", action="store_true", help="a cycle on each side")
+    options = command.parse_args()
+    start_logging(as_daemon=False)
+
+    measured: dict[str, dict[str, float]] = {}
+    headlines: dict[str, float] = {}
+    for stream in find_streams(options.data):
+        settings = (options.train_rows, options.passes, options.train_under_noise)
+        parts = Parts(options.out.absolute(), stream, settings)
+        run = Run(stream, parts, stream.rows("test", options.test_rows), *settings)
+        figures = measured[stream.agent] = {}
+        for measure, applies in map(PARTS.get, options.parts):
+            figures |= measure(run) if applies(run) else {}
+        own = (*HEADLINES, *(["full_gain"] if run.has_database else []))
+        headlines = {k: v for k, v in figures.items() if k.startswith(own)} | headlines
+
+    if options.json:
+        named = {f"{a}_{k}": v for a, one in measured.items() for k, v in one.items()}
+        print(json.dumps({name: round(value, 4) for name, value in (headlines | named).items()}))
+    else:
+        print(f"{cpu()}. Intervals are 95%, and paired.")
+        for agent, figures in measured.items():
+            print_table(agent, figures)
+
+
+if __name__ == "__main__":
+    main()

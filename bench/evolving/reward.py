@@ -1,0 +1,30 @@
+"""What right-or-wrong alone adds to a hundred examples. No adapter is trained on either side."""
+
+from functools import partial
+
+from evolving.ablation import STEPS
+from evolving.lab import Run, lab
+from harness import gain
+
+EXAMPLES, MOST_ROWS = 100, 1000
+
+
+def measure(run: Run) -> dict[str, float]:
+    rows = run.stream.rows("train", MOST_ROWS)
+    split = min(EXAMPLES, len(rows) // 2)
+
+    async def learn(name: str, rewarded: list[dict]) -> list[bool]:
+        async with lab(run, name, anew=True, **STEPS) as one:
+            await one.teach(rows[:split])
+            return await one.learn(rewarded, reveal=False)
+
+    async def score(name: str) -> list[bool]:
+        async with lab(run, name, **STEPS) as one:
+            return await one.score(run.tests)
+
+    right = {}
+    for name, rewarded in (("rewarded", rows[split:]), ("unrewarded", [])):
+        run.once(f"{name}-stream", partial(learn, name, rewarded))
+        right[name] = run.scored(name, partial(score, name))
+    figures = {name: sum(scores) / len(scores) for name, scores in right.items()}
+    return figures | gain("reward_only_gain", right["rewarded"], right["unrewarded"])
