@@ -19,6 +19,7 @@ from habitd.trainer.student import Student
 FEWEST = 3  # cases; fewer would be learnt by heart, and say nothing of the teacher
 MARGIN = 0.02
 QUIZZES_PER_STEP = 6
+POOL = 3  # quizzes that are taught, for each that the teacher is measured on
 
 
 class Teacher(Protocol):
@@ -54,35 +55,33 @@ class Standing:
 
 
 class Quizmaster:
-    """Teaches select, write or maintain: the same weights, told how each decision turned out."""
+    """Teaches select, write or maintain: the same weights, told how each decision turned out.
+
+    Its advice is fixed when it is measured. Were it to follow the student, nothing would keep the
+    two from agreeing on anything at all.
+    """
 
     def __init__(
         self, quizzes: Sequence[Quiz], student: Student, chat: Chat, rng: random.Random
     ) -> None:
         self._quizzes, self._student, self._chat, self._rng = quizzes, student, chat, rng
+        self._advised: list[tuple[Quiz, torch.Tensor]] = []
 
     def __len__(self) -> int:
         return len(self._quizzes)
 
     def rewards(self, most: int) -> list[tuple[float, float]]:
-        quizzes = self._some(most)
-        ours, theirs = (self._shares(quizzes, hindsight=told) for told in (False, True))
-        best = [quiz.options.index(quiz.best) for quiz in quizzes]
+        pool = self._rng.sample(self._quizzes, min(POOL * most, len(self)))
+        self._advised = list(zip(pool, self._shares(pool, hindsight=True), strict=True))
+        unaided = self._shares(pool[:most], hindsight=False)
         return [
-            (a[n].exp().item(), b[n].exp().item())
-            for a, b, n in zip(ours, theirs, best, strict=True)
+            (_reward(quiz, student_K), _reward(quiz, teacher_K))
+            for (quiz, teacher_K), student_K in zip(self._advised, unaided, strict=False)
         ]
 
     def exercises(self) -> list[list[Exercise]]:
-        quizzes = self._some(QUIZZES_PER_STEP)
-        advice = self._shares(quizzes, hindsight=True)
-        return [
-            [Choice(self._paths(quiz, hindsight=False), teacher_K)]
-            for quiz, teacher_K in zip(quizzes, advice, strict=True)
-        ]
-
-    def _some(self, most: int) -> list[Quiz]:
-        return self._rng.sample(self._quizzes, min(most, len(self)))
+        some = self._rng.sample(self._advised, min(QUIZZES_PER_STEP, len(self._advised)))
+        return [[Choice(self._paths(quiz, hindsight=False), teacher_K)] for quiz, teacher_K in some]
 
     def _shares(self, quizzes: Sequence[Quiz], *, hindsight: bool) -> list[torch.Tensor]:
         groups = [self._paths(quiz, hindsight=hindsight) for quiz in quizzes]
@@ -93,3 +92,7 @@ class Quizmaster:
         text = f"{quiz.question}\n{quiz.hindsight}" if hindsight else quiz.question
         prompt = questions.prompt(self._chat, quiz.ability, text)
         return tuple(Path(prompt, self._chat.completion(option)) for option in quiz.options)
+
+
+def _reward(quiz: Quiz, logprobs_K: torch.Tensor) -> float:
+    return logprobs_K[quiz.options.index(quiz.best)].exp().item()

@@ -22,7 +22,7 @@ from habitd.trainer.updates import Updater
 
 DRILLS_PER_STEP = 2
 FEWEST_STEPS = 40  # a handful of examples needs more passes than a thousand do
-STEPS_PER_CHECK, FEWEST_CHECKS, MOST_CHECKS = 3, 4, 32  # cases on which a teacher is measured
+STEPS_PER_CHECK, FEWEST_CHECKS, MOST_CHECKS = 3, 4, 256  # cases on which a teacher is measured
 
 
 def train(

@@ -45,7 +45,7 @@ async def test_train_export_swap_and_continue(device, tmp_path):
             base=base,
             gguf=gguf,
             parent=parent,
-            examples=tuple(Example(memory=memory, neighbours=()) for memory in memories),
+            examples=tuple(Example(memory=memory) for memory in memories),
             threads=2,
         )
         return await run_trainer(job, folder, report, brake)
