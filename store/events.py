@@ -62,6 +62,7 @@ class Step(Record):
     failed: bool = False
     acts: bool = False  # it has side effects
     trial: bool = False  # it runs a query that the model gave as its answer
+    withheld: bool = False  # it would have had side effects, and the task was not live
     via: str | None = None  # the learnt tool that it is a part of
 
 
@@ -188,8 +189,8 @@ class Replayed(Record):
     memory: str
     adapter: str | None
     draw: float
-    right_with: bool
-    right_without: bool
+    reward_with: float
+    reward_without: float
 
 
 class Reviewed(Record):

@@ -59,8 +59,9 @@ class Memory:
 
     @property
     def calls(self) -> tuple[Step, ...]:
-        """The steps that are worth repeating."""
-        return tuple(step for step in self.steps if not step.trial and not step.failed)
+        """The steps that are worth repeating: no action, if the answer had to be corrected."""
+        sound = (step for step in self.steps if not step.trial and not step.failed)
+        return tuple(step for step in sound if not (step.acts and self.corrected))
 
     @property
     def fingerprint(self) -> int:
@@ -93,6 +94,8 @@ def lesson(tasks: Iterable[Task]) -> Lesson:
 
 
 def _verdicts(task: Task) -> Iterator[tuple[bool, Memory]]:
+    if any(step.withheld for step in task.steps):
+        return  # or the agent would learn to say "done" without doing it
     # A reward judges what was served; for an imported example, the answer that it came with.
     served = task.episode.output if task.episode else None
     if task.state == "done" and not task.episode:

@@ -7,7 +7,7 @@ from typing import Literal
 
 from habitd.store.events import Author, Event, LookedUp, Noted, Tended
 from habitd.store.experience import Blind, draw
-from habitd.store.wording import plain, stance
+from habitd.store.wording import plain, points_at_a_task, stance
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class Catalogue:
         self.standings: dict[str, Standing] = {}  # a trajectory has one only once it was tended
         self.look_ups: list[LookedUp] = []
         self._about: dict[str, list[Note]] = defaultdict(list)
-        self._comments: dict[str, Note] = {}  # by task
+        self._comments: dict[str, list[Note]] = defaultdict(list)  # by task
 
     def standing(self, memory: str) -> Standing:
         return self.standings.get(memory, Standing())
@@ -62,7 +62,8 @@ class Catalogue:
         return Note(survivor.seq, note.noted) if note.noted.phrase else survivor
 
     def absorbed_by(self, memory: str) -> list[Note]:
-        return [n for n in self.notes.values() if n.id != memory == self.survivor(n.id)]
+        merged = (note for note in self.notes.values() if note.id != memory)
+        return [note for note in merged if self.survivor(note.id) == memory]
 
     def apply(self, seq: int, event: Event) -> None:
         match event:
@@ -96,17 +97,17 @@ class Catalogue:
     def _replace_comment(self, note: Note) -> None:
         if not (task := note.noted.task):
             return
-        earlier, self._comments[task] = self._comments.get(task), note
-        if not earlier or plain(earlier.noted.text) == plain(note.noted.text):
-            return
-        if not (before := self.standing(earlier.id)).pinned:
-            # The same words on other tasks still stand.
-            twins = self.absorbed_by(earlier.id) if before.state == "live" else []
-            for twin in twins:
-                heir = twins[0].id if twin is not twins[0] else None
-                state: Literal["merged", "live"] = "merged" if heir else "live"
-                self.standings[twin.id] = Standing(state, into=heir, since=twin.seq)
+        for earlier in reversed(self._comments[task]):
+            before = self.standing(earlier.id)
+            same = plain(earlier.noted.text) == plain(note.noted.text)
+            if same or before.pinned or before.state == "retired":
+                continue
+            if before.state == "live" and (twins := self.absorbed_by(earlier.id)):
+                heir = twins[0]  # the same words on other tasks still stand
+                self.standings |= {n.id: replace(self.standing(n.id), into=heir.id) for n in twins}
+                self.standings[heir.id] = Standing(since=heir.seq)
             self._retire(earlier, f"a later comment on its task replaced it: {note.id}", note.seq)
+        self._comments[task].append(note)
 
     def _settle(self, note: Note) -> None:
         topic, affirms = stance(note.noted.text)
@@ -116,8 +117,10 @@ class Catalogue:
             if plain(earlier.noted.text) == plain(note.noted.text):
                 twin = Standing("merged", False, earlier.id, "owner", "the same text", note.seq)
                 self.standings[note.id] = twin
-            # A comment may speak of its own task alone: "not billing" leaves "billing" elsewhere.
-            elif stance(earlier.noted.text)[1] != affirms and " " in topic and not standing.pinned:
+                continue
+            # "This is not billing" leaves "this is billing" standing on another task.
+            apart = earlier.draw != note.draw and points_at_a_task(topic)
+            if stance(earlier.noted.text)[1] != affirms and not apart and not standing.pinned:
                 self._retire(earlier, f"{note.id} says the opposite", note.seq)
         self._about[topic].append(note)
 

@@ -62,8 +62,8 @@ def changes(seq: int, at: float, event: events.Event) -> Iterator[Statement]:
             for memory, chance in (dict.fromkeys(event.picked, 1.0) | event.chances).items():
                 yield _sample(seq, event, memory, memory in event.picked, chance, event.reward)
         case events.Replayed():
-            yield _sample(seq, event, event.memory, True, 0.5, event.right_with)
-            yield _sample(seq, event, event.memory, False, 0.5, event.right_without)
+            yield _sample(seq, event, event.memory, True, 0.5, event.reward_with)
+            yield _sample(seq, event, event.memory, False, 0.5, event.reward_without)
         case events.Reviewed():
             yield _insert("reviews", seq=seq, **event.model_dump(exclude={"kind"}))
         case events.CycleRan():

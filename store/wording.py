@@ -15,6 +15,7 @@ _UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff"
 
 _DENIALS = {"not", "never", "no", "nicht", "nie", "kein", "keine", "pas", "jamais", "nunca"}
 _FILLERS = {"do", "does", "always", "longer", "anymore", "now", "immer", "ne", "toujours"}
+_POINTING = {"this", "that", "it", "these", "those", "here", "should", "das", "dies", "es", "ce"}
 _LIKING = {"like", "likes", "love", "loves", "enjoy", "enjoys"}
 _LOATHING = {"hate", "hates", "dislike", "dislikes", "detest", "detests"}
 
@@ -60,3 +61,8 @@ def stance(text: str) -> tuple[str, bool]:
     against = sum(word in _DENIALS | _LOATHING for word in said) % 2 == 1
     kept = (word for word in said if word not in _DENIALS | _FILLERS)
     return " ".join("like" if word in _LIKING | _LOATHING else word for word in kept), not against
+
+
+def points_at_a_task(topic: str) -> bool:
+    """Whether it means little without the task that it was said of."""
+    return len(said := words(topic)) < 2 or not _POINTING.isdisjoint(said)

@@ -1,3 +1,6 @@
+import sqlite3
+from contextlib import closing
+
 import pytest
 import structlog
 
@@ -44,6 +47,18 @@ def open_core(tmp_path, models):
 async def core(open_core):
     async with open_core() as core:
         yield core
+
+
+@pytest.fixture
+def shop(tmp_path):
+    """A database's path."""
+    with closing(sqlite3.connect(tmp_path / "shop.sqlite")) as db:
+        db.executescript(
+            "CREATE TABLE stock (item, amount);"
+            "INSERT INTO stock VALUES ('bolts', 417), ('nuts', 3),"
+            " ('wing nuts', 9), ('o''rings', 5)"
+        )
+    return tmp_path / "shop.sqlite"
 
 
 @pytest.fixture

@@ -5,6 +5,8 @@ import inspect
 
 from habitd.daemon.fast.loop import result
 from habitd.daemon.payloads import FeedbackIn, TaskIn
+from habitd.daemon.review import owner
+from habitd.daemon.review.accounts import Accounts
 
 
 async def ask(core, text, agent="a", **fields):
@@ -20,6 +22,26 @@ async def grade(core, id, agent="a", **fields):
 async def teach(core, answers, agent="a"):
     rows = [{"input": text, "expected": answer} for text, answer in answers.items()]
     return await core.intake.examples(core.agents[agent], rows)
+
+
+async def add(core, text, agent="a", level="tip"):
+    return await owner.add(core.agents[agent], core.log, text, level)
+
+
+async def tend(core, memory, action, agent="a"):
+    await owner.tend(core.agents[agent], core.log, core.reader, memory, action)
+
+
+async def review(core, agent="a", replays=None):
+    await core.reviewer.review(core.agents[agent])
+    if replays is not None:
+        return await core.reviewer.maintain(core.agents[agent], replays)
+    return None
+
+
+async def memories(core, level=None, agent="a", search=None, everything=False):
+    accounts = Accounts(core.agents[agent], core.reader)
+    return await accounts.listing(level, search, everything=everything, limit=None)
 
 
 async def train(core, agent="a"):

@@ -55,28 +55,42 @@ class Words:
 
 
 class Model:
-    """Says what its adapter's file says, if it has one; else the first of `says` not banned."""
+    """Says what its adapter's file says, if it has one; else the first of `says` not banned.
+
+    `script` comes before both: from a prompt's text to what it says. Asked about its memory, it
+    takes the option in `decides` for that ability, or else the first.
+    """
 
     def __init__(self):
         self.says, self.requests, self.problem = ["no idea"], [], None
         self.before_answering, self.prepared = None, []
         self.probability, self.needs_turns = 0.5, 0
+        self.script, self.decides, self.decisions = lambda prompt: None, {}, []
 
     async def prepare(self, request):
         self.prepared.append(request.adapter)
 
     async def generate(self, request):
+        if ability := request.agent.partition(" ")[2]:
+            return self.decide(ability, request)
         self.requests.append(request)
         if self.before_answering:
             await self.before_answering()
         able = request.adapter and Bytes().decode(request.prompt).count("user:") > self.needs_turns
         says = [Path(request.adapter).read_text()] if able else self.says
+        says = self.script(Bytes().decode(request.prompt)) or says
         options = [(*text.encode(), request.stop) for text in says]
         allowed = [o for o in options if not any(o[: len(b)] == b for b in request.banned)]
         tokens = (allowed or options)[0][: request.max_tokens + 1]
         return Generation(
             tokens=tokens, probability=self.probability, closest_call=0 if allowed[1:] else None
         )
+
+    def decide(self, ability, request):
+        self.decisions.append(prompt := Bytes().decode(request.prompt))
+        first = json.loads(request.grammar.partition("OPTION: ")[2].split(" | ")[0])
+        choice = self.decides.get(ability, lambda _: first)(prompt)
+        return Generation(tokens=(*choice.encode(), request.stop), probability=0.9, closest_call=0)
 
     @property
     def last_prompt(self):
@@ -99,7 +113,7 @@ class Models:
         self.jobs.append(job)
         for name in (adapters.SERVED, adapters.WEIGHTS, adapters.SETTINGS):
             (folder / name).write_text(self.teaches)
-        return {"steps": 1}
+        return {"steps": 1, "passes": 1}
 
 
 def write_rows(path, rows):

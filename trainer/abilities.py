@@ -33,7 +33,7 @@ class Teacher(Protocol):
 
 
 @dataclass
-class Standing:
+class Exam:
     """What the report says of one ability."""
 
     cases: int
@@ -43,7 +43,7 @@ class Standing:
     steps: int = 0
 
     @classmethod
-    def of(cls, teacher: Teacher, most: int) -> "Standing":
+    def of(cls, teacher: Teacher, most: int) -> "Exam":
         if len(teacher) < FEWEST:
             return cls(len(teacher), skipped=f"too little to learn from: it takes {FEWEST} cases")
         ours, theirs = (round(fmean(side), 3) for side in zip(*teacher.rewards(most), strict=True))

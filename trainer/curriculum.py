@@ -37,8 +37,10 @@ def _episode(
     calls, answer = memory.calls, prompter.completion(memory)
     moves = [(calls[:n], prompter.chat.completion(said(step))) for n, step in enumerate(calls)]
     moves = [*([] if memory.corrected else moves), (calls, answer)]
-    if retries and any(step.failed for step in memory.steps):
-        moves.append((memory.steps, answer))
+    # A right query that found no rows was a failed trial too, and would give the answer away.
+    errors = [step for step in memory.steps if step.failed and said(step) != memory.answer]
+    if retries and errors:
+        moves.append((tuple(s for s in memory.steps if s in errors or s in calls), answer))
     try:
         return [Path(prompter.prompt(memory.input, shown, notes, past), to) for past, to in moves]
     except TooLarge:

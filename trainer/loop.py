@@ -13,7 +13,7 @@ from pydantic import JsonValue
 
 from habitd.daemon.agent.job import Job, Progress
 from habitd.daemon.agent.prompt import Prompter
-from habitd.trainer.abilities import Quizmaster, Standing, Teacher
+from habitd.trainer.abilities import Exam, Quizmaster, Teacher
 from habitd.trainer.curriculum import Curriculum, drill
 from habitd.trainer.losses import Exercise, Target
 from habitd.trainer.rollouts import Rollouts
@@ -42,23 +42,23 @@ def train(
         if getattr(job.spec, ability):
             quizzes = [quiz for quiz in job.quizzes if quiz.ability == ability]
             teachers[ability] = Quizmaster(quizzes, student, prompter.chat, rng)
-    standings: dict[str, Standing] = {}
+    exams: dict[str, Exam] = {}
     turns: Iterator[str] = iter(())
     start, done, losses = clock(), 0.0, list[float]()
 
     while done < 1:
-        if not standings and done >= 1 - recipe.distill_share:
+        if not exams and done >= 1 - recipe.distill_share:
             report(Progress(stage="testing the teachers", done=done))
             checks = min(max(len(losses) // STEPS_PER_CHECK, FEWEST_CHECKS), MOST_CHECKS)
-            standings = {name: Standing.of(teacher, checks) for name, teacher in teachers.items()}
-            turns = itertools.cycle([name for name, one in standings.items() if not one.skipped])
+            exams = {name: Exam.of(teacher, checks) for name, teacher in teachers.items()}
+            turns = itertools.cycle([name for name, one in exams.items() if not one.skipped])
 
         taught = next(turns, None)
         drills = (drill(curriculum.next(), prompter) for _ in range(DRILLS_PER_STEP - bool(taught)))
         groups: list[list[Exercise]] = [[Target(path) for path in paths] for paths in drills]
         if taught:
             groups += map(list, teachers[taught].exercises())
-            standings[taught].steps += 1
+            exams[taught].steps += 1
         losses.append(updater.step(groups, recipe.learning_rate * pace(len(losses) + 1, done)))
 
         learnt = min(curriculum.passes / recipe.passes, len(losses) / FEWEST_STEPS)
@@ -66,7 +66,7 @@ def train(
         report(Progress(stage="distilling" if taught else "warming up", done=min(done, 1)))
 
     untested = "no time was left for distilling"
-    standings = standings or {n: Standing(len(t), skipped=untested) for n, t in teachers.items()}
+    exams = exams or {n: Exam(len(t), skipped=untested) for n, t in teachers.items()}
     return {
         "steps": len(losses),
         "examples": curriculum.covered,
@@ -74,7 +74,7 @@ def train(
         "rehearsed": curriculum.rehearsed,
         "passes": round(curriculum.passes, 2),
         "loss": round(sum(losses[-10:]) / len(losses[-10:]), 4),
-        "abilities": {name: standing.describe() for name, standing in standings.items()},
+        "abilities": {name: exam.describe() for name, exam in exams.items()},
         **rollouts.counts,
     }
 

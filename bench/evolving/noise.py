@@ -11,7 +11,7 @@ from harness import gain
 
 ROWS, WRONG = 1000, 0.2
 HARMFUL, HELPFUL, USELESS = 10, 20, 200
-REPLAYS = 300
+REPLAYS = 200
 MANNERS = ("careful", "polite", "quick", "patient")
 
 

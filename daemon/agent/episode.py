@@ -16,34 +16,35 @@ ATTEMPTS = 3  # at each move, for one that is valid
 
 
 async def act(actor: Actor, scene: Scene, bench: Workbench, guess: Answer = None) -> Outcome:
-    repertoire, moves = actor.prompter.repertoire, list[Move]()
+    repertoire, most = actor.prompter.repertoire, actor.prompter.spec.max_steps
+    moves: list[Move] = []
     doubted: list[Move] = []  # sound queries that found nothing, or could not be run
     avoid: list[Answer] = []
-    last, attempts = False, ATTEMPTS + len(scene.recall.lesson.rejected)
+    circling, attempts = False, ATTEMPTS + len(scene.recall.lesson.rejected)
 
     while not bench.doubt:
-        last = last or bench.late or len(bench.steps) >= actor.prompter.spec.max_steps - 1
+        last = circling or bench.late or len(bench.steps) >= most - 1
         move = await next_move(
             actor, scene, bench.steps, last=last, attempts=attempts, avoid=avoid, guess=guess
         )
         moves.append(move)
         if move.call:
-            if not (last := bench.settled(move.call)):  # a model that goes round in circles
+            circling = bench.settled(move.call)
+            if not circling:
                 await _make(repertoire, scene, bench, move.call)
             continue
-        if move.error or not repertoire.tries:
-            return _outcome(doubted[0] if doubted else move, scene, moves)
-
-        step = await try_out(bench, move.output)
-        if not step.failed or any(move.output == earlier.output for earlier in doubted):
-            return _outcome(move, scene, moves)
-        if sound := _is_sound(repertoire, move.output):
-            doubted.append(move)
-        if last:
-            return _outcome(doubted[0], scene, moves)
-        if not sound or await asyncio.to_thread(_is_unusual, repertoire, scene, step):
-            avoid.append(move.output)
-        guess = move.output
+        if repertoire.tries and not move.error:
+            step = await try_out(bench, move.output)
+            if not step.failed or any(move.output == earlier.output for earlier in doubted):
+                return _outcome(move, scene, moves)
+            if sound := _is_sound(repertoire, move.output):
+                doubted.append(move)
+            if not last:
+                if not sound or await asyncio.to_thread(_is_unusual, repertoire, scene, step):
+                    avoid.append(move.output)
+                guess = move.output
+                continue
+        return _outcome(doubted[0] if doubted else move, scene, moves)
     return _outcome(Move(error=bench.doubt), scene, moves)
 
 

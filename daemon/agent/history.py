@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from habitd.daemon.agent.chat import Turn
 from habitd.daemon.agent.forms.json_value import spell
-from habitd.daemon.agent.workbench import abridged
+from habitd.daemon.agent.text import abridged
 from habitd.store.errors import TooLarge
 from habitd.store.events import Step
 

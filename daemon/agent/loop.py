@@ -63,7 +63,8 @@ def by_tool(prompter: Prompter, recall: Recall) -> Outcome | None:
     if not twins or prompter.repertoire.calls or recall.lesson.rejected or recall.advised:
         return None
     made = twins[0]
-    if any(twin.answer != made.answer or recall.values.get(twin.id, 0) < 0 for twin in twins):
+    doubtful = made.id in recall.failing or recall.values.get(made.id, 0) < 0
+    if doubtful or any(twin.answer != made.answer for twin in twins):
         return None
     try:
         output = prompter.form.check(made.answer)

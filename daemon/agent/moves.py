@@ -10,6 +10,7 @@ from habitd.daemon.agent.policy import Generation, Tokens
 from habitd.daemon.agent.prompt import Prompter
 from habitd.daemon.agent.recall import Recall
 from habitd.daemon.agent.steering import drafts, favours
+from habitd.store.errors import TooLarge
 from habitd.store.events import Answer, Call, Step
 from habitd.store.experience import Memory
 from habitd.store.notes import Note
@@ -26,7 +27,10 @@ class Scene:
     @classmethod
     def of(cls, prompter: Prompter, selected: Recall) -> "Scene":
         notes = prompter.pick_notes(selected.input, [offer.note for offer in selected.offers])
-        return cls(selected, prompter.pick(selected.input, selected.neighbours, notes), notes)
+        ranked, most = selected.neighbours, prompter.spec.memories
+        if taught := selected.lesson.memory:  # what was said of this very input is always shown
+            ranked, most = (taught, *selected.without([taught.id]).neighbours), max(most, 1)
+        return cls(selected, prompter.pick(selected.input, ranked, notes, most), notes)
 
     @property
     def picked(self) -> tuple[str, ...]:
@@ -60,7 +64,7 @@ async def next_move(
         request = prompter.request(
             recall.input, scene.shown, recall.known, rejected, scene.notes, steps, may_call=not last
         )
-    except Invalid as error:
+    except (Invalid, TooLarge) as error:
         return Move(error=str(error))
     steering = {
         "adapter": actor.adapter,

@@ -70,12 +70,12 @@ class Prompter:
         return picked
 
     def pick(
-        self, input: str, best_first: Sequence[Memory], notes: Sequence[Note] = ()
+        self, input: str, best_first: Sequence[Memory], notes: Sequence[Note] = (), most: int = 0
     ) -> list[Memory]:
         """The best memories that fit beside the notes. The very best stands next to the task."""
         room, picked = self.room(input) - self._cost(input, notes), list[Memory]()
         for memory in best_first:
-            if len(picked) == self.spec.memories:
+            if len(picked) == (most or self.spec.memories):
                 break
             if (cost := sum(len(self.chat.turn(turn)) for turn in self._turns(memory))) <= room:
                 room -= cost

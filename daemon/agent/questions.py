@@ -9,7 +9,7 @@ from habitd.daemon.agent.actor import Actor
 from habitd.daemon.agent.chat import Chat
 from habitd.daemon.agent.forms.form import literal
 from habitd.daemon.agent.policy import Request, Tokens
-from habitd.daemon.agent.workbench import abridged
+from habitd.daemon.agent.text import abridged
 from habitd.store.errors import HabitError
 from habitd.store.events import Ability, Decision
 

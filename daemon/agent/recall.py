@@ -34,6 +34,7 @@ class Recall:
     offers: tuple[Offer, ...] = ()  # best first
     values: Mapping[str, float] = field(default_factory=dict)  # only those that were measured
     seasoned: Collection[str] = ()  # memories that have had their say, and may be left out
+    failing: Collection[str] = ()  # those whose tasks have lately gone badly
 
     @property
     def ids(self) -> tuple[str, ...]:
@@ -41,11 +42,8 @@ class Recall:
 
     @property
     def advised(self) -> bool:
-        """Whether the owner has said something that bears on the task."""
-        return any(
-            one.pinned or (one.relevance >= RELEVANT and one.note.noted.author == "owner")
-            for one in self.offers
-        )
+        """Whether the owner has said something that the model should read."""
+        return any(one.pinned or one.note.noted.author == "owner" for one in self.offers)
 
     def ordered(self, places: Sequence[int]) -> "Recall":
         """With just these neighbours."""

@@ -14,7 +14,7 @@ from habitd.daemon.agent.repertoire import Repertoire
 from habitd.store.events import Call, Routine
 from habitd.store.experience import Memory
 from habitd.store.notes import Note
-from habitd.store.wording import fold
+from habitd.store.wording import fold, words
 
 LONGEST_VALUE = 5  # words
 
@@ -38,7 +38,8 @@ def generalise(repertoire: Repertoire, memory: Memory) -> Routine | None:
             parameters[f"{name}#{len(parameters) + 1}" if name in parameters else name] = value
     if not parameters and len(calls) < 2:
         return None
-    return Routine(parameters=parameters, answer=None if calls else memory.answer, calls=calls)
+    routine = Routine(parameters=parameters, answer=None if calls else memory.answer, calls=calls)
+    return None if _keeps_details(repertoire, routine, memory.input) else routine
 
 
 def kind(parameter: str) -> str:
@@ -92,11 +93,11 @@ def worked_example(
 
 def _spans(input: str) -> list[slice]:
     """Runs of words, the longest first."""
-    words = list(re.finditer(r"\w+", input[:2000]))
+    found = list(re.finditer(r"\w+", input[:2000]))
     return [
         slice(first.start(), last.end())
         for length in range(LONGEST_VALUE, 0, -1)
-        for first, last in zip(words, words[length - 1 :], strict=False)
+        for first, last in zip(found, found[length - 1 :], strict=False)
     ]
 
 
@@ -122,10 +123,21 @@ def _details(repertoire: Repertoire, call: Call) -> list[tuple[str, str]]:
 
 def _feeds_on_results(memory: Memory) -> bool:
     """Then an argument may come from a result, and be another for the next task."""
-    asked = set(re.findall(r"\w+", fold(memory.input)))
+    asked = set(words(memory.input))
     heard: set[str] = set()
     for step in memory.calls:
-        if heard & set(re.findall(r"\w+", fold(spell([*step.call.arguments.values()])))) - asked:
+        if heard & set(words(spell([*step.call.arguments.values()]))) - asked:
             return True
-        heard |= set(re.findall(r"\w+", fold(step.result or "")))
+        heard |= set(words(step.result or ""))
     return False
+
+
+def _keeps_details(repertoire: Repertoire, routine: Routine, input: str) -> bool:
+    """Whether a fixed argument has words of the task: "refund 30" must not always refund 30."""
+    fixed: list[str] = []
+    for call in expand(repertoire, routine, dict.fromkeys(routine.parameters, "")):
+        if repertoire.is_query(call):
+            fixed += re.findall(r"'[^']*'|\b\d+\b", str(call.arguments["sql"]))
+        else:
+            fixed += map(spell, call.arguments.values())
+    return not set(words(" ".join(fixed))).isdisjoint(words(input))

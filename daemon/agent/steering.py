@@ -28,7 +28,8 @@ def favours(
         """An answer that rested on a tool's result says nothing about this one."""
         if not memory.calls:
             return form.choice(memory.answer)
-        return f"{CALL}{memory.calls[made].call.tool}" if made < len(memory.calls) else ""
+        sound = made < len(memory.calls) and not memory.corrected
+        return f"{CALL}{memory.calls[made].call.tool}" if sound else ""
 
     weights_N = ridge_weights(recall.similarity_N, recall.vectors_ND)
     votes = tally(map(choice, recall.neighbours), weights_N)

@@ -1,4 +1,4 @@
-"""The text of a file, however an editor saved it."""
+"""Text from outside: decoded however an editor saved it, and cut short where it must be."""
 
 import codecs
 
@@ -16,3 +16,8 @@ def decode(raw: bytes) -> str:
         if not raw.decode(errors="ignore").isascii():
             raise
         return raw.decode("cp1252")
+
+
+def abridged(text: str, most: int) -> str:
+    left_out = len(text) - most
+    return text if left_out <= 24 else f"{text[:most]}... ({left_out} more characters)"

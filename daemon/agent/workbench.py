@@ -1,9 +1,11 @@
 """One episode's calls. A call with side effects is made at most once, and only for a live task."""
 
 import asyncio
+import math
 import time
 from collections.abc import Awaitable, Callable, Sequence
 
+from habitd.daemon.agent.text import abridged
 from habitd.daemon.agent.tools import NO_ROWS, Refused, Toolbox
 from habitd.store.events import Call, Step
 
@@ -21,16 +23,25 @@ class Workbench:
         steps: Sequence[Step] = (),
         *,
         may_act: bool = False,
-        seconds: float | None = None,
+        seconds: float = math.inf,
+        recorded: Sequence[Step] = (),
     ) -> None:
-        """`steps` are those that were logged before a restart."""
+        """`steps` were logged before a restart. A call that is `recorded` is played back."""
         self.steps = list(steps)
         self._toolbox, self._journal, self._may_act = toolbox, journal, may_act
-        self._deadline = seconds and time.monotonic() + seconds
+        self._deadline, self._recorded = time.monotonic() + seconds, recorded
 
     @property
     def late(self) -> bool:
-        return bool(self._deadline and time.monotonic() >= self._deadline)
+        return time.monotonic() >= self._deadline
+
+    @property
+    def faithful(self) -> bool:
+        """Whether it asked for just the recorded side effects."""
+        asked = [
+            step.call for step in self.steps if step.withheld or (step.acts and not step.failed)
+        ]
+        return asked == [step.call for step in self._recorded if step.acts]
 
     @property
     def doubt(self) -> str | None:
@@ -50,8 +61,13 @@ class Workbench:
     async def run(self, call: Call, *, trial: bool = False, via: str | None = None) -> Step:
         acts = not any(tool.name == call.tool and tool.safe for tool in self._toolbox.tools)
         step, number = Step(call=call, trial=trial, via=via), len(self.steps)
-        if acts and not self._may_act:
+        if played := next((one for one in self._recorded if one.call == call), None):
+            step = played
+        elif acts and not self._may_act:
+            step = step.model_copy(update={"withheld": True})
             step = _failed(step, "not run: it has side effects, and this is not a live task")
+        elif self.late and not trial:
+            step = _failed(step, "not run: the task's time is up")
         elif acts and self.settled(call):
             step = _failed(step, "not run: this task has made that call already")
         else:
@@ -66,9 +82,9 @@ class Workbench:
         return step
 
     async def _attempt(self, step: Step) -> Step:
-        left = self._deadline and not step.trial and self._deadline - time.monotonic()
+        left = math.inf if step.trial else self._deadline - time.monotonic()
         try:
-            async with asyncio.timeout(left or None):
+            async with asyncio.timeout(left if math.isfinite(left) else None):
                 result = await self._toolbox.call(step.call)
         except Refused as error:
             return _failed(step, str(error))
@@ -78,11 +94,6 @@ class Workbench:
         if step.trial and result == NO_ROWS:
             return _failed(step, result)
         return step.model_copy(update={"result": _storable(result)})
-
-
-def abridged(text: str, most: int) -> str:
-    left_out = len(text) - most
-    return text if left_out <= 24 else f"{text[:most]}... ({left_out} more characters)"
 
 
 def _failed(step: Step, cause: str) -> Step:

@@ -42,13 +42,13 @@ def grouped(samples: Iterable[Sample]) -> list[list[Sample]]:
     return list(groups.values())
 
 
-def replay_gains(samples: Iterable[Sample]) -> list[float]:
-    """For each replay: 1 if the memory fixed its task, -1 if it broke it, else 0."""
+def replay_gains(samples: Iterable[Sample]) -> list[int]:
+    """For each replay: 1 if the memory made the answer better, -1 if worse, else 0."""
     gains = defaultdict[int, float](float)
     for sample in samples:
         if sample.paired:
             gains[sample.seq] += sample.reward if sample.picked else -sample.reward
-    return list(gains.values())
+    return [(gain > 0) - (gain < 0) for gain in gains.values()]
 
 
 def harm(samples: Sequence[Sample]) -> str | None:

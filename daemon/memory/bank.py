@@ -59,6 +59,7 @@ class Bank:
             recall,
             values={id: worth.value for id, worth in worths.items() if worth.value is not None},
             seasoned={id for id, worth in worths.items() if worth.seasoned} - pinned,
+            failing={id for id, worth in worths.items() if worth.failing},
         )
 
     def worth(self, memory: str, blind: Blind = SEEING) -> Worth:
@@ -66,7 +67,8 @@ class Bank:
 
     async def current(self) -> Index:
         async with self._catching_up:
-            if await self._read_notes() | self._prompter.refresh():
+            tended, reshaped = await self._read_notes(), self._prompter.refresh()
+            if tended or reshaped:
                 self.lessons.forget_all()
                 self._index.reconsider(int(id[1:]) for id in self.catalogue.standings)
             while tasks := self._reader.graded_since(self._agent, self._seen, PAGE):

@@ -33,8 +33,10 @@ class Tailor:
         """Blocking. Each example takes the place of the trajectory that its tool came from."""
         lexicon = partial(self._value, blind)
         made = (worked_example(self._repertoire, *tool, recall.input, lexicon) for tool in tools)
-        # In training, one that reads just like the task would give its answer away.
-        examples = [one for one in made if one and draw(one.input) != blind.own][:COMPARED]
+        examples = [one for one in made if one]
+        if blind.own is not None:  # in training, none may read like the task, or like one held out
+            examples = [one for one in examples if not blind.hides(draw(one.input))]
+        examples = examples[:COMPARED]
         if not examples:
             return recall
         vectors_ND = np.array([self._embedder.embed(example.input) for example in examples])

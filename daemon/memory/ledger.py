@@ -1,6 +1,7 @@
 """The evidence on each of one agent's memories, read from the log when it is needed."""
 
 from dataclasses import dataclass
+from statistics import fmean
 
 from cachetools import LRUCache
 
@@ -11,6 +12,7 @@ from habitd.store.reader import Reader, Sample
 
 LATEST = 400  # samples of one memory
 SEASONED = 3  # graded picks; until then a memory is never left out, so a correction counts at once
+LATELY, POOR = 6, 1 / 3  # picks, and a mean reward over them that makes a memory suspect
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,10 @@ class Worth:
     @property
     def seasoned(self) -> bool:
         return len(self.rewards) >= SEASONED
+
+    @property
+    def failing(self) -> bool:
+        return self.seasoned and fmean(self.rewards[:LATELY]) <= POOR
 
 
 class Ledger:
@@ -43,7 +49,8 @@ class Ledger:
         """Since it was last restored. Earlier adapters count until this one gives a measure."""
         if memory not in self._cache:
             self._cache[memory] = self._reader.samples(self._agent, memory, LATEST)
-        since, note = self._catalogue.standing(memory).since, self._catalogue.notes.get(memory)
+        standing, note = self._catalogue.standing(memory), self._catalogue.notes.get(memory)
+        since = standing.since if standing.state == "live" else 0
         samples = [s for s in self._cache[memory] if s.seq > since and not blind.hides(s.draw)]
         level = note.noted.level if note else "trajectory"
         present = [sample for sample in samples if sample.adapter == adapter]

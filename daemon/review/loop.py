@@ -2,7 +2,8 @@
 
 import asyncio
 from collections import Counter
-from contextlib import aclosing, suppress
+from collections.abc import AsyncIterator, Iterator
+from contextlib import contextmanager
 
 import structlog
 
@@ -11,7 +12,7 @@ from habitd.daemon.agent.policy import Policy
 from habitd.daemon.review import maintenance, writing
 from habitd.daemon.review.replays import replays
 from habitd.daemon.roster import Agent, Roster
-from habitd.store.errors import HabitError, Unavailable
+from habitd.store.errors import Unavailable
 from habitd.store.events import Credited, Event, Noted, Reviewed
 from habitd.store.experience import Task, draw
 from habitd.store.log import Log
@@ -20,8 +21,8 @@ from habitd.store.reader import Reader
 logger = structlog.get_logger()
 
 PAGE = 200
-TRIES = 3  # at writing about one task, before it is passed over
-MOST_NOTES = 2000  # live ones of the agent's own
+TRIES = 3  # at one piece of work, before it is passed over
+MOST_NOTES = 2000  # of the agent's own: tools, and tips and skills together
 MAINTAIN_EVERY = 30  # graded episodes
 REPLAYS, LOOK_UPS = 12, 8  # each time
 
@@ -33,7 +34,7 @@ class Reviewer:
         self.problem: str | None = None
         self._agents, self._log, self._reader, self._policy = agents, log, reader, policy
         self._turn = asyncio.Lock()
-        self._failures = Counter[int]()
+        self._failures = Counter[tuple[str, str]]()
 
     async def catch_up(self) -> None:
         """One agent's failure holds up no other, and is raised at the end."""
@@ -51,9 +52,9 @@ class Reviewer:
 
     async def try_to_catch_up(self) -> None:
         """For a command that must not fail with it."""
-        with suppress(HabitError):
+        try:
             await self.catch_up()
-        if self.problem:
+        except Exception:
             logger.warning(self.problem)
 
     async def review(self, agent: Agent) -> None:
@@ -62,7 +63,11 @@ class Reviewer:
                 await agent.bank.current()
                 # Imported examples need no model, and go a page at a time.
                 tasks = tasks[: next((n + 1 for n, t in enumerate(tasks) if t.episode), PAGE)]
-                events = [*await self._credit(agent, tasks[-1]), *await self._write(agent, tasks)]
+                events: list[Event] = []
+                with self._a_few_times(agent, tasks[-1].id):
+                    events += await self._credit(agent, tasks[-1])
+                    async for noted in self._write(agent, tasks):
+                        events.append(noted)
                 done = Reviewed(agent=agent.name, saw=tasks[-1].graded_seq or 0)
                 await self._log.append(*events, done)
 
@@ -74,28 +79,43 @@ class Reviewer:
             serving = agent.shelf.serving()
             actor = Actor(agent.prompter, self._policy, serving.gguf)
 
+            def measured() -> list[str]:
+                return self._reader.sampled_since(agent.name, since) if spec.attribute else []
+
+            async def log(*events: Event) -> None:
+                await self._log.append(*events)
+                done.update(getattr(event, "action", event.kind) for event in events)
+
             if spec.attribute and budget and not agent.prompter.repertoire.acts:
-                lately = self._reader.sampled_since(agent.name, since)
-                async with aclosing(replays(agent, actor, serving.adapter, lately)) as replayed:
-                    async for replay in replayed:
-                        await self._log.append(replay)
-                        done["replay"] += 1
+                with self._a_few_times(agent, "replays"):
+                    async for replay in replays(agent, actor, serving.adapter, measured()):
+                        await log(replay)
                         if done["replay"] == budget:
                             break
             if spec.maintain:
                 await agent.bank.current()
-                measured = self._reader.sampled_since(agent.name, since) if spec.attribute else []
-                harmful = [*maintenance.retirements(agent, self._reader, measured)]
-                await self._log.append(*harmful)
-                done["retire"] += len(harmful)
-                async with aclosing(maintenance.look_ups(agent, actor)) as looked_up:
-                    async for events in looked_up:
-                        await self._log.append(*events)
-                        done.update(getattr(event, "action", event.kind) for event in events)
+                await log(*maintenance.retirements(agent, self._reader, measured()))
+                with self._a_few_times(agent, "look-ups"):
+                    async for events in maintenance.look_ups(agent, actor):
+                        await log(*events)
                         if done["look-up"] == LOOK_UPS:
                             break
-            await self._log.append(Reviewed(agent=agent.name, saw=saw, maintained=True))
+            await log(Reviewed(agent=agent.name, saw=saw, maintained=True))
             return done
+
+    @contextmanager
+    def _a_few_times(self, agent: Agent, work: str) -> Iterator[None]:
+        """An outage is waited out. What fails by itself is passed over in the end."""
+        try:
+            yield
+        except Unavailable:
+            raise
+        except Exception as error:
+            self._failures[agent.name, work] += 1
+            if self._failures[agent.name, work] < TRIES:
+                raise
+            logger.error("a review was given up", agent=agent.name, of=work, cause=repr(error))
+        del self._failures[agent.name, work]
 
     async def _credit(self, agent: Agent, task: Task) -> list[Event]:
         """By the later of the reward and the expected answer."""
@@ -116,21 +136,18 @@ class Reviewer:
             )
         ]
 
-    async def _write(self, agent: Agent, tasks: list[Task]) -> list[Noted]:
-        catalogue, last = agent.bank.catalogue, tasks[-1]
-        own = (note for note in catalogue.notes.values() if note.noted.author == "agent")
-        room = MOST_NOTES - sum(catalogue.standing(note.id).state == "live" for note in own)
-        if room <= 0 or not agent.prompter.spec.write:
-            return []
-        notes = [noted for task in tasks if (noted := writing.tool(agent, task))]
-        if last.episode:
+    async def _write(self, agent: Agent, tasks: list[Task]) -> AsyncIterator[Noted]:
+        if not agent.prompter.spec.write:
+            return
+        catalogue, new = agent.bank.catalogue, agent.bank.notebook.new
+        live = (
+            n.noted for n in catalogue.notes.values() if catalogue.standing(n.id).state == "live"
+        )
+        held = Counter(noted.level for noted in live if noted.author == "agent")
+        tools = new([noted for task in tasks if (noted := writing.tool(agent, task))])
+        for noted in tools[: max(MOST_NOTES - held["tool"], 0)]:
+            yield noted
+        if tasks[-1].episode and held["tip"] + held["skill"] < MOST_NOTES:
             actor = Actor(agent.prompter, self._policy, agent.shelf.serving().gguf)
-            try:
-                notes += await writing.lessons(agent, actor, last)
-            except HabitError as error:
-                self._failures[last.seq] += not isinstance(error, Unavailable)
-                if self._failures[last.seq] < TRIES:
-                    raise
-                logger.error("no tip was written", agent=agent.name, id=last.id, cause=str(error))
-            self._failures.pop(last.seq, None)
-        return agent.bank.notebook.new(notes)[:room]
+            for noted in new(await writing.lessons(agent, actor, tasks[-1])):
+                yield noted

@@ -1,6 +1,6 @@
 """Retiring what does harm, and looking up each new note for an older one that says the same."""
 
-from collections.abc import AsyncGenerator, Iterable, Iterator
+from collections.abc import AsyncIterator, Iterable, Iterator
 
 import numpy as np
 
@@ -33,7 +33,7 @@ def retirements(agent: Agent, reader: Reader, measured: Iterable[str]) -> Iterat
                 )
 
 
-async def look_ups(agent: Agent, actor: Actor) -> AsyncGenerator[list[Event]]:
+async def look_ups(agent: Agent, actor: Actor) -> AsyncIterator[list[Event]]:
     """The model picks among actions that lose nothing of the owner's. The caller logs each."""
     bank = agent.bank
     for first, second, similarity in _pairs(bank):

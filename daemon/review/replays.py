@@ -1,9 +1,8 @@
 """Measuring a memory directly: the same verified task, with it and without it."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Iterable
+from collections.abc import AsyncIterator, Iterable
 from dataclasses import replace
-from statistics import fmean
 
 from habitd.daemon.agent.actor import Actor
 from habitd.daemon.agent.episode import act
@@ -16,55 +15,55 @@ from habitd.daemon.memory.index import Index
 from habitd.daemon.roster import Agent
 from habitd.store.events import Replayed
 from habitd.store.experience import Blind, Memory
+from habitd.store.reader import Sample
+from habitd.store.wording import has_phrase
 
-# Replays of one memory under one adapter: unless it is behind by then, and at all.
-USUAL, MOST = 8, 24
-CLEAR_LEAD = 2  # tasks fixed beyond those broken
-POOR = 1 / 3  # a mean reward that makes a trajectory or a tool suspect
+# Replays of one memory under one adapter: if it changes nothing, if it is not behind, and at all.
+INERT, USUAL, MOST = 4, 8, 16
+CLEAR_LEAD = 2  # answers made better, beyond those made worse
+RIGHT_CHOICE = 0.5  # the reward of the right tool with wrong arguments
 
 
 async def replays(
     agent: Agent, actor: Actor, adapter: str | None, picked_lately: Iterable[str]
-) -> AsyncGenerator[Replayed]:
+) -> AsyncIterator[Replayed]:
     """The caller logs each before it takes the next."""
     index = await agent.bank.current()
     for memory in _suspects(agent, index, picked_lately):
-        for task in [] if _decided(agent, memory, adapter) else _witnesses(agent, index, memory):
+        await asyncio.sleep(0)
+        if _decided(agent, memory, adapter):
+            continue
+        done = {one.task for one in _replayed(agent, memory, adapter)}
+        for task in (task for task in _witnesses(agent, index, memory) if task.task not in done):
             recall = await agent.bank.recall(task.input, Blind(own=task.draw))
             if _decided(agent, memory, adapter):
                 break
-            done = {
-                s.task
-                for s in agent.bank.worth(memory).samples
-                if s.paired and s.adapter == adapter
-            }
-            scenes = (
-                _scene(agent, _insisting(recall, memory)),
-                _scene(agent, recall.without([memory])),
-            )
-            if task.task not in done and memory in scenes[0].picked:
-                right = await asyncio.gather(*(_solves(agent, actor, s, task) for s in scenes))
+            sides = (_insisting(recall, memory), recall.without([memory]))
+            scenes = [Scene.of(agent.prompter, select(agent.prompter, one, {})) for one in sides]
+            if memory in scenes[0].picked:
+                rewards = await asyncio.gather(*(_reward(agent, actor, s, task) for s in scenes))
                 yield Replayed(
                     agent=agent.name,
                     id=task.task,
                     memory=memory,
                     adapter=adapter,
                     draw=task.draw,
-                    right_with=right[0],
-                    right_without=right[1],
+                    reward_with=rewards[0],
+                    reward_without=rewards[1],
                 )
-        await asyncio.sleep(0)
 
 
 def _suspects(agent: Agent, index: Index, picked_lately: Iterable[str]) -> list[str]:
-    """The owner's notes, nearest to tasks first; what goes with poor rewards; then guesses."""
+    """The owner's notes, then what goes with poor rewards, then the agent's guesses.
+
+    A note that names a label, tool or column can do the most harm, and next one near many tasks.
+    """
     bank = agent.bank
     notes = [n for n in bank.catalogue.notes.values() if n.noted.level != "tool"]
     notes = [note for note in reversed(notes) if bank.notebook.state(note) == "live"]
     owners = [note for note in notes if note.noted.author == "owner"]
-    owners.sort(key=lambda note: -index.closeness(bank.notebook.vector(note)))
-    worths = {id: bank.worth(id) for id in picked_lately}
-    poor = [id for id, worth in worths.items() if worth.seasoned and fmean(worth.rewards) <= POOR]
+    owners.sort(key=lambda n: (not n.noted.mentions, -index.closeness(bank.notebook.vector(n))))
+    poor = [id for id in picked_lately if bank.worth(id).failing]
     ids = dict.fromkeys([*(note.id for note in owners), *poor, *(note.id for note in notes)])
     return [id for id in ids if not bank.catalogue.standing(id).pinned]
 
@@ -82,14 +81,19 @@ def _witnesses(agent: Agent, index: Index, memory: str) -> list[Memory]:
     else:
         return []
     near = index.recall(text, vector, Blind(below=index.held_out_share)).neighbours
-    return [task for task in near if task.since > since and agent.prompter.fits(task.input)]
+    phrase = (note and note.noted.phrase) or ""
+    later = (task for task in near if task.since > since and has_phrase(task.input, phrase))
+    return [task for task in later if agent.prompter.fits(task.input)]
+
+
+def _replayed(agent: Agent, memory: str, adapter: str | None) -> list[Sample]:
+    return [s for s in agent.bank.worth(memory).samples if s.paired and s.adapter == adapter]
 
 
 def _decided(agent: Agent, memory: str, adapter: str | None) -> bool:
-    samples = [one for one in agent.bank.worth(memory).samples if one.adapter == adapter]
-    gains = replay_gains(samples)
-    enough = len(gains) >= (MOST if sum(gains) < 0 else USUAL)
-    return enough or sum(gains) >= CLEAR_LEAD or bool(harm(samples))
+    gains = replay_gains(samples := _replayed(agent, memory, adapter))
+    enough = MOST if sum(gains) < 0 else USUAL if any(gains) else INERT
+    return len(gains) >= enough or sum(gains) >= CLEAR_LEAD or bool(harm(samples))
 
 
 def _insisting(recall: Recall, memory: str) -> Recall:
@@ -97,10 +101,11 @@ def _insisting(recall: Recall, memory: str) -> Recall:
     return replace(recall, offers=tuple(offers))
 
 
-def _scene(agent: Agent, recall: Recall) -> Scene:
-    return Scene.of(agent.prompter, select(agent.prompter, recall, {}))
-
-
-async def _solves(agent: Agent, actor: Actor, scene: Scene, task: Memory) -> bool:
-    outcome = await act(actor, scene, Workbench(agent.kit))
-    return await asyncio.to_thread(agent.form.same, outcome.output, task.answer)
+async def _reward(agent: Agent, actor: Actor, scene: Scene, task: Memory) -> float:
+    """Part marks tell more for each replay: a task that was wrong anyway can still get worse."""
+    form, bench = agent.form, Workbench(agent.kit, recorded=task.calls)
+    if (output := (await act(actor, scene, bench)).output) is None:
+        return 0
+    if await asyncio.to_thread(form.same, output, task.answer):
+        return 1
+    return RIGHT_CHOICE * (form.choice(output) == form.choice(task.answer))

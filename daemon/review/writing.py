@@ -39,7 +39,8 @@ async def lessons(agent: Agent, actor: Actor, task: Task) -> list[Noted]:
     """The model names the words that each applies to, or declines to write it."""
     memory, written = _verified(agent, task), []
     for level, advice, part in await asyncio.to_thread(list, _drafts(agent, task, memory)):
-        recall = await agent.bank.recall(task.input, Blind(own=draw(task.input)), tools=False)
+        blind = Blind((await agent.bank.current()).held_out_share, draw(task.input))
+        recall = await agent.bank.recall(task.input, blind, tools=False)
         options = (*_phrases(agent.form, task.input, part, recall.neighbours), NOTHING)
         if options[1:]:
             outcome = "right" if level == "skill" else "wrong"
@@ -61,7 +62,8 @@ def difference(wrong: str, right: str) -> str:
     theirs, ours = wrong.split(), right.split()
     edits = difflib.SequenceMatcher(None, theirs, ours, autojunk=False).get_opcodes()
     runs = [ours[start:end] for kind, _, _, start, end in edits if kind != "equal"]
-    return " ".join(max(runs, key=len)) if runs else ""
+    longest = max([[], *runs], key=len)
+    return " ".join(longest)
 
 
 def _drafts(agent: Agent, task: Task, memory: Memory | None) -> Iterator[Draft]:
@@ -72,7 +74,7 @@ def _drafts(agent: Agent, task: Task, memory: Memory | None) -> Iterator[Draft]:
     bounded = agent.prompter.spec.output not in ("text", "json")
     try:
         failed = [step.call.arguments["sql"] for step in task.steps if step.trial and step.failed]
-        wrong = [one for one in (served, *failed) if one is not None]
+        wrong = [one for one in (served and form.check(served), *failed) if one]
         if memory and (bounded or task.expected is not None):
             if slips := [one for one in wrong if not form.same(one, memory.answer)]:
                 part = difference(_outline(form, slips[0]), _outline(form, memory.answer))
@@ -82,7 +84,7 @@ def _drafts(agent: Agent, task: Task, memory: Memory | None) -> Iterator[Draft]:
             part = form.choice(form.outline(served))
             if len(part.split()) <= LONGEST_ADVICE:
                 yield "tip", f"{part} was wrong", ""
-    except (Invalid, KeyError):  # the answer names a tool that is gone
+    except Invalid:  # the agent's form has changed since
         return
 
 

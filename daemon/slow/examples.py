@@ -13,7 +13,7 @@ from habitd.daemon.agent.recall import Recall
 from habitd.daemon.review.maintenance import KEEP, MERGE, RETIRE
 from habitd.daemon.roster import Agent
 from habitd.store.events import Trained
-from habitd.store.experience import Blind, Memory
+from habitd.store.experience import Blind, Memory, draw
 
 MOST_EXAMPLES = 20_000
 WITH_TOOLS = 2000  # examples that are shown learnt tools too; each costs several embeddings
@@ -51,7 +51,7 @@ async def gather(
 
 def _without_twins(recall: Recall) -> Recall:
     """Each turn of a prompt is trained, so none may be another's twin in case or punctuation."""
-    firsts = {memory.draw: place for place, memory in reversed([*enumerate(recall.neighbours)])}
+    firsts = {draw(one.input): place for place, one in reversed([*enumerate(recall.neighbours)])}
     return recall.ordered(sorted(firsts.values()))
 
 

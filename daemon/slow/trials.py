@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from habitd.daemon.agent.actor import Actor, Outcome
 from habitd.daemon.agent.loop import answer
@@ -36,13 +37,15 @@ class Trials:
         return self._recalled[task.seq]
 
     async def in_full(self, adapter: str | None, tasks: Sequence[Memory]) -> list[Trial]:
-        def solve(recall: Recall) -> Awaitable[Outcome]:
-            actor = Actor(self.agent.prompter, self.policy, adapter)
-            return answer(actor, recall, Workbench(self.agent.kit))
-
+        actor = Actor(self.agent.prompter, self.policy, adapter)
         new = [task for task in tasks if (adapter, task.seq) not in self._full]
-        for task, trial in zip(new, await self.run(solve, new), strict=True):
-            self._full[adapter, task.seq] = trial
+        # Tools give what they gave then: the world has moved on, and must not be changed again.
+        benches = [Workbench(self.agent.kit, recorded=task.calls) for task in new]
+        recalls = [await self.recall(task) for task in new]
+        outcomes = await asyncio.gather(*map(partial(answer, actor), recalls, benches))
+        for task, outcome, bench in zip(new, outcomes, benches, strict=True):
+            right = (await self.graded(outcome, task)).right and bench.faithful
+            self._full[adapter, task.seq] = Trial(outcome, right)
         return [self._full[adapter, task.seq] for task in tasks]
 
     async def run(

@@ -28,6 +28,13 @@ def load(tmp_path):
         ("[agents.a]\nlabels = ['x']", '`labels` needs output = "label"'),
         ("[agents.a]\noutput = 'tool_call'", "needs `tools`"),
         ("[agents.'a/b']", "letters, digits"),
+        ("[agents.a]\nmax_steps = 3", "needs `execute` or `database`"),
+        ("[agents.a]\nexecute = ['sqlite']", "needs `database`"),
+        ("toolboxes.lamp.topics = ['l']\nagents.a.execute = ['lamps']", 'did you mean "lamp"?'),
+        ("[toolboxes.x]\nurl = 'http://h'\ntopics = ['t']", "just one of"),
+        ("[toolboxes.x]\ncomand = ['t']", "did you mean `command`?"),
+        ("[toolboxes.x]\ntopics = ['t']\nenv.A = 'b'", "`env` needs `command`"),
+        ("[toolboxes.x]\ntopics = ['habitd/a/feedback']", "no topic may lie under habitd/"),
         ("data_dir = ", "is not TOML"),
     ],
 )
@@ -60,7 +67,7 @@ def test_the_system_config_means_the_services_folder():
 
 def test_the_shipped_config_names_every_key_and_states_true_defaults(load):
     text = files("habitd").joinpath("config.toml").read_text()
-    sections = (config.Model, config.Mqtt, config.Http, config.Train, AgentSpec)
+    sections = (config.Model, config.Mqtt, config.Http, config.Train, config.ToolboxSpec, AgentSpec)
     keys = {field.alias or name for one in sections for name, field in one.model_fields.items()}
     assert set(re.findall(r"^#? ?(\w+) = ", text, re.M)) == keys | {"data_dir"}
     assert load(text).model_copy(update={"agents": {}}) == config.Config()

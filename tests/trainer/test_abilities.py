@@ -8,7 +8,7 @@ from habitd.daemon.agent.job import Example, Job, Quiz, Recipe
 from habitd.daemon.agent.spec import AgentSpec
 from habitd.daemon.policy import models
 from habitd.store.experience import Memory
-from habitd.trainer.abilities import Quizmaster, Standing
+from habitd.trainer.abilities import Exam, Quizmaster
 from habitd.trainer.loop import train
 from habitd.trainer.losses import Choice
 from habitd.trainer.packing import Path
@@ -31,10 +31,10 @@ class Scored(list):
     ],
 )
 def test_only_a_teacher_that_beats_the_student_teaches(rewards, skipped):
-    standing = Standing.of(Scored(rewards), most=8)
-    assert skipped in standing.skipped if skipped else standing.skipped is None
+    exam = Exam.of(Scored(rewards), most=8)
+    assert skipped in exam.skipped if skipped else exam.skipped is None
     if len(rewards) > 2:
-        assert (standing.student, standing.teacher) == rewards[0]
+        assert (exam.student, exam.teacher) == rewards[0]
 
 
 def test_a_choice_is_the_forward_kl_among_its_options_alone():
@@ -74,5 +74,5 @@ def test_one_adapter_learns_what_hindsight_teaches_and_skips_the_rest(tmp_path, 
     assert select["teacher"] > select["student"]
     assert (write["steps"], write["teacher"] < write["student"]) == (0, True)
     assert "too little" in maintain["skipped"]
-    after = Standing.of(Quizmaster(selecting, student, prompter.chat, random.Random(0)), most=4)
+    after = Exam.of(Quizmaster(selecting, student, prompter.chat, random.Random(0)), most=4)
     assert after.student > select["student"] + 0.1

@@ -4,30 +4,60 @@ from habitd.daemon.agent.chat import Chat
 from habitd.daemon.agent.job import Example
 from habitd.daemon.agent.prompt import Prompter
 from habitd.daemon.agent.spec import AgentSpec
+from habitd.store.events import Call, Step
 from habitd.store.experience import Memory
-from habitd.trainer.curriculum import Curriculum
+from habitd.trainer.curriculum import Curriculum, drill
 from tests.scripted import Bytes
 
-PROMPTER = Prompter("a", AgentSpec(memories=2), Chat(Bytes()))
+PROMPTER = Prompter("a", AgentSpec(memories=2, max_prompt_tokens=500), Chat(Bytes()))
+MEMORIES = [Memory(n, str(n), f"q{n}", f"a{n}") for n in range(9)]
 EXAMPLES = [
-    Example(memory=Memory(n, str(n), f"q{n}", f"a{n}"), neighbours=((n + 1) % 9, (n + 2) % 9))
-    for n in range(9)
+    Example(memory=memory, shown=(MEMORIES[(n + 1) % 9], MEMORIES[(n + 2) % 9]))
+    for n, memory in enumerate(MEMORIES)
 ]
+STEPS = (
+    Step(call=Call(tool="find", arguments={"x": 1}), result="no such x", failed=True),
+    Step(call=Call(tool="find", arguments={"x": 2}), result="found " * 200),
+)
+
+
+def taught(memory):
+    paths = drill(Example(memory=memory), PROMPTER)
+    return [(path.prompt, PROMPTER.chat.read(path.completion)) for path in paths]
 
 
 def test_a_drill_teaches_with_and_without_memory_and_never_shows_the_answer():
-    drill = Curriculum(EXAMPLES, PROMPTER, random.Random(0)).next()
-    paths = drill.paths(PROMPTER)
+    example = EXAMPLES[0]
+    paths = drill(example, PROMPTER)
     prompts = [Bytes().decode(path.prompt) for path in paths]
     assert [prompt.count("user:") - 1 for prompt in prompts] == [0, 1, 2]
-    assert paths[-1].prompt == PROMPTER.request(drill.task.input, drill.shown, ()).prompt
+    assert paths[-1].prompt == PROMPTER.request(example.memory.input, example.shown, ()).prompt
     for prompt, path in zip(prompts, paths, strict=True):
         assert PROMPTER.chat.read(path.completion) not in prompt
 
 
+def test_every_good_turn_is_taught_with_the_history_that_serving_would_show():
+    call, answer, retry = taught(Memory(1, "1", "q", "done", steps=STEPS))
+    assert (call[1], answer[1], retry[1]) == ('CALL find {"x": 2}', "done", "done")
+    assert retry[0] == PROMPTER.request("q", (), (), steps=STEPS).prompt
+    assert "more characters" in Bytes().decode(retry[0])
+
+
+def test_calls_that_led_to_a_wrong_answer_are_not_taught():
+    corrected = Memory(1, "1", "q", "done", steps=STEPS, corrected=True)
+    assert {completion for _, completion in taught(corrected)} == {"done"}
+
+
 def test_untrained_examples_come_first():
-    curriculum, trained = Curriculum(EXAMPLES, PROMPTER, random.Random(0)), set()
+    curriculum, trained = Curriculum(EXAMPLES, 0.25, random.Random(0)), set()
     while curriculum.covered < len(EXAMPLES):
-        drill = curriculum.next()
-        assert drill.task not in trained
-        trained |= {drill.task, *drill.shown}
+        example = curriculum.next()
+        assert example.memory not in trained
+        trained |= {example.memory, *example.shown}
+
+
+def test_a_later_cycle_rehearses_its_share_of_older_examples():
+    examples = [Example(memory=memory, fresh=memory.seq < 2) for memory in MEMORIES]
+    curriculum = Curriculum(examples, 0.25, random.Random(0))
+    assert sum(not curriculum.next().fresh for _ in range(40)) == 10
+    assert curriculum.passes == 15

@@ -46,6 +46,9 @@ class SqlForm(Form):
 
         return re.sub(_LITERAL, swap, str(answer))
 
+    def outline(self, answer: Answer) -> Answer:
+        return re.sub(_LITERAL, "'...'", str(answer))
+
     def _rows(self, query: str) -> set[Row]:
         assert self._database
         _, rows = self._database.run(query, MOST_ROWS + 1)

@@ -4,7 +4,7 @@ from contextlib import closing
 
 import pytest
 
-from habitd.daemon.agent.forms import Invalid, sql
+from habitd.daemon.agent.forms import Invalid, database, sql
 from habitd.daemon.agent.forms.json_value import JsonForm
 from habitd.daemon.agent.forms.label import LabelForm
 from habitd.daemon.agent.forms.tool_call import ToolCallForm
@@ -28,7 +28,7 @@ def saved(tmp_path, value):
 def queries(tmp_path):
     with closing(sqlite3.connect(tmp_path / "my #1.sqlite")) as db:
         db.executescript("CREATE TABLE t (a, b); INSERT INTO t VALUES (1, 'x'), (2, 'y');")
-    return sql.SqlForm(tmp_path / "my #1.sqlite")
+    return sql.SqlForm(database.Database(tmp_path / "my #1.sqlite"))
 
 
 def test_a_mistyped_label_gets_a_suggestion():
@@ -50,7 +50,7 @@ def test_labels_must_be_declared_or_learnt_before_one_is_given():
     ],
 )
 def test_a_call_is_written_as_the_grammar_orders_it_and_read_back(tmp_path, listed):
-    form = ToolCallForm(saved(tmp_path, listed))
+    form = ToolCallForm.of(listed, "tools.json")
     call = form.check({"name": "heat", "arguments": '{"celsius": 20, "room": "Küche"}'})
     assert form.write(call) == 'heat {"room": "Küche", "celsius": 20}'
     assert form.same(form.read(form.write(call)), call)
@@ -69,7 +69,7 @@ def test_a_call_is_written_as_the_grammar_orders_it_and_read_back(tmp_path, list
 )
 def test_a_bad_call_is_named(tmp_path, call, cause):
     with pytest.raises(Invalid, match=cause):
-        ToolCallForm(saved(tmp_path, [HEAT])).check(call)
+        ToolCallForm.of([HEAT], "tools.json").check(call)
 
 
 @pytest.mark.parametrize(
@@ -83,7 +83,7 @@ def test_a_bad_call_is_named(tmp_path, call, cause):
 )
 def test_a_bad_list_of_tools_is_named(tmp_path, listed, cause):
     with pytest.raises(HabitError, match=cause):
-        ToolCallForm(saved(tmp_path, listed))
+        ToolCallForm.of(listed, "tools.json")
 
 
 def test_json_is_held_to_its_schema(tmp_path):
@@ -94,7 +94,6 @@ def test_json_is_held_to_its_schema(tmp_path):
 
 
 def test_sql_is_graded_by_its_result(queries):
-    assert queries.brief() == "t(a, b)"
     assert queries.same("SELECT b FROM t ORDER BY a DESC", "SELECT b FROM t")
     assert not queries.same("SELECT a FROM t", "SELECT b FROM t")
     assert not queries.same("SELECT c FROM t", "SELECT b FROM t")
@@ -110,7 +109,7 @@ def test_sql_must_be_one_valid_query_that_reads(queries, query):
 
 
 def test_an_endless_query_is_wrong(queries, monkeypatch):
-    monkeypatch.setattr(sql, "SECONDS", 0.05)
+    monkeypatch.setattr(database, "SECONDS", 0.05)
     endless = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n) SELECT max(i) FROM n"
     assert not queries.same(endless, "SELECT 1")
 

@@ -113,3 +113,41 @@ async def test_a_command_goes_through_the_running_daemon(habitd):
         assert (await asyncio.to_thread(habitd, "status"))["running"]
         assert core.reader.counts("a").tasks == 1
     assert not (await asyncio.to_thread(habitd, "status"))["running"]
+
+
+def test_memory_is_added_listed_retired_and_restored(habitd):
+    tip = habitd("memory", "add", "a", "be [brief]")
+    assert (tip["level"], tip["value"], tip["state"]) == ("tip", None, "live")
+    assert habitd("memory", "pin", "a", tip["id"])["pinned"]
+    assert "unmeasured" in habitd("memory", "list", "a", as_json=False)
+    assert habitd("memory", "retire", "a", tip["id"])["state"] == "retired"
+    assert habitd("memory", "list", "a") == []
+    assert habitd("memory", "restore", "a", tip["id"])["state"] == "live"
+    assert habitd("memory", "maintain", "a")["retired"] == 0
+    assert "unknown memory" in habitd("memory", "show", "j", tip["id"], status=1)["error"]
+    assert "unknown memory" in habitd("memory", "pin", "a", "m" + "9" * 30, status=1)["error"]
+    assert "empty" in habitd("memory", "add", "a", " ", status=1)["error"]
+    assert "does not fit" in habitd("memory", "add", "a", "x" * 2000, status=1)["error"]
+
+
+def test_why_leads_to_the_memories_their_feedback_and_the_adapter(habitd, rows):
+    habitd("import", "a", rows)
+    habitd("train", "a")
+    habitd("ask", "a", "what do I drink", "--id", "first")
+    habitd("feedback", "a", "first", "--expected", "tea", "--comment", "never coffee")
+    habitd("ask", "a", "what do I drink now", "--id", "second")
+    trace = habitd("why", "a", "second")
+    assert (trace["output"], trace["adapter"]["adapter"]) == ("yes", "v1")
+    behind = {m["level"] for m in trace["memories"] if m["sources"][0]["comment"] == "never coffee"}
+    assert behind == {"trajectory", "tip"}
+    assert 'expected "tea"' in habitd("why", "a", "second", as_json=False)
+    assert "unknown id" in habitd("why", "a", "third", status=1)["error"]
+
+
+def test_learning_from_reward_never_reveals_the_answer(habitd, tmp_path, models):
+    models.policy.says = ["tea"]
+    made = [{"input": "drink", "expected": "tea"}, {"input": "food", "expected": "swordfish"}]
+    habitd("learn", "a", write_rows(tmp_path / "two.jsonl", made), "--feedback", "reward")
+    assert [entry["text"] for entry in habitd("memory", "list", "a")] == ["drink"]
+    stored = (path.read_bytes() for path in (tmp_path / "data").rglob("*") if path.is_file())
+    assert not any(b"swordfish" in content for content in stored)

@@ -27,9 +27,8 @@ async def test_a_similar_task_is_shown_the_memory_and_names_it(core, models):
     assert bytes(best.opening[:-1]) == b"tea"
 
 
-async def test_silence_and_comments_teach_nothing(core):
-    first = await ask(core, "what do I drink")
-    await grade(core, first["id"], comment="hmm")
+async def test_silence_teaches_nothing(core):
+    await ask(core, "what do I drink")
     assert (await ask(core, "what do I drink"))["memories"] == []
 
 

@@ -40,7 +40,7 @@ async def test_a_start_embeds_nothing_again(taught, open_core, models):
 async def test_another_embedder_of_the_same_width_reindexes(taught, open_core, models):
     models.embedder.identity = "other"
     async with open_core() as core:
-        [stored], _ = await core.projection.stored_memories("a")
+        [stored], _, _ = await core.projection.stored_memories("a")
     assert (stored.vectors[stored.seqs == 1] == models.embedder.embed("one")).all()
 
 

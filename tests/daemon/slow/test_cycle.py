@@ -4,11 +4,12 @@ import pytest
 
 from habitd.daemon.config import Train
 from habitd.daemon.slow.loop import is_due
+from habitd.daemon.slow.trials import Trials
 from habitd.daemon.upkeep import running
 from habitd.store.errors import Conflict, HabitError
 from habitd.store.reader import Backlog
 from habitd.store.verify import verify
-from tests.driving import ask, eventually, teach, train
+from tests.driving import add, ask, eventually, grade, review, teach, train
 from tests.scripted import Bytes
 
 
@@ -57,7 +58,7 @@ async def test_held_out_tasks_train_nothing_and_are_hidden_from_the_gate(core, m
     assert held_out
     assert {e.memory.input for e in job.examples} == set(all_answered("")) - held_out
     assert set(adapter.trained.tasks) == {e.memory.task for e in job.examples}
-    assert all(place not in e.neighbours for place, e in enumerate(job.examples))
+    assert not any({m.input for m in e.shown} & {e.memory.input, *held_out} for e in job.examples)
     for request in models.policy.requests:
         assert sum(Bytes().decode(request.prompt).count(text) for text in held_out) == 1
     assert (await ask(core, min(held_out)))["confidence"] == 1
@@ -68,6 +69,49 @@ async def test_too_little_to_learn_from_is_said(core, models):
     await teach(core, {"hello": "hi"})
     assert "too few verified answers" in (await train(core)).reason
     assert models.jobs == []
+
+
+async def test_a_later_cycle_knows_what_is_new_and_says_when_nothing_is(open_core, models):
+    async with open_core(train={"passes": 1}) as core:
+        await teach(core, all_answered("yes"))
+        await train(core)
+        assert "nothing new" in (await train(core)).reason
+        changed = models.jobs[0].examples[0].memory.input
+        await teach(core, all_answered("yes", range(60, 70)) | {changed: "sure"})
+        await train(core)
+    trained = {example.memory.input for example in models.jobs[1].examples}
+    fresh = {example.memory.input for example in models.jobs[1].examples if example.fresh}
+    assert fresh == trained & {*all_answered("", range(60, 70)), changed}
+    assert changed in fresh < trained
+
+
+async def test_notes_from_held_out_tasks_reach_neither_the_trainer_nor_the_gate(core, models):
+    await teach(core, all_answered("yes"))
+    task = (await core.agents["a"].bank.current()).held_out()[0]
+    await grade(core, task.task, comment="the secret of this question")
+    open_tip = await add(core, "answer each question")
+    await train(core)
+    assert {note.id for e in models.jobs[0].examples for note in e.notes} == {open_tip}
+    assert core.agents["a"].shelf.all()[0].trained.notes == (open_tip,)
+    assert not any("secret" in Bytes().decode(r.prompt) for r in models.policy.requests)
+    await ask(core, "another question")
+    assert "secret" in models.policy.last_prompt
+
+
+async def test_the_job_quizzes_select_write_and_maintain(open_core, models):
+    models.policy.decides["write"] = lambda _: "question"
+    async with open_core(agents={"a": {"select": True}}) as core:
+        await teach(core, all_answered("yes"))
+        for number in range(100, 120):
+            await grade(core, (await ask(core, f"question {number}?"))["id"], expected="yes")
+        await review(core, replays=40)
+        await add(core, "mind the gap on every platform")
+        await add(core, "mind the gap on every single platform")
+        await review(core, replays=0)
+        await train(core)
+    best = {(quiz.ability, quiz.best) for quiz in models.jobs[0].quizzes}
+    assert best == {("select", "yes"), ("write", "(nothing)"), ("maintain", "merge")}
+    assert not any("Hindsight" in quiz.question for quiz in models.jobs[0].quizzes)
 
 
 async def test_a_task_under_way_finishes_across_a_swap(core, models):
@@ -154,7 +198,7 @@ async def test_twins_never_share_a_training_prompt(core, models):
     await train(core)
     examples = models.jobs[0].examples
     for example in examples:
-        draws = [example.memory.draw, *(examples[n].memory.draw for n in example.neighbours)]
+        draws = [example.memory.draw, *(memory.draw for memory in example.shown)]
         assert len(set(draws)) == len(draws) > 1
 
 
@@ -162,8 +206,8 @@ async def test_the_gate_knows_no_label_that_only_a_held_out_task_names(open_core
     async with open_core(agents={"a": {"output": "label"}}) as core:
         await teach(core, {f"question {n}": f"label {n}" for n in range(60)})
         index = await core.agents["a"].bank.current()
-        task = index.held_out()[0]
-        assert len(index.blindfolded()(task).known) == 60 - len(index.held_out())
+        recall = await Trials(core.agents["a"], index, None).recall(index.held_out()[0])
+        assert len(recall.known) == 60 - len(index.held_out())
 
 
 async def test_enough_feedback_starts_one_cycle(open_core, models):
