@@ -11,7 +11,7 @@ from harness import gain
 
 ROWS, WRONG = 1000, 0.2
 HARMFUL, HELPFUL, USELESS = 10, 20, 200
-REPLAYS = 200
+REPLAYS = 150
 MANNERS = ("careful", "polite", "quick", "patient")
 
 
@@ -19,8 +19,8 @@ def measure(run: Run) -> dict[str, float]:
     """Both sides have the helpful tips. Tips come first, as only later tasks may judge them."""
     rows, rng = run.stream.rows("train", 2 * ROWS), random.Random(0)
     rows, spare = rows[: len(rows) // 2], rows[len(rows) // 2 :]
-    tips = _tips(rows, spare, rng)
-    noisy = _mislabelled(rows, rng)
+    tips = planted(rows, spare, rng)
+    noisy = mislabelled(rows, rng)
 
     async def prepare(name: str, kinds: list[str], taught: list[Row]) -> dict[str, Any]:
         async with lab(run, name, anew=True) as one:
@@ -48,7 +48,7 @@ def measure(run: Run) -> dict[str, float]:
     return figures | gain("noise_loss", right["clean"], right["noisy"])
 
 
-def _tips(rows: list[Row], spare: list[Row], rng: random.Random) -> dict[str, list[str]]:
+def planted(rows: list[Row], spare: list[Row], rng: random.Random) -> dict[str, list[str]]:
     """One for each of the commonest tools, about a command that is not among the examples."""
     about = {row["expected"]["name"]: row["input"] for row in spare}
     counts = Counter(row["expected"]["name"] for row in rows if row["expected"]["name"] in about)
@@ -70,7 +70,7 @@ def _tips(rows: list[Row], spare: list[Row], rng: random.Random) -> dict[str, li
     }
 
 
-def _mislabelled(rows: list[Row], rng: random.Random) -> list[Row]:
+def mislabelled(rows: list[Row], rng: random.Random) -> list[Row]:
     """A wrong answer is that of another row."""
     noisy = list(rows)
     for place in rng.sample(range(len(rows)), round(WRONG * len(rows))):

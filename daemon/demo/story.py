@@ -45,6 +45,8 @@ async def run(model: Model, minutes: float | None, limit: int | None) -> dict[st
         async with _daemon(_write_config(Path(scratch), model, port)) as client:
             await score("before", "served")
             await _stream(port, stream, bar)
+            bar("writing memories", 0)
+            await client.control("review")
             await score("neighbour", "neighbour")
             await score("memory", "served")
             verdict = await jobs.train(client, AGENT, minutes, bar)

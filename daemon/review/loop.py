@@ -9,7 +9,7 @@ import structlog
 
 from habitd.daemon.agent.actor import Actor
 from habitd.daemon.agent.policy import Policy
-from habitd.daemon.review import maintenance, writing
+from habitd.daemon.review import claims, maintenance, writing
 from habitd.daemon.review.replays import replays
 from habitd.daemon.roster import Agent, Roster
 from habitd.store.errors import Unavailable
@@ -86,6 +86,8 @@ class Reviewer:
                 await self._log.append(*events)
                 done.update(getattr(event, "action", event.kind) for event in events)
 
+            if spec.attribute and spec.maintain:
+                await log(*[refuted async for refuted in claims.refutations(agent)])
             if spec.attribute and budget and not agent.prompter.repertoire.acts:
                 with self._a_few_times(agent, "replays"):
                     async for replay in replays(agent, actor, serving.adapter, measured()):

@@ -121,3 +121,25 @@ async def test_the_models_selection_reorders_the_examples(open_core, models):
         async with open_core(agents={"a": {"select": select, "memories": 1}}) as core:
             await teach(core, {"a b c d e f g h i j red": "1", "a b c d e f g h i j k green": "2"})
             assert (await ask(core, "a b c d e f g h i j"))["memories"] == [best]
+
+
+@pytest.mark.parametrize(
+    ("tip", "state"),
+    [
+        ('for "switch lamp", use door', "retired"),
+        ('for "switch lamp", use light', "live"),
+        ('for "switch lamp", never use door', "live"),
+        ('for "switch lamp", use kettle', "live"),  # it has no example yet
+        ('for "paint the wall", use door', "live"),
+    ],
+)
+async def test_a_tip_that_later_feedback_refutes_retires_though_the_model_ignores_it(
+    open_core, tip, state
+):
+    agent = {"output": "label", "labels": ["light", "door", "kettle"]}
+    async with open_core(agents={"a": agent}) as core:
+        earlier = await add(core, tip)
+        await teach(core, dict.fromkeys(LAMPS, "light") | {"open door": "door"})
+        later = await add(core, f"{tip} now, please")
+        await review(core, replays=0)
+        assert [(await shown(core, id))["state"] for id in (earlier, later)] == [state, "live"]
