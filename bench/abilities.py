@@ -29,7 +29,9 @@ def print_table(agent: str, figures: dict[str, float]) -> None:
 def main() -> None:
     command = parser(__doc__, minutes=False)
     command.set_defaults(train_rows=400, test_rows=120)
-    command.add_argument("--passes", type=float, default=1.0, help="the length of each cycle")
+    command.add_argument(
+        "--passes", type=float, default=1.0, help="of a cycle; 0 ablates with none"
+    )
     command.add_argument("--parts", nargs="+", choices=PARTS, default=[*PARTS])
     command.add_argument("--train-under-noise", action="store_true", help="a cycle on each side")
     options = command.parse_args()

@@ -24,7 +24,7 @@ def measure(run: Run) -> dict[str, float]:
             if streamed:  # episodes, for there to be something to write about and to measure
                 await one.learn(rows[-streamed:], reveal=True)
                 await one.control.maintain(one.agent, REPLAYS)
-            return await one.train()
+            return await one.train() if run.passes else {"promoted": False}
 
     async def score(name: str, keys: dict[str, Any], arm: str = "served") -> list[bool]:
         async with lab(run, name, **steps, **keys) as one:

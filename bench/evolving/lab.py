@@ -95,7 +95,7 @@ async def lab(
         shutil.copytree(run.parts.folder / copy_of, folder)
     table = stream.config | {"data_dir": folder}
     table["agents"][stream.agent] |= {"shortcuts": False, **keys}
-    table["train"] = table.get("train", {}) | {"passes": run.passes, "minutes": NO_HURRY}
+    table["train"] = table.get("train", {}) | {"passes": run.passes or 1, "minutes": NO_HURRY}
     settings = config.Config.model_validate(table, context={"folder": stream.folder})
     async with Core.open(settings, _load) as core:
         yield Lab(core, stream.agent)
