@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable, Sequence
 
 from habitd.daemon.agent.actor import Actor, Outcome
-from habitd.daemon.agent.loop import briefly, consensus
+from habitd.daemon.agent.loop import briefly, by_tool, consensus
 from habitd.daemon.agent.moves import Scene
 from habitd.daemon.agent.policy import BATCH
 from habitd.daemon.agent.recall import Recall
@@ -43,8 +43,8 @@ async def calibrate(
 
     votes: list[tuple[Memory, Trial]] = []
     for task in trials.tasks:
-        seen = scene(await trials.recall(task))
-        if covers(blank, seen.shown):
+        seen = scene(recall := await trials.recall(task))
+        if covers(blank, seen.shown) and not by_tool(prompter, recall):  # that comes first
             votes.append((task, await trials.graded(consensus(prompter.form, seen.recall), task)))
     agreement = await threshold(votes)
     if not adapter:  # the base model has absorbed nothing
