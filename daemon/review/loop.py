@@ -24,7 +24,9 @@ PAGE = 200
 TRIES = 3  # at one piece of work, before it is passed over
 MOST_NOTES = 2000  # of the agent's own: tools, and tips and skills together
 MAINTAIN_EVERY = 30  # graded episodes
-REPLAYS, LOOK_UPS = 12, 8  # each time
+LOOK_UPS = 8  # each time
+# A replay costs two answers. Most are kept for the owner's notes, which are in use unmeasured.
+REPLAYS, GUESSES = 12, 2
 
 
 class Reviewer:
@@ -43,7 +45,7 @@ class Reviewer:
             try:
                 await self.review(agent)
                 if self._reader.unmaintained(agent.name) >= MAINTAIN_EVERY:
-                    await self.maintain(agent)
+                    await self.maintain(agent, REPLAYS, GUESSES)
             except Exception as error:
                 failures.append(error)
         self.problem = f"writing memories is failing: {failures[0]}" if failures else None
@@ -71,8 +73,8 @@ class Reviewer:
                 done = Reviewed(agent=agent.name, saw=tasks[-1].graded_seq or 0)
                 await self._log.append(*events, done)
 
-    async def maintain(self, agent: Agent, budget: int = REPLAYS) -> Counter[str]:
-        """Returns how many there were of each kind of action."""
+    async def maintain(self, agent: Agent, budget: int, guesses: int | None = None) -> Counter[str]:
+        """Replays go past `guesses` only for the owner's notes. Counts each kind of action."""
         async with self._turn:
             spec, saw, done = agent.prompter.spec, self._log.head.seq, Counter[str]()
             since = self._reader.last_review(agent.name, maintained=True)
@@ -92,7 +94,9 @@ class Reviewer:
                 with self._a_few_times(agent, "replays"):
                     async for replay in replays(agent, actor, serving.adapter, measured()):
                         await log(replay)
-                        if done["replay"] == budget:
+                        note = agent.bank.catalogue.notes.get(replay.memory)
+                        owners = note and note.noted.author == "owner"
+                        if done["replay"] >= (budget if owners else guesses or budget):
                             break
             if spec.maintain:
                 await agent.bank.current()
