@@ -86,7 +86,7 @@ async def _recall(stream: Stream, folders: list[Path], vectors_MD: np.ndarray) -
                 recall = (await bank.current()).recall(row["input"], vector)
                 seconds.append(time.perf_counter() - start)
             exact = np.argsort(-np.vecdot(vectors_MD, vector))[:10].tolist()
-            found.append(len({int(m.task) for m in recall.neighbours[:10]} & set(exact)) / 10)
+            found.append(len({int(m.task) for m in recall.neighbours} & set(exact)) / 10)
     return {
         "recall_growth": median(large) / median(small),
         "recall_found": fmean(found),
