@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from habitd.store.events import Answer, Answered, Graded, Reply, Step
+from habitd.store.wording import fold
 
 HELD_OUT_SHARE = 0.15
 HELD_OUT_MOST = 300
@@ -116,8 +117,7 @@ def input_key(text: str) -> str:
 
 def draw(text: str) -> float:
     """A fixed number in [0, 1) that inputs share if they differ only in case or punctuation."""
-    folded = unicodedata.normalize("NFKC", text).casefold()
-    words = "".join(c for c in folded if not unicodedata.category(c).startswith("P"))
+    words = "".join(c for c in fold(text) if not unicodedata.category(c).startswith("P"))
     return int(input_key(words)[:12], 16) / 16**12
 
 

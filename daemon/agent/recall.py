@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from habitd.store.experience import Lesson, Memory
 from habitd.store.notes import Note
+from habitd.store.wording import has_phrase
 
 NEIGHBOURS = 32
 RELEVANT = 0.3  # from this relevance on, a note has a bearing on a task
@@ -44,6 +45,10 @@ class Recall:
     def advised(self) -> bool:
         """Whether the owner has said something that the model should read."""
         return any(one.pinned or one.note.noted.author == "owner" for one in self.offers)
+
+    def named_in(self, text: str) -> list[str]:
+        """The labels or tools that a text speaks of."""
+        return [choice for choice in {*self.described, *self.known} if has_phrase(text, choice)]
 
     def ordered(self, places: Sequence[int]) -> "Recall":
         """With just these neighbours."""

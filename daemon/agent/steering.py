@@ -9,7 +9,6 @@ from habitd.daemon.agent.recall import RELEVANT, Recall
 from habitd.daemon.agent.vote import ridge_weights, tally
 from habitd.store.events import Answer, Step
 from habitd.store.experience import Memory
-from habitd.store.wording import has_phrase
 
 DESCRIPTION_WEIGHT = 0.25
 """A description votes as this share of an example: enough to find a tool that has none."""
@@ -64,5 +63,4 @@ def _named(recall: Recall) -> list[str]:
     texts = [
         o.note.noted.advice or o.note.noted.text for o in recall.offers if o.relevance >= RELEVANT
     ]
-    choices = {*recall.described, *recall.known} if texts else ()
-    return [choice for choice in choices if any(has_phrase(text, choice) for text in texts)]
+    return [choice for text in texts for choice in recall.named_in(text)]

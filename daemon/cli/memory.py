@@ -1,11 +1,11 @@
 """Commands that inspect and edit an agent's memory."""
 
-import json
 from enum import StrEnum
 from typing import Annotated, Any
 
 import typer
 
+from habitd.daemon.agent.forms.json_value import spell
 from habitd.daemon.cli.options import AgentName, AsJson, show, through_core
 from habitd.daemon.console.terminal import say, table
 
@@ -116,13 +116,13 @@ def why(
     def for_people(trace: dict[str, Any]) -> None:
         say(f"Task {_graded(trace)}")
         for step in trace["steps"]:
-            result = "no result" if step["result"] is None else _spelt(step["result"])
+            result = "no result" if step["result"] is None else spell(step["result"])
             verb = "failed" if step["failed"] else "gave"
-            say(f"  {step['tool']} {_spelt(step['arguments'])} {verb} {result}")
+            say(f"  {step['tool']} {spell(step['arguments'])} {verb} {result}")
         if not trace["route"]:
             say("It has not been answered.")
             return
-        output = trace["error"] or _spelt(trace["output"])
+        output = trace["error"] or spell(trace["output"])
         say(f"Answer ({trace['route']}, confidence {trace['confidence']:.2f}): {output}")
         adapter = "{adapter}, now {state}, from {tasks} tasks; it {reason}"
         say(f"Adapter: {adapter.format(**trace['adapter']) if trace['adapter'] else 'none'}")
@@ -150,8 +150,8 @@ def _say_memory(entry: dict[str, Any]) -> None:
 
 def _graded(task: dict[str, Any]) -> str:
     given = (name for name in ("reward", "expected", "comment") if task[name] is not None)
-    said = [f"{name} {_spelt(task[name])}" for name in given]
-    return "; ".join([f"{task['id']}: {_spelt(task['input'])}", *said])
+    said = [f"{name} {spell(task[name])}" for name in given]
+    return "; ".join([f"{task['id']}: {spell(task['input'])}", *said])
 
 
 def _state(entry: dict[str, Any]) -> str:
@@ -165,8 +165,4 @@ def _value(entry: dict[str, Any]) -> str:
 
 
 def _text(entry: dict[str, Any]) -> str:
-    return f"{entry['text']} -> {_spelt(entry['answer'])}" if "answer" in entry else entry["text"]
-
-
-def _spelt(value: object) -> str:
-    return json.dumps(value, ensure_ascii=False)
+    return f"{entry['text']} -> {spell(entry['answer'])}" if "answer" in entry else entry["text"]

@@ -66,6 +66,10 @@ class Notebook:
             return state
         return self._lessons.undercuts(note) or "live"
 
+    def tips_and_skills(self) -> list[Note]:
+        """The live ones, oldest first."""
+        return [n for n in self._notes if n.noted.level != "tool" and self.state(n) == "live"]
+
     def known_value(self, kind: str, folded: str, blind: Blind) -> str | None:
         """As a tool's own task spelt it."""
         found = self._values.get((kind, folded), ())

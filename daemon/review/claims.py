@@ -13,7 +13,7 @@ from habitd.daemon.roster import Agent
 from habitd.store.events import Tended
 from habitd.store.experience import Blind
 from habitd.store.notes import Note
-from habitd.store.wording import has_phrase, stance
+from habitd.store.wording import stance
 
 NEAREST = 16
 WITNESSES = 4  # that agree on another answer
@@ -44,7 +44,7 @@ async def _refutation(agent: Agent, note: Note) -> str | None:
         return None
     index = await bank.current()
     recall = index.recall(subject, await bank.embed(subject))
-    named = [choice for choice in {*recall.described, *recall.known} if has_phrase(claim, choice)]
+    named = recall.named_in(claim)
     if len(named) != 1:
         return None
 

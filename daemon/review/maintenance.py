@@ -59,8 +59,7 @@ async def look_ups(agent: Agent, actor: Actor) -> AsyncIterator[list[Event]]:
 
 def _pairs(bank: Bank) -> Iterator[tuple[Note, Note, float]]:
     """Each note with the older one most like it, once. The second is the one that might go."""
-    notes = [n for n in bank.catalogue.notes.values() if n.noted.level != "tool"]
-    notes = [note for note in notes if bank.notebook.state(note) == "live"]
+    notes = bank.notebook.tips_and_skills()
     seen = {
         max(one.memory, one.found, key=lambda id: int(id[1:])) for one in bank.catalogue.look_ups
     }

@@ -59,8 +59,7 @@ def _suspects(agent: Agent, index: Index, picked_lately: Iterable[str]) -> list[
     A note that names a label, tool or column can do the most harm, and next one near many tasks.
     """
     bank = agent.bank
-    notes = [n for n in bank.catalogue.notes.values() if n.noted.level != "tool"]
-    notes = [note for note in reversed(notes) if bank.notebook.state(note) == "live"]
+    notes = bank.notebook.tips_and_skills()[::-1]
     owners = [note for note in notes if note.noted.author == "owner"]
     owners.sort(key=lambda n: (not n.noted.mentions, -index.closeness(bank.notebook.vector(n))))
     poor = [id for id in picked_lately if bank.worth(id).failing]

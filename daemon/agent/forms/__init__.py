@@ -11,7 +11,7 @@ from habitd.daemon.agent.spec import AgentSpec
 __all__ = ["Form", "Invalid", "form_for"]
 
 
-def form_for(spec: AgentSpec, database: Database | None = None, reserved: str = "") -> Form:
+def form_for(spec: AgentSpec, database: Database | None, reserved: str) -> Form:
     """No free text may start with what is `reserved`."""
     match spec.output:
         case "text":
@@ -24,4 +24,4 @@ def form_for(spec: AgentSpec, database: Database | None = None, reserved: str = 
             assert spec.tools
             return ToolCallForm.of(read_json(spec.tools), str(spec.tools))
         case "sql":
-            return SqlForm(database or (Database(spec.database) if spec.database else None))
+            return SqlForm(database)
