@@ -28,7 +28,7 @@ def print_table(agent: str, figures: dict[str, float]) -> None:
 
 def main() -> None:
     command = parser(__doc__, minutes=False)
-    command.set_defaults(train_rows=400, test_rows=120)
+    command.set_defaults(train_rows=600, test_rows=120)
     command.add_argument(
         "--passes", type=float, default=1.0, help="of a cycle; 0 ablates with none"
     )

@@ -7,7 +7,7 @@ from typing import Any
 from evolving.lab import Row, Run, lab
 from harness import gain
 
-GROUPS, ROWS_EACH, EVERY_ROW = 3, 100, 10**9
+GROUPS, ROWS_EACH, EVERY_ROW = 3, 300, 10**9
 
 
 def measure(run: Run) -> dict[str, float]:
