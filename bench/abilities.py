@@ -5,25 +5,15 @@ import json
 from evolving import ablation, forgetting, noise, reward
 from evolving.lab import Run
 from habitd.daemon.console.terminal import start_logging
-from harness import Parts, cpu, find_streams, parser
+from harness import Parts, cpu, find_streams, parser, print_table
 
 PARTS = {
     "ablation": (ablation.measure, lambda run: True),
-    "reward": (reward.measure, lambda run: run.has_database),
-    "noise": (noise.measure, lambda run: run.calls_tools),
-    "forgetting": (forgetting.measure, lambda run: run.calls_tools),
+    "reward": (reward.measure, lambda run: run.stream.has_database),
+    "noise": (noise.measure, lambda run: run.stream.calls_tools),
+    "forgetting": (forgetting.measure, lambda run: run.stream.calls_tools),
 }
 HEADLINES = ("reward_only_gain", "noise_loss", "harmful_retired", "helpful_retired", "forgetting")
-
-
-def print_table(agent: str, figures: dict[str, float]) -> None:
-    print(f"\n| `{agent}` | Figure |\n|---|---|")
-    for name, value in figures.items():
-        if f"{name}_low" in figures:
-            low, high = figures[f"{name}_low"], figures[f"{name}_high"]
-            print(f"| `{name}` | {value:+.3f} ({low:+.3f} to {high:+.3f}) |")
-        elif not name.endswith(("_low", "_high")):
-            print(f"| `{name}` | {round(value, 3):g} |")
 
 
 def main() -> None:
@@ -46,7 +36,7 @@ def main() -> None:
         figures = measured[stream.agent] = {}
         for measure, applies in map(PARTS.get, options.parts):
             figures |= measure(run) if applies(run) else {}
-        own = (*HEADLINES, *(["full_gain"] if run.has_database else []))
+        own = (*HEADLINES, *(["full_gain"] if run.stream.has_database else []))
         headlines = {k: v for k, v in figures.items() if k.startswith(own)} | headlines
 
     if options.json:

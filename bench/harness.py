@@ -33,6 +33,18 @@ class Stream:
     def config(self) -> dict[str, Any]:
         return tomllib.loads((self.folder / "config.toml").read_text("utf-8"))
 
+    @property
+    def has_database(self) -> bool:
+        return self._agent.get("output") == "sql" and "database" in self._agent
+
+    @property
+    def calls_tools(self) -> bool:
+        return self._agent.get("output") == "tool_call"
+
+    @property
+    def _agent(self) -> dict[str, Any]:
+        return self.config["agents"][self.agent]
+
     def rows(self, split: str, most: int) -> list[dict[str, Any]]:
         lines = (self.folder / f"{split}.jsonl").read_text("utf-8").splitlines()
         return [json.loads(line) for line in lines[:most]]
@@ -80,10 +92,13 @@ class Parts:
         return json.loads(path.read_text())
 
 
-def parser(description: str | None, *, minutes: bool = True) -> argparse.ArgumentParser:
+def parser(
+    description: str | None, *, minutes: bool = True, train_rows: bool = True
+) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("data", type=Path, help="one stream's folder, or a folder of them")
-    parser.add_argument("--train-rows", type=int, default=1000)
+    if train_rows:
+        parser.add_argument("--train-rows", type=int, default=1000)
     parser.add_argument("--test-rows", type=int, default=300)
     if minutes:
         parser.add_argument("--minutes", type=float, default=20.0)
@@ -113,6 +128,16 @@ def gain(name: str, ours: list[bool], theirs: list[bool]) -> dict[str, float]:
     broke = sum(a < b for a, b in zip(ours, theirs, strict=True))
     low, high = paired_interval(fixed, broke, len(ours))
     return {name: (fixed - broke) / len(ours), f"{name}_low": low, f"{name}_high": high}
+
+
+def print_table(agent: str, figures: dict[str, float]) -> None:
+    print(f"\n| `{agent}` | Figure |\n|---|---|")
+    for name, value in figures.items():
+        if f"{name}_low" in figures:
+            low, high = figures[f"{name}_low"], figures[f"{name}_high"]
+            print(f"| `{name}` | {value:+.3f} ({low:+.3f} to {high:+.3f}) |")
+        elif not name.endswith(("_low", "_high")):
+            print(f"| `{name}` | {round(value, 3):g} |")
 
 
 def cpu() -> str:

@@ -6,7 +6,7 @@ import re
 import ssl
 import tomllib
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self, get_args
+from typing import Annotated, Any, Literal, Self, get_args, get_origin
 from urllib.parse import unquote, urlsplit
 
 import platformdirs
@@ -21,6 +21,7 @@ from pydantic import (
 
 from habitd.daemon.agent.forms.form import unknown
 from habitd.daemon.agent.job import Recipe
+from habitd.daemon.agent.practice.mentor import MentorSpec
 from habitd.daemon.agent.spec import AgentSpec, ConfigPath, Section
 from habitd.daemon.agent.text import decode
 from habitd.daemon.agent.tools import SQLITE
@@ -142,6 +143,7 @@ class Config(Section):
     mqtt: Mqtt = Mqtt()
     http: Http = Http()
     train: Train = Train()
+    mentor: MentorSpec | None = None
     agents: dict[str, AgentSpec] = Field(default_factory=dict)
     toolboxes: dict[str, ToolboxSpec] = Field(default_factory=dict)
 
@@ -190,8 +192,11 @@ def load(explicit: Path | None = None, data_dir: Path | None = None) -> Config:
         folder = path.absolute().parent if path else Path.cwd()
         return Config.model_validate(table, context={"folder": folder})
     except ValidationError as error:
-        faults = "; ".join(_explain(fault) for fault in error.errors())
-        raise HabitError(f"{path}: {faults}") from None
+        raise HabitError(f"{path}: {explain(error, Config)}") from None
+
+
+def explain(error: ValidationError, top: type[BaseModel]) -> str:
+    return "; ".join(_explain(fault, top) for fault in error.errors())
 
 
 def _read(path: Path) -> dict[str, Any]:
@@ -203,17 +208,23 @@ def _read(path: Path) -> dict[str, Any]:
         raise HabitError(f"{path} is not TOML: {error}") from None
 
 
-def _explain(fault: Any) -> str:
+def _explain(fault: Any, section: type[BaseModel]) -> str:
     place = [str(part) for part in fault["loc"]]
     if fault["type"] != "extra_forbidden":
         return ": ".join(
             filter(None, (".".join(place), fault["msg"].removeprefix("Value error, ")))
         )
-    section: type[BaseModel] = Config
-    if len(place) > 1:
-        kind: Any = Config.model_fields[place[0]].annotation
-        section = get_args(kind)[-1] if get_args(kind) else kind
+    path = iter(place[:-1])
+    for key in path:
+        kind: Any = section.model_fields[key].annotation
+        if get_origin(kind) is dict:
+            next(path)  # the owner's name for an agent or a toolbox
+        section = next(one for one in (*get_args(kind), kind) if issubclass(one, BaseModel))
     keys = [field.alias or name for name, field in section.model_fields.items()]
     close = difflib.get_close_matches(place[-1].lower(), keys, n=1)
-    hint = f"did you mean `{close[0]}`?" if close else f"the keys there are {', '.join(keys)}"
+    hint = (
+        f"did you mean `{close[0]}`?"
+        if close
+        else f"the keys there are {', '.join(keys) or 'none'}"
+    )
     return f"unknown key `{'.'.join(place)}`; {hint}"

@@ -1,6 +1,7 @@
 """Everything that owns the data folder, put together. The daemon and the CLI open the same."""
 
 import asyncio
+import shutil
 from collections.abc import AsyncIterator, Callable
 from contextlib import (
     AbstractAsyncContextManager,
@@ -17,6 +18,7 @@ from habitd.daemon.config import Config
 from habitd.daemon.fast.intake import Intake
 from habitd.daemon.fast.loop import FastLoop
 from habitd.daemon.memory.projection import Projection
+from habitd.daemon.practice.loop import Questioner
 from habitd.daemon.review.loop import Reviewer
 from habitd.daemon.roster import Agent, Roster
 from habitd.daemon.runtime import Runtime
@@ -52,7 +54,8 @@ class Core:
         self.fast = FastLoop(self.agents, log, reader, runtime.policy, runtime.brake)
         self.reviewer = Reviewer(self.agents, log, reader, runtime.background)
         self.cycle = Cycle(config, folder, runtime, log, self.reviewer, trainer)
-        self.slow = SlowLoop(self.agents, reader, self.cycle)
+        questioner = Questioner(config, folder, runtime, log, reader)
+        self.slow = SlowLoop(self.agents, reader, self.cycle, questioner)
         self._answering = Follower("answering", log, self.fast.answer_waiting)
         self._indexing = Follower("indexing", log, self._index, rest=2)  # to write in batches
 
@@ -70,6 +73,7 @@ class Core:
         folder = Folder(config.data_dir)
         async with AsyncExitStack() as stack:
             stack.enter_context(folder.locked())
+            shutil.rmtree(folder.sandboxes, ignore_errors=True)  # left by a crash
             log = await stack.enter_async_context(Log.open(folder))
             if mending:
                 await log.rebuild_views()

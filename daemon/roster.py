@@ -36,7 +36,7 @@ class Roster(dict[str, Agent]):
     ) -> None:
         for name, spec in config.agents.items():
             try:
-                kit = toolboxes.kit(spec)
+                kit = toolboxes.kit(name)
                 prompter = Prompter(name, spec, runtime.chat, kit.tools)
             except HabitError as error:
                 raise HabitError(f"agent {name}: {error}") from None

@@ -76,6 +76,35 @@ class Stepped(Record):
     step: Step
 
 
+class Invention(Record):
+    """How the agent came by a task of its own."""
+
+    world: str  # of the environment
+    way: Literal["explored", "varied", "quest", "mentor"]
+    sources: dict[str, int] = {}  # tasks, each with the fingerprint of an answer that must stand
+
+
+class Invented(Record):
+    """A task that the agent set itself, with a solution that a replay confirmed."""
+
+    kind: Literal["invention"] = "invention"
+    agent: str
+    id: str
+    input: str
+    expected: Answer
+    steps: tuple[Step, ...] = ()
+    invention: Invention
+
+
+class Practised(Record):
+    """Self-questioning ended, or failed."""
+
+    kind: Literal["practice"] = "practice"
+    agent: str
+    report: dict[str, JsonValue] = {}
+    error: str | None = None
+
+
 class Answered(Record):
     kind: Literal["episode"] = "episode"
     agent: str
@@ -263,6 +292,8 @@ Event: TypeAlias = (
     Asked
     | Imported
     | Stepped
+    | Invented
+    | Practised
     | Answered
     | Graded
     | Delivered

@@ -5,9 +5,9 @@ import json
 import unicodedata
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
-from habitd.store.events import Answer, Answered, Graded, Reply, Step
+from habitd.store.events import Answer, Answered, Graded, Invention, Reply, Step
 from habitd.store.wording import fold
 
 HELD_OUT_SHARE = 0.15
@@ -26,6 +26,7 @@ class Task:
     reply: Reply | None
     unattended: bool
     steps: tuple[Step, ...]
+    invention: Invention | None
     episode: Answered | None
     feedback: Graded | None
     comment: str | None
@@ -49,6 +50,7 @@ class Memory:
     steps: tuple[Step, ...] = ()
     corrected: bool = False  # those steps led to another answer
     origin: str | None = None  # if a tool made it, the input that the tool was learnt from
+    invention: Invention | None = None  # if the agent set itself the task
 
     @property
     def id(self) -> str:
@@ -101,12 +103,12 @@ def _verdicts(task: Task) -> Iterator[tuple[bool, Memory]]:
     served = task.episode.output if task.episode else None
     if task.state == "done" and not task.episode:
         served = task.expected
-    source = (task.seq, task.id, task.input)
+    memory = partial(Memory, task.seq, task.id, task.input, invention=task.invention)
     if task.reward_seq and task.reward is not None and task.reward != 0.5 and served is not None:
-        yield task.reward > 0.5, Memory(*source, served, task.reward_seq, task.steps)
+        yield task.reward > 0.5, memory(served, task.reward_seq, task.steps)
     if task.expected_seq:
         corrected = bool(task.steps) and served != task.expected
-        yield True, Memory(*source, task.expected, task.expected_seq, task.steps, corrected)
+        yield True, memory(task.expected, task.expected_seq, task.steps, corrected)
 
 
 def input_key(text: str) -> str:

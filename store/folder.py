@@ -19,6 +19,7 @@ class Folder:
         self.adapters = root / "adapters"
         self.toolboxes = root / "toolboxes"
         self.jobs = root / "jobs"
+        self.sandboxes = root / "sandboxes"
         self.address = root / "daemon.json"
 
     @contextmanager

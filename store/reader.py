@@ -9,10 +9,20 @@ from pathlib import Path
 from habitd.store import events
 from habitd.store.adapters import Adapter
 from habitd.store.chain import Head
-from habitd.store.events import Answered, Calibrated, Graded, Judged, Reply, Step, Trained
+from habitd.store.events import (
+    Answered,
+    Calibrated,
+    Graded,
+    Invention,
+    Judged,
+    Reply,
+    Step,
+    Trained,
+)
 from habitd.store.experience import Task
 
 _OPEN = "state != 'done' AND state = ?"  # the first half selects the partial index
+_REAL = "invention IS NULL"
 
 
 @dataclass(frozen=True)
@@ -20,6 +30,7 @@ class Counts:
     tasks: int
     waiting: int
     graded: int
+    invented: int  # they count as neither tasks nor graded
 
 
 @dataclass(frozen=True)
@@ -124,6 +135,10 @@ class Reader:
 
     def graded_inputs(self, agent: str) -> int:
         query = "SELECT count(DISTINCT key) FROM tasks WHERE agent = ? AND graded_seq IS NOT NULL"
+        return int(self._db.execute(query, (agent,)).fetchone()[0]) - self.invented(agent)
+
+    def invented(self, agent: str) -> int:
+        query = "SELECT count(*) FROM tasks WHERE agent = ? AND invention IS NOT NULL"
         return int(self._db.execute(query, (agent,)).fetchone()[0])
 
     def graded_alike(self, agent: str, key: str) -> list[Task]:
@@ -168,22 +183,27 @@ class Reader:
     def counts(self, agent: str) -> Counts:
         query = (
             "SELECT count(*), count(nullif(state = 'waiting', 0)), count(graded_seq)"
-            " FROM tasks WHERE agent = ?"
+            f" FROM tasks WHERE agent = ? AND {_REAL}"
         )
-        return Counts(*self._db.execute(query, (agent,)).fetchone())
+        tasks, waiting, graded = self._db.execute(query, (agent,)).fetchone()
+        return Counts(tasks, waiting, graded, self.invented(agent))
 
     def backlog(self, agent: str) -> Backlog:
         last = "SELECT saw, at FROM cycles WHERE agent = ? AND error IS NULL ORDER BY seq DESC"
         first = "SELECT 0, at FROM events WHERE agent = ? ORDER BY seq LIMIT 1"
         start = self._db.execute(f"{last} LIMIT 1", (agent,)).fetchone()
         seq, at = start or self._db.execute(first, (agent,)).fetchone() or (0, 0.0)
-        query = "SELECT count(*) FROM tasks WHERE agent = ? AND graded_seq > ?"
+        query = f"SELECT count(*) FROM tasks WHERE agent = ? AND graded_seq > ? AND {_REAL}"
         [graded] = self._db.execute(query, (agent, seq)).fetchone()
         query = (
             "SELECT count(*), coalesce(max(at), 0) FROM cycles"
             " WHERE agent = ? AND error IS NOT NULL AND seq > ?"
         )
         return Backlog(graded, at, *self._db.execute(query, (agent, seq)).fetchone())
+
+    def last_practice(self, agent: str) -> float:
+        query = "SELECT coalesce(max(at), 0) FROM practices WHERE agent = ?"
+        return float(self._db.execute(query, (agent,)).fetchone()[0])
 
     def last_review(self, agent: str, *, maintained: bool) -> int:
         query = "SELECT saw FROM reviews WHERE agent = ? AND maintained = ? ORDER BY seq DESC"
@@ -203,6 +223,7 @@ def _task(row: sqlite3.Row) -> Task:
         "reply": row["reply"] and Reply.model_validate_json(row["reply"]),
         "unattended": bool(row["unattended"]),
         "steps": tuple(map(Step.model_validate, json.loads(row["steps"]))),
+        "invention": row["invention"] and Invention.model_validate_json(row["invention"]),
         "episode": row["episode"] and Answered.model_validate_json(row["episode"]),
         "feedback": row["feedback"] and Graded.model_validate_json(row["feedback"]),
         "expected": row["expected"] and json.loads(row["expected"]),

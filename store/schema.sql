@@ -38,6 +38,7 @@ CREATE TABLE IF NOT EXISTS tasks (
     reply        TEXT,
     unattended   INTEGER NOT NULL DEFAULT 0,
     steps        TEXT NOT NULL DEFAULT '[]',
+    invention    TEXT,              -- if the agent set itself this task
     episode      TEXT,
     feedback     TEXT,              -- the latest feedback event
     comment      TEXT,
@@ -53,6 +54,7 @@ CREATE INDEX IF NOT EXISTS tasks_open ON tasks (state, seq) WHERE state != 'done
 CREATE INDEX IF NOT EXISTS tasks_graded ON tasks (agent, graded_seq) WHERE graded_seq IS NOT NULL;
 CREATE INDEX IF NOT EXISTS tasks_regraded ON tasks (agent, changed_seq) WHERE graded_seq IS NOT NULL;
 CREATE INDEX IF NOT EXISTS tasks_by_key ON tasks (agent, key) WHERE graded_seq IS NOT NULL;
+CREATE INDEX IF NOT EXISTS tasks_invented ON tasks (agent) WHERE invention IS NOT NULL;
 CREATE INDEX IF NOT EXISTS tasks_changed ON tasks (changed_seq);
 
 -- The events that a catalogue is folded from.
@@ -105,6 +107,12 @@ CREATE TABLE IF NOT EXISTS calibrations (
     setup      TEXT NOT NULL,
     adapter    TEXT,
     calibrated TEXT NOT NULL
+);
+
+CREATE TABLE IF NOT EXISTS practices (
+    seq   INTEGER PRIMARY KEY,
+    agent TEXT NOT NULL,
+    at    REAL NOT NULL
 );
 
 CREATE TABLE IF NOT EXISTS cycles (

@@ -9,10 +9,11 @@ from typing import TypeAlias, assert_never
 from habitd.store import events
 from habitd.store.experience import input_key
 
-TABLES = ("tasks", "notes", "samples", "reviews", "adapters", "calibrations", "cycles")
+TABLES = ("tasks", "notes", "samples", "reviews", "adapters", "calibrations", "practices", "cycles")
 REPLAY = "SELECT seq, at, body FROM events JOIN payloads USING (seq) ORDER BY seq"
 
 Statement: TypeAlias = tuple[str, tuple[object, ...]]
+_Solved: TypeAlias = events.Imported | events.Invented
 
 
 def schema() -> str:
@@ -25,8 +26,12 @@ def changes(seq: int, at: float, event: events.Event) -> Iterator[Statement]:
             reply = event.reply.model_dump_json() if event.reply else None
             yield _new_task(seq, event, state="waiting", reply=reply, unattended=event.unattended)
         case events.Imported():
-            graded = {"expected_seq": seq, "graded_seq": seq}
-            yield _new_task(seq, event, state="done", expected=json.dumps(event.expected), **graded)
+            yield _solved_task(seq, event)
+        case events.Invented():
+            steps = json.dumps([step.model_dump() for step in event.steps])
+            yield _solved_task(seq, event, steps=steps, invention=event.invention.model_dump_json())
+        case events.Practised():
+            yield _insert("practices", seq=seq, agent=event.agent, at=at)
         case events.Stepped():
             yield (
                 "UPDATE tasks SET steps = json_set(steps, ?, json(?)) WHERE agent = ? AND id = ?",
@@ -83,9 +88,15 @@ def changes(seq: int, at: float, event: events.Event) -> Iterator[Statement]:
             assert_never(event)
 
 
-def _new_task(seq: int, event: events.Asked | events.Imported, /, **columns: object) -> Statement:
-    task = {"agent": event.agent, "id": event.id, "input": event.input, "subject": event.subject}
+def _new_task(seq: int, event: events.Asked | _Solved, /, **columns: object) -> Statement:
+    task = {"agent": event.agent, "id": event.id, "input": event.input}
+    columns["subject"] = getattr(event, "subject", None)
     return _insert("tasks", seq=seq, changed_seq=seq, key=input_key(event.input), **task, **columns)
+
+
+def _solved_task(seq: int, event: _Solved, /, **columns: object) -> Statement:
+    columns |= {"expected": json.dumps(event.expected), "expected_seq": seq, "graded_seq": seq}
+    return _new_task(seq, event, state="done", **columns)
 
 
 def _sample(

@@ -67,3 +67,19 @@ def mosquitto(tmp_path):
     broker.start()
     yield broker
     broker.kill()
+
+
+@pytest.fixture
+def corridor(tmp_path, monkeypatch):
+    """Installs tests/corridor.py as a plug-in. Returns the table of an agent that lives there."""
+    (info := tmp_path / "site" / "corridor-1.dist-info").mkdir(parents=True)
+    (info / "METADATA").write_text("Name: corridor\nVersion: 1\n")
+    entry = "[habitd.environments]\ncorridor = tests.corridor:open_corridor\n"
+    (info / "entry_points.txt").write_text(entry)
+    monkeypatch.syspath_prepend(info.parent)
+
+    def table(options=None, **practice):
+        practice |= {"environment": "corridor", "options": options or {}}
+        return {"max_steps": 5, "write": False, "memories": 1, "practice": practice}
+
+    return table

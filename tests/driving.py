@@ -7,6 +7,7 @@ from habitd.daemon.fast.loop import result
 from habitd.daemon.payloads import FeedbackIn, TaskIn
 from habitd.daemon.review import owner
 from habitd.daemon.review.accounts import Accounts
+from habitd.store.errors import HabitError
 
 
 async def ask(core, text, agent="a", **fields):
@@ -58,3 +59,17 @@ async def eventually(condition, seconds=30):
             if await met if inspect.isawaitable(met) else met:
                 return
             await asyncio.sleep(0.02)
+
+
+async def practise(core, agent="a", *, train=False):
+    await core.slow.practise(core.agents[agent], 5, train=train)
+    run = core.slow.runs[agent]
+    if run.error:
+        raise HabitError(run.error)
+    return run.verdict
+
+
+async def invented(core, agent="a"):
+    accounts = Accounts(core.agents[agent], core.reader)
+    listed = await accounts.listing(None, None, everything=False, limit=None, invented=True)
+    return {entry["text"]: entry for entry in listed}

@@ -22,6 +22,12 @@ def stock(item: str) -> str:
 
 
 @server.tool()
+def items() -> str:
+    """What is sold."""
+    return "bolts, nuts"
+
+
+@server.tool()
 async def order(item: str) -> str:
     """Order an item."""
     with Path(sys.argv[1]).open("a") as ledger:

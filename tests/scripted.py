@@ -88,8 +88,8 @@ class Model:
 
     def decide(self, ability, request):
         self.decisions.append(prompt := Bytes().decode(request.prompt))
-        first = json.loads(request.grammar.partition("OPTION: ")[2].split(" | ")[0])
-        choice = self.decides.get(ability, lambda _: first)(prompt)
+        first = request.grammar.partition("OPTION: ")[2].split(" | ")[0]
+        choice = self.decides.get(ability, lambda _: json.loads(first))(prompt)
         return Generation(tokens=(*choice.encode(), request.stop), probability=0.9, closest_call=0)
 
     @property

@@ -1,12 +1,14 @@
-"""Warm up on verified answers, then distil each ability whose teacher beats the student.
+"""Warm up on verified answers, reinforce in the sandbox if there is one, and then distil.
 
-OPD-Evolver distils from the frozen base from the first step. At this size that teacher makes
-little of its hindsight, so here the teacher is the warmed-up student itself.
+An ability is distilled only if its teacher beats the student. OPD-Evolver distils from the frozen
+base from the first step. At this size that teacher makes little of its hindsight, so here the
+teacher is the warmed-up student itself.
 """
 
 import itertools
 import random
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
 from pathlib import Path as Folder
 
 from pydantic import JsonValue
@@ -14,9 +16,11 @@ from pydantic import JsonValue
 from habitd.daemon.agent.job import Job, Progress
 from habitd.daemon.agent.prompt import Prompter
 from habitd.trainer.abilities import Exam, Quizmaster, Teacher
+from habitd.trainer.coach import Coach
 from habitd.trainer.curriculum import Curriculum, drill
 from habitd.trainer.losses import Exercise, Target
 from habitd.trainer.rollouts import Rollouts
+from habitd.trainer.sampler import Sampler
 from habitd.trainer.student import Student
 from habitd.trainer.updates import Updater
 
@@ -36,7 +40,8 @@ def train(
 ) -> dict[str, JsonValue]:
     recipe, rng = job.recipe, random.Random(job.recipe.seed)
     curriculum, updater = Curriculum(job.examples, recipe.rehearsal, rng), Updater(student)
-    rollouts = Rollouts(job, student, prompter, folder, rng)
+    sampler = Sampler(job, student, folder, rng)
+    rollouts = Rollouts(job, student, prompter, sampler, rng)
     teachers: dict[str, Teacher] = {"use": rollouts}
     for ability in ("select", "write", "maintain"):
         if getattr(job.spec, ability):
@@ -46,24 +51,29 @@ def train(
     turns: Iterator[str] = iter(())
     start, done, losses = clock(), 0.0, list[float]()
 
-    while done < 1:
-        if not exams and done >= 1 - recipe.distill_share:
-            report(Progress(stage="testing the teachers", done=done))
-            checks = min(max(len(losses) // STEPS_PER_CHECK, FEWEST_CHECKS), MOST_CHECKS)
-            exams = {name: Exam.of(teacher, checks) for name, teacher in teachers.items()}
-            turns = itertools.cycle([name for name, one in exams.items() if not one.skipped])
+    distilling = 1 - recipe.distill_share
 
-        taught = next(turns, None)
-        drills = (drill(curriculum.next(), prompter) for _ in range(DRILLS_PER_STEP - bool(taught)))
-        groups: list[list[Exercise]] = [[Target(path) for path in paths] for paths in drills]
-        if taught:
-            groups += map(list, teachers[taught].exercises())
-            exams[taught].steps += 1
-        losses.append(updater.step(groups, recipe.learning_rate * pace(len(losses) + 1, done)))
+    with closing(Coach(job, student, prompter, sampler, folder, rng)) as coach:
+        while done < 1:
+            if not exams and done >= distilling:
+                report(Progress(stage="testing the teachers", done=done))
+                checks = min(max(len(losses) // STEPS_PER_CHECK, FEWEST_CHECKS), MOST_CHECKS)
+                exams = {name: Exam.of(teacher, checks) for name, teacher in teachers.items()}
+                turns = itertools.cycle([name for name, one in exams.items() if not one.skipped])
 
-        learnt = min(curriculum.passes / recipe.passes, len(losses) / FEWEST_STEPS)
-        done = max((clock() - start) / seconds, learnt)
-        report(Progress(stage="distilling" if taught else "warming up", done=min(done, 1)))
+            stage, groups = "warming up", list[Sequence[Exercise]]()
+            if taught := next(turns, None):
+                stage, groups = "distilling", [*teachers[taught].exercises()]
+                exams[taught].steps += 1
+            elif coach.ready and distilling - recipe.reinforce_share <= done < distilling:
+                stage, groups = "reinforcing", [*coach.exercises()]
+            for _ in range(DRILLS_PER_STEP - (stage != "warming up")):
+                groups.insert(0, [Target(path) for path in drill(curriculum.next(), prompter)])
+            losses.append(updater.step(groups, recipe.learning_rate * pace(len(losses) + 1, done)))
+
+            learnt = min(curriculum.passes / recipe.passes, len(losses) / FEWEST_STEPS)
+            done = max((clock() - start) / seconds, learnt)
+            report(Progress(stage=stage, done=min(done, 1)))
 
     untested = "no time was left for distilling"
     exams = exams or {n: Exam(len(t), skipped=untested) for n, t in teachers.items()}
@@ -76,6 +86,7 @@ def train(
         "loss": round(sum(losses[-10:]) / len(losses[-10:]), 4),
         "abilities": {name: exam.describe() for name, exam in exams.items()},
         **rollouts.counts,
+        **({"reinforcement": coach.describe()} if job.setting else {}),
     }
 
 

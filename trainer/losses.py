@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Protocol
 
 import torch
 
@@ -65,7 +65,15 @@ class Choice:
         return self.weight * (self.teacher_K.exp() * (self.teacher_K - ours_K)).sum()
 
 
-Exercise: TypeAlias = Target | Choice
+class Exercise(Protocol):
+    @property
+    def paths(self) -> tuple[Path, ...]: ...
+
+    @property
+    def weight(self) -> int: ...
+
+    def loss(self, logprobs: Sequence[torch.Tensor]) -> torch.Tensor:
+        """From the student's log-probabilities along each path: a sum over `weight` tokens."""
 
 
 def option_logprobs(likelihoods: Sequence[torch.Tensor]) -> torch.Tensor:

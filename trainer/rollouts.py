@@ -3,7 +3,6 @@
 import random
 from collections import Counter
 from collections.abc import Sequence
-from pathlib import Path as Folder
 
 import torch
 
@@ -11,12 +10,11 @@ from habitd.daemon.agent.forms import Invalid
 from habitd.daemon.agent.job import Job
 from habitd.daemon.agent.policy import BATCH, Request, Tokens
 from habitd.daemon.agent.prompt import Prompter
-from habitd.daemon.policy.placement import placed_engine, planned_layers
 from habitd.store.errors import TooLarge
 from habitd.store.experience import Memory
-from habitd.trainer.export import export
 from habitd.trainer.losses import Advice, Target
 from habitd.trainer.packing import Path
+from habitd.trainer.sampler import Sampler
 from habitd.trainer.student import Student
 
 REFRESH_EVERY = 4  # batches between copies of the student to the sampler
@@ -25,18 +23,12 @@ Sample = tuple[Memory, Tokens]
 
 
 class Rollouts:
-    """Samples in llama.cpp, which is fast. Scores in torch, so that quantization adds no error."""
-
     def __init__(
-        self, job: Job, student: Student, prompter: Prompter, folder: Folder, rng: random.Random
+        self, job: Job, student: Student, prompter: Prompter, sampler: Sampler, rng: random.Random
     ) -> None:
         self.counts: Counter[str] = Counter(sampled=0, wrong=0, distilled=0)
         self._student, self._prompter, self._rng = student, prompter, rng
-        self._adapter, self._batches = folder / "sampler.gguf", 0
-        context = job.spec.max_prompt_tokens + job.spec.max_output_tokens
-        on_gpu = student.device.type != "cpu"
-        layers = planned_layers(job.gguf, beside_trainer=True) if on_gpu else 0
-        self._engine = placed_engine(job.gguf, context, job.threads, layers)
+        self._sampler, self._batches = sampler, 0
         self._known = {prompter.form.choice(example.memory.answer) for example in job.examples}
         self._notes = {example.memory.seq: example.notes for example in job.examples}
         self._tasks = [example.memory for example in job.examples if self._fits(example.memory)]
@@ -77,9 +69,9 @@ class Rollouts:
     def sample(self, tasks: Sequence[Memory]) -> list[Sample]:
         """One answer to each, with no memory in view."""
         if self._batches % REFRESH_EVERY == 0:
-            export(self._student, self._adapter)
+            self._sampler.refresh()
         self._batches += 1
-        generations = self._engine.generate([self._request(task) for task in tasks])
+        generations = self._sampler.sample([self._request(task) for task in tasks])
         return [(task, one.tokens) for task, one in zip(tasks, generations, strict=True)]
 
     def advise(self, samples: Sequence[Sample]) -> list[Target]:
@@ -119,8 +111,6 @@ class Rollouts:
     def _request(self, task: Memory) -> Request:
         prompter, verified = self._prompter, self._prompter.completion(task)
         sampling = {
-            "adapter": str(self._adapter),
-            "seed": self._rng.getrandbits(32),
             "max_tokens": min(prompter.spec.max_output_tokens, 2 * len(verified) + 8),
             "drafts": (verified[:-1],),  # the model checks it, so it cannot leak into the sample
         }

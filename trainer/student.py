@@ -1,6 +1,7 @@
 """The base model in torch, with the LoRA that is being trained."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path as Folder
 from typing import Any, TypeVar
 
@@ -92,16 +93,34 @@ class Student:
 
     def likelihoods(self, groups: Sequence[Sequence[Path]]) -> list[torch.Tensor]:
         """The log-probability of each path's completion, with no gradient."""
+        return [scores_A.sum() for scores_A in self.scores(groups)]
+
+    def scores(self, groups: Sequence[Sequence[Path]]) -> list[torch.Tensor]:
+        """The same, token by token."""
 
         def score() -> list[torch.Tensor]:
             with torch.no_grad():
                 return [
-                    -cross_entropy(logprobs_AV, path.completion).sum()
+                    -cross_entropy(logprobs_AV, path.completion)
                     for paths in self.packs(groups)
                     for path, logprobs_AV in zip(paths, self.logprobs(paths), strict=True)
                 ]
 
         return self.fitting(score)
+
+    def snapshot(self) -> list[torch.Tensor]:
+        return [weight.detach().clone() for weight in self.weights]
+
+    @contextmanager
+    def as_of(self, snapshot: Sequence[torch.Tensor]) -> Iterator[None]:
+        present = [weight.data for weight in self.weights]
+        for weight, then in zip(self.weights, snapshot, strict=True):
+            weight.data = then
+        try:
+            yield
+        finally:
+            for weight, now in zip(self.weights, present, strict=True):
+                weight.data = now
 
     def _checkpoint(self, tokens: int) -> None:
         """A layer that keeps no activations runs twice. A CPU keeps what a full pack would."""

@@ -14,7 +14,7 @@ STREAMED, REPLAYS = 60, 24
 
 def measure(run: Run) -> dict[str, float]:
     """Where there is a database the agent takes steps, and has every ability; else its defaults."""
-    steps, full = (STEPS, FULL) if run.has_database else ({}, {})
+    steps, full = (STEPS, FULL) if run.stream.has_database else ({}, {})
     rows, tests = run.stream.rows("train", run.train_rows), run.tests
 
     async def train(name: str, keys: dict[str, Any]) -> Any:
@@ -43,7 +43,7 @@ def measure(run: Run) -> dict[str, float]:
         cycle = run.once(f"{name}-cycle", partial(train, name, keys))
         figures[f"{name}_promoted"] = int(cycle["promoted"])
         right[name] = run.scored(name, partial(score, name, keys))
-        if name == "full" and run.has_database:
+        if name == "full" and run.stream.has_database:
             without = {
                 "attribution": partial(score, name, full | {"attribute": False}),
                 "selection": partial(score, name, full | {"select": False}),

@@ -29,18 +29,6 @@ class Run:
     passes: float
     train_under_noise: bool
 
-    @property
-    def has_database(self) -> bool:
-        return self._agent.get("output") == "sql" and "database" in self._agent
-
-    @property
-    def calls_tools(self) -> bool:
-        return self._agent.get("output") == "tool_call"
-
-    @property
-    def _agent(self) -> dict[str, Any]:
-        return self.stream.config["agents"][self.stream.agent]
-
     def once(self, name: str, work: Callable[[], Coroutine[None, None, Any]]) -> Any:
         return self.parts.once(name, lambda: asyncio.run(work()))
 

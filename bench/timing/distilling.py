@@ -64,11 +64,13 @@ def _ours(folder: Path) -> list[float]:
     """As the trainer's last stage, but sparing no sample that was right. When each step ended."""
     from habitd.trainer.rollouts import Rollouts
     from habitd.trainer.run import load
+    from habitd.trainer.sampler import Sampler
     from habitd.trainer.updates import Updater
 
     job = Job.model_validate_json((folder / "job.json").read_bytes())
     student, prompter = load(job)
-    rollouts, updater = Rollouts(job, student, prompter, folder, random.Random(0)), Updater(student)
+    rng, updater = random.Random(0), Updater(student)
+    rollouts = Rollouts(job, student, prompter, Sampler(job, student, folder, rng), rng)
     ends = []
     for start in range(0, BATCH * STEPS, BATCH):
         samples = rollouts.sample([e.memory for e in job.examples[start : start + BATCH]])

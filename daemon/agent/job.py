@@ -5,6 +5,8 @@ from typing import Literal
 
 from pydantic import Field, JsonValue
 
+from habitd.daemon.agent.practice.environment import Setting
+from habitd.daemon.agent.practice.mentor import MentorSpec
 from habitd.daemon.agent.spec import AgentSpec, Section
 from habitd.daemon.agent.tools import ToolSpec
 from habitd.store.events import Ability, Record
@@ -18,6 +20,7 @@ class Recipe(Section):
     minutes: float = Field(20, gt=0)
     passes: float = Field(8, gt=0)
     distill_share: float = Field(0.15, ge=0, lt=1)
+    reinforce_share: float = Field(0.2, ge=0, lt=1)
     rehearsal: float = Field(0.25, ge=0, lt=1)
     rank: int = Field(16, ge=1, le=256)
     learning_rate: float = Field(6e-4, gt=0)
@@ -56,6 +59,8 @@ class Job(Record):
     threads: int
     tools: tuple[ToolSpec, ...] = ()
     quizzes: tuple[Quiz, ...] = ()
+    setting: Setting | None = None  # of the sandbox in which its invented examples can be tried
+    mentor: MentorSpec | None = None
 
 
 class Progress(Record):

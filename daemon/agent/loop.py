@@ -27,7 +27,8 @@ async def answer(
     """By the cheapest route that is sure enough. With `rng`, picks are slightly random."""
     prompter, repertoire = actor.prompter, actor.prompter.repertoire
     # What a tool did or found for that task must be done or found again for this one.
-    if (taught := recall.lesson.memory) and not repertoire.acts and not taught.calls:
+    taught = recall.lesson.memory
+    if taught and not repertoire.acts and not taught.calls and not taught.invention:
         return Outcome(taught.answer, 1.0, (taught.id,), (taught.id,), route="remembered")
 
     if (made := by_tool(prompter, recall)) and await _stands(prompter, bench, made):
@@ -59,7 +60,8 @@ async def answer(
 
 def by_tool(prompter: Prompter, recall: Recall) -> Outcome | None:
     """If the task is a verified one but for its values, and nothing speaks against that answer."""
-    twins = [m for m in recall.neighbours if m.origin and plain(m.input) == plain(recall.input)]
+    verified = (m for m in recall.neighbours if m.origin and not m.invention)
+    twins = [m for m in verified if plain(m.input) == plain(recall.input)]
     if not twins or prompter.repertoire.calls or recall.lesson.rejected or recall.advised:
         return None
     made = twins[0]

@@ -37,20 +37,34 @@ async def decide(
     actor: Actor, ability: Ability, question: str, options: Sequence[str]
 ) -> tuple[Decision, float]:
     """With the probability of the choice."""
+    most = max(len(option.encode()) for option in options) + 1
+    choice, probability = await complete(
+        actor, ability, _BRIEFS[ability], question, one_of(options), most
+    )
+    if choice is None or choice not in options:
+        raise HabitError(f"asked to {ability}, the model gave none of the answers: {choice!r}")
+    return Decision(question=question, options=tuple(options), choice=choice), probability
+
+
+def one_of(options: Sequence[str]) -> str:
+    return " | ".join(map(literal, options))
+
+
+async def complete(
+    actor: Actor, purpose: str, brief: str, question: str, pattern: str, max_tokens: int
+) -> tuple[str | None, float]:
+    """A reply that fits a Lark terminal, or None if it was cut off; and its probability."""
     chat = actor.prompter.chat
     lead = '" " ' if chat.lead else ""
     request = Request(
-        agent=f"{actor.prompter.name} {ability}",  # so that each keeps its prefix cached
-        prompt=prompt(chat, ability, question),
-        fixed=len(chat.opening(_BRIEFS[ability])),
-        grammar=f"start: {lead}OPTION\nOPTION: {' | '.join(map(literal, options))}",
+        agent=f"{actor.prompter.name} {purpose}",  # so that each keeps its prefix cached
+        prompt=chat.prompt(brief, (), question),
+        fixed=len(chat.opening(brief)),
+        grammar=f"start: {lead}OPTION\nOPTION: {pattern}",
         stop=chat.stop,
-        max_tokens=max(len(option.encode()) for option in options) + 1,
+        max_tokens=max_tokens,
         adapter=actor.adapter,
     )
     generation = await actor.policy.generate(request)
-    if (choice := chat.read(generation.tokens)) not in options:
-        raise HabitError(f"asked to {ability}, the model gave none of the answers: {choice!r}")
-    return Decision(
-        question=question, options=tuple(options), choice=choice
-    ), generation.probability
+    whole = generation.tokens[-1:] == (chat.stop,)
+    return chat.read(generation.tokens) if whole else None, generation.probability

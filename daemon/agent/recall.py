@@ -37,6 +37,11 @@ class Recall:
     seasoned: Collection[str] = ()  # memories that have had their say, and may be left out
     failing: Collection[str] = ()  # those whose tasks have lately gone badly
 
+    @classmethod
+    def of_nothing(cls, input: str) -> "Recall":
+        none_N = np.zeros(0, np.float32)
+        return cls(input, (), none_N, none_N, none_N[:, None], Lesson(), ())
+
     @property
     def ids(self) -> tuple[str, ...]:
         return (*(one.id for one in self.neighbours), *(one.note.id for one in self.offers))

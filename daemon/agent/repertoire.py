@@ -25,7 +25,7 @@ class Repertoire:
         """Whether an answer is itself a call: it is run, and its failure is read."""
         self.acts = any(not tool.safe for tool in tools)
         listed = [tool for tool in tools if not (self.tries and tool.name == QUERY)]
-        self.calls = _form(listed) if listed else None
+        self.calls = form_of(listed) if listed else None
         self.form = form_for(spec, self.database, reserved=CALL if listed else "")
         self._tables = self.database.tables(PATIENCE) if self.database else {}
         self._revision: int | None = None
@@ -82,10 +82,10 @@ class Repertoire:
             for note in notes
             if (routine := note.noted.routine)
         ]
-        return self.calls.joined(_form(learnt)) if learnt else self.calls
+        return self.calls.joined(form_of(learnt)) if learnt else self.calls
 
 
-def _form(tools: Sequence[ToolSpec]) -> ToolCallForm:
+def form_of(tools: Sequence[ToolSpec]) -> ToolCallForm:
     return ToolCallForm.of([tool.model_dump() for tool in tools], "the agent's toolboxes")
 
 

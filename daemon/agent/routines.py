@@ -31,7 +31,7 @@ def generalise(repertoire: Repertoire, memory: Memory) -> Routine | None:
     elif memory.corrected or _feeds_on_results(memory):
         return None
     else:
-        details = [detail for call in calls for detail in _details(repertoire, call)]
+        details = [detail for call in calls for detail in call_details(repertoire, call)]
     parameters: dict[str, str] = {}
     for name, value in details:
         if quotes(value, memory.input) and value not in parameters.values():
@@ -55,7 +55,7 @@ def describe(repertoire: Repertoire, routine: Routine, input: str) -> tuple[str,
     else:
         form = repertoire.form
         body = form.write(form.with_details(routine.answer, _swaps(routine, slots)))
-    cue = _reworded(input, dict.fromkeys(routine.parameters.values(), ""))
+    cue = reworded(input, dict.fromkeys(routine.parameters.values(), ""))
     return " ".join(cue.split()), body
 
 
@@ -87,8 +87,8 @@ def worked_example(
     if all(old == new for old, new in meant.items()):
         return None  # the trajectory says as much
     answer = repertoire.form.with_details(routine.answer, meant)
-    reworded = _reworded(source.input, said)
-    return Memory(note.seq, source.task, reworded, answer, source.since, origin=source.input)
+    made = (note.seq, source.task, reworded(source.input, said), answer, source.since)
+    return Memory(*made, origin=source.input, invention=source.invention)
 
 
 def _spans(input: str) -> list[slice]:
@@ -101,7 +101,7 @@ def _spans(input: str) -> list[slice]:
     ]
 
 
-def _reworded(input: str, new: Mapping[str, str]) -> str:
+def reworded(input: str, new: Mapping[str, str]) -> str:
     old = sorted(new, key=len, reverse=True)
     any_of = "|".join(f"({re.escape(value)})" for value in old)
 
@@ -115,7 +115,7 @@ def _swaps(routine: Routine, arguments: Mapping[str, object]) -> dict[str, str]:
     return {old: str(arguments[name]) for name, old in routine.parameters.items()}
 
 
-def _details(repertoire: Repertoire, call: Call) -> list[tuple[str, str]]:
+def call_details(repertoire: Repertoire, call: Call) -> list[tuple[str, str]]:
     if repertoire.is_query(call):
         return _SQL.details(call.arguments["sql"])
     return details_of(call.arguments)

@@ -3,7 +3,15 @@
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationInfo, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    JsonValue,
+    ValidationInfo,
+    model_validator,
+)
 
 from habitd.daemon.agent.tools import SQLITE
 
@@ -20,6 +28,19 @@ _BELONGS_TO = {"labels": "label", "json_schema": "json", "tools": "tool_call"}
 
 class Section(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
+class Practice(Section):
+    environment: str | None = None
+    options: dict[str, JsonValue] = Field(default_factory=dict)
+    folder: ConfigPath = Field(Path(), validate_default=True)
+    difficulty: int = Field(2, ge=1, le=8)
+    style: str = Field("", max_length=1000)
+    tasks: int = Field(300, ge=1, le=10_000)
+    minutes: float = Field(30, gt=0)
+    every_hours: float = Field(24, ge=0)
+    navigate: bool = False
+    attribute: bool = False
 
 
 class AgentSpec(Section):
@@ -40,6 +61,16 @@ class AgentSpec(Section):
     shortcuts: bool = True
     max_prompt_tokens: int = Field(1024, ge=32)
     max_output_tokens: int = Field(256, ge=1)
+    practice: Practice | None = None
+
+    @property
+    def practising(self) -> Practice:
+        return self.practice or Practice()
+
+    @property
+    def confined(self) -> bool:
+        """Whether its only tools are those of its environment."""
+        return bool(self.practising.environment) and self.max_steps > 1 and not self.toolboxes
 
     @property
     def toolboxes(self) -> tuple[str, ...]:
@@ -56,8 +87,11 @@ class AgentSpec(Section):
                 raise ValueError(f'`{key}` needs output = "{output}", not "{self.output}"')
         if self.output == "tool_call" and self.tools is None:
             raise ValueError('output = "tool_call" needs `tools`, a JSON file that lists them')
-        if self.max_steps > 1 and not self.toolboxes:
-            raise ValueError("max_steps above 1 needs `execute` or `database`, for tools to call")
+        if self.max_steps > 1 and not self.toolboxes and not self.confined:
+            raise ValueError(
+                "max_steps above 1 needs `execute` or `database`, or `practice.environment`, for "
+                "tools to call"
+            )
         queries = any(name.partition(".")[0] == SQLITE for name in self.execute or ())
         if queries and not self.database:
             raise ValueError(f'the toolbox "{SQLITE}" needs `database`')

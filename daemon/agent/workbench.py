@@ -93,12 +93,12 @@ class Workbench:
             return step if step.acts else _failed(step, cause)
         if step.trial and result == NO_ROWS:
             return _failed(step, result)
-        return step.model_copy(update={"result": _storable(result)})
+        return step.model_copy(update={"result": storable(result)})
 
 
 def _failed(step: Step, cause: str) -> Step:
-    return step.model_copy(update={"result": _storable(cause), "failed": True})
+    return step.model_copy(update={"result": storable(cause), "failed": True})
 
 
-def _storable(text: str) -> str:
+def storable(text: str) -> str:
     return abridged(text, MOST_CHARACTERS).encode(errors="replace").decode()

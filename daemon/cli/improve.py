@@ -38,6 +38,22 @@ def train(
     show(verdict, as_json, lambda verdict: say(jobs.describe_verdict(verdict)))
 
 
+@commands.command()
+def practice(
+    context: typer.Context,
+    agent: AgentName,
+    minutes: Minutes = None,
+    train: Annotated[bool, typer.Option(help="Run a cycle in the minutes that are left.")] = True,
+    as_json: AsJson = False,
+) -> None:
+    """Explore a sandbox, invent tasks there, and train on them."""
+    with progress() as bar:
+        report = through_core(
+            context, lambda client: jobs.practise(client, agent, minutes, bar, train=train)
+        )
+    show(report, as_json, lambda report: say(jobs.describe_practice(report)))
+
+
 @commands.command("eval")
 def evaluate(
     context: typer.Context,

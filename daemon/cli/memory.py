@@ -37,6 +37,9 @@ def list_(
     everything: Annotated[
         bool, typer.Option("--all", help="Retired, merged and replaced ones too.")
     ] = False,
+    invented: Annotated[
+        bool, typer.Option("--invented", help="Only the tasks that the agent set itself.")
+    ] = False,
     limit: Annotated[int | None, typer.Option(min=1, help="No more than this many.")] = None,
     as_json: AsJson = False,
 ) -> None:
@@ -48,11 +51,13 @@ def list_(
             return
         table(
             ("id", "level", "state", "value", "picked", "text"),
-            ((e["id"], e["level"], _state(e), _value(e), e["picked"], _text(e)) for e in entries),
+            ((e["id"], _level(e), _state(e), _value(e), e["picked"], _text(e)) for e in entries),
         )
 
     asked = {"level": level, "search": search, "everything": everything, "limit": limit}
-    show(_control(context, "memories", agent=agent, **asked), as_json, for_people)
+    show(
+        _control(context, "memories", agent=agent, invented=invented, **asked), as_json, for_people
+    )
 
 
 @memory.command("show")
@@ -138,7 +143,7 @@ def _control(context: typer.Context, method: str, **arguments: object) -> Any:
 
 
 def _say_memory(entry: dict[str, Any]) -> None:
-    say(f"{entry['id']} ({entry['level']}, {_state(entry)}): {_text(entry)}")
+    say(f"{entry['id']} ({_level(entry)}, {_state(entry)}): {_text(entry)}")
     replays = ", fixed {fixed} and broke {broke} of {replays} replays" if entry["replays"] else ""
     usage = ("picked for {picked} graded tasks" + replays).format(**entry)
     say(f"  value {_value(entry)}; {usage}")
@@ -151,7 +156,12 @@ def _say_memory(entry: dict[str, Any]) -> None:
 def _graded(task: dict[str, Any]) -> str:
     given = (name for name in ("reward", "expected", "comment") if task[name] is not None)
     said = [f"{name} {spell(task[name])}" for name in given]
+    said += ["invented in practice"] if task["invented"] else []
     return "; ".join([f"{task['id']}: {spell(task['input'])}", *said])
+
+
+def _level(entry: dict[str, Any]) -> str:
+    return "invented" if entry["invented"] else str(entry["level"])
 
 
 def _state(entry: dict[str, Any]) -> str:

@@ -28,7 +28,8 @@ RowsFile = Annotated[
 ]
 Limit = Annotated[int | None, typer.Option(min=1, help="Use only the first rows.")]
 Minutes = Annotated[
-    float | None, typer.Option(callback=_positive, help="The trainer's time budget.")
+    float | None,
+    typer.Option(callback=_positive, help="The time budget. The gate takes its own time."),
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON value.")]
 

@@ -83,6 +83,19 @@ def summarise(scores: Sequence[dict[str, Any]]) -> dict[str, float]:
 
 async def train(client: Client, agent: str, minutes: float | None, bar: Bar) -> dict[str, Any]:
     await client.control("train", agent=agent, minutes=minutes)
+    return await _verdict(client, agent, bar)
+
+
+async def practise(
+    client: Client, agent: str, minutes: float | None, bar: Bar, *, train: bool
+) -> dict[str, Any]:
+    await client.control("practice", agent=agent, minutes=minutes, train=train)
+    verdict = await _verdict(client, agent, bar)
+    found = verdict.pop("practice")
+    return {**found, **verdict}
+
+
+async def _verdict(client: Client, agent: str, bar: Bar) -> dict[str, Any]:
     while cycle := await client.control("cycle", agent=agent):
         if cycle["error"]:
             raise HabitError(cycle["error"])
@@ -104,7 +117,22 @@ def describe_verdict(verdict: dict[str, Any]) -> str:
         )
         fate = "skipped, {skipped}" if one["skipped"] else "distilled in {steps} steps"
         lines.append(f"  {name}: {(measured + fate).format(**one)}")
+    if grpo := verdict["training"].get("reinforcement"):
+        tried = "{groups} groups, {solved} of {rollouts} rollouts solved, {updates} updates"
+        lines.append(f"  GRPO: {grpo['stopped'] or tried.format(**grpo)}")
     return "\n".join(lines)
+
+
+def describe_practice(report: dict[str, Any]) -> str:
+    lines = [
+        "Invented {invented} tasks in {environment}; dropped {duplicates} duplicates, and "
+        "{unconfirmed} that a replay did not confirm.".format(**report)
+    ]
+    if (mentor := report.get("mentor")) and mentor["failed"]:
+        lines.append(
+            "The mentor failed {failed} of {asked} times; last, {problem}.".format(**mentor)
+        )
+    return "\n".join([*lines, describe_verdict(report)])
 
 
 async def _accepted(client: Client, agent: str, rows: Rows) -> Rows:

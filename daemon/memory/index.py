@@ -39,8 +39,9 @@ class Index:
         return held_out_share(self._lessons.count())
 
     def held_out(self) -> list[Memory]:
-        draws_M = self._draws_M
-        return self._memories(np.flatnonzero((draws_M != GONE) & (draws_M < self.held_out_share)))
+        """The tasks that validate, which an invented one never does."""
+        rows = np.flatnonzero((self._draws_M != GONE) & (self._draws_M < self.held_out_share))
+        return [memory for memory in self._memories(rows) if not memory.invention]
 
     def trainable(self, share: float, most: int, rng: random.Random) -> Iterator[list[Memory]]:
         """A sample of those that are not held out, a page at a time."""

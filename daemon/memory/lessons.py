@@ -1,5 +1,6 @@
 """The text of one agent's trajectories, read from the log when it is needed."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 
 import structlog
@@ -25,6 +26,7 @@ class Lessons:
         self._by_key: LRUCache[str, Lesson] = LRUCache(KEPT)
         self._by_task: LRUCache[int, Memory | None] = LRUCache(KEPT)
         self._names = repertoire.names()
+        self._derived = defaultdict[str, set[tuple[int, str]]](set)  # by the task that they rest on
 
     def count(self) -> int:
         return self._reader.graded_inputs(self._agent)
@@ -53,6 +55,8 @@ class Lessons:
         standing = self._catalogue.standing(memory.id)
         if standing.state == "retired" and standing.since > memory.since:
             return "retired"
+        if not self._is_grounded(memory):
+            return "replaced"
         return "live" if self._fits(memory) else "stale"
 
     def undercuts(self, note: Note) -> str | None:
@@ -74,6 +78,9 @@ class Lessons:
         for task in alike:
             self._by_key.pop(task.key, None)
             self._by_task.pop(task.seq, None)
+            for seq, key in self._derived.pop(task.id, ()):
+                self._by_key.pop(key, None)
+                self._by_task.pop(seq, None)
 
     def forget_all(self) -> None:
         self._by_key.clear()
@@ -82,6 +89,16 @@ class Lessons:
 
     def _learnt(self, input: str) -> Lesson:
         return lesson(self._reader.graded_alike(self._agent, input_key(input)))
+
+    def _is_grounded(self, memory: Memory) -> bool:
+        """An invented task falls with any verified one that it was made from."""
+        for id, fingerprint in memory.invention.sources.items() if memory.invention else ():
+            self._derived[id].add((memory.seq, input_key(memory.input)))
+            task = self._reader.task(self._agent, id)
+            source = task and self.about(task.input).memory
+            if not source or source.fingerprint != fingerprint:
+                return False
+        return True
 
     def _fits(self, memory: Memory) -> bool:
         try:

@@ -22,7 +22,13 @@ class Accounts:
         self._agent, self._bank, self._reader = agent, agent.bank, reader
 
     async def listing(
-        self, level: str | None, search: str | None, *, everything: bool, limit: int | None
+        self,
+        level: str | None,
+        search: str | None,
+        *,
+        everything: bool,
+        limit: int | None,
+        invented: bool = False,
     ) -> list[dict[str, Any]]:
         """Notes and then trajectories, the newest first; or the most relevant first.
 
@@ -33,7 +39,7 @@ class Accounts:
         async for source in self._matches(search) if search else self._all(level):
             entry = self._entry(source)
             wanted = everything or entry["state"] not in ("retired", "merged", "replaced")
-            if wanted and level in (None, entry["level"]):
+            if wanted and level in (None, entry["level"]) and (entry["invented"] or not invented):
                 listed.append(entry)
             if len(listed) == limit:
                 break
@@ -42,7 +48,9 @@ class Accounts:
     async def show(self, memory: str) -> dict[str, Any]:
         await self._bank.current()
         source = find(self._agent, self._reader, memory)
-        tasks = [source.id] if isinstance(source, Task) else [source.noted.task]
+        tasks = [source.id if isinstance(source, Task) else source.noted.task]
+        if isinstance(source, Task) and source.invention:
+            tasks += [*source.invention.sources]
         tasks += [note.noted.task for note in self._bank.catalogue.absorbed_by(memory)]
         found = (self._reader.task(self._agent.name, id) for id in dict.fromkeys(tasks) if id)
         return self._entry(source) | {"sources": [_feedback(task) for task in found if task]}
@@ -120,14 +128,16 @@ class Accounts:
         state = self._bank.notebook.state(note)
         if state == "live" and not self._agent.prompter.pick_notes("", [note]):
             state = "too long"
-        return note.noted.model_dump(include={"level", "author", "text", "task"}) | {"state": state}
+        said = note.noted.model_dump(include={"level", "author", "text", "task"})
+        return said | {"state": state, "invented": None}
 
     def _trajectory(self, task: Task) -> dict[str, Any]:
         own = lesson([task]).memory
         latest = lesson(self._reader.graded_alike(task.agent, task.key)).memory
         return {
             "level": "trajectory",
-            "author": "owner",
+            "author": "agent" if task.invention else "owner",
+            "invented": task.invention and task.invention.way,
             "text": task.input,
             "answer": own and own.answer,
             "task": task.id,
@@ -142,4 +152,5 @@ def _feedback(task: Task) -> dict[str, Any]:
         "reward": task.reward,
         "expected": task.expected,
         "comment": task.comment,
+        "invented": task.invention and task.invention.way,
     }

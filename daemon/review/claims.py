@@ -49,7 +49,9 @@ async def _refutation(agent: Agent, note: Note) -> str | None:
         return None
 
     pairs = zip(recall.neighbours[:NEAREST], recall.similarity_N, strict=False)
-    near = [memory for memory, similarity in pairs if similarity >= RELEVANT]
+    near = [
+        memory for memory, similarity in pairs if similarity >= RELEVANT and not memory.invention
+    ]
     since, held_out = bank.catalogue.standing(note.id).since, Blind(index.held_out_share)
     later = (one for one in near if one.since > since and not held_out.hides(one.draw))
     rivals = Counter(form.choice(memory.answer) for memory in later).most_common(1)

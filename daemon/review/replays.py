@@ -82,7 +82,7 @@ def _witnesses(agent: Agent, index: Index, memory: str) -> list[Memory]:
     near = index.recall(text, vector, Blind(below=index.held_out_share)).neighbours
     phrase = (note and note.noted.phrase) or ""
     later = (task for task in near if task.since > since and has_phrase(task.input, phrase))
-    return [task for task in later if agent.prompter.fits(task.input)]
+    return [task for task in later if not task.invention and agent.prompter.fits(task.input)]
 
 
 def _replayed(agent: Agent, memory: str, adapter: str | None) -> list[Sample]:

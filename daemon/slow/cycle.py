@@ -3,26 +3,31 @@
 import asyncio
 import random
 import shutil
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import structlog
 from pydantic import JsonValue
 
-from habitd.daemon.agent.job import Job, Progress, Recipe
+from habitd.daemon.agent.job import Example, Job, Progress, Recipe
+from habitd.daemon.agent.practice.environment import Setting
+from habitd.daemon.agent.practice.sandbox import Sandbox
 from habitd.daemon.brake import Brake
 from habitd.daemon.config import Config
 from habitd.daemon.policy import models
+from habitd.daemon.practice.setting import setting_for
 from habitd.daemon.review.loop import Reviewer
 from habitd.daemon.roster import Agent
 from habitd.daemon.runtime import Runtime
 from habitd.daemon.slow import examples, gate
 from habitd.daemon.slow.calibration import calibrate
+from habitd.daemon.slow.quests import Quests
 from habitd.daemon.slow.trials import Trials
 from habitd.store.errors import HabitError
 from habitd.store.events import CycleRan, Event, Trained
+from habitd.store.experience import Blind
 from habitd.store.folder import Folder
 from habitd.store.log import Log
 
@@ -47,6 +52,7 @@ class Verdict:
     fixed: int = 0
     broke: int = 0
     training: dict[str, JsonValue] = field(default_factory=dict)
+    practice: dict[str, JsonValue] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -81,7 +87,8 @@ class Cycle:
 
         saw = self.log.head.seq
         trials = Trials(agent, await agent.bank.current(), self.runtime.background)
-        judged = await gate.judge(trials, candidate.adapter, stage("gating"))
+        async with self._quests(agent) as quests:
+            judged = await gate.judge(agent, [trials, *quests], candidate.adapter, stage("gating"))
         incumbent = agent.shelf.serving(without=candidate.adapter)
         winner = candidate.adapter if judged.promoted else incumbent.adapter
         facts: list[Event] = [judged]
@@ -110,7 +117,9 @@ class Cycle:
             raise TooLittle(
                 "nothing to train on: no verified answer lies outside the held-out share"
             )
-        if not (await agent.bank.current()).held_out():
+        async with self._quests(agent) as quests:
+            testable = any(paper.tasks for paper in quests)
+        if not testable and not (await agent.bank.current()).held_out():
             raise TooLittle(
                 "too few verified answers: none is held out yet (about one in seven is), so no "
                 "adapter could be tested. Memory already uses them all"
@@ -134,7 +143,24 @@ class Cycle:
             quizzes=quizzes,
             tools=tuple(agent.kit.tools),
             threads=self.config.model.cores,
+            setting=self._setting(agent, drills),
+            mentor=self.config.mentor,
         )
+
+    def _setting(self, agent: Agent, drills: Sequence[Example]) -> Setting | None:
+        with suppress(HabitError):  # the config has changed since they were invented
+            if any(example.memory.invention for example in drills):
+                return setting_for(agent, self.config)
+        return None
+
+    @asynccontextmanager
+    async def _quests(self, agent: Agent) -> AsyncIterator[list[Quests]]:
+        if not agent.prompter.spec.practising.environment:
+            yield []
+            return
+        blind = Blind((await agent.bank.current()).held_out_share)
+        async with Sandbox.open(setting_for(agent, self.config), self.folder.sandboxes) as sandbox:
+            yield [Quests(agent, sandbox, self.runtime.background, blind)]
 
     async def _train(
         self, agent: Agent, job: Job, saw: int, share: float, report: Report

@@ -2,9 +2,11 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
+from typing import Any, Protocol
 
 from habitd.daemon.agent.policy import BATCH
-from habitd.daemon.slow.trials import Trial, Trials
+from habitd.daemon.roster import Agent
+from habitd.daemon.slow.trials import Trial
 from habitd.daemon.stats import sign_test
 from habitd.store.events import Judged
 
@@ -12,6 +14,14 @@ SIGNIFICANT = 0.05
 OVERWHELMING = 0.001  # strict enough that stopping early on it barely adds false promotions
 ENOUGH = 50  # held-out tasks; with fewer, even a ten-point gain can hardly be significant
 CHEAPER = 0.8
+
+
+class Paper(Protocol):
+    """Held-out tasks of one kind."""
+
+    tasks: list[Any]
+
+    async def in_full(self, adapter: str | None, tasks: Sequence[Any]) -> list[Trial]: ...
 
 
 @dataclass
@@ -55,22 +65,29 @@ def decide(evidence: Evidence) -> Decision:
     return Decision(False, f"{score}: no significant gain (p = {p:.2g})")
 
 
-async def judge(trials: Trials, candidate: str, report: Callable[[float], None]) -> Judged:
-    shelf, tasks = trials.agent.shelf, trials.tasks
-    ours, theirs = shelf.gguf(candidate), shelf.serving(without=candidate).gguf
-    evidence = Evidence(held_out=len(tasks))
-    while evidence.tested < len(tasks) and not evidence.settled:
-        batch = tasks[evidence.tested : evidence.tested + BATCH]
-        now, before = await trials.in_full(ours, batch), await trials.in_full(theirs, batch)
+async def judge(
+    agent: Agent, papers: Sequence[Paper], candidate: str, report: Callable[[float], None]
+) -> Judged:
+    ours, theirs = agent.shelf.gguf(candidate), agent.shelf.serving(without=candidate).gguf
+    evidence = Evidence(held_out=sum(len(paper.tasks) for paper in papers))
+    batches = (
+        (paper, paper.tasks[start : start + BATCH])
+        for paper in papers
+        for start in range(0, len(paper.tasks), BATCH)
+    )
+    for paper, batch in batches:
+        if evidence.settled:
+            break
+        now, before = await paper.in_full(ours, batch), await paper.in_full(theirs, batch)
         evidence.tested += len(batch)
         evidence.fixed += sum(new.right > old.right for new, old in zip(now, before, strict=True))
         evidence.broke += sum(new.right < old.right for new, old in zip(now, before, strict=True))
         evidence.tokens += _tokens(now)
         evidence.incumbent_tokens += _tokens(before)
-        report(evidence.tested / len(tasks))
+        report(evidence.tested / evidence.held_out)
 
     counts = {name: getattr(evidence, name) for name in ("held_out", "tested", "fixed", "broke")}
-    return Judged(agent=trials.agent.name, adapter=candidate, **counts, **asdict(decide(evidence)))
+    return Judged(agent=agent.name, adapter=candidate, **counts, **asdict(decide(evidence)))
 
 
 def _tokens(trials: Sequence[Trial]) -> int:

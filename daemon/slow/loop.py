@@ -5,13 +5,14 @@ import functools
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 import structlog
 
 from habitd.daemon.agent.job import Progress
 from habitd.daemon.config import Train
+from habitd.daemon.practice.loop import Questioner
 from habitd.daemon.roster import Agent, Roster
 from habitd.daemon.slow.cycle import Cycle, Report, Verdict
 from habitd.store.errors import Conflict, HabitError
@@ -22,6 +23,8 @@ logger = structlog.get_logger()
 
 RETEST_AFTER = 10  # more held-out tasks
 QUIET_SECONDS = 30.0
+IDLE_SECONDS = 600  # without a task or feedback, before practice starts by itself
+QUESTIONING = 1 / 3  # the most of a practice's minutes; training has the rest
 
 
 @dataclass
@@ -50,14 +53,36 @@ def is_due(backlog: Backlog, settings: Train, now: float) -> bool:
 
 
 class SlowLoop:
-    def __init__(self, agents: Roster, reader: Reader, cycle: Cycle) -> None:
+    def __init__(
+        self, agents: Roster, reader: Reader, cycle: Cycle, questioner: Questioner
+    ) -> None:
         self.runs: dict[str, Run] = {}
         self._agents, self._reader, self._cycle = agents, reader, cycle
+        self._questioner = questioner
         self._current: tuple[str, asyncio.Task[None]] | None = None
         self._rolling_back = asyncio.Lock()
 
     def start(self, agent: Agent, minutes: float | None = None) -> asyncio.Task[None]:
         return self._start(agent, functools.partial(self._cycle.run, agent, minutes))
+
+    def practise(
+        self, agent: Agent, minutes: float | None = None, *, train: bool = True
+    ) -> asyncio.Task[None]:
+        budget = minutes or agent.prompter.spec.practising.minutes
+
+        async def work(report: Report) -> Verdict:
+            start = time.monotonic()
+            found = await self._questioner.run(
+                agent, 60 * budget * (QUESTIONING if train else 1), report
+            )
+            await self._cycle.reviewer.try_to_catch_up()
+            verdict = Verdict("training was not asked for")
+            if train:
+                left = max(budget - (time.monotonic() - start) / 60, budget * QUESTIONING)
+                verdict = await self._cycle.run(agent, left, report)
+            return replace(verdict, practice=found)
+
+        return self._start(agent, work)
 
     async def stop(self) -> None:
         if self._current:
@@ -83,8 +108,11 @@ class SlowLoop:
         """Waits for a lull, so as not to train on half of an import; but not for ever."""
         earlier: dict[str, int] = {}
         put_off: dict[str, int] = dict.fromkeys(self._agents, 0)
+        head, active = -1, clock()
         while True:
             await asyncio.sleep(period)
+            if head != self._cycle.log.head.seq:
+                head, active = self._cycle.log.head.seq, clock()
             for name, agent in self._agents.items():
                 backlog = self._reader.backlog(name)
                 lull, earlier[name] = earlier.get(name) == backlog.graded, backlog.graded
@@ -98,6 +126,13 @@ class SlowLoop:
                     if lull or put_off[name] > 20:
                         put_off[name] = 0
                         self.start(agent)
+                elif clock() - active >= IDLE_SECONDS and self._wants_practice(agent, clock()):
+                    self.practise(agent)
+
+    def _wants_practice(self, agent: Agent, now: float) -> bool:
+        """Only if its owner has given it a `practice` table."""
+        hours = practice.every_hours if (practice := agent.prompter.spec.practice) else 0
+        return 0 < hours * 3600 <= now - self._reader.last_practice(agent.name)
 
     async def _unsettled(self, agent: Agent) -> Trained | None:
         """A candidate whose gate was interrupted, or a provisional one with new tasks to face."""

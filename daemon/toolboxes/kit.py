@@ -1,9 +1,12 @@
 """The config's toolboxes, and each agent's share of them."""
 
-from collections.abc import AsyncIterator, Collection
+from collections.abc import AsyncIterator, Collection, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass
 
 from habitd.daemon.agent.forms.form import unknown
+from habitd.daemon.agent.practice.environment import Setting
+from habitd.daemon.agent.practice.sandbox import Sandbox
 from habitd.daemon.agent.spec import AgentSpec
 from habitd.daemon.agent.tools import SQLITE, Refused, Toolbox, ToolSpec
 from habitd.daemon.config import Config
@@ -41,9 +44,21 @@ class Kit:
         return await self._homes[call.tool].call(call)
 
 
+@dataclass(frozen=True)
+class Confined:
+    """An environment's tools, as a live task meets them."""
+
+    tools: Sequence[ToolSpec]
+
+    async def call(self, call: Call) -> str:
+        raise Refused(f"{call.tool} works only in practice: `execute` names no real tool")
+
+
 class Toolboxes:
-    def __init__(self, config: Config, boxes: dict[str, Toolbox]) -> None:
-        self._config, self._boxes = config, boxes
+    def __init__(
+        self, config: Config, boxes: dict[str, Toolbox], confined: dict[str, Confined]
+    ) -> None:
+        self._config, self._boxes, self._confined = config, boxes, confined
 
     @classmethod
     @asynccontextmanager
@@ -59,13 +74,20 @@ class Toolboxes:
                     boxes[name] = server = McpToolbox(name, spec)
                     stack.push_async_callback(server.close)
                     await server.open(folder.toolboxes / f"{name}.json")
-            yield cls(config, boxes)
+            confined = {
+                name: await _confined(name, agent, folder)
+                for name, agent in config.agents.items()
+                if agent.confined
+            }
+            yield cls(config, boxes, confined)
 
     def problems(self) -> list[str]:
         return [b.problem for b in self._boxes.values() if isinstance(b, McpToolbox) and b.problem]
 
-    def kit(self, agent: AgentSpec) -> Kit:
-        kit, boxes = Kit(), dict(self._boxes)
+    def kit(self, agent_name: str) -> Kit:
+        agent, kit, boxes = self._config.agents[agent_name], Kit(), dict(self._boxes)
+        if agent.confined:
+            kit.add(self._confined[agent_name], "", safe=True)
         if agent.database:
             boxes[SQLITE] = SqliteToolbox(agent.database)
         for entry in agent.toolboxes:
@@ -75,3 +97,12 @@ class Toolboxes:
             except HabitError as error:
                 raise HabitError(f"toolbox {name}: {error}") from None
         return kit
+
+
+async def _confined(name: str, agent: AgentSpec, folder: Folder) -> Confined:
+    setting = Setting(**agent.practising.model_dump(include={"environment", "options", "folder"}))
+    try:
+        async with Sandbox.open(setting, folder.sandboxes) as sandbox:
+            return Confined(sandbox.profile.tools)
+    except HabitError as error:
+        raise HabitError(f"agent {name}: {error}") from None

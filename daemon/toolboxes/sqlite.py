@@ -3,7 +3,7 @@
 import asyncio
 from pathlib import Path
 
-from habitd.daemon.agent.forms.database import SECONDS, Database
+from habitd.daemon.agent.forms.database import SECONDS, Database, Row
 from habitd.daemon.agent.tools import NO_ROWS, QUERY, Refused, ToolSpec
 from habitd.store.errors import HabitError
 from habitd.store.events import Call
@@ -25,12 +25,18 @@ class SqliteToolbox:
         self._database = Database(path)
 
     async def call(self, call: Call) -> str:
-        query = str(call.arguments["sql"])
+        return tabulated(*await self.rows(call, MOST_ROWS + 1))
+
+    async def rows(self, call: Call, most: int) -> tuple[list[str], list[Row]]:
+        query = str(call.arguments.get("sql"))
         try:
-            names, rows = await asyncio.to_thread(self._database.run, query, MOST_ROWS + 1, SECONDS)
+            return await asyncio.to_thread(self._database.run, query, most, SECONDS)
         except HabitError as error:
             raise Refused(str(error).rpartition("SQLite says: ")[2]) from None
-        if not rows:
-            return NO_ROWS
-        lines = [" | ".join(map(str, row)) for row in (names, *rows[:MOST_ROWS])]
-        return "\n".join(lines + ["(and more rows)"] * (len(rows) > MOST_ROWS))
+
+
+def tabulated(names: list[str], rows: list[Row]) -> str:
+    if not rows:
+        return NO_ROWS
+    lines = [" | ".join(map(str, row)) for row in (names, *rows[:MOST_ROWS])]
+    return "\n".join(lines + ["(and more rows)"] * (len(rows) > MOST_ROWS))

@@ -68,10 +68,11 @@ class Control:
         search: str | None,
         everything: bool,
         limit: int | None,
+        invented: bool,
     ) -> list[dict[str, Any]]:
         search = search and parse(NoteIn, {"text": search}).text
         return await self._accounts(agent).listing(
-            level, search, everything=everything, limit=limit
+            level, search, everything=everything, limit=limit, invented=invented
         )
 
     async def memory(self, agent: Agent, id: str) -> dict[str, Any]:
@@ -108,6 +109,9 @@ class Control:
 
     async def train(self, agent: Agent, minutes: float | None) -> None:
         self._core.slow.start(agent, minutes)
+
+    async def practice(self, agent: Agent, minutes: float | None, train: bool) -> None:
+        self._core.slow.practise(agent, minutes, train=train)
 
     async def cycle(self, agent: Agent) -> dict[str, Any] | None:
         run = self._core.slow.runs.get(agent.name)

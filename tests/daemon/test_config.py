@@ -4,7 +4,7 @@ from importlib.resources import files
 import pytest
 
 from habitd.daemon import config
-from habitd.daemon.agent.spec import AgentSpec
+from habitd.daemon.agent.spec import AgentSpec, Practice
 from habitd.store.errors import HabitError
 
 
@@ -22,6 +22,8 @@ def load(tmp_path):
     [
         ("[mqtt]\nprefx = 'x'", "unknown key `mqtt.prefx`; did you mean `prefix`?"),
         ("[agents.a]\ninstruction = 'x'", "did you mean `instructions`?"),
+        ("[agents.a.practice]\ndificulty = 1", "did you mean `difficulty`?"),
+        ("[mentor]\nurl = 'http://h'\nmodel = 'm'\nkeyfile = 'k'", "did you mean `key_file`?"),
         ("[modle]", "did you mean `model`?"),
         ("[mqtt]\nurl = 'localhost'", "mqtt.url: must be"),
         ("[train]\nminutes = 0", "train.minutes"),
@@ -67,7 +69,8 @@ def test_the_system_config_means_the_services_folder():
 
 def test_the_shipped_config_names_every_key_and_states_true_defaults(load):
     text = files("habitd").joinpath("config.toml").read_text()
-    sections = (config.Model, config.Mqtt, config.Http, config.Train, config.ToolboxSpec, AgentSpec)
+    sections = (config.Model, config.Mqtt, config.Http, config.Train, config.ToolboxSpec)
+    sections += (AgentSpec, Practice, config.MentorSpec)
     keys = {field.alias or name for one in sections for name, field in one.model_fields.items()}
-    assert set(re.findall(r"^#? ?(\w+) = ", text, re.M)) == keys | {"data_dir"}
+    assert set(re.findall(r"^#? ?(\w+) = ", text, re.M)) == keys - {"practice"} | {"data_dir"}
     assert load(text).model_copy(update={"agents": {}}) == config.Config()

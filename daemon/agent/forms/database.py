@@ -73,10 +73,14 @@ class Database:
         with suppress(Unavailable, Invalid):
             for table, columns in self.tables(patience=0).items():
                 for name in (name for name in columns if name.lower() == column.lower()):
-                    query = f"SELECT DISTINCT {_quoted(name)} FROM {_quoted(table)}"
+                    query = f"SELECT DISTINCT {quoted(name)} FROM {quoted(table)}"
                     rows = self.run(query, MOST_VALUES, patience=0)[1]
                     found += [value for (value,) in rows if isinstance(value, str)]
         return found
+
+    def copy_to(self, target: sqlite3.Connection) -> None:
+        with self._connect(PATIENCE) as db:
+            db.backup(target)
 
     @contextmanager
     def _connect(self, patience: float) -> Iterator[sqlite3.Connection]:
@@ -91,5 +95,5 @@ class Database:
             raise Unavailable(f"cannot read the database {self._path}: {error}") from None
 
 
-def _quoted(name: str) -> str:
+def quoted(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'

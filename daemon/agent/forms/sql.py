@@ -9,7 +9,7 @@ from habitd.store.events import Answer
 
 MOST_ROWS = 100_000
 
-_LITERAL = r"'((?:[^']|'')*)'"
+LITERAL = r"'((?:[^']|'')*)'"
 
 
 class SqlForm(Form):
@@ -36,7 +36,7 @@ class SqlForm(Form):
             return False
 
     def details(self, answer: Answer) -> list[tuple[str, str]]:
-        found = re.findall(rf"""(?:(\w+)["`\]]?\s*(?:==?|<>|!=)\s*)?{_LITERAL}""", str(answer))
+        found = re.findall(rf"""(?:(\w+)["`\]]?\s*(?:==?|<>|!=)\s*)?{LITERAL}""", str(answer))
         return [(column.lower(), text.replace("''", "'")) for column, text in found if column]
 
     def with_details(self, answer: Answer, new: Mapping[str, str]) -> Answer:
@@ -44,10 +44,10 @@ class SqlForm(Form):
             old = literal[1].replace("''", "'")
             return "'" + new.get(old, old).replace("'", "''") + "'"
 
-        return re.sub(_LITERAL, swap, str(answer))
+        return re.sub(LITERAL, swap, str(answer))
 
     def outline(self, answer: Answer) -> Answer:
-        return re.sub(_LITERAL, "'...'", str(answer))
+        return re.sub(LITERAL, "'...'", str(answer))
 
     def _rows(self, query: str) -> set[Row]:
         assert self._database

@@ -9,6 +9,7 @@ from typing import Any, cast
 from habitd.daemon.agent.forms.form import Form, Invalid, literal, shorten, unknown, words
 from habitd.daemon.agent.forms.json_value import Schema, in_order, parse, spell
 from habitd.daemon.agent.forms.quotes import Precedent, completed, requoted
+from habitd.daemon.agent.tools import ToolSpec
 from habitd.store.errors import HabitError
 from habitd.store.events import Answer
 from habitd.store.experience import Memory
@@ -40,6 +41,13 @@ class ToolCallForm(Form):
     @classmethod
     def of(cls, listed: Any, source: str) -> "ToolCallForm":
         return cls(_read_tools(listed, source))
+
+    @property
+    def tools(self) -> list[ToolSpec]:
+        return [
+            ToolSpec(name=tool.name, description=tool.description, parameters=tool.schema.value)
+            for tool in self._tools.values()
+        ]
 
     def joined(self, other: "ToolCallForm") -> "ToolCallForm":
         return ToolCallForm(self._tools | other._tools)

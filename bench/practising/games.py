@@ -1,0 +1,90 @@
+"""From no examples: TextWorld games that it never saw, by which parts of the method it had."""
+
+import asyncio
+import shutil
+from pathlib import Path
+from typing import Any
+
+from habitd.daemon import config
+from habitd.daemon.agent.practice.sandbox import Sandbox
+from habitd.daemon.agent.spec import Practice
+from habitd.daemon.core import Core
+from habitd.daemon.slow.quests import Quests
+from habitd.environments import Setting
+from habitd.store.experience import SEEING
+from harness import Parts, Stream, gain
+
+ROOMS, OBJECTS, QUEST = 3, 6, 2
+UNSEEN_SEEDS = 100_000
+ROWS = {  # navigate, attribute
+    "questioning": (False, False),
+    "navigating": (True, False),
+    "attributing": (False, True),
+    "all_three": (True, True),
+}
+CONFIG = """
+[agents.player]
+instructions = "Play the text game: do what the task says."
+max_steps = 5
+max_output_tokens = 32
+memories = 1
+write = false
+practice = { environment = "textworld", options = { games = "seen" } }
+"""
+
+
+def make_games(out: Path, seen: int, unseen: int) -> Stream:
+    import textworld
+
+    folder = out / f"games-{ROOMS}-{OBJECTS}-{QUEST}-{seen}-{unseen}"
+    for part, seeds in (
+        ("seen", range(seen)),
+        ("unseen", range(UNSEEN_SEEDS, UNSEEN_SEEDS + unseen)),
+    ):
+        for seed in seeds:
+            options = textworld.GameOptions()
+            options.nb_rooms, options.nb_objects, options.quest_length = ROOMS, OBJECTS, QUEST
+            options.seeds, options.path = seed, str(folder / part / f"{seed}.z8")
+            if not Path(options.path).exists():
+                textworld.make(options)
+    (folder / "config.toml").write_text(CONFIG)
+    return Stream(folder, "player")
+
+
+def measure(stream: Stream, out: Path, minutes: float, rows: list[str]) -> dict[str, float]:
+    parts = Parts(out, stream, (stream.folder.name, minutes))
+
+    def open_core(row: str) -> Any:
+        table = stream.config | {"data_dir": parts.folder / row}
+        switches = zip(("navigate", "attribute"), ROWS.get(row, ()), strict=False)
+        table["agents"][stream.agent]["practice"] |= dict(switches)
+        return Core.open(config.Config.model_validate(table, context={"folder": stream.folder}))
+
+    async def practise(row: str) -> Any:
+        shutil.rmtree(parts.folder / row, ignore_errors=True)
+        async with open_core(row) as core:
+            await core.slow.practise(core.agents[stream.agent], minutes)
+            if (run := core.slow.runs[stream.agent]).error:
+                raise SystemExit(run.error)
+            return run.describe()["verdict"]
+
+    async def score(row: str) -> list[bool]:
+        unseen = Setting(environment="textworld", options={"games": "unseen"}, folder=stream.folder)
+        async with open_core(row) as core, Sandbox.open(unseen, core.folder.sandboxes) as sandbox:
+            agent = core.agents[stream.agent]
+            quests = Quests(agent, sandbox, core.runtime.background, SEEING)
+            trials = await quests.in_full(agent.shelf.serving().gguf, [*sandbox.profile.worlds])
+            return [trial.right for trial in trials]
+
+    def once(name: str, work: Any, row: str) -> Any:
+        return parts.once(f"{row}-{name}", lambda: asyncio.run(work(row)))
+
+    figures, won = {}, {"before": once("won", score, "before")}
+    for row in rows:
+        figures[f"{row}_promoted"] = int(once("cycle", practise, row)["promoted"])
+        won[row] = once("won", score, row)
+        if ROWS[row] == (Practice().navigate, Practice().attribute):
+            figures |= gain("textworld_gain", won[row], won["before"])
+        if row != "questioning" and "questioning" in won:
+            figures |= gain(f"{row}_gain", won[row], won["questioning"])
+    return figures | {row: sum(games) / len(games) for row, games in won.items()}

@@ -1,0 +1,106 @@
+"""A larger model behind an OpenAI-compatible endpoint. When it fails, that round has no advice."""
+
+import asyncio
+import json
+import re
+import time
+from collections.abc import Sequence
+from typing import Annotated
+
+import httpx
+from pydantic import Field, JsonValue
+
+from habitd.daemon.agent.spec import ConfigPath, Section
+from habitd.daemon.agent.text import decode
+from habitd.store.errors import HabitError
+
+MOST_BYTES = 1_000_000  # of a reply
+LONGEST_PAUSE = 600  # seconds that a rate limit may ask for
+AT_ONCE = 4
+
+
+class MentorSpec(Section):
+    url: Annotated[str, Field(pattern=r"^https?://[^\s/]")]
+    model: Annotated[str, Field(min_length=1)]
+    key_file: ConfigPath | None = None
+    timeout: float = Field(60, gt=0)
+
+
+class Mentor:
+    def __init__(self, spec: MentorSpec) -> None:
+        self._spec, self._headers = spec, _authorization(spec)
+        self._asked = self._failed = 0
+        self._problem: str | None = None
+        self._not_before, self._turns = 0.0, asyncio.Semaphore(AT_ONCE)
+
+    def describe(self) -> dict[str, JsonValue]:
+        return {"asked": self._asked, "failed": self._failed, "problem": self._problem}
+
+    async def ask(self, brief: str, question: str, options: Sequence[str] = ()) -> str | None:
+        self._asked += 1
+        brief += f" Answer with just one of: {', '.join(options)}." if options else ""
+        try:
+            async with asyncio.timeout(self._spec.timeout), self._turns:
+                return _read(await self._post(brief, question), options)
+        except TimeoutError:
+            self._problem = f"it gave no answer within mentor.timeout ({self._spec.timeout:g} s)"
+        except (httpx.HTTPError, httpx.InvalidURL) as error:
+            self._problem = f"it cannot be reached: {type(error).__name__}"
+        except HabitError as error:
+            self._problem = str(error)
+        self._failed += 1
+        return None
+
+    async def _post(self, brief: str, question: str) -> bytes:
+        if time.monotonic() < self._not_before:
+            raise HabitError("it has asked for a pause (HTTP 429)")
+        url, body = f"{self._spec.url.rstrip('/')}/chat/completions", b""
+        messages = [{"role": "system", "content": brief}, {"role": "user", "content": question}]
+        asked = {"model": self._spec.model, "messages": messages}
+        async with (
+            httpx.AsyncClient(headers=self._headers, timeout=None) as http,
+            http.stream("POST", url, json=asked) as response,
+        ):
+            if response.status_code == 429:
+                pause = re.fullmatch(r"\d{1,9}", response.headers.get("retry-after", ""))
+                self._not_before = time.monotonic() + min(
+                    int(pause[0] if pause else 0), LONGEST_PAUSE
+                )
+            if not response.is_success:
+                raise HabitError(f"it answered HTTP {response.status_code}")
+            async for chunk in response.aiter_bytes():
+                if len(body := body + chunk) > MOST_BYTES:
+                    raise HabitError(f"its reply is past the limit of {MOST_BYTES} bytes")
+        return body
+
+
+def _read(body: bytes, options: Sequence[str]) -> str:
+    try:
+        choice = json.loads(body)["choices"][0]
+        text = (choice["message"]["content"] or "").encode().decode()
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        raise HabitError("its reply is no chat completion") from None
+    text = text.rpartition("</think>")[2].strip()
+    if choice.get("finish_reason") == "length" or text.startswith("<think>"):
+        raise HabitError("its reply was cut off")
+    if text.startswith("```") and text.endswith("```"):
+        text = re.sub(r"^\w*\n", "", text[3:-3]).strip()
+    if not text:
+        raise HabitError("its reply was empty")
+    if options and (text := text.strip("*\"'`. ").casefold()) not in options:
+        raise HabitError(f"its reply was none of: {', '.join(options)}")
+    return text
+
+
+def _authorization(spec: MentorSpec) -> dict[str, str]:
+    if not spec.key_file:
+        return {}
+    try:
+        key = decode(spec.key_file.read_bytes()).strip()
+    except OSError as error:
+        raise HabitError(f"cannot read mentor.key_file {spec.key_file}: {error.strerror}") from None
+    except ValueError:
+        key = ""
+    if not re.fullmatch(r"[!-~]+", key):
+        raise HabitError(f"mentor.key_file {spec.key_file} must hold the key, and nothing else")
+    return {"authorization": f"Bearer {key}"}

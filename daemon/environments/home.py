@@ -1,0 +1,98 @@
+"""A simulated home. Its tools have the names and arguments of Home Assistant's intents."""
+
+from collections.abc import AsyncIterator, Iterator, Set
+from contextlib import asynccontextmanager
+from typing import Annotated
+
+from pydantic import Field, JsonValue
+
+from habitd.daemon.agent.forms.form import unknown
+from habitd.daemon.agent.practice.environment import Observation, Option, Profile, Setting
+from habitd.daemon.agent.spec import Section
+from habitd.daemon.agent.tools import ToolSpec
+from habitd.daemon.environments.options import read_options
+from habitd.store.events import Call
+from habitd.store.wording import fold
+
+ON, OFF, DIM, ASK = "HassTurnOn", "HassTurnOff", "HassLightSet", "HassGetState"
+DAY, NIGHT = "day", "night"  # all is off by day, and on at night
+LEVELS = (20, 50, 75)
+
+Names = tuple[Annotated[str, Field(min_length=1)], ...]
+
+
+class House(Section):
+    lights: Names = ("kitchen light", "desk lamp", "bedroom light", "hall light", "porch light")
+    switches: Names = ("coffee machine", "fan", "radio", "heater", "garden pump")
+
+
+def _tool(name: str, description: str, **more: JsonValue) -> ToolSpec:
+    properties: dict[str, JsonValue] = {"name": {"type": "string"}, **more}
+    schema: dict[str, JsonValue] = {"properties": properties, "required": [*properties]}
+    return ToolSpec(name=name, description=description, parameters=schema)
+
+
+TOOLS = (
+    _tool(ON, "Turns a device on."),
+    _tool(OFF, "Turns a device off."),
+    _tool(DIM, "Dims a light.", brightness={"type": "integer", "minimum": 0, "maximum": 100}),
+    _tool(ASK, "Says whether a device is on."),
+)
+
+
+class Home:
+    def __init__(self, house: House) -> None:
+        self._house = house
+        self._names = {fold(name): name for name in (*house.lights, *house.switches)}
+        self._levels, self._read = dict[str, int](), set[str]()
+
+    async def describe(self) -> Profile:
+        text = f"A home with these devices: {', '.join(self._names.values())}."
+        return Profile(text=text, tools=TOOLS, worlds={DAY: None, NIGHT: None})
+
+    async def reset(self, world: str) -> Observation:
+        self._levels = dict.fromkeys(self._names.values(), 100 if world == NIGHT else 0)
+        self._read = set()
+        return self._seen("")
+
+    async def step(self, call: Call) -> Observation:
+        said = str(call.arguments.get("name"))
+        if not (name := self._names.get(fold(said))):
+            return self._seen(unknown("device", said, self._levels), failed=True)
+        level = {ON: 100, OFF: 0}.get(call.tool, call.arguments.get("brightness"))
+        if call.tool == ASK:
+            self._read.add(f"{name} was read")
+        elif call.tool == DIM and name not in self._house.lights:
+            return self._seen(f"{name} cannot be dimmed", failed=True)
+        elif isinstance(level, int) and 0 <= level <= 100:
+            self._levels[name] = level
+        else:
+            return self._seen("brightness must be from 0 to 100", failed=True)
+        return self._seen(f"The {self._state(name)}.")
+
+    async def check(self) -> Set[str]:
+        return {*map(self._state, self._levels), *self._read}
+
+    def _state(self, name: str) -> str:
+        level = self._levels[name]
+        return f"{name} is " + {0: "off", 100: "on"}.get(level, f"at {level}%")
+
+    def _seen(self, text: str, *, failed: bool = False) -> Observation:
+        return Observation(text=text, failed=failed, options=tuple(self._options()))
+
+    def _options(self) -> Iterator[Option]:
+        def option(wording: str, tool: str, **arguments: JsonValue) -> Option:
+            return Option(call=Call(tool=tool, arguments=arguments), wording=wording)
+
+        for name, level in self._levels.items():
+            yield option(f"is the {name} on", ASK, name=name)
+            yield option(
+                f"turn {'off' if level else 'on'} the {name}", OFF if level else ON, name=name
+            )
+            for new in LEVELS if name in self._house.lights else ():
+                yield option(f"set the {name} to {new} percent", DIM, name=name, brightness=new)
+
+
+@asynccontextmanager
+async def open_home(setting: Setting) -> AsyncIterator[Home]:
+    yield Home(read_options(setting, House))

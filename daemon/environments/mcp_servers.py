@@ -1,0 +1,57 @@
+"""The tools that the owner has declared safe, each server on a connection of its own."""
+
+import json
+from collections.abc import AsyncIterator, Set
+from contextlib import AsyncExitStack, asynccontextmanager
+
+from habitd.daemon.agent.practice.environment import Observation, Profile, Setting
+from habitd.daemon.agent.tools import Refused
+from habitd.daemon.config import ToolboxSpec
+from habitd.daemon.toolboxes.kit import Kit
+from habitd.daemon.toolboxes.mcp_server import McpToolbox
+from habitd.store.errors import HabitError
+from habitd.store.events import Call
+
+
+class Servers:
+    """Safe tools change nothing, so there is nothing to reset, and a fact is a call that worked."""
+
+    def __init__(self, kit: Kit) -> None:
+        self._kit, self._made = kit, set[str]()
+
+    async def describe(self) -> Profile:
+        return Profile(text="Tools that look things up.", tools=tuple(self._kit.tools))
+
+    async def reset(self, world: str) -> Observation:
+        self._made = set()
+        return Observation()
+
+    async def step(self, call: Call) -> Observation:
+        try:
+            result = await self._kit.call(call)
+        except Refused as error:
+            return Observation(text=str(error), failed=True)
+        except Exception as error:  # the server crashed or hung, and is started again
+            return Observation(text=repr(error), failed=True)
+        self._made.add(json.dumps(call.model_dump(), sort_keys=True))
+        return Observation(text=result)
+
+    async def check(self) -> Set[str]:
+        return self._made
+
+
+@asynccontextmanager
+async def open_servers(setting: Setting) -> AsyncIterator[Servers]:
+    """The daemon fills the options with the agent's MCP toolboxes."""
+    kit, allowed = Kit(), {tool.name for tool in setting.tools if tool.safe}
+    async with AsyncExitStack() as stack:
+        for name, table in setting.options.items():
+            server = McpToolbox(name, spec := ToolboxSpec.model_validate(table))
+            stack.push_async_callback(server.close)
+            await server.open(setting.scratch / f"{name}.json")
+            for tool in server.tools:
+                if tool.name in allowed and (spec.safe is True or tool.name in (spec.safe or ())):
+                    kit.add(server, tool.name, safe=True)
+        if not kit.tools:
+            raise HabitError("none of the agent's MCP tools is declared `safe`")
+        yield Servers(kit)

@@ -1,0 +1,1 @@
+"""Self-questioning: the agent explores a sandbox, and sets itself tasks."""

@@ -1,0 +1,95 @@
+"""What self-questioning asks of a model: a style of wording, and of a mentor, more."""
+
+import itertools
+from collections.abc import AsyncIterator, Sequence
+
+from habitd.daemon.agent.forms import Invalid
+from habitd.daemon.agent.forms.json_value import parse, spell
+from habitd.daemon.agent.forms.quotes import quotes
+from habitd.daemon.agent.practice.advisors import Advisor
+from habitd.daemon.agent.practice.sandbox import Sandbox
+from habitd.daemon.agent.questions import NO, YES, question
+from habitd.daemon.agent.repertoire import form_of
+from habitd.daemon.agent.text import abridged
+from habitd.daemon.practice.drafts import Draft
+from habitd.store.events import Call, Invention, Step
+from habitd.store.wording import words
+
+SHOWN = 12  # options, and recent tasks
+LONGEST = 300  # characters of a request or a tip, and of a result that is shown
+
+_EXPLORE = (
+    "You explore a sandbox, to find things that its owner might ask for. Try what has not been "
+    'tried. Reply with one call, as JSON: {"name": ..., "arguments": {...}}'
+)
+_REQUEST = (
+    "Write the one request, in a person's words, that these calls fulfil. Reply with just that."
+)
+_CONFIRM = "Say whether the calls do exactly what the request asks."
+_TIP = "Write one sentence of advice that would help a small model with tasks like this one."
+
+
+async def restyled(advisor: Advisor, task: str, style: str, values: Sequence[str]) -> str:
+    """A wording that loses a value, a number or two thirds of the words is refused."""
+    brief = f"Reword the request, with the same meaning and names. Style: {style}"
+    text = await advisor.ask(brief, task) or ""
+    before, after = set(words(task)), set(words(text))
+    values = [*values, *filter(str.isdigit, before | after)]
+    faithful = 3 * len(before & after) >= len(before) and all(
+        quotes(value, text) == quotes(value, task) for value in values
+    )
+    return text if faithful and _is_a_line(text) else task
+
+
+async def mentored(
+    mentor: Advisor, sandbox: Sandbox, worlds: Sequence[str], calls: int, style: str
+) -> AsyncIterator[Draft | None]:
+    """Without end: the mentor makes some calls, words a task for them, and judges that."""
+    form, recent = form_of(sandbox.profile.tools), list[str]()
+    tools = spell([tool.model_dump(exclude={"safe"}) for tool in sandbox.profile.tools])
+    for world, length in zip(itertools.cycle(worlds), itertools.cycle(range(1, calls + 1))):
+        await sandbox.reset(world)
+        place = f"{sandbox.profile.text}\nTools: {tools}\n{abridged(sandbox.seen.text, LONGEST)}"
+        while len(sandbox.trace.steps) < length and not sandbox.seen.done:
+            options = [option.call.arguments for option in sandbox.seen.options or ()][:SHOWN]
+            asked = (
+                f"{place}\nAsked for already: {spell([*recent[-SHOWN:]])}\n"
+                f"{_account(sandbox.trace.steps)}\nSome possible arguments: {spell([*options])}"
+            )
+            try:
+                said = form.check(parse(await mentor.ask(_EXPLORE, asked) or ""))
+            except Invalid:
+                break
+            assert isinstance(said, dict)
+            await sandbox.step(
+                Call.model_validate({"tool": said["name"], "arguments": said["arguments"]})
+            )
+        trace, draft = sandbox.trace, None
+        account = f"{place}\n{_account(trace.steps)}"
+        request = trace.sound and await mentor.ask(f"{_REQUEST} {style}".strip(), account)
+        if request and _is_a_line(request):
+            recent.append(request)
+            if (
+                await mentor.ask(_CONFIRM, f"{account}\n{question(Request=request)}", (YES, NO))
+                == YES
+            ):
+                draft = Draft(request, trace.calls, Invention(world=world, way="mentor"))
+        yield draft
+
+
+async def tip(mentor: Advisor, task: str, steps: Sequence[Step]) -> str | None:
+    text = await mentor.ask(_TIP, f"{question(Task=task)}\n{_account(steps)}")
+    return text if text and _is_a_line(text) else None
+
+
+def _account(steps: Sequence[Step]) -> str:
+    lines = (
+        f"{step.call.tool} {spell(step.call.arguments)} {'failed' if step.failed else 'gave'} "
+        + spell(abridged(step.result or "", LONGEST))
+        for step in steps
+    )
+    return "\n".join(("Calls:", *lines))
+
+
+def _is_a_line(text: str) -> bool:
+    return 0 < len(text) <= LONGEST and text.isprintable()

@@ -1,0 +1,123 @@
+"""One sitting of self-questioning: draft, drop what repeats, and keep what a replay confirms."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from pydantic import JsonValue
+
+from habitd.daemon.agent.practice.advisors import Advisor
+from habitd.daemon.agent.practice.sandbox import Sandbox, Trace
+from habitd.daemon.agent.practice.solutions import most_calls, solution
+from habitd.daemon.agent.routines import call_details
+from habitd.daemon.brake import Brake
+from habitd.daemon.practice import advice
+from habitd.daemon.practice.drafts import Draft, Kept
+from habitd.daemon.practice.sources import Source
+from habitd.daemon.roster import Agent
+from habitd.store.errors import HabitError
+from habitd.store.events import Invented, Noted
+from habitd.store.experience import Memory, input_key
+from habitd.store.log import Log
+from habitd.store.reader import Reader
+
+PATIENCE = 60  # tries in a row that give no new task, before a source counts as spent
+TIPS = 3
+
+
+@dataclass
+class Sitting:
+    agent: Agent
+    sandbox: Sandbox
+    kept: Kept
+    advisor: Advisor
+    log: Log
+    reader: Reader
+    invented: list[tuple[Invented, Trace]] = field(default_factory=list)
+    dropped: Counter[str] = field(default_factory=Counter)
+
+    async def draw_on(
+        self, source: Source, done: Callable[[], float], share: float, brake: Brake
+    ) -> None:
+        barren = 0
+        async for draft in source():
+            if done() >= share or barren == PATIENCE:
+                return
+            await brake.released()
+            await asyncio.sleep(0)
+            barren = 0 if draft and await self._keep(draft) else barren + 1
+
+    async def write_tips(self, mentor: Advisor) -> int:
+        """From its longest solutions. A tip is shown only once it has proved itself."""
+        explored = [one for one in self.invented if not one[0].invention.sources]
+        explored.sort(key=lambda one: -len(str(one[1].calls)))
+        written = 0
+        for task, trace in explored[:TIPS]:
+            if text := await advice.tip(mentor, task.input, trace.steps):
+                rests_on = Memory(0, task.id, task.input, task.expected).fingerprint
+                source = {"task": task.id, "input": task.input, "rests_on": rests_on}
+                mentions = self.agent.prompter.repertoire.mentioned(text)
+                said = {"level": "tip", "author": "agent", "text": text, "mentions": mentions}
+                await self.log.append(
+                    Noted.model_validate({"agent": task.agent, "cue": task.input} | said | source)
+                )
+                written += 1
+        return written
+
+    def describe(self) -> dict[str, JsonValue]:
+        ways = Counter[str](task.invention.way for task, _ in self.invented)
+        return {
+            "environment": self.sandbox.name,
+            "invented": len(self.invented),
+            "ways": {**ways},
+            "duplicates": self.dropped["duplicate"],
+            "unconfirmed": self.dropped["unconfirmed"],
+        }
+
+    async def _keep(self, draft: Draft) -> bool:
+        trace = await self.sandbox.replay(draft.invention.world, draft.calls)
+        if not (task := self._confirmed(draft, trace)):
+            self.dropped["unconfirmed"] += 1
+            return False
+        if self._is_known(task) or self.kept.repeats(task.input, task.expected, task.steps):
+            self.dropped["duplicate"] += 1
+            return False
+        self.kept.add(task.input, task.expected, task.steps)
+        task = await self._in_style(task, trace)
+        await self.log.append(task)
+        self.invented.append((task, trace))
+        return True
+
+    async def _in_style(self, task: Invented, trace: Trace) -> Invented:
+        """It keeps the id of its plain wording, so that no later sitting drafts it again."""
+        prompter, style = self.agent.prompter, self.agent.prompter.spec.practising.style
+        if not style or task.invention.way in ("quest", "mentor"):
+            return task
+        details = [one for call in trace.calls for one in call_details(prompter.repertoire, call)]
+        values = [value for _, value in (*details, *prompter.form.details(task.expected))]
+        text = await advice.restyled(self.advisor, task.input, style, values)
+        styled = task.model_copy(update={"input": text})
+        return styled if prompter.fits(text) and not self._is_known(styled) else task
+
+    def _confirmed(self, draft: Draft, trace: Trace) -> Invented | None:
+        """If the solution works, and this agent could give it."""
+        prompter, spec = self.agent.prompter, self.agent.prompter.spec
+        if not trace.sound or not len(trace.steps) == len(draft.calls) <= most_calls(spec):
+            return None
+        id, (answer, steps) = f"invented-{input_key(draft.input)[:20]}", solution(spec, trace)
+        try:
+            memory = Memory(0, id, draft.input, prompter.form.check(answer), steps=steps)
+            prompter.repertoire.check(memory)
+            prompter.admit(draft.input)
+        except HabitError:
+            return None
+        if len(prompter.completion(memory)) > spec.max_output_tokens:
+            return None
+        facts = {"input": draft.input, "expected": memory.answer, "steps": steps}
+        return Invented(agent=self.agent.name, id=id, invention=draft.invention, **facts)
+
+    def _is_known(self, task: Invented) -> bool:
+        """It never speaks over feedback, and what the owner has retired stays retired."""
+        graded = self.reader.graded_alike(task.agent, input_key(task.input))
+        return bool(graded or self.reader.task(task.agent, task.id))
