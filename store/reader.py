@@ -137,6 +137,10 @@ class Reader:
         query = "SELECT count(DISTINCT key) FROM tasks WHERE agent = ? AND graded_seq IS NOT NULL"
         return int(self._db.execute(query, (agent,)).fetchone()[0]) - self.invented(agent)
 
+    def graded_texts(self, agent: str) -> list[str]:
+        query = "SELECT input FROM tasks WHERE agent = ? AND graded_seq IS NOT NULL"
+        return [text for (text,) in self._db.execute(query, (agent,))]
+
     def invented(self, agent: str) -> int:
         query = "SELECT count(*) FROM tasks WHERE agent = ? AND invention IS NOT NULL"
         return int(self._db.execute(query, (agent,)).fetchone()[0])

@@ -89,6 +89,8 @@ def consensus(form: Form, recall: Recall) -> Outcome:
     nearest = next(iter(recall.neighbours), None)
     if not nearest or not form.reusable(nearest.answer):
         return Outcome(error="the nearest answer fits only its own input")
+    if nearest.invention:
+        return Outcome(error="nobody has verified the nearest answer")
     if recall.advised:
         return Outcome(error="a note bears on the task, and only the model can read it")
     identities = [form.identity(memory.answer) for memory in recall.neighbours]

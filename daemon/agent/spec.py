@@ -23,6 +23,11 @@ def _beside_config(path: Path, info: ValidationInfo) -> Path:
 
 ConfigPath = Annotated[Path, AfterValidator(_beside_config)]
 
+TO_PRACTISE = (
+    'a sandbox can check only output = "sql" or "tool_call", or "text" with tools and max_steps '
+    "above 1"
+)
+
 _BELONGS_TO = {"labels": "label", "json_schema": "json", "tools": "tool_call"}
 
 
@@ -68,6 +73,10 @@ class AgentSpec(Section):
         return self.practice or Practice()
 
     @property
+    def can_practise(self) -> bool:
+        return self.output in ("sql", "tool_call") or (self.output == "text" and self.max_steps > 1)
+
+    @property
     def confined(self) -> bool:
         """Whether its only tools are those of its environment."""
         return bool(self.practising.environment) and self.max_steps > 1 and not self.toolboxes
@@ -99,4 +108,6 @@ class AgentSpec(Section):
             raise ValueError(f'`database` needs output = "sql", or "{SQLITE}" in `execute`')
         if self.database and self.output != "sql" and self.max_steps == 1:
             raise ValueError('`database` needs output = "sql", or max_steps above 1')
+        if self.practice and not self.can_practise:
+            raise ValueError(f"it cannot have `practice`: {TO_PRACTISE}")
         return self

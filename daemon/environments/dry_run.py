@@ -29,7 +29,7 @@ class DryRun:
         except Invalid as error:
             return Observation(text=str(error), failed=True)
         self._made.add(self._form.identity(made))
-        return Observation(text="done")
+        return Observation()
 
     async def check(self) -> Set[str]:
         return self._made

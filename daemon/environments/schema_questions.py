@@ -61,7 +61,7 @@ class _Asking:
 
     def about_all(self) -> Iterator[Question]:
         key, things = self._key, self._things
-        count = f"COUNT({key.sql if key else 1})"
+        count = f"COUNT({'' if self._own else 'DISTINCT '}{key.sql if key else 1})"
         if self._own:
             yield f"how many {things} are there", self._select(count)
         if self._own and key:
@@ -73,7 +73,7 @@ class _Asking:
             if group.column.shared:
                 among, where = self._among(group)
                 yield f"how many {things} are {among}", self._select(count, where)
-            if group.column.shared and not group.lookup:
+            if group.column.shared and self._own and not group.lookup:
                 most = f" GROUP BY {group.column.sql} ORDER BY COUNT(1) DESC LIMIT 1"
                 asked = f"which {group.noun} has the most {things}"
                 yield asked, self._select(group.column.sql) + most

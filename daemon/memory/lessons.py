@@ -1,6 +1,5 @@
 """The text of one agent's trajectories, read from the log when it is needed."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 
 import structlog
@@ -26,7 +25,7 @@ class Lessons:
         self._by_key: LRUCache[str, Lesson] = LRUCache(KEPT)
         self._by_task: LRUCache[int, Memory | None] = LRUCache(KEPT)
         self._names = repertoire.names()
-        self._derived = defaultdict[str, set[tuple[int, str]]](set)  # by the task that they rest on
+        self._sources = set[str]()  # tasks that an invented one rests on
 
     def count(self) -> int:
         return self._reader.graded_inputs(self._agent)
@@ -78,9 +77,8 @@ class Lessons:
         for task in alike:
             self._by_key.pop(task.key, None)
             self._by_task.pop(task.seq, None)
-            for seq, key in self._derived.pop(task.id, ()):
-                self._by_key.pop(key, None)
-                self._by_task.pop(seq, None)
+        if any(task.id in self._sources for task in alike):
+            self.forget_all()
 
     def forget_all(self) -> None:
         self._by_key.clear()
@@ -93,7 +91,7 @@ class Lessons:
     def _is_grounded(self, memory: Memory) -> bool:
         """An invented task falls with any verified one that it was made from."""
         for id, fingerprint in memory.invention.sources.items() if memory.invention else ():
-            self._derived[id].add((memory.seq, input_key(memory.input)))
+            self._sources.add(id)
             task = self._reader.task(self._agent, id)
             source = task and self.about(task.input).memory
             if not source or source.fingerprint != fingerprint:

@@ -8,12 +8,14 @@ from habitd.daemon.environments.schema_questions import Question
 from habitd.daemon.environments.survey import Column, Table
 from habitd.store.wording import has_phrase, words
 
-_MORE = "largest biggest greatest highest longest tallest most maximum newest latest oldest best"
-_LESS = (
-    "smallest smallest least lowest shortest shortest least minimum oldest earliest newest worst"
-)
-_PAIRS = [*zip(_MORE.split(), _LESS.split(), strict=True)]
-OPPOSITES = {less: more for more, less in reversed(_PAIRS)} | dict(_PAIRS) | {"fewest": "most"}
+_PAIRS = {
+    **dict.fromkeys(("largest", "biggest"), "smallest"),
+    **dict.fromkeys(("longest", "tallest"), "shortest"),
+    **dict.fromkeys(("most", "greatest"), "least"),
+    **{"highest": "lowest", "maximum": "minimum", "latest": "earliest", "best": "worst"},
+}
+OPPOSITES = {less: more for more, less in reversed(_PAIRS.items())} | _PAIRS | {"fewest": "most"}
+_UNIT = r"(?i)\bin (square \w+|\w*(meter|metre|gram)s|miles|feet|dollars|euros|years|days|hours)\b"
 
 
 def analogies(question: str, query: str, tables: Sequence[Table]) -> Iterator[Question]:
@@ -32,11 +34,14 @@ def in_style_of(precedents: Sequence[str], query: str) -> str:
 
 
 def _opposite(question: str, query: str) -> Iterator[Question]:
-    """Only if the question has one superlative, to which all of the query's extremes belong."""
-    found = [word for word in words(question) if word in OPPOSITES]
-    if len(found) != 1 or has_phrase(question, f"at {found[0]}"):
+    """Only if the question has one superlative, and the query no more than one extreme."""
+    found = [word for word in words(question) if word in OPPOSITES or word.endswith("est")]
+    bare = re.sub(LITERAL, "", query)
+    extremes = re.findall(r"(?i)\b(?:MAX|MIN)\s*\(|\bORDER\s+BY\b", bare)
+    if len(found) != 1 or extremes[1:] or re.search(r"(?is)\bORDER\s+BY\b.*,", bare):
         return
-    [word] = found
+    if (word := found[0]) not in OPPOSITES or has_phrase(question, f"at {word}"):
+        return
 
     def turned(code: str) -> str:
         code = re.sub(
@@ -68,8 +73,12 @@ def _of_other_columns(question: str, query: str, tables: Sequence[Table]) -> Ite
         elsewhere = {
             c.words for other in filter(uses, tables) if other != table for c in other.columns
         }
-        # "Population density" names two columns and means one. A threshold fits only its own.
-        if not all(map(uses, spoken)) or re.search(r"[<>]=?\s*\d", code):
+        # "Population density" names two columns and means one. A threshold or a unit fits one.
+        if (
+            not all(map(uses, spoken))
+            or re.search(r"[<>]=?\s*\d", code)
+            or re.search(_UNIT, question)
+        ):
             continue
         for old in (one for one in spoken if one.words not in elsewhere):
             if any(has_phrase(question, f"{old.words} {other.words}") for other in tables):
@@ -88,7 +97,7 @@ def _counted(question: str, query: str) -> Iterator[Question]:
     listing = re.fullmatch(r"(?is)SELECT\s+([\w.]+)(\s+FROM\s.*)", query)
     plural = asked and re.search(r"^(\w+ )?\w{3,}s\b(?! of)", asked[1])
     if asked and plural and listing and not re.search(r"(?i)\b(GROUP|LIMIT|MAX|MIN)\b", query):
-        yield f"how many {asked[1]}", f"SELECT COUNT({listing[1]}){listing[2]}"
+        yield f"how many {asked[1]}", f"SELECT COUNT(DISTINCT {listing[1]}){listing[2]}"
     asked = re.fullmatch(r"(?i)how many (\w.*)", question)
     if asked and (count := re.fullmatch(r"(?is)SELECT\s+COUNT\s*\(([a-z][\w. ]*)\)(.*)", query)):
         yield f"which {asked[1]}", f"SELECT {count[1].strip()}{count[2]}"

@@ -34,12 +34,9 @@ class Kept:
     a long question is a new task, so here their solutions must be of one kind too.
     """
 
-    def __init__(self, form: Form, memories: Sequence[Memory]) -> None:
-        self._form, self._draws, self._by_kind = (
-            form,
-            set[float](),
-            defaultdict[str, list[str]](list),
-        )
+    def __init__(self, form: Form, memories: Sequence[Memory], graded: Sequence[str]) -> None:
+        self._form, self._draws = form, set(map(draw, graded))
+        self._by_kind = defaultdict[str, list[str]](list)
         for memory in memories:
             self.add(memory.input, memory.answer, memory.calls)
 
@@ -47,9 +44,13 @@ class Kept:
         self._draws.add(draw(input))
         self._by_kind[self._kind(answer, steps)].append(input)
 
+    def has(self, input: str) -> bool:
+        """In any letter case and punctuation."""
+        return draw(input) in self._draws
+
     def repeats(self, input: str, answer: Answer, steps: Sequence[Step]) -> bool:
         alike = self._by_kind[self._kind(answer, steps)]
-        return draw(input) in self._draws or any(jaccard(input, one) >= TOO_ALIKE for one in alike)
+        return self.has(input) or any(jaccard(input, one) >= TOO_ALIKE for one in alike)
 
     def _kind(self, answer: Answer, steps: Sequence[Step]) -> str:
         calls: Answer = [step.call.model_dump() for step in steps]

@@ -15,6 +15,7 @@ from habitd.store.events import Call, Invention
 from habitd.store.wording import words
 
 RUNS, STEPS = 8, 30  # at one quest
+WEIGHED = 256  # options for each step; a wide database has thousands
 PULL = 6  # logits for a call whose wording is all in the quest
 
 
@@ -78,6 +79,7 @@ class Explorer:
             options = self.improviser.options() if listed is None else listed
             if not (options := [option for option in options if self.usable(option.call)]):
                 break
+            options = self.rng.sample(options, min(len(options), WEIGHED))
             [option] = self.rng.choices(options, [*map(weight, options)])
             self._tried[key(option)] += 1
             self.improviser.hear(await sandbox.step(option.call))

@@ -29,7 +29,7 @@ class Improviser:
 
     def hear(self, step: Step) -> None:
         """What one tool lists, another may take."""
-        if not step.failed and len(self._heard) < MOST_HEARD:
+        if not step.failed and step.result != "done" and len(self._heard) < MOST_HEARD:
             texts = (text.strip(" -*\t") for text in _texts(step.result or ""))
             self._heard |= dict.fromkeys(t for t in texts if 0 < len(t) <= LONGEST_VALUE)
 

@@ -61,7 +61,8 @@ class Questioner:
         async with Sandbox.open(setting, self.folder.sandboxes) as sandbox:
             sources = Sources(agent, sandbox, setting.tools, memories, rng)
             await sandbox.reset(sources.worlds[0])  # the first may be slow: never cut it off
-            kept = Kept(agent.form, memories)
+            graded = self.reader.graded_texts(agent.name)
+            kept = await asyncio.to_thread(Kept, agent.form, memories, graded)
             sitting = Sitting(agent, sandbox, kept, advisor, self.log, self.reader)
 
             def done() -> float:
@@ -73,7 +74,9 @@ class Questioner:
                 with suppress(TimeoutError):
                     async with asyncio.timeout_at(start + share * seconds):
                         await sitting.draw_on(source, done, share, self.runtime.brake)
-            figures = sitting.describe()
             if mentor:
-                figures |= {"tips": await sitting.write_tips(mentor), "mentor": mentor.describe()}
+                with suppress(TimeoutError):
+                    async with asyncio.timeout_at(start + 1.1 * seconds):
+                        await sitting.write_tips(mentor)
+        figures = sitting.describe() | ({"mentor": mentor.describe()} if mentor else {})
         return figures | {"minutes": round((clock() - start) / 60, 2)}

@@ -9,7 +9,7 @@ from functools import cached_property
 
 from habitd.daemon.agent.forms.quotes import quotes
 from habitd.daemon.agent.forms.sql import LITERAL, SqlForm
-from habitd.daemon.environments.survey import Table
+from habitd.daemon.environments.survey import Table, plural
 from habitd.store.experience import Memory
 
 EXPLORED_WEIGHT = 0.3  # of a task as a part, against one in the owner's words
@@ -17,9 +17,9 @@ MOST_WORDS = 18
 
 _PHRASES = (  # a question, and the things that it asks for
     (r"(?:(?:what|which) (?:is|are)|(?:give|show|tell) me|list|name) (?:all )?(the .+)", r"\1"),
-    (r"(?:what|which) (\w+) (?:has|have) (.+)", r"the \1 with \2"),
-    (r"(?:what|which) (\w+) (?:does|do) (.+)", r"the \1 that \2"),
-    (r"(?:what|which) (\w+) (?!is )(.+)", r"the \1 that \2"),
+    (r"(?:what|which) (THING) (?:has|have) (.+)", r"the \1 with \2"),
+    (r"(?:what|which) (THING) (?:does|do) (.+)", r"the \1 that \2"),
+    (r"(?:what|which) (THING) (?!is )(.+)", r"the \1 that \2"),
 )
 
 
@@ -75,7 +75,9 @@ def nested(
 def _inner(memory: Memory, tables: Sequence[Table]) -> _Part | None:
     head = re.match(r"(?i)SELECT\s+(?:DISTINCT\s+)?(?:\w+\.)?(\w+)\s+FROM\s", str(memory.answer))
     narrowed = re.search(r"(?i)\b(WHERE|LIMIT)\b", str(memory.answer))
-    for pattern, phrase in _PHRASES:
+    things = "|".join(re.escape(noun) for t in tables for noun in (t.words, plural(t.words)))
+    for template, phrase in _PHRASES:
+        pattern = template.replace("THING", things)
         if head and (asked := re.fullmatch(pattern, memory.input.strip(" ?."), re.IGNORECASE)):
             domain = _domain(head[1], tables) if narrowed else None
             return _Part(memory, asked.expand(phrase), domain) if domain else None

@@ -48,11 +48,10 @@ class Sitting:
             await asyncio.sleep(0)
             barren = 0 if draft and await self._keep(draft) else barren + 1
 
-    async def write_tips(self, mentor: Advisor) -> int:
+    async def write_tips(self, mentor: Advisor) -> None:
         """From its longest solutions. A tip is shown only once it has proved itself."""
         explored = [one for one in self.invented if not one[0].invention.sources]
         explored.sort(key=lambda one: -len(str(one[1].calls)))
-        written = 0
         for task, trace in explored[:TIPS]:
             if text := await advice.tip(mentor, task.input, trace.steps):
                 rests_on = Memory(0, task.id, task.input, task.expected).fingerprint
@@ -62,8 +61,6 @@ class Sitting:
                 await self.log.append(
                     Noted.model_validate({"agent": task.agent, "cue": task.input} | said | source)
                 )
-                written += 1
-        return written
 
     def describe(self) -> dict[str, JsonValue]:
         ways = Counter[str](task.invention.way for task, _ in self.invented)
@@ -83,10 +80,10 @@ class Sitting:
         if self._is_known(task) or self.kept.repeats(task.input, task.expected, task.steps):
             self.dropped["duplicate"] += 1
             return False
-        self.kept.add(task.input, task.expected, task.steps)
         task = await self._in_style(task, trace)
-        await self.log.append(task)
+        self.kept.add(task.input, task.expected, task.steps)
         self.invented.append((task, trace))
+        await self.log.append(task)
         return True
 
     async def _in_style(self, task: Invented, trace: Trace) -> Invented:
@@ -98,7 +95,7 @@ class Sitting:
         values = [value for _, value in (*details, *prompter.form.details(task.expected))]
         text = await advice.restyled(self.advisor, task.input, style, values)
         styled = task.model_copy(update={"input": text})
-        return styled if prompter.fits(text) and not self._is_known(styled) else task
+        return styled if prompter.fits(text) and not self.kept.has(text) else task
 
     def _confirmed(self, draft: Draft, trace: Trace) -> Invented | None:
         """If the solution works, and this agent could give it."""
@@ -118,6 +115,6 @@ class Sitting:
         return Invented(agent=self.agent.name, id=id, invention=draft.invention, **facts)
 
     def _is_known(self, task: Invented) -> bool:
-        """It never speaks over feedback, and what the owner has retired stays retired."""
+        """Under its plain wording, or by feedback that came during this sitting."""
         graded = self.reader.graded_alike(task.agent, input_key(task.input))
         return bool(graded or self.reader.task(task.agent, task.id))

@@ -4,6 +4,7 @@ from pydantic import JsonValue
 
 from habitd.daemon.agent.forms.tool_call import ToolCallForm
 from habitd.daemon.agent.practice.environment import Setting
+from habitd.daemon.agent.spec import TO_PRACTISE
 from habitd.daemon.config import Config
 from habitd.daemon.roster import Agent
 from habitd.store.errors import HabitError
@@ -11,11 +12,8 @@ from habitd.store.errors import HabitError
 
 def setting_for(agent: Agent, config: Config) -> Setting:
     spec, practice = agent.prompter.spec, agent.prompter.spec.practising
-    if spec.output in ("label", "json") or (spec.output == "text" and spec.max_steps == 1):
-        raise HabitError(
-            f"{agent.name} cannot practise, as no sandbox could check its answers: that takes "
-            'output = "sql" or "tool_call", or "text" with tools and max_steps above 1'
-        )
+    if not spec.can_practise:
+        raise HabitError(f"{agent.name} cannot practise: {TO_PRACTISE}")
     boxes = (entry.partition(".")[0] for entry in spec.toolboxes)
     servers: dict[str, JsonValue] = {
         name: box.model_dump(mode="json", exclude_unset=True)
@@ -30,6 +28,8 @@ def setting_for(agent: Agent, config: Config) -> Setting:
             f"{agent.name} has nowhere to practise: give it a `database`, declare an MCP toolbox "
             "`safe`, or set `practice.environment`"
         )
+    if environment == "mcp" and practice.options:
+        raise HabitError("the environment mcp has no options: it takes the agent's toolboxes")
     return Setting(
         environment=str(environment),
         options=servers if environment == "mcp" else practice.options,

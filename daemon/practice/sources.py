@@ -24,6 +24,7 @@ from habitd.store.events import Call
 from habitd.store.experience import Memory
 
 MOST_MEMORIES = 2000
+MENTORS = 0.4  # share of the tasks and of the time
 
 Source: TypeAlias = Callable[[], AsyncIterator[Draft | None]]
 """None is a try that came to nothing."""
@@ -78,15 +79,14 @@ class Sources:
             return mentored(mentor, self._sandbox, self.worlds, calls, self._spec.practising.style)
 
         if self._spec.output == "sql" and self._agent.prompter.repertoire.database:
-            own = [
-                (self._analogies, 0.4),
-                (self._errands, 0.7),
-                (self._nested, 1),
-                (self._values, 1),
-            ]
+            own = [(self._analogies, 0.4), (self._errands, 0.7), (self._nested, 1.0)]
+            own += [(self._values, 1.0)]  # last, since learnt tools vary values as it is
         else:
-            own = [(self._quests, 0.9), (self._values, 0.6), (self._errands, 1)]
-        return [*([(guided, 0.4)] if mentor else []), *own]
+            own = [(self._quests, 0.6), (self._values, 0.8), (self._errands, 1.0)]
+        if not mentor:
+            return own
+        rest = [(source, MENTORS + (1 - MENTORS) * share) for source, share in own]
+        return [(guided, MENTORS), *rest]
 
     async def _quests(self) -> AsyncIterator[Draft | None]:
         quests, about = self._sandbox.profile.worlds, self._agent.bank.lessons.about

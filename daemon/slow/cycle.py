@@ -4,7 +4,7 @@ import asyncio
 import random
 import shutil
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from contextlib import asynccontextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -155,12 +155,17 @@ class Cycle:
 
     @asynccontextmanager
     async def _quests(self, agent: Agent) -> AsyncIterator[list[Quests]]:
-        if not agent.prompter.spec.practising.environment:
-            yield []
-            return
-        blind = Blind((await agent.bank.current()).held_out_share)
-        async with Sandbox.open(setting_for(agent, self.config), self.folder.sandboxes) as sandbox:
-            yield [Quests(agent, sandbox, self.runtime.background, blind)]
+        """If the sandbox is down, the owner's tasks decide alone."""
+        blind, papers = Blind((await agent.bank.current()).held_out_share), []
+        async with AsyncExitStack() as stack:
+            try:
+                if agent.prompter.spec.practising.environment:
+                    opening = Sandbox.open(setting_for(agent, self.config), self.folder.sandboxes)
+                    sandbox = await stack.enter_async_context(opening)
+                    papers = [Quests(agent, sandbox, self.runtime.background, blind)]
+            except HabitError as error:
+                logger.warning("no quests can be tested", agent=agent.name, cause=str(error))
+            yield papers
 
     async def _train(
         self, agent: Agent, job: Job, saw: int, share: float, report: Report

@@ -36,6 +36,7 @@ async def gather(
             ):
                 tools = len(examples) < WITH_TOOLS
                 recall = await agent.bank.recall(task.input, Blind(share, task.draw), tools=tools)
+                recall = _fit_for(task, recall)
                 scene = Scene.of(prompter, _without_twins(selection.select(prompter, recall, {})))
                 fresh = not parent or task.task not in learnt or task.since > parent.saw
                 examples.append(
@@ -47,6 +48,13 @@ async def gather(
     quizzes += _on_writing(agent, Blind(share)) if spec.write else ()
     quizzes += _on_maintaining(agent, Blind(share)) if spec.maintain else ()
     return tuple(examples), tuple(quizzes)
+
+
+def _fit_for(task: Memory, recall: Recall) -> Recall:
+    """Less what was made from its answer; and no template may teach it to ignore the owner."""
+    made = [m.id for m in recall.neighbours if m.invention and task.task in m.invention.sources]
+    owners = [offer.note.id for offer in recall.offers if offer.note.noted.author == "owner"]
+    return recall.without([*made, *(owners if task.invention else ())])
 
 
 def _without_twins(recall: Recall) -> Recall:

@@ -32,6 +32,7 @@ class Evidence:
     broke: int = 0
     tokens: int = 0
     incumbent_tokens: int = 0
+    owners_lead: int = 0  # fixed less broken, on the owner's own tasks
 
     @property
     def settled(self) -> bool:
@@ -53,6 +54,8 @@ def decide(evidence: Evidence) -> Decision:
         return Decision(False, "no graded task is held out yet, so nothing can show a gain")
     p = sign_test(evidence.fixed, evidence.broke)
     score = f"fixed {evidence.fixed} and broke {evidence.broke} of {evidence.tested} held-out tasks"
+    if evidence.owners_lead < 0 <= evidence.fixed - evidence.broke:
+        return Decision(False, f"{score}: its gain is on quests, and it lost on your own tasks")
     if p < SIGNIFICANT:
         return Decision(True, f"{score}: a significant gain (p = {p:.2g})")
     if evidence.held_out < ENOUGH and evidence.fixed > evidence.broke:
@@ -68,6 +71,7 @@ def decide(evidence: Evidence) -> Decision:
 async def judge(
     agent: Agent, papers: Sequence[Paper], candidate: str, report: Callable[[float], None]
 ) -> Judged:
+    """The first paper is of the owner's tasks."""
     ours, theirs = agent.shelf.gguf(candidate), agent.shelf.serving(without=candidate).gguf
     evidence = Evidence(held_out=sum(len(paper.tasks) for paper in papers))
     batches = (
@@ -82,8 +86,10 @@ async def judge(
         evidence.tested += len(batch)
         evidence.fixed += sum(new.right > old.right for new, old in zip(now, before, strict=True))
         evidence.broke += sum(new.right < old.right for new, old in zip(now, before, strict=True))
-        evidence.tokens += _tokens(now)
-        evidence.incumbent_tokens += _tokens(before)
+        if paper is papers[0]:  # in a quest, giving up is what costs the fewest tokens
+            evidence.owners_lead = evidence.fixed - evidence.broke
+            evidence.tokens += _tokens(now)
+            evidence.incumbent_tokens += _tokens(before)
         report(evidence.tested / evidence.held_out)
 
     counts = {name: getattr(evidence, name) for name in ("held_out", "tested", "fixed", "broke")}

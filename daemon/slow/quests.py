@@ -31,8 +31,4 @@ class Quests:
         recall = await self._agent.bank.recall(quest, self._blind)
         scene = Scene.of(prompter, select(prompter, recall, {}))
         played = await play(Actor(prompter, self._policy, adapter), scene, self._sandbox, world)
-        outcome = Outcome(
-            prompt_tokens=sum(move.prompt_tokens for move in played.moves),
-            output_tokens=sum(move.output_tokens for move in played.moves),
-        )
-        return Trial(outcome, WON in played.trace.states[-1])
+        return Trial(Outcome(), WON in played.trace.states[-1])

@@ -17,6 +17,7 @@ from habitd.store.errors import HabitError
 MOST_BYTES = 1_000_000  # of a reply
 LONGEST_PAUSE = 600  # seconds that a rate limit may ask for
 AT_ONCE = 4
+HANGS = 3  # time-outs in a row, after which it is left alone for as long again
 
 
 class MentorSpec(Section):
@@ -29,7 +30,7 @@ class MentorSpec(Section):
 class Mentor:
     def __init__(self, spec: MentorSpec) -> None:
         self._spec, self._headers = spec, _authorization(spec)
-        self._asked = self._failed = 0
+        self._asked = self._failed = self._hung = 0
         self._problem: str | None = None
         self._not_before, self._turns = 0.0, asyncio.Semaphore(AT_ONCE)
 
@@ -40,9 +41,14 @@ class Mentor:
         self._asked += 1
         brief += f" Answer with just one of: {', '.join(options)}." if options else ""
         try:
-            async with asyncio.timeout(self._spec.timeout), self._turns:
-                return _read(await self._post(brief, question), options)
+            async with self._turns, asyncio.timeout(self._spec.timeout):
+                body = await self._post(brief, question)
+            self._hung = 0
+            return _read(body, options)
         except TimeoutError:
+            self._hung += 1
+            if self._hung >= HANGS:  # or it would use up the whole budget
+                self._not_before = time.monotonic() + HANGS * self._spec.timeout
             self._problem = f"it gave no answer within mentor.timeout ({self._spec.timeout:g} s)"
         except (httpx.HTTPError, httpx.InvalidURL) as error:
             self._problem = f"it cannot be reached: {type(error).__name__}"
@@ -53,7 +59,7 @@ class Mentor:
 
     async def _post(self, brief: str, question: str) -> bytes:
         if time.monotonic() < self._not_before:
-            raise HabitError("it has asked for a pause (HTTP 429)")
+            raise HabitError(self._problem)
         url, body = f"{self._spec.url.rstrip('/')}/chat/completions", b""
         messages = [{"role": "system", "content": brief}, {"role": "user", "content": question}]
         asked = {"model": self._spec.model, "messages": messages}

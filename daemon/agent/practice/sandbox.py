@@ -97,6 +97,7 @@ class Sandbox:
         self.trace = Trace((await self._facts(),))
 
     async def step(self, call: Call, *, trial: bool = False) -> Step:
+        await asyncio.sleep(0)  # a plug-in may never yield, and live tasks go first
         if any(tool.name == call.tool for tool in self.profile.tools):
             self.seen = await _guarded(self.name, self._environment.step(call))
         else:
@@ -126,5 +127,5 @@ async def _guarded(name: str, work: Awaitable[T]) -> T:
     except TimeoutError:
         raise HabitError(f"environment {name} gave no answer in {SECONDS} seconds") from None
     except Exception as error:
-        cause = str(error) if isinstance(error, HabitError) else repr(error)
+        cause = str(error) if isinstance(error, HabitError) else f"{type(error).__name__}: {error}"
         raise HabitError(f"environment {name}: {cause}") from error

@@ -12,6 +12,7 @@ from habitd.daemon.practice.analogies import analogies, in_style_of
 from habitd.daemon.practice.nesting import nested
 from habitd.store.experience import Memory
 
+ADULTS = "FROM customers WHERE age > 17"
 NAMES = "SELECT name FROM customers WHERE name != 'max(credit)'"
 
 
@@ -54,10 +55,13 @@ def test_every_question_about_a_schema_has_a_query_that_answers_it(database):
             },
         ),
         (
-            "which customers are of age",
-            "SELECT id FROM customers WHERE age > 17",
-            {"how many customers are of age": "SELECT COUNT(id) FROM customers WHERE age > 17"},
+            "which users are of age",
+            f"SELECT id {ADULTS}",
+            {"how many users are of age": f"SELECT COUNT(DISTINCT id) {ADULTS}"},
         ),
+        ("the highest", "SELECT id FROM customers ORDER BY age DESC, id LIMIT 1", {}),
+        ("the cheapest of the largest", "SELECT MAX(id) FROM customers", {}),
+        ("the age of Bo in years", "SELECT age FROM customers WHERE name = 'Bo'", {}),
         ("who has at least one", "SELECT MIN(id) FROM customers", {}),
         ("the oldest of the best", "SELECT MAX(age) FROM customers", {}),
     ],

@@ -9,9 +9,10 @@ import pytest
 from habitd.daemon.practice.drafts import jaccard
 from habitd.daemon.upkeep import running
 from habitd.store.errors import HabitError
+from habitd.store.events import Invented, Invention
 from habitd.store.experience import HELD_OUT_SHARE, draw
 from habitd.store.verify import verify
-from tests.driving import ask, eventually, grade, invented, practise, teach, tend
+from tests.driving import add, ask, eventually, grade, invented, practise, teach, tend
 
 MOST = "SELECT item FROM stock WHERE amount = (SELECT MAX(amount) FROM stock)"
 OWNERS, OPPOSITE = "name the part we have the most of", "name the part we have the least of"
@@ -80,10 +81,36 @@ async def test_what_rests_on_a_corrected_answer_falls_with_it(clerk):
         assert recalled.lesson.memory is None
 
 
+async def test_it_falls_too_if_it_rests_on_what_rests_on_a_corrected_answer(clerk):
+    async with clerk() as core:
+        await teach(core, {"What part has the most?": MOST})
+        parent = (await core.agents["a"].bank.recall("What part has the most?")).lesson.memory
+        for text in ("child", "grandchild"):
+            made = Invention(world="main", way="varied", sources={parent.task: parent.fingerprint})
+            await core.log.append(
+                Invented(agent="a", id=text, input=text, expected=MOST, invention=made)
+            )
+            parent = (await core.agents["a"].bank.recall(text)).lesson.memory
+        await teach(core, {"What part has the most?": "SELECT 1"})
+        assert len((await core.agents["a"].bank.recall("grandchild")).neighbours) == 1
+
+
+async def test_training_shows_no_task_its_own_offspring_and_no_template_the_owners_notes(
+    clerk, models
+):
+    async with clerk() as core:
+        await teach(core, {OWNERS: MOST} | {f"question {n}": "SELECT 1" for n in range(20)})
+        await add(core, "Leave out the nuts.")
+        await practise(core, train=True)
+    examples = {example.memory.input: example for example in models.jobs[0].examples}
+    assert OPPOSITE not in [memory.input for memory in examples[OWNERS].shown]
+    assert all(bool(one.notes) != bool(one.memory.invention) for one in examples.values())
+
+
 async def test_it_neither_speaks_over_feedback_nor_brings_back_what_was_retired(clerk, models):
     async with clerk() as core:
         models.policy.says = ["SELECT 7"]
-        await grade(core, (await ask(core, "list the stocks"))["id"], reward=0)
+        await grade(core, (await ask(core, "List the stocks!"))["id"], reward=0)
         await practise(core)
         tasks = await invented(core)
         assert "list the stocks" not in tasks

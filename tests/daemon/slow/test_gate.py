@@ -26,3 +26,9 @@ def test_it_stops_early_only_on_overwhelming_evidence():
     assert not Evidence(held_out=150, tested=20, fixed=9).settled
     assert Evidence(held_out=150, tested=20, fixed=10).settled
     assert Evidence(held_out=150, tested=20, broke=10).settled
+
+
+def test_quests_do_not_outvote_the_owners_tasks():
+    counts = {"held_out": 60, "tested": 60, "fixed": 30, "broke": 8}
+    assert decide(Evidence(**counts)).promoted
+    assert not decide(Evidence(**counts, owners_lead=-8)).promoted
