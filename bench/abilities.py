@@ -5,7 +5,7 @@ import json
 from evolving import ablation, forgetting, noise, reward
 from evolving.lab import Run
 from habitd.daemon.console.terminal import start_logging
-from harness import Parts, cpu, find_streams, parser, print_table
+from harness import Parts, find_streams, parser, print_tables
 
 PARTS = {
     "ablation": (ablation.measure, lambda run: True),
@@ -43,9 +43,7 @@ def main() -> None:
         named = {f"{a}_{k}": v for a, one in measured.items() for k, v in one.items()}
         print(json.dumps({name: round(value, 4) for name, value in (headlines | named).items()}))
     else:
-        print(f"{cpu()}. Intervals are 95%, and paired.")
-        for agent, figures in measured.items():
-            print_table(agent, figures)
+        print_tables(measured)
 
 
 if __name__ == "__main__":

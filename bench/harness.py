@@ -130,7 +130,13 @@ def gain(name: str, ours: list[bool], theirs: list[bool]) -> dict[str, float]:
     return {name: (fixed - broke) / len(ours), f"{name}_low": low, f"{name}_high": high}
 
 
-def print_table(agent: str, figures: dict[str, float]) -> None:
+def print_tables(measured: dict[str, dict[str, float]]) -> None:
+    print(f"{cpu()}. Intervals are 95%, and paired.")
+    for agent, figures in measured.items():
+        _print_table(agent, figures)
+
+
+def _print_table(agent: str, figures: dict[str, float]) -> None:
     print(f"\n| `{agent}` | Figure |\n|---|---|")
     for name, value in figures.items():
         if f"{name}_low" in figures:

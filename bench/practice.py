@@ -3,7 +3,7 @@
 import json
 
 from habitd.daemon.console.terminal import start_logging
-from harness import Parts, cpu, find_streams, parser, print_table
+from harness import Parts, find_streams, parser, print_tables
 from practising import database, games
 
 PARTS = ("sql", "textworld")
@@ -35,9 +35,7 @@ def main() -> None:
         named |= {n: v for _, n, v in figures[::-1] if n.startswith(("sql_gain", "textworld_gain"))}
         print(json.dumps({name: round(value, 4) for name, value in named.items()}))
     else:
-        print(f"{cpu()}. Intervals are 95%, and paired.")
-        for agent, figures in measured.items():
-            print_table(agent, figures)
+        print_tables(measured)
 
 
 if __name__ == "__main__":

@@ -11,8 +11,7 @@ from dataclasses import dataclass
 
 import torch
 
-from habitd.trainer.losses import cross_entropy
-from habitd.trainer.packing import Path
+from habitd.trainer.losses import OnePath, cross_entropy
 
 LOW, HIGH, GUIDED_HIGH = 0.2, 0.28, 0.6
 DUAL_CLIP = 3
@@ -21,23 +20,14 @@ UPDATES = 2  # on each group
 
 
 @dataclass(frozen=True)
-class Rated:
+class Rated(OnePath):
     """One move of a rollout, after the prompt that it would have had with no experience."""
 
-    path: Path
     advantage: float
     guided: bool
     old_A: torch.Tensor
     reference_A: torch.Tensor
     counts: Counter[str]
-
-    @property
-    def paths(self) -> tuple[Path, ...]:
-        return (self.path,)
-
-    @property
-    def weight(self) -> int:
-        return len(self.path.completion)
 
     def loss(self, logprobs: Sequence[torch.Tensor]) -> torch.Tensor:
         ours_A = -cross_entropy(logprobs[0], self.path.completion)

@@ -28,11 +28,8 @@ class Advice:
 
 
 @dataclass(frozen=True)
-class Target:
-    """An answer to learn from: as it stands, or by a teacher's advice on it."""
-
+class OnePath:
     path: Path
-    advice: Advice | None = None
 
     @property
     def paths(self) -> tuple[Path, ...]:
@@ -41,6 +38,13 @@ class Target:
     @property
     def weight(self) -> int:
         return len(self.path.completion)
+
+
+@dataclass(frozen=True)
+class Target(OnePath):
+    """An answer to learn from: as it stands, or by a teacher's advice on it."""
+
+    advice: Advice | None = None
 
     def loss(self, logprobs: Sequence[torch.Tensor]) -> torch.Tensor:
         [logprobs_AV] = logprobs

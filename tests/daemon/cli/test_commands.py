@@ -151,3 +151,19 @@ def test_learning_from_reward_never_reveals_the_answer(habitd, tmp_path, models)
     assert [entry["text"] for entry in habitd("memory", "list", "a")] == ["drink"]
     stored = (path.read_bytes() for path in (tmp_path / "data").rglob("*") if path.is_file())
     assert not any(b"swordfish" in content for content in stored)
+
+
+def test_practice_invents_lists_and_trains(habitd, tmp_path, shop, models):
+    with (tmp_path / "config.toml").open("a") as settings:
+        settings.write(f"\n[agents.s]\noutput = 'sql'\ndatabase = '{shop}'")
+    assert "cannot practise" in habitd("practice", "a", status=1)["error"]
+    report = habitd("practice", "s", "--no-train")
+    listed = habitd("memory", "list", "s", "--invented")
+    assert (len(listed), report["adapter"]) == (report["invented"], None)
+    assert "invented in practice" in habitd("memory", "show", "s", listed[0]["id"], as_json=False)
+
+    rows = ({"input": f"question {n}", "expected": "SELECT 1"} for n in range(30))
+    habitd("import", "s", write_rows(tmp_path / "rows.jsonl", rows))
+    models.teaches = "SELECT 1"
+    assert "v1 is now served" in habitd("practice", "s", "--minutes", 2, as_json=False)
+    assert 1 < models.jobs[0].recipe.minutes < 2
