@@ -6,17 +6,22 @@ from evolving.ablation import STEPS
 from evolving.lab import Run, lab
 from harness import gain
 
-EXAMPLES, MOST_ROWS = 100, 1000
+EXAMPLES, MOST_ROWS, TRIES = 100, 1000, 3
 
 
 def measure(run: Run) -> dict[str, float]:
     rows = run.stream.rows("train", MOST_ROWS)
     split = min(EXAMPLES, len(rows) // 2)
 
-    async def learn(name: str, rewarded: list[dict]) -> list[bool]:
+    async def learn(name: str, rewarded: list[dict]) -> list[int]:
         async with lab(run, name, anew=True, **STEPS) as one:
             await one.teach(rows[:split])
-            return await one.learn(rewarded, reveal=False)
+            solved = []
+            for _ in range(TRIES):  # as `learn --tries` does
+                right = await one.learn(rewarded, reveal=False)
+                rewarded = [row for row, ok in zip(rewarded, right, strict=True) if not ok]
+                solved.append(sum(right))
+            return solved
 
     async def score(name: str) -> list[bool]:
         async with lab(run, name, **STEPS) as one:

@@ -108,6 +108,9 @@ def learn(
     feedback: Annotated[
         Feedback, typer.Option(help="Reveal the right answer, or only say right or wrong.")
     ] = Feedback.expected,
+    tries: Annotated[
+        int, typer.Option(min=1, max=10, help="At each row, with --feedback reward.")
+    ] = 1,
     as_json: AsJson = False,
 ) -> None:
     """Answer each row, then give feedback on it."""
@@ -115,11 +118,16 @@ def learn(
     def for_people(report: dict[str, Any]) -> None:
         say(f"{report['correct']:.1%} of {report['rows']} rows were right at the first try.")
         say("From first to last: " + " ".join(f"{share:.0%}" for share in report["curve"]))
+        if tries > 1:
+            say(f"{report['solved']:.1%} were right within {tries} tries.")
 
+    if tries > 1 and feedback is Feedback.expected:
+        raise typer.BadParameter("--tries needs --feedback reward: a revealed answer is remembered")
     examples, reveal = rows.read(file, limit), feedback is Feedback.expected
     with progress() as bar:
         report = through_core(
-            context, lambda client: jobs.learn(client, agent, examples, bar, reveal=reveal)
+            context,
+            lambda client: jobs.learn(client, agent, examples, bar, reveal=reveal, tries=tries),
         )
     note_rejections(report["errors"])
     show(report, as_json, for_people)

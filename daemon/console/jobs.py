@@ -30,12 +30,18 @@ async def import_rows(client: Client, agent: str, rows: Rows, bar: Bar) -> dict[
 
 
 async def learn(
-    client: Client, agent: str, rows: Rows, bar: Bar, *, reveal: bool
+    client: Client, agent: str, rows: Rows, bar: Bar, *, reveal: bool, tries: int = 1
 ) -> dict[str, Any]:
-    rows, right = await _accepted(client, agent, rows), list[bool]()
-    for row in rows.good.values():
-        bar("learning", len(right) / len(rows.good))
-        right.append(await client.control("learn", agent=agent, row=row, reveal=reveal))
+    """What is still wrong is tried again after all the rest, when memory has more to offer."""
+    rows, rounds = await _accepted(client, agent, rows), list[list[bool]]()
+    wrong = [*rows.good.values()]
+    while wrong and len(rounds) < tries:
+        rounds.append([])
+        for row in wrong:
+            bar("trying again" if rounds[1:] else "learning", len(rounds[-1]) / len(wrong))
+            rounds[-1].append(await client.control("learn", agent=agent, row=row, reveal=reveal))
+        wrong = [row for row, solved in zip(wrong, rounds[-1], strict=True) if not solved]
+    right = rounds[0]
     points = min(CURVE_POINTS, len(right))
     parts = (
         right[len(right) * n // points : len(right) * (n + 1) // points] for n in range(points)
@@ -45,6 +51,7 @@ async def learn(
         "rows": len(right),
         "correct": statistics.fmean(right),
         "curve": curve,
+        "solved": 1 - len(wrong) / len(right),
         **_rejections(rows.bad),
     }
 

@@ -167,3 +167,12 @@ def test_practice_invents_lists_and_trains(habitd, tmp_path, shop, models):
     models.teaches = "SELECT 1"
     assert "v1 is now served" in habitd("practice", "s", "--minutes", 2, as_json=False)
     assert 1 < models.jobs[0].recipe.minutes < 2
+
+
+def test_reward_alone_finds_an_answer_in_further_tries(habitd, tmp_path, models):
+    rows = write_rows(tmp_path / "rows.jsonl", [{"input": "which?", "expected": "c"}])
+    models.policy.says = ["a", "b", "c"]
+    report = habitd("learn", "a", rows, "--feedback", "reward", "--tries", 5)
+    assert (report["correct"], report["solved"]) == (0, 1)
+    assert habitd("status")["agents"]["a"]["graded"] == 3
+    assert "--feedback reward" in habitd("learn", "a", rows, "--tries", 2, status=2, as_json=False)
