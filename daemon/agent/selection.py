@@ -48,7 +48,7 @@ def select(prompter: Prompter, recall: Recall, opinions: Mapping[str, float]) ->
         if noted.author == "owner":  # it holds until it is retired, or the model knows better
             return id not in recall.seasoned or opinions.get(id, 1) >= 0.5
         if id in recall.values:
-            return recall.values[id] > 0 or (recall.values[id] == 0 and noted.level != "tip")
+            return recall.values[id] >= 0 and (noted.level != "tip" or id in recall.proven)
         if id in opinions:
             return opinions[id] >= 0.5
         return noted.level != "tip" or not prompter.spec.attribute  # a guess must prove itself

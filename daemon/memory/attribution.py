@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from habitd.daemon.stats import sign_test
 from habitd.store.reader import Sample
@@ -12,6 +12,7 @@ ALPHA = {"tool": 1.2, "skill": 1.0, "trajectory": 0.9, "tip": 0.8}
 # Lax for a test, since retiring can be undone and harm goes on until then. Three losses and no
 # win is the least that passes.
 DAMNING = 0.125
+CLEAR_LEAD = 2  # replayed answers made better, beyond those made worse
 FEWEST, DEVIATIONS = 5, 2.33  # for live picks: samples on each side, and standard errors
 
 
@@ -56,15 +57,28 @@ def harm(samples: Sequence[Sample]) -> str | None:
     gains = replay_gains(samples)
     if sign_test(broke := gains.count(-1), fixed := gains.count(1)) <= DAMNING:
         return f"it broke {broke} and fixed {fixed} of {len(gains)} replayed tasks"
+    for with_it, without in _clear_differences(samples):
+        if with_it < without:
+            return f"the mean reward was {with_it:.2f} with it and {without:.2f} without"
+    return None
+
+
+def proven(samples: Sequence[Sample]) -> bool:
+    """Whether it helps beyond luck. One good task is enough to give it a value above zero."""
+    live = (with_it > without for with_it, without in _clear_differences(samples))
+    return sum(replay_gains(samples)) >= CLEAR_LEAD or any(live)
+
+
+def _clear_differences(samples: Sequence[Sample]) -> Iterator[tuple[float, float]]:
+    """The mean rewards of live tasks with it and without, where they differ beyond noise."""
     for group in grouped(sample for sample in samples if not sample.paired):
         picked, passed = _sides(group)
         if min(len(picked), len(passed)) >= FEWEST:
-            means = weighted_mean(picked), weighted_mean(passed)
+            with_it, without = weighted_mean(picked), weighted_mean(passed)
             pooled = sum(one.reward for one in picked + passed) / len(picked + passed)
             error = math.sqrt(pooled * (1 - pooled) * (1 / _size(picked) + 1 / _size(passed)))
-            if means[0] - means[1] < -DEVIATIONS * error:
-                return f"the mean reward was {means[0]:.2f} with it and {means[1]:.2f} without"
-    return None
+            if abs(with_it - without) > DEVIATIONS * error:
+                yield with_it, without
 
 
 def _sides(group: Sequence[Sample]) -> tuple[list[Sample], list[Sample]]:

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from habitd.daemon.agent.prompt import Prompter
 from habitd.daemon.agent.recall import Recall
+from habitd.daemon.memory.attribution import proven
 from habitd.daemon.memory.embedder import Embedder
 from habitd.daemon.memory.examples import Tailor
 from habitd.daemon.memory.index import Index
@@ -58,6 +59,7 @@ class Bank:
         return replace(
             recall,
             values={id: worth.value for id, worth in worths.items() if worth.value is not None},
+            proven={id for id, worth in worths.items() if proven(worth.samples)},
             seasoned={id for id, worth in worths.items() if worth.seasoned} - pinned,
             failing={id for id, worth in worths.items() if worth.failing},
         )

@@ -10,7 +10,7 @@ from habitd.daemon.agent.moves import Scene
 from habitd.daemon.agent.recall import Recall
 from habitd.daemon.agent.selection import select
 from habitd.daemon.agent.workbench import Workbench
-from habitd.daemon.memory.attribution import harm, replay_gains
+from habitd.daemon.memory.attribution import CLEAR_LEAD, harm, replay_gains
 from habitd.daemon.memory.index import Index
 from habitd.daemon.roster import Agent
 from habitd.store.events import Replayed
@@ -20,7 +20,6 @@ from habitd.store.wording import has_phrase
 
 # Replays of one memory under one adapter: if it changes nothing, if it is not behind, and at all.
 INERT, USUAL, MOST = 4, 8, 16
-CLEAR_LEAD = 2  # answers made better, beyond those made worse
 RIGHT_CHOICE = 0.5  # the reward of the right tool with wrong arguments
 
 

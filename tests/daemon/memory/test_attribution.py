@@ -1,6 +1,6 @@
 import pytest
 
-from habitd.daemon.memory.attribution import grouped, harm, value, weighted_mean
+from habitd.daemon.memory.attribution import grouped, harm, proven, value, weighted_mean
 from habitd.store.reader import Sample
 
 
@@ -51,3 +51,11 @@ def test_a_better_adapter_is_not_credited_to_a_memory():
 )
 def test_only_clear_evidence_is_harm(samples, harmful):
     assert bool(harm(samples)) == harmful
+
+
+def test_one_lucky_task_gives_a_value_but_proves_nothing():
+    lucky = [Sample(True, 0.1, 1), Sample(False, 0.1, 0)]
+    assert value("tip", [lucky]) > 0 and not proven(lucky)
+    assert proven(lucky * 6)
+    replays = [Sample(picked, 0.5, picked, True, seq=seq) for seq in (1, 2) for picked in (0, 1)]
+    assert proven(replays) and not proven(replays[:2])
