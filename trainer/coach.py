@@ -127,8 +127,9 @@ class Coach:
 
     def _next(self) -> Example:
         """There is time for few groups, so a task is judged by those of its kind."""
-        weights = [promise(self._solved[k], self._tried[k]) for k in map(_kind, self._tasks)]
-        return self._rng.choices(self._tasks, weights)[0]
+        kinds = [*dict.fromkeys(map(_kind, self._tasks))]
+        [kind] = self._rng.choices(kinds, [promise(self._solved[k], self._tried[k]) for k in kinds])
+        return self._rng.choice([task for task in self._tasks if _kind(task) == kind])
 
     async def _labels(self, task: str, rollout: Rollout, solution: Trace) -> Sequence[Label]:
         if not self._job.spec.practising.attribute:
