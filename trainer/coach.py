@@ -104,7 +104,7 @@ class Coach:
         group = await roll_out(
             example, self._prompter, self._sampler, sandbox, navigate=practice.navigate
         )
-        rewards = [one.played.solves(solution.is_matched_by) for one in group]
+        rewards = [one.played.solves(solution) for one in group]
         self._solved[_kind(example)] += sum(rewards)
         self._tried[_kind(example)] += len(group)
         guided = sum(one.guided for one in group)

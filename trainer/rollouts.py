@@ -4,8 +4,6 @@ import random
 from collections import Counter
 from collections.abc import Sequence
 
-import torch
-
 from habitd.daemon.agent.forms import Invalid
 from habitd.daemon.agent.job import Job
 from habitd.daemon.agent.policy import BATCH, Request, Tokens
@@ -75,20 +73,10 @@ class Rollouts:
         return [(task, one.tokens) for task, one in zip(tasks, generations, strict=True)]
 
     def advise(self, samples: Sequence[Sample]) -> list[Target]:
-        student = self._student
         hindsight = [[Path(self._told(task), tokens)] for task, tokens in samples]
-
-        def score() -> list[Advice]:
-            with torch.no_grad():
-                return [
-                    Advice.of(logprobs_AV, path.completion)
-                    for paths in student.packs(hindsight)
-                    for path, logprobs_AV in zip(paths, student.logprobs(paths), strict=True)
-                ]
-
+        advised = zip(samples, self._student.read(hindsight, Advice.of), strict=True)
         return [
-            Target(Path(self._bare(task), tokens), advice)
-            for (task, tokens), advice in zip(samples, student.fitting(score), strict=True)
+            Target(Path(self._bare(task), tokens), advice) for (task, tokens), advice in advised
         ]
 
     def _some(self, most: int) -> list[Memory]:

@@ -9,6 +9,7 @@ import torch
 from peft import LoraConfig, PeftModel, get_peft_model
 from transformers import AutoModelForCausalLM
 
+from habitd.daemon.agent.policy import Tokens
 from habitd.daemon.policy.families import Family
 from habitd.store.errors import HabitError
 from habitd.trainer import attention
@@ -97,11 +98,17 @@ class Student:
 
     def scores(self, groups: Sequence[Sequence[Path]]) -> list[torch.Tensor]:
         """The same, token by token."""
+        return self.read(groups, lambda logprobs_AV, tokens: -cross_entropy(logprobs_AV, tokens))
 
-        def score() -> list[torch.Tensor]:
+    def read(
+        self, groups: Sequence[Sequence[Path]], keep: Callable[[torch.Tensor, Tokens], T]
+    ) -> list[T]:
+        """What is kept of each completion's log-probabilities, with no gradient."""
+
+        def score() -> list[T]:
             with torch.no_grad():
                 return [
-                    -cross_entropy(logprobs_AV, path.completion)
+                    keep(logprobs_AV, path.completion)
                     for paths in self.packs(groups)
                     for path, logprobs_AV in zip(paths, self.logprobs(paths), strict=True)
                 ]

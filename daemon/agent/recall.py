@@ -34,7 +34,7 @@ class Recall:
     """How near the input is to the description of each declared tool or label."""
     offers: tuple[Offer, ...] = ()  # best first
     values: Mapping[str, float] = field(default_factory=dict)  # only those that were measured
-    proven: Collection[str] = ()  # those that have helped beyond luck
+    proven: Collection[str] = ()  # notes that have helped beyond luck
     seasoned: Collection[str] = ()  # memories that have had their say, and may be left out
     failing: Collection[str] = ()  # those whose tasks have lately gone badly
 

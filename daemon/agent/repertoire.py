@@ -10,7 +10,7 @@ from habitd.daemon.agent.forms.tool_call import ToolCallForm
 from habitd.daemon.agent.history import CALL
 from habitd.daemon.agent.spec import AgentSpec
 from habitd.daemon.agent.tools import QUERY, SQLITE, ToolSpec
-from habitd.store.events import Call
+from habitd.store.events import Answer, Call
 from habitd.store.experience import Memory
 from habitd.store.notes import Note
 from habitd.store.wording import has_phrase
@@ -59,8 +59,7 @@ class Repertoire:
 
     def read_call(self, text: str, notes: Sequence[Note]) -> Call:
         form = self._with(notes)
-        call = cast(dict[str, Any], form.check(form.read(text.removeprefix(CALL))))
-        return Call(tool=call["name"], arguments=call["arguments"])
+        return call_of(form.check(form.read(text.removeprefix(CALL))))
 
     def check(self, memory: Memory) -> None:
         """Raises Invalid if it names a label, tool or column that is gone."""
@@ -83,6 +82,11 @@ class Repertoire:
             if (routine := note.noted.routine)
         ]
         return self.calls.joined(form_of(learnt)) if learnt else self.calls
+
+
+def call_of(checked: Answer) -> Call:
+    call = cast(dict[str, Any], checked)
+    return Call(tool=call["name"], arguments=call["arguments"])
 
 
 def form_of(tools: Sequence[ToolSpec]) -> ToolCallForm:

@@ -59,7 +59,7 @@ class Bank:
         return replace(
             recall,
             values={id: worth.value for id, worth in worths.items() if worth.value is not None},
-            proven={id for id, worth in worths.items() if proven(worth.samples)},
+            proven={one.note.id for one in offers if proven(worths[one.note.id].samples)},
             seasoned={id for id, worth in worths.items() if worth.seasoned} - pinned,
             failing={id for id, worth in worths.items() if worth.failing},
         )

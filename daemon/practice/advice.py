@@ -9,10 +9,10 @@ from habitd.daemon.agent.forms.quotes import quotes
 from habitd.daemon.agent.practice.advisors import Advisor
 from habitd.daemon.agent.practice.sandbox import Sandbox
 from habitd.daemon.agent.questions import NO, YES, question
-from habitd.daemon.agent.repertoire import form_of
+from habitd.daemon.agent.repertoire import call_of, form_of
 from habitd.daemon.agent.text import abridged
 from habitd.daemon.practice.drafts import Draft
-from habitd.store.events import Call, Invention, Step
+from habitd.store.events import Invention, Step
 from habitd.store.wording import words
 
 SHOWN = 12  # options, and recent tasks
@@ -60,10 +60,7 @@ async def mentored(
                 said = form.check(parse(await mentor.ask(_EXPLORE, asked) or ""))
             except Invalid:
                 break
-            assert isinstance(said, dict)
-            await sandbox.step(
-                Call.model_validate({"tool": said["name"], "arguments": said["arguments"]})
-            )
+            await sandbox.step(call_of(said))
         trace, draft = sandbox.trace, None
         account = f"{place}\n{_account(trace.steps)}"
         request = trace.sound and await mentor.ask(f"{_REQUEST} {style}".strip(), account)

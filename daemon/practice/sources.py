@@ -49,6 +49,7 @@ class Sources:
     ) -> None:
         self._agent, self._sandbox, self._rng, self._spec = agent, sandbox, rng, agent.prompter.spec
         self._verified = [memory for memory in memories if not memory.invention]
+        self._tables: list[Table] = []
         names = {tool.name for tool in own_tools} | (
             {QUERY} if self._spec.output == "sql" else set()
         )
@@ -108,24 +109,23 @@ class Sources:
             yield draft
 
     async def _analogies(self) -> AsyncIterator[Draft]:
-        tables = await asyncio.to_thread(self._tables)
+        tables = await self._survey()
         for source in self._verified:
             for question, query in analogies(source.input, str(source.answer), tables):
                 yield varied(question, _running(query), self.worlds[0], source)
 
     async def _nested(self) -> AsyncIterator[Draft | None]:
         """From what it has just invented, too."""
-        tables, parts = (
-            await asyncio.to_thread(self._tables),
-            await trainable(self._agent, self._rng),
-        )
+        tables, parts = await self._survey(), await trainable(self._agent, self._rng)
         deepest = self._difficulty + 1  # as an extreme takes a SELECT of its own
         for made in nested(parts, tables, deepest, self._rng) if self._difficulty > 1 else ():
             yield made and varied(made[0], _running(made[1]), self.worlds[0], *made[2])
 
-    def _tables(self) -> list[Table]:
+    async def _survey(self) -> list[Table]:
         database = self._agent.prompter.repertoire.database
-        return survey(database) if database else []
+        if database and not self._tables:
+            self._tables = await asyncio.to_thread(survey, database)
+        return self._tables
 
 
 def _running(query: str) -> list[Call]:

@@ -117,9 +117,7 @@ class Cycle:
             raise TooLittle(
                 "nothing to train on: no verified answer lies outside the held-out share"
             )
-        async with self._quests(agent) as quests:
-            testable = any(paper.tasks for paper in quests)
-        if not testable and not (await agent.bank.current()).held_out():
+        if not await self._testable(agent):
             raise TooLittle(
                 "too few verified answers: none is held out yet (about one in seven is), so no "
                 "adapter could be tested. Memory already uses them all"
@@ -146,6 +144,12 @@ class Cycle:
             setting=self._setting(agent, drills),
             mentor=self.config.mentor,
         )
+
+    async def _testable(self, agent: Agent) -> bool:
+        if (await agent.bank.current()).held_out():
+            return True
+        async with self._quests(agent) as quests:
+            return any(paper.tasks for paper in quests)
 
     def _setting(self, agent: Agent, drills: Sequence[Example]) -> Setting | None:
         with suppress(HabitError):  # the config has changed since they were invented

@@ -31,7 +31,7 @@ async def labels(
             Before="; ".join(map(said, played.trace.steps[:place])) or "nothing",
             Step=said(step),
             Result=step.result or "",
-            Outcome="solved" if played.solves(reference.is_matched_by) else "not solved",
+            Outcome="solved" if played.solves(reference) else "not solved",
         )
         verdict = _VERDICTS.get(await judge.ask(_BRIEF, asked, ("good", "bad", "unsure")))
         heard(verdict)
@@ -45,7 +45,7 @@ def checked(played: Playthrough, place: int, reference: Trace) -> Label:
     if move.error or (place < len(trace.steps) and trace.steps[place].failed):
         return False
     if not move.call:  # an answer
-        return played.solves(reference.is_matched_by) and place == len(played.moves) - 1
+        return played.solves(reference) and place == len(played.moves) - 1
     before, after = trace.states[place : place + 2]
     if reference.goal & (before - after):
         return False

@@ -1,11 +1,10 @@
 """One episode in a sandbox."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from habitd.daemon.agent.actor import Actor
 from habitd.daemon.agent.moves import Move, Scene, next_move
-from habitd.daemon.agent.practice.sandbox import Facts, Sandbox, Trace
+from habitd.daemon.agent.practice.sandbox import Sandbox, Trace
 from habitd.daemon.agent.practice.solutions import as_call
 
 
@@ -16,8 +15,8 @@ class Playthrough:
     moves: tuple[Move, ...]
     trace: Trace
 
-    def solves(self, reached: Callable[[Facts], bool]) -> bool:
-        return not self.moves[-1].error and reached(self.trace.states[-1])
+    def solves(self, reference: Trace) -> bool:
+        return not self.moves[-1].error and reference.is_matched_by(self.trace.states[-1])
 
 
 async def play(actor: Actor, scene: Scene, sandbox: Sandbox, world: str) -> Playthrough:

@@ -5,6 +5,7 @@ A query or a tool call is itself the one call. Any other agent makes its calls, 
 
 from habitd.daemon.agent.practice.environment import WON
 from habitd.daemon.agent.practice.sandbox import Trace
+from habitd.daemon.agent.repertoire import call_of
 from habitd.daemon.agent.spec import AgentSpec
 from habitd.daemon.agent.text import abridged
 from habitd.daemon.agent.tools import QUERY
@@ -23,7 +24,7 @@ def as_call(spec: AgentSpec, answer: Answer) -> Call | None:
     if spec.output == "sql" and isinstance(answer, str):
         return Call(tool=QUERY, arguments={"sql": answer})
     if spec.output == "tool_call" and isinstance(answer, dict):
-        return Call.model_validate({"tool": answer["name"], "arguments": answer["arguments"]})
+        return call_of(answer)
     return None
 
 
