@@ -23,6 +23,9 @@ ROWS = {  # navigate, attribute
     "all_three": (True, True),
 }
 CONFIG = """
+[train]
+reinforce_share = 0.4  # twice the default: the rows differ in this stage alone
+
 [agents.player]
 instructions = "Play the text game: do what the task says."
 max_steps = 5
@@ -81,7 +84,9 @@ def measure(stream: Stream, out: Path, minutes: float, rows: list[str]) -> dict[
 
     figures, won = {}, {"before": once("won", score, "before")}
     for row in rows:
-        figures[f"{row}_promoted"] = int(once("cycle", practise, row)["promoted"])
+        cycle = once("cycle", practise, row)
+        figures[f"{row}_promoted"] = int(cycle["promoted"])
+        figures[f"{row}_updates"] = cycle["training"].get("reinforcement", {}).get("updates", 0)
         won[row] = once("won", score, row)
         if ROWS[row] == (Practice().navigate, Practice().attribute):
             figures |= gain("textworld_gain", won[row], won["before"])
