@@ -17,12 +17,14 @@ from habitd.daemon import runtime as real_runtime
 from habitd.daemon.config import Config
 from habitd.daemon.fast.intake import Intake
 from habitd.daemon.fast.loop import FastLoop
+from habitd.daemon.knowledge.loop import Evolver
 from habitd.daemon.memory.projection import Projection
 from habitd.daemon.practice.loop import Questioner
 from habitd.daemon.review.loop import Reviewer
 from habitd.daemon.roster import Agent, Roster
 from habitd.daemon.runtime import Runtime
-from habitd.daemon.slow.cycle import Cycle, Trainer
+from habitd.daemon.slow.apprenticeship import Apprenticeship, Trainer
+from habitd.daemon.slow.cycle import Cycle
 from habitd.daemon.slow.loop import SlowLoop
 from habitd.daemon.slow.training import run_trainer
 from habitd.daemon.toolboxes.kit import Toolboxes
@@ -53,9 +55,11 @@ class Core:
         self.intake = Intake(log, reader)
         self.fast = FastLoop(self.agents, log, reader, runtime.policy, runtime.brake)
         self.reviewer = Reviewer(self.agents, log, reader, runtime.background)
-        self.cycle = Cycle(config, folder, runtime, log, self.reviewer, trainer)
+        self.evolver = Evolver(config, folder, runtime, log, reader)
+        apprenticeship = Apprenticeship(trainer, self.evolver)
+        self.cycle = Cycle(config, folder, runtime, log, self.reviewer, apprenticeship)
         questioner = Questioner(config, folder, runtime, log, reader)
-        self.slow = SlowLoop(self.agents, reader, self.cycle, questioner)
+        self.slow = SlowLoop(self.agents, reader, self.cycle, questioner, self.evolver)
         self._answering = Follower("answering", log, self.fast.answer_waiting)
         self._indexing = Follower("indexing", log, self._index, rest=2)  # to write in batches
 
@@ -143,11 +147,12 @@ class Core:
 
     async def _describe(self, agent: Agent) -> dict[str, Any]:
         index, run = await agent.bank.current(), self.slow.runs.get(agent.name)
-        notes = agent.bank.catalogue.notes.values()
+        bank, knowledge = agent.bank, agent.bank.knowledge()
+        states = [bank.notebook.state(note, knowledge) for note in bank.catalogue.notes.values()]
         return {
             "output": agent.prompter.spec.output,
             **asdict(self.reader.counts(agent.name)),
-            "memories": len(index) + sum(agent.bank.notebook.state(n) == "live" for n in notes),
+            "memories": len(index) + states.count("live"),
             "held_out": len(index.held_out()),
             "adapter": agent.shelf.serving().adapter,
             "cycle": run and run.describe(),

@@ -28,6 +28,7 @@ class Runtime:
     policy: Supervised  # for live tasks
     background: Policy  # in a process of its own, which the brake can freeze at any moment
     brake: Brake
+    beside_trainer: Policy  # like the background's, on the cores that a trainer leaves
 
 
 @asynccontextmanager
@@ -52,8 +53,10 @@ async def load(config: Config) -> AsyncIterator[Runtime]:
     room = {"beside_trainer": config.train.device != "cpu"}
     live, brake = Supervisor(settings.model_copy(update=room), model.timeout), Brake()
     background = Supervisor(settings, model.timeout, brake)
+    spare = {"threads": max(model.cores // 2, 1)} | room
+    beside = Supervisor(settings.model_copy(update=spare), model.timeout, brake)
     with closing(vocabulary):
         try:
-            yield Runtime(gguf, base, Chat(vocabulary), embedder, live, background, brake)
+            yield Runtime(gguf, base, Chat(vocabulary), embedder, live, background, brake, beside)
         finally:
-            await asyncio.gather(live.close(), background.close())
+            await asyncio.gather(live.close(), background.close(), beside.close())

@@ -170,6 +170,7 @@ class Noted(Record):
     advice: str | None = None  # the text, less that phrase
     routine: Routine | None = None
     decision: Decision | None = None
+    view: str | None = None  # of the knowledge round that wrote it; it is shown only once adopted
 
 
 class Tended(Record):
@@ -231,6 +232,65 @@ class Reviewed(Record):
     maintained: bool = False
 
 
+class Update(Record):
+    """What a change of knowledge did to the held-out tasks that were wrong, and right, before."""
+
+    errors: int
+    corrected: int
+    successes: int
+    preserved: int
+
+
+class Evolved(Record):
+    """A knowledge round."""
+
+    kind: Literal["round"] = "round"
+    agent: str
+    weights: str  # an adapter, the base's SHA-256, or the cycle whose own copy this is
+    saw: int  # the last event before it began
+    tasks: tuple[str, ...]  # that it is done with
+    candidates: int
+    kept: tuple[str, ...] = ()  # notes that gained consistently
+    noise: tuple[str, ...] = ()  # notes that lost consistently
+    update: Update | None = None  # of the kept and the waiting notes together
+    adopted: tuple[str, ...] = ()
+    waiting: tuple[str, ...] = ()
+
+
+class EvolutionRan(Record):
+    kind: Literal["evolution"] = "evolution"
+    agent: str
+    error: str | None = None
+
+
+class Revised(Record):
+    """A new version of the agent's knowledge."""
+
+    kind: Literal["knowledge"] = "knowledge"
+    agent: str
+    cause: Literal["round", "import", "promotion", "measure"]
+    adapter: str | None
+    adopted: tuple[str, ...] = ()  # beside those of earlier versions
+    archived: tuple[str, ...] | None = None  # all that this adapter does without, if that changes
+
+
+class Staged(Record):
+    """A stage of co-evolution began. An interrupted cycle goes on from the last one."""
+
+    kind: Literal["stage"] = "stage"
+    agent: str
+    copy_id: str  # the `weights` of the cycle's rounds
+    checkpoint: str  # kept beside the adapters until the cycle ends
+    sha256: str
+    minutes: float  # the cycle's budget
+    done: float  # the share of it that is spent
+    informed: bool  # the cycle's copy of the knowledge beat none, and is frozen for this stage
+    restarted_at: int | None  # the number of rounds after which that copy last began anew, empty
+    stalls: int  # stages in a row without it
+    tasks: tuple[str, ...] = ()  # in the weights by now, and named by no earlier stage
+    notes: tuple[str, ...] = ()
+
+
 class CycleRan(Record):
     """Training ended, or found nothing to do. An interrupted cycle leaves none, so it stays due."""
 
@@ -249,6 +309,7 @@ class Trained(Record):
     parent: str | None
     tasks: tuple[str, ...]
     notes: tuple[str, ...] = ()  # that its prompts showed, or that it was quizzed on
+    evolved: tuple[str, ...] = ()  # notes that are adopted if it is promoted
     saw: int  # the last event before its job was drawn up
     held_out_below: float
     report: dict[str, JsonValue] = {}
@@ -303,6 +364,10 @@ Event: TypeAlias = (
     | Credited
     | Replayed
     | Reviewed
+    | Evolved
+    | EvolutionRan
+    | Revised
+    | Staged
     | CycleRan
     | Trained
     | Judged

@@ -5,8 +5,9 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
 
-from habitd.store.events import Author, Event, LookedUp, Noted, Tended
+from habitd.store.events import Author, Event, LookedUp, Noted, Revised, Tended
 from habitd.store.experience import Blind, draw
+from habitd.store.knowledge import Versions
 from habitd.store.wording import plain, points_at_a_task, stance
 
 
@@ -44,6 +45,7 @@ class Catalogue:
         self.notes: dict[str, Note] = {}
         self.standings: dict[str, Standing] = {}  # a trajectory has one only once it was tended
         self.look_ups: list[LookedUp] = []
+        self.versions = Versions()
         self._about: dict[str, list[Note]] = defaultdict(list)
         self._comments: dict[str, list[Note]] = defaultdict(list)  # by task
 
@@ -75,8 +77,12 @@ class Catalogue:
                     self._settle(note)
             case Tended():
                 self.standings[event.memory] = self._tended(seq, event)
+                if event.action in ("pin", "restore") and event.memory in self.notes:
+                    self.versions.insist(event.memory, self.notes[event.memory].noted)
             case LookedUp():
                 self.look_ups.append(event)
+            case Revised():
+                self.versions.apply(event)
 
     def _tended(self, seq: int, event: Tended) -> Standing:
         before = self.standing(event.memory)

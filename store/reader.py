@@ -5,6 +5,7 @@ import sqlite3
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 from habitd.store import events
 from habitd.store.adapters import Adapter
@@ -12,10 +13,12 @@ from habitd.store.chain import Head
 from habitd.store.events import (
     Answered,
     Calibrated,
+    Evolved,
     Graded,
     Invention,
     Judged,
     Reply,
+    Staged,
     Step,
     Trained,
 )
@@ -205,9 +208,24 @@ class Reader:
         )
         return Backlog(graded, at, *self._db.execute(query, (agent, seq)).fetchone())
 
-    def last_practice(self, agent: str) -> float:
-        query = "SELECT coalesce(max(at), 0) FROM practices WHERE agent = ?"
-        return float(self._db.execute(query, (agent,)).fetchone()[0])
+    def last_sitting(self, agent: str, kind: Literal["practice", "evolution"]) -> float:
+        query = "SELECT coalesce(max(at), 0) FROM sittings WHERE agent = ? AND kind = ?"
+        return float(self._db.execute(query, (agent, kind)).fetchone()[0])
+
+    def last_cycle(self, agent: str) -> int:
+        query = "SELECT coalesce(max(seq), 0) FROM cycles WHERE agent = ?"
+        return int(self._db.execute(query, (agent,)).fetchone()[0])
+
+    def rounds(self, agent: str, weights: str) -> list[Evolved]:
+        query = "SELECT event FROM rounds WHERE agent = ? AND weights = ? ORDER BY seq"
+        return [
+            Evolved.model_validate_json(e) for (e,) in self._db.execute(query, (agent, weights))
+        ]
+
+    def stages(self, agent: str) -> list[Staged]:
+        """Of a cycle that has not ended."""
+        query = "SELECT event FROM stages WHERE agent = ? ORDER BY seq"
+        return [Staged.model_validate_json(e) for (e,) in self._db.execute(query, (agent,))]
 
     def last_review(self, agent: str, *, maintained: bool) -> int:
         query = "SELECT saw FROM reviews WHERE agent = ? AND maintained = ? ORDER BY seq DESC"

@@ -109,10 +109,26 @@ CREATE TABLE IF NOT EXISTS calibrations (
     calibrated TEXT NOT NULL
 );
 
-CREATE TABLE IF NOT EXISTS practices (
+CREATE TABLE IF NOT EXISTS sittings (
     seq   INTEGER PRIMARY KEY,
     agent TEXT NOT NULL,
+    kind  TEXT NOT NULL,            -- practice or evolution
     at    REAL NOT NULL
+);
+
+CREATE TABLE IF NOT EXISTS rounds (
+    seq     INTEGER PRIMARY KEY,
+    agent   TEXT NOT NULL,
+    weights TEXT NOT NULL,
+    event   TEXT NOT NULL
+);
+CREATE INDEX IF NOT EXISTS rounds_by_weights ON rounds (agent, weights, seq);
+
+-- Only of a cycle that has not ended.
+CREATE TABLE IF NOT EXISTS stages (
+    seq   INTEGER PRIMARY KEY,
+    agent TEXT NOT NULL,
+    event TEXT NOT NULL
 );
 
 CREATE TABLE IF NOT EXISTS cycles (

@@ -1,6 +1,7 @@
 """Which of an agent's adapters is in service."""
 
-from collections.abc import Callable
+import shutil
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -42,6 +43,18 @@ class Shelf:
 
     def install(self, adapter: str, source: Path) -> str:
         return adapters.install(self._folder, self._agent, adapter, source)
+
+    def checkpoint(self, stage: int) -> str:
+        """The name of an adapter that a cycle is still training."""
+        return f"stage-{stage}"
+
+    def drop_checkpoints(self, but: Collection[str | None] = ()) -> None:
+        for path in [*self.home(self.checkpoint(0)).parent.glob("stage-*")]:
+            if path.name not in but:
+                shutil.rmtree(path, ignore_errors=True)
+
+    def is_whole(self, adapter: str, sha256: str) -> bool:
+        return not adapters.fault(self._folder, self._agent, adapter, sha256)
 
     def newest(self) -> str | None:
         """What a rollback withdraws, whether or not it can be served. This base's come first."""

@@ -9,7 +9,10 @@ from typing import TypeAlias, assert_never
 from habitd.store import events
 from habitd.store.experience import input_key
 
-TABLES = ("tasks", "notes", "samples", "reviews", "adapters", "calibrations", "practices", "cycles")
+TABLES = (
+    *("tasks", "notes", "samples", "reviews", "rounds", "stages"),
+    *("adapters", "calibrations", "sittings", "cycles"),
+)
 REPLAY = "SELECT seq, at, body FROM events JOIN payloads USING (seq) ORDER BY seq"
 
 Statement: TypeAlias = tuple[str, tuple[object, ...]]
@@ -30,8 +33,8 @@ def changes(seq: int, at: float, event: events.Event) -> Iterator[Statement]:
         case events.Invented():
             steps = json.dumps([step.model_dump() for step in event.steps])
             yield _solved_task(seq, event, steps=steps, invention=event.invention.model_dump_json())
-        case events.Practised():
-            yield _insert("practices", seq=seq, agent=event.agent, at=at)
+        case events.Practised() | events.EvolutionRan():
+            yield _insert("sittings", seq=seq, agent=event.agent, kind=event.kind, at=at)
         case events.Stepped():
             yield (
                 "UPDATE tasks SET steps = json_set(steps, ?, json(?)) WHERE agent = ? AND id = ?",
@@ -57,7 +60,7 @@ def changes(seq: int, at: float, event: events.Event) -> Iterator[Statement]:
             yield _update("tasks", event.agent, event.id, **columns)
         case events.Delivered():
             yield _update("tasks", event.agent, event.id, state="done")
-        case events.Noted() | events.Tended() | events.LookedUp():
+        case events.Noted() | events.Tended() | events.LookedUp() | events.Revised():
             yield _insert("notes", seq=seq, agent=event.agent, event=event.model_dump_json())
         case events.Credited():
             yield (
@@ -71,7 +74,13 @@ def changes(seq: int, at: float, event: events.Event) -> Iterator[Statement]:
             yield _sample(seq, event, event.memory, False, 0.5, event.reward_without)
         case events.Reviewed():
             yield _insert("reviews", seq=seq, **event.model_dump(exclude={"kind"}))
+        case events.Evolved():
+            whose = event.model_dump(include={"agent", "weights"})
+            yield _insert("rounds", seq=seq, event=event.model_dump_json(), **whose)
+        case events.Staged():
+            yield _insert("stages", seq=seq, agent=event.agent, event=event.model_dump_json())
         case events.CycleRan():
+            yield "DELETE FROM stages WHERE agent = ?", (event.agent,)
             yield _insert("cycles", seq=seq, at=at, **event.model_dump(exclude={"kind"}))
         case events.Trained():
             facts = {"state": "candidate", "trained": event.model_dump_json()}

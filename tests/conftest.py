@@ -7,6 +7,7 @@ import structlog
 from habitd.daemon.config import Config
 from habitd.daemon.core import Core
 from tests.brokers import Mosquitto
+from tests.pupil import Pupil
 from tests.scripted import Models
 
 
@@ -26,6 +27,11 @@ def _isolated(monkeypatch, tmp_path):
 def models(monkeypatch, tmp_path):
     monkeypatch.setattr("habitd.daemon.policy.models.weights", lambda base: tmp_path)
     return Models()
+
+
+@pytest.fixture
+def pupil(models):
+    return Pupil(models)
 
 
 @pytest.fixture

@@ -73,3 +73,10 @@ async def invented(core, agent="a"):
     accounts = Accounts(core.agents[agent], core.reader)
     listed = await accounts.listing(None, None, everything=False, limit=None, invented=True)
     return {entry["text"]: entry for entry in listed}
+
+
+async def evolve(core, agent="a"):
+    await core.slow.evolve(core.agents[agent])
+    run = core.slow.runs[agent]
+    assert run.error is None
+    return run.verdict.evolution

@@ -107,9 +107,9 @@ class Models:
     @asynccontextmanager
     async def load(self, config):
         parts = (Chat(Bytes()), self.embedder, self.policy, self.policy, Brake())
-        yield Runtime(Path("model.gguf"), self.base, *parts)
+        yield Runtime(Path("model.gguf"), self.base, *parts, self.policy)
 
-    async def trainer(self, job, folder, report, brake):
+    async def trainer(self, job, folder, report, brake, staging):
         self.jobs.append(job)
         for name in (adapters.SERVED, adapters.WEIGHTS, adapters.SETTINGS):
             (folder / name).write_text(self.teaches)

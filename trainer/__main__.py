@@ -5,8 +5,9 @@ import sys
 import threading
 import time
 from pathlib import Path
+from queue import Queue
 
-from habitd.daemon.agent.job import Job, Progress
+from habitd.daemon.agent.job import Job, Progress, Stage
 from habitd.daemon.child import private_stdout
 from habitd.store.errors import HabitError
 
@@ -20,18 +21,25 @@ class Stopwatch:
     def __call__(self) -> float:
         return max(time.monotonic() - self._start, 0)
 
-    def listen(self) -> None:
-        """Ends the process once the daemon is gone."""
-        with open(0, "rb", buffering=0) as lines:  # a buffer's lock would abort the exit
-            for line in lines:
-                self._start += float(line)
-        os._exit(1)
+    def give_back(self, seconds: float) -> None:
+        self._start += seconds
+
+
+def listen(clock: Stopwatch, stages: Queue[Stage]) -> None:
+    """Ends the process once the daemon is gone."""
+    with open(0, "rb", buffering=0) as lines:  # a buffer's lock would abort the exit
+        for line in lines:
+            if line.startswith(b"{"):
+                stages.put(Stage.model_validate_json(line))
+            else:
+                clock.give_back(float(line))
+    os._exit(1)
 
 
 def main(folder: Path) -> None:
-    clock, say = Stopwatch(), private_stdout()
+    clock, say, stages = Stopwatch(), private_stdout(), Queue[Stage]()
     os.nice(19)  # before any thread starts, so that all of them yield to the daemon's
-    threading.Thread(target=clock.listen, daemon=True).start()
+    threading.Thread(target=listen, args=(clock, stages), daemon=True).start()
     job = Job.model_validate_json((folder / "job.json").read_bytes())
 
     def report(progress: Progress) -> None:
@@ -41,7 +49,8 @@ def main(folder: Path) -> None:
     from habitd.trainer.run import run  # torch starts its threads on import
 
     try:
-        report(Progress(stage="trained", done=1, report=run(job, folder, clock, report)))
+        figures = run(job, folder, clock, report, stages.get)
+        report(Progress(stage="trained", done=1, report=figures))
     except HabitError as error:
         report(Progress(stage="failed", error=str(error)))
 

@@ -1,4 +1,4 @@
-"""The student's LoRA as a GGUF that llama.cpp loads."""
+"""The student's LoRA as a GGUF that llama.cpp loads, and as a PEFT folder."""
 
 from pathlib import Path
 
@@ -7,8 +7,14 @@ import numpy as np
 from peft import get_peft_model_state_dict
 
 from habitd.daemon.policy.convert import finish
+from habitd.store import adapters
 from habitd.store.errors import HabitError
 from habitd.trainer.student import Student
+
+
+def save(student: Student, folder: Path) -> None:
+    export(student, folder / adapters.SERVED)
+    student.peft.save_pretrained(folder, save_embedding_layers=False)
 
 
 def export(student: Student, target: Path) -> None:

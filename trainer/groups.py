@@ -1,17 +1,15 @@
-"""Self-navigating: a group of rollouts on one task, some of them guided by experience."""
+"""A group of rollouts on one task, half of which may see experience or knowledge."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from habitd.daemon.agent.actor import Actor
 from habitd.daemon.agent.history import said
-from habitd.daemon.agent.job import Example
 from habitd.daemon.agent.moves import Scene
 from habitd.daemon.agent.policy import Generation, Request, Tokens
-from habitd.daemon.agent.practice.play import Playthrough, play
-from habitd.daemon.agent.practice.sandbox import Sandbox
 from habitd.daemon.agent.prompt import Prompter
-from habitd.daemon.agent.recall import Recall
+from habitd.store.experience import Memory
+from habitd.trainer.arena import Arena, Attempt
 from habitd.trainer.packing import Path
 from habitd.trainer.sampler import Sampler
 
@@ -20,10 +18,11 @@ SIZE = 4
 
 @dataclass(frozen=True)
 class Rollout:
-    played: Playthrough
-    guided: bool
+    attempt: Attempt
+    aided: bool
+    guided: bool  # its aid is stripped before training, as self-navigating has it
     drawn: Sequence[Path]  # each move, after the prompt that it was sampled from
-    stripped: Sequence[Path]
+    trained: Sequence[Path]
 
 
 @dataclass
@@ -39,20 +38,25 @@ class _Recording:
 
 
 async def roll_out(
-    example: Example, prompter: Prompter, sampler: Sampler, sandbox: Sandbox, *, navigate: bool
+    task: Memory, aid: Scene, prompter: Prompter, sampler: Sampler, arena: Arena, *, strip: bool
 ) -> list[Rollout]:
-    task, rollouts = example.memory, []
-    assert task.invention
-    bare = Scene(Recall.of_nothing(task.input), (), ())
+    bare, rollouts = replace(aid, shown=(), notes=()), []
     texts = (*map(said, task.calls), prompter.form.write(task.answer))
     for place in range(SIZE):
-        guided = navigate and place >= SIZE // 2 and bool(example.shown or example.notes)
-        scene = replace(bare, shown=example.shown, notes=example.notes) if guided else bare
+        aided = place >= SIZE // 2 and bool(aid.shown or aid.notes)
         recording = _Recording(sampler, tuple(map(prompter.chat.tokenizer.text, texts)))
-        played = await play(Actor(prompter, recording), scene, sandbox, task.invention.world)
-        stripped = [
-            Path(prompter.prompt(task.input, (), (), played.trace.steps[:move]), path.completion)
-            for move, path in enumerate(recording.paths)
-        ]
-        rollouts.append(Rollout(played, guided, recording.paths, stripped))
+        attempt = await arena.attempt(Actor(prompter, recording), aid if aided else bare, task)
+        drawn, guided = recording.paths, aided and strip
+        trained = in_view_of(bare, drawn, attempt, prompter) if guided else drawn
+        rollouts.append(Rollout(attempt, aided, guided, drawn, trained))
     return rollouts
+
+
+def in_view_of(
+    scene: Scene, moves: Sequence[Path], attempt: Attempt, prompter: Prompter
+) -> list[Path]:
+    """The same moves, after the prompts that they would have had in another scene."""
+    return [
+        Path(prompter.prompt(scene.recall.input, scene.shown, scene.notes, past), move.completion)
+        for move, past in zip(moves, attempt.pasts, strict=False)
+    ]

@@ -1,4 +1,4 @@
-"""Warm up on verified answers, reinforce in the sandbox if there is one, and then distil.
+"""Warm up on verified answers, reinforce if there are tasks for that, and then distil.
 
 An ability is distilled only if its teacher beats the student. OPD-Evolver distils from the frozen
 base from the first step. At this size that teacher makes little of its hindsight, so here the
@@ -13,7 +13,7 @@ from pathlib import Path as Folder
 
 from pydantic import JsonValue
 
-from habitd.daemon.agent.job import Job, Progress
+from habitd.daemon.agent.job import Job, Progress, Stage
 from habitd.daemon.agent.prompt import Prompter
 from habitd.trainer.abilities import Exam, Quizmaster, Teacher
 from habitd.trainer.coach import Coach
@@ -21,6 +21,7 @@ from habitd.trainer.curriculum import Curriculum, drill
 from habitd.trainer.losses import Exercise, Target
 from habitd.trainer.rollouts import Rollouts
 from habitd.trainer.sampler import Sampler
+from habitd.trainer.stages import Stages
 from habitd.trainer.student import Student
 from habitd.trainer.updates import Updater
 
@@ -37,6 +38,7 @@ def train(
     seconds: float,
     report: Callable[[Progress], None],
     clock: Callable[[], float],
+    begin: Callable[[float], Stage] | None = None,
 ) -> dict[str, JsonValue]:
     recipe, rng = job.recipe, random.Random(job.recipe.seed)
     curriculum, updater = Curriculum(job.examples, recipe.rehearsal, rng), Updater(student)
@@ -49,11 +51,12 @@ def train(
             teachers[ability] = Quizmaster(quizzes, student, prompter.chat, rng)
     exams: dict[str, Exam] = {}
     turns: Iterator[str] = iter(())
-    start, done, losses = clock(), 0.0, list[float]()
+    start, done, losses = clock(), job.done, list[float]()
 
     distilling = 1 - recipe.distill_share
 
     with closing(Coach(job, student, prompter, sampler, folder, rng)) as coach:
+        stages = begin and job.staged and Stages(coach, student, prompter, sampler, begin)
         while done < 1:
             if not exams and done >= distilling:
                 report(Progress(stage="testing the teachers", done=done))
@@ -66,13 +69,16 @@ def train(
                 stage, groups = "distilling", [*teachers[taught].exercises()]
                 exams[taught].steps += 1
             elif coach.ready and distilling - recipe.reinforce_share <= done < distilling:
-                stage, groups = "reinforcing", [*coach.exercises()]
+                stage, groups = (
+                    "reinforcing",
+                    [*(stages.exercises(done) if stages else coach.exercises())],
+                )
             for _ in range(DRILLS_PER_STEP - (stage != "warming up")):
                 groups.insert(0, [Target(path) for path in drill(curriculum.next(), prompter)])
             losses.append(updater.step(groups, recipe.learning_rate * pace(len(losses) + 1, done)))
 
             learnt = min(curriculum.passes / recipe.passes, len(losses) / FEWEST_STEPS)
-            done = max((clock() - start) / seconds, learnt)
+            done = job.done + max((clock() - start) / seconds, learnt)
             report(Progress(stage=stage, done=min(done, 1)))
 
     untested = "no time was left for distilling"
@@ -86,7 +92,7 @@ def train(
         "loss": round(sum(losses[-10:]) / len(losses[-10:]), 4),
         "abilities": {name: exam.describe() for name, exam in exams.items()},
         **rollouts.counts,
-        **({"reinforcement": coach.describe()} if job.setting else {}),
+        **({"reinforcement": coach.describe()} if job.reinforced else {}),
     }
 
 

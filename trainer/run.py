@@ -10,33 +10,40 @@ from pydantic import JsonValue
 from tokenizers import Tokenizer
 
 from habitd.daemon.agent.chat import Chat
-from habitd.daemon.agent.job import Job, Progress
+from habitd.daemon.agent.job import Job, Progress, Stage
 from habitd.daemon.agent.prompt import Prompter
 from habitd.daemon.policy.placement import training_bytes
 from habitd.daemon.policy.vocabulary import Vocabulary
-from habitd.store import adapters
 from habitd.store.errors import HabitError
-from habitd.trainer.export import export
+from habitd.trainer.export import save
 from habitd.trainer.loop import train
 from habitd.trainer.student import Student, choose_device, has_bf16
 
 
 def run(
-    job: Job, folder: Path, clock: Callable[[], float], report: Callable[[Progress], None]
+    job: Job,
+    folder: Path,
+    clock: Callable[[], float],
+    report: Callable[[Progress], None],
+    wait: Callable[[], Stage],
 ) -> dict[str, JsonValue]:
+    def begin(done: float) -> Stage:
+        save(student, folder)
+        report(Progress(stage="evolving knowledge", done=done, checkpoint=True))
+        return wait()
+
     budget = job.recipe.minutes * 60
     try:
         student, prompter = load(job)
         # Loading counts against the budget, but may not use up more than half of it.
         seconds = max(budget - clock(), budget / 2)
-        figures = train(job, student, prompter, folder, seconds, report, clock)
+        figures = train(job, student, prompter, folder, seconds, report, clock, begin)
     except torch.OutOfMemoryError:
         raise HabitError(
             "the GPU ran out of memory, even with the smallest batch: lower model.gpu_layers "
             'or max_prompt_tokens, or set train.device = "cpu"'
         ) from None
-    export(student, folder / adapters.SERVED)
-    student.peft.save_pretrained(folder, save_embedding_layers=False)
+    save(student, folder)
     return {
         "device": str(student.device),
         "bf16": student.dtype == torch.bfloat16,
@@ -57,8 +64,8 @@ def load(job: Job) -> tuple[Student, Prompter]:
     prompter = Prompter(job.agent, job.spec, Chat(vocabulary), job.tools)
     parameters = sum(shard.stat().st_size for shard in job.base.glob("model*.safetensors")) // 2
     device = choose_device(job.recipe.device, training_bytes(parameters))
-    bf16 = has_bf16(device)
-    return Student(job.base, device, rank=job.recipe.rank, parent=job.parent, bf16=bf16), prompter
+    bf16, parent = has_bf16(device), job.checkpoint or job.parent
+    return Student(job.base, device, rank=job.recipe.rank, parent=parent, bf16=bf16), prompter
 
 
 def _check_same_vocabulary(vocabulary: Vocabulary, job: Job) -> None:

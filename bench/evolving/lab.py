@@ -27,7 +27,7 @@ class Run:
     tests: list[Row]
     train_rows: int
     passes: float
-    train_under_noise: bool
+    train_under_noise: bool = False
 
     def once(self, name: str, work: Callable[[], Coroutine[None, None, Any]]) -> Any:
         return self.parts.once(name, lambda: asyncio.run(work()))
@@ -66,16 +66,28 @@ class Lab:
         return asdict(await self.core.cycle.run(self.agent, None, lambda _: None))
 
     async def score(self, rows: list[Row], arm: str = "served") -> list[bool]:
+        return [one["correct"] for one in await self.scores(rows, arm)]
+
+    async def scores(self, rows: list[Row], arm: str = "served") -> list[Row]:
         batches = (rows[start : start + BATCH] for start in range(0, len(rows), BATCH))
-        scores = [await self.control.score(self.agent, batch, arm) for batch in batches]
-        return [one["correct"] for batch in scores for one in batch]
+        return [one for some in batches for one in await self.control.score(self.agent, some, arm)]
 
 
 @asynccontextmanager
 async def lab(
-    run: Run, name: str, *, anew: bool = False, copy_of: str | None = None, **keys: object
+    run: Run,
+    name: str,
+    *,
+    anew: bool = False,
+    copy_of: str | None = None,
+    sections: dict[str, Row] | None = None,
+    timed: bool = False,
+    **keys: object,
 ) -> AsyncIterator[Lab]:
-    """`keys` are the agent's. No shortcut is calibrated, so that each ability has its say."""
+    """`keys` are the agent's. No shortcut is calibrated, so that each ability has its say.
+
+    Work that is `timed` gets no answer for free from an earlier row.
+    """
     stream, folder = run.stream, run.parts.folder / name
     if anew or copy_of:  # an interrupted part must not count twice
         shutil.rmtree(folder, ignore_errors=True)
@@ -84,8 +96,9 @@ async def lab(
     table = stream.config | {"data_dir": folder}
     table["agents"][stream.agent] |= {"shortcuts": False, **keys}
     table["train"] = table.get("train", {}) | {"passes": run.passes or 1, "minutes": NO_HURRY}
+    table |= {name: table.get(name, {}) | section for name, section in (sections or {}).items()}
     settings = config.Config.model_validate(table, context={"folder": stream.folder})
-    async with Core.open(settings, _load) as core:
+    async with Core.open(settings, runtime.load if timed else _load) as core:
         yield Lab(core, stream.agent)
 
 

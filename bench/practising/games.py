@@ -9,7 +9,8 @@ from habitd.daemon import config
 from habitd.daemon.agent.practice.sandbox import Sandbox
 from habitd.daemon.agent.spec import Practice
 from habitd.daemon.core import Core
-from habitd.daemon.slow.quests import Quests
+from habitd.daemon.gate.quests import Quests
+from habitd.daemon.gate.trials import Contender
 from habitd.environments import Setting
 from habitd.store.experience import SEEING
 from harness import Parts, Stream, gain
@@ -76,7 +77,9 @@ def measure(stream: Stream, out: Path, minutes: float, rows: list[str]) -> dict[
         async with open_core(row) as core, Sandbox.open(unseen, core.folder.sandboxes) as sandbox:
             agent = core.agents[stream.agent]
             quests = Quests(agent, sandbox, core.runtime.background, SEEING)
-            trials = await quests.in_full(agent.shelf.serving().gguf, [*sandbox.profile.worlds])
+            await agent.bank.current()
+            served = Contender.of(agent, agent.shelf.serving().adapter)
+            trials = await quests.in_full(served, [*sandbox.profile.worlds])
             return [trial.right for trial in trials]
 
     def once(name: str, work: Any, row: str) -> Any:

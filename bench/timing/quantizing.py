@@ -12,11 +12,11 @@ import llama_cpp as llama
 from habitd.daemon import config
 from habitd.daemon.agent.policy import BATCH
 from habitd.daemon.core import Core
+from habitd.daemon.gate.trials import Contender, Trials
 from habitd.daemon.policy import models
 from habitd.daemon.policy.convert import convert
 from habitd.daemon.policy.supervisor import Supervisor
 from habitd.daemon.policy.worker import Settings
-from habitd.daemon.slow.trials import Trials
 from harness import Stream, gain
 from timing import rig
 
@@ -45,10 +45,11 @@ async def _measure(path: Path, name: str) -> dict[str, float]:
 
         tasks, seconds = trials["q8_0"].tasks[:ROWS], dict.fromkeys(files, 0.0)
         right = {kind: [] for kind in files}
+        served = Contender.of(agent, agent.shelf.serving().adapter)
         for start in range(0, len(tasks), BATCH):
             for kind, one in trials.items():
                 began = time.perf_counter()
-                right[kind] += [t.right for t in await one.in_full(adapter, tasks[start:][:BATCH])]
+                right[kind] += [t.right for t in await one.in_full(served, tasks[start:][:BATCH])]
                 seconds[kind] += time.perf_counter() - began
     figures = {}
     for kind in SMALLER:

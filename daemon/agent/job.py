@@ -46,6 +46,21 @@ class Quiz(Record):
     about: tuple[str, ...] = ()  # memories
 
 
+class Briefed(Record):
+    """A task, with what a stage's frozen knowledge and its noisy knowledge would show it."""
+
+    memory: Memory
+    shown: tuple[Memory, ...] = ()  # examples that learnt tools made
+    notes: tuple[Note, ...] = ()
+    noise: tuple[Note, ...] = ()
+
+
+class Stage(Record):
+    """The daemon's answer to a checkpoint."""
+
+    tasks: tuple[Briefed, ...]
+
+
 class Job(Record):
     """Holds no held-out task, so the trainer cannot leak one."""
 
@@ -61,6 +76,27 @@ class Job(Record):
     quizzes: tuple[Quiz, ...] = ()
     setting: Setting | None = None  # of the sandbox in which its invented examples can be tried
     mentor: MentorSpec | None = None
+    checkpoint: Path | None = None  # of an interrupted cycle; it takes the parent's place
+    done: float = 0.0  # the share of the minutes that this had used
+
+    @property
+    def staged(self) -> bool:
+        return self.spec.evolve.schedule != "off"
+
+    @property
+    def reinforced(self) -> list[Example]:
+        """For GRPO. Verified answers are better taught outright, but for distilling knowledge."""
+        if self.setting:
+            return [example for example in self.examples if example.memory.invention]
+        return [*self.examples] if self.staged else []
+
+    @property
+    def lineage(self) -> tuple[set[str], set[str]]:
+        """The tasks and the memories that its prompts hold."""
+        seen = [memory for one in self.examples for memory in (one.memory, *one.shown)]
+        used = {memory.id for memory in seen} | {id for quiz in self.quizzes for id in quiz.about}
+        used |= {note.id for example in self.examples for note in example.notes}
+        return {memory.task for memory in seen}, used
 
 
 class Progress(Record):
@@ -70,3 +106,4 @@ class Progress(Record):
     done: float = 0.0
     report: dict[str, JsonValue] | None = None
     error: str | None = None
+    checkpoint: bool = False  # the adapter so far is in the folder, and it waits for a Stage

@@ -19,6 +19,7 @@ class Offer:
     note: Note
     relevance: float
     pinned: bool = False
+    adopted: bool = False
 
 
 @dataclass(frozen=True)
@@ -69,6 +70,10 @@ class Recall:
     def without(self, ids: Collection[str]) -> "Recall":
         kept = self.ordered([n for n, one in enumerate(self.neighbours) if one.id not in ids])
         return replace(kept, offers=tuple(one for one in self.offers if one.note.id not in ids))
+
+    def without_what_came_of(self, task: Memory) -> "Recall":
+        made = (m for m in self.neighbours if m.invention and task.task in m.invention.sources)
+        return self.without([memory.id for memory in made])
 
 
 def nearest(similarity_M: NDArray[np.float32], most: int = NEIGHBOURS) -> NDArray[np.intp]:

@@ -64,7 +64,10 @@ class Repertoire:
     def check(self, memory: Memory) -> None:
         """Raises Invalid if it names a label, tool or column that is gone."""
         self.form.check(memory.answer)
-        for call in (step.call for step in memory.calls):
+        self.check_calls([step.call for step in memory.calls])
+
+    def check_calls(self, calls: Sequence[Call]) -> None:
+        for call in calls:
             if not self.calls:
                 raise Invalid(f"it calls {call.tool}, and the agent may call nothing")
             self.calls.check({"name": call.tool, "arguments": call.arguments})

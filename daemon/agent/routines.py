@@ -84,7 +84,7 @@ def worked_example(
         span, meant[old] = found
         said[old] = input[span]
         free = [other for other in free if other.stop <= span.start or other.start >= span.stop]
-    if all(old == new for old, new in meant.items()):
+    if all(old == new for old, new in meant.items()) and source.seq != note.seq:
         return None  # the trajectory says as much
     answer = repertoire.form.with_details(routine.answer, meant)
     made = (note.seq, source.task, reworded(source.input, said), answer, source.since)

@@ -47,6 +47,8 @@ def select(prompter: Prompter, recall: Recall, opinions: Mapping[str, float]) ->
         id, noted = offer.note.id, offer.note.noted
         if noted.author == "owner":  # it holds until it is retired, or the model knows better
             return id not in recall.seasoned or opinions.get(id, 1) >= 0.5
+        if offer.adopted:
+            return True
         if id in recall.values:
             return recall.values[id] >= 0 and (noted.level != "tip" or id in recall.proven)
         if id in opinions:

@@ -48,6 +48,13 @@ class Practice(Section):
     attribute: bool = False
 
 
+class Evolve(Section):
+    minutes: float = Field(10, gt=0)
+    every_hours: float = Field(0, ge=0)
+    schedule: Literal["off", "sequential", "asynchronous"] = "off"
+    contrast: float = Field(0.3, ge=0)
+
+
 class AgentSpec(Section):
     instructions: str = "Answer the user's request."
     output: Literal["text", "label", "json", "tool_call", "sql"] = "text"
@@ -67,6 +74,7 @@ class AgentSpec(Section):
     max_prompt_tokens: int = Field(1024, ge=32)
     max_output_tokens: int = Field(256, ge=1)
     practice: Practice | None = None
+    evolve: Evolve = Evolve()
 
     @property
     def practising(self) -> Practice:

@@ -7,13 +7,13 @@ from typing import Annotated
 
 import typer
 
-from habitd.daemon.cli import improve, memory, operate, teach
+from habitd.daemon.cli import improve, knowledge, memory, operate, teach
 from habitd.daemon.cli.options import Where
 from habitd.daemon.console.terminal import note, say_json, start_logging
 from habitd.store.errors import HabitError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for module in (operate, teach, memory, improve):
+for module in (operate, teach, memory, improve, knowledge):
     app.add_typer(module.commands)
 
 

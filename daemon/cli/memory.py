@@ -35,7 +35,7 @@ def list_(
     level: Annotated[Level | None, typer.Option(help="Only this level.")] = None,
     search: Annotated[str | None, typer.Option(help="Only those that bear on this text.")] = None,
     everything: Annotated[
-        bool, typer.Option("--all", help="Retired, merged and replaced ones too.")
+        bool, typer.Option("--all", help="Also those that are not in use.")
     ] = False,
     invented: Annotated[
         bool, typer.Option("--invented", help="Only the tasks that the agent set itself.")
@@ -91,7 +91,7 @@ def _tending(action: str, help: str) -> None:
 _tending("pin", "Keep a memory whatever its value. A tip or skill is then shown with every task.")
 _tending("unpin", "Undo a pin.")
 _tending("retire", "Stop using a memory. It stays in the log.")
-_tending("restore", "Undo a retirement or a merge, and measure the memory anew.")
+_tending("restore", "Bring back a memory that is not in use, and measure it anew.")
 
 
 @memory.command()

@@ -15,6 +15,7 @@ from habitd.store.errors import HabitError, NotFound, Unavailable
 CHUNK = 100
 CURVE_POINTS = 10
 TIMED = 25  # rows that are scored one at a time, as live tasks would be; the others go in batches
+MENTOR_FAILED = "The mentor failed {failed} of {asked} times; last, {problem}."
 
 
 async def import_rows(client: Client, agent: str, rows: Rows, bar: Bar) -> dict[str, Any]:
@@ -90,7 +91,7 @@ def summarise(scores: Sequence[dict[str, Any]]) -> dict[str, float]:
 
 async def train(client: Client, agent: str, minutes: float | None, bar: Bar) -> dict[str, Any]:
     await client.control("train", agent=agent, minutes=minutes)
-    return await _verdict(client, agent, bar)
+    return _less_parts(await _verdict(client, agent, bar))
 
 
 async def practise(
@@ -98,8 +99,16 @@ async def practise(
 ) -> dict[str, Any]:
     await client.control("practice", agent=agent, minutes=minutes, train=train)
     verdict = await _verdict(client, agent, bar)
-    found = verdict.pop("practice")
-    return {**found, **verdict}
+    return {**verdict["practice"], **_less_parts(verdict)}
+
+
+async def evolve(client: Client, agent: str, minutes: float | None, bar: Bar) -> dict[str, Any]:
+    await client.control("evolve", agent=agent, minutes=minutes)
+    return dict((await _verdict(client, agent, bar))["evolution"])
+
+
+def _less_parts(verdict: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in verdict.items() if key not in ("practice", "evolution")}
 
 
 async def _verdict(client: Client, agent: str, bar: Bar) -> dict[str, Any]:
@@ -118,15 +127,16 @@ def describe_verdict(verdict: dict[str, Any]) -> str:
         return f"No adapter was trained: {verdict['reason']}."
     fate = "is now served" if verdict["promoted"] else "was refused"
     lines = [f"Adapter {verdict['adapter']} {fate}. It {verdict['reason']}."]
+    for name, part in verdict["training"].get("parts", {}).items():
+        lines.append(f"  {name}: {'' if part['ran'] else 'skipped, '}{part['detail']}")
     for name, one in verdict["training"].get("abilities", {}).items():
         measured = (
             "" if one["teacher"] is None else "teacher {teacher:.2f}, student {student:.2f}; "
         )
         fate = "skipped, {skipped}" if one["skipped"] else "distilled in {steps} steps"
         lines.append(f"  {name}: {(measured + fate).format(**one)}")
-    if grpo := verdict["training"].get("reinforcement"):
-        tried = "{groups} groups, {solved} of {rollouts} rollouts solved, {updates} updates"
-        lines.append(f"  GRPO: {grpo['stopped'] or tried.format(**grpo)}")
+    if verdict["archived"]:
+        lines.append(f"It does without {len(verdict['archived'])} notes, which are archived.")
     return "\n".join(lines)
 
 
@@ -136,9 +146,7 @@ def describe_practice(report: dict[str, Any]) -> str:
         "{unconfirmed} that a replay did not confirm.".format(**report)
     ]
     if (mentor := report.get("mentor")) and mentor["failed"]:
-        lines.append(
-            "The mentor failed {failed} of {asked} times; last, {problem}.".format(**mentor)
-        )
+        lines.append(MENTOR_FAILED.format(**mentor))
     return "\n".join([*lines, describe_verdict(report)])
 
 

@@ -24,6 +24,7 @@ class Score:
     output: Answer
     ms: float | None  # only of a row that ran alone
     prompt_tokens: int
+    output_tokens: int
     route: Route
 
 
@@ -33,10 +34,12 @@ async def score(agent: Agent, policy: Policy, arm: str, batch: Sequence[ExampleI
     start = time.monotonic()
     serving = agent.shelf.serving() if arm in ("adapter", "served") else Serving()
     shortcuts = serving.shortcuts if arm == "served" else None
+    await agent.bank.current()
+    knowledge = agent.bank.versions.of(serving.adapter)
 
     async def recalled(input: str) -> Recall:
         if arm in ("memory", "served"):
-            return await agent.bank.recall(input)
+            return await agent.bank.recall(input, knowledge=knowledge)
         vector, index = await agent.bank.embed(input), await agent.bank.current()
         return (index.recall if arm == "neighbour" else index.recall_nothing)(input, vector)
 
@@ -54,6 +57,7 @@ async def score(agent: Agent, policy: Policy, arm: str, batch: Sequence[ExampleI
             outcome.output,
             ms,
             outcome.prompt_tokens,
+            outcome.output_tokens,
             outcome.route,
         )
         for example, outcome in zip(batch, outcomes, strict=True)

@@ -15,6 +15,7 @@ from habitd.daemon.memory.notebook import Notebook
 from habitd.daemon.memory.projection import Projection
 from habitd.store.events import Noted, Tended
 from habitd.store.experience import SEEING, Blind, lesson
+from habitd.store.knowledge import Knowledge, Versions
 from habitd.store.notes import Catalogue, Note
 from habitd.store.reader import Reader
 from habitd.store.shelf import Shelf
@@ -41,12 +42,28 @@ class Bank:
     async def embed(self, text: str) -> Vector:
         return await asyncio.to_thread(self._embedder.embed, text)
 
-    async def recall(self, input: str, blind: Blind = SEEING, *, tools: bool = True) -> Recall:
+    @property
+    def versions(self) -> Versions:
+        return self.catalogue.versions
+
+    def knowledge(self) -> Knowledge:
+        """That of the adapter in service."""
+        return self.versions.of(self._shelf.serving().adapter if self.versions.archives else None)
+
+    async def recall(
+        self,
+        input: str,
+        blind: Blind = SEEING,
+        *,
+        tools: bool = True,
+        knowledge: Knowledge | None = None,
+    ) -> Recall:
         spec, vector = self._prompter.spec, await self.embed(input)
         recall = (await self.current()).recall(input, vector, blind)
-        offers, templates = self.notebook.recall(input, vector, blind, written=spec.write)
+        known = knowledge or self.knowledge()
+        offers, templates = self.notebook.recall(input, vector, blind, known, written=spec.write)
         recall = replace(recall, offers=tuple(offers))
-        sourced = [(note, self.lessons.about(note.noted.input or "").memory) for note in templates]
+        sourced = [(note, self.lessons.source(note)) for note in templates]
         if tools and (fitting := [(note, source) for note, source in sourced if source]):
             tailor = self._tailor.with_examples
             recall = await asyncio.to_thread(tailor, recall, vector, fitting, blind)

@@ -58,6 +58,13 @@ class Lessons:
             return "replaced"
         return "live" if self._fits(memory) else "stale"
 
+    def source(self, tool: Note) -> Memory | None:
+        """The task that it fills with other values. An imported tool brings its own."""
+        noted = tool.noted
+        if noted.task is None and noted.routine and noted.input:
+            return Memory(tool.seq, tool.id, noted.input, noted.routine.answer, tool.seq)
+        return self.about(noted.input or "").memory
+
     def undercuts(self, note: Note) -> str | None:
         """Whether what it names is gone (stale), or what it was drawn from (replaced)."""
         noted = note.noted
@@ -65,6 +72,11 @@ class Lessons:
             return "stale"
         if noted.author == "owner" or noted.input is None:
             return None
+        if noted.task is None:  # it was imported, and stands unless feedback here says otherwise
+            known = self.about(noted.input)
+            overruled = known.memory and noted.rests_on not in (None, known.memory.fingerprint)
+            rejected = noted.routine and noted.routine.answer in known.rejected
+            return "replaced" if overruled or rejected else None
         if noted.rests_on is None:  # it was drawn from a rejection
             return None if self.about(noted.input).rejected else "replaced"
         if not (memory := self.about(noted.input).memory):

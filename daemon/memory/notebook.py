@@ -12,6 +12,7 @@ from habitd.daemon.memory.lessons import Lessons
 from habitd.daemon.memory.matrix import Matrix
 from habitd.store.events import Noted
 from habitd.store.experience import Blind
+from habitd.store.knowledge import Knowledge
 from habitd.store.notes import Catalogue, Note
 from habitd.store.vectors import Vector
 from habitd.store.wording import fold, has_phrase, plain, term_hashes
@@ -61,10 +62,18 @@ class Notebook:
             if all(map(self._lessons.undercuts, self._alike.get(identity, ())))
         ]
 
-    def state(self, note: Note) -> str:
+    def twin(self, noted: Noted) -> Note | None:
+        return next(reversed(self._alike.get(_identity(noted), [])), None)
+
+    def state(self, note: Note, knowledge: Knowledge | None = None) -> str:
+        """By default, for weights that have absorbed nothing."""
         if (state := self._catalogue.standing(note.id).state) != "live":
             return state
-        return self._lessons.undercuts(note) or "live"
+        knowledge = knowledge or self._catalogue.versions.of(None)
+        if knowledge.admits(note.id, note.noted):
+            return self._lessons.undercuts(note) or "live"
+        aside = "archived" if note.id in knowledge.archived else "candidate"
+        return self._lessons.undercuts(note) or aside
 
     def tips_and_skills(self) -> list[Note]:
         """The live ones, oldest first."""
@@ -85,28 +94,30 @@ class Notebook:
         return [(self._notes[row], float(relevance_N[row])) for row in rows.tolist()]
 
     def recall(
-        self, input: str, vector: Vector, blind: Blind, *, written: bool
+        self, input: str, vector: Vector, blind: Blind, knowledge: Knowledge, *, written: bool
     ) -> tuple[list[Offer], list[Note]]:
         """Notes for the prompt, and tools that may yield a worked example.
 
-        `written` admits the agent's own notes.
+        Without `written`, the agent's own notes count only if they were adopted.
         """
         offers, templates, counts = dict[str, Offer](), list[Note](), Counter[str]()
         for note, relevance in self._found(input, vector, blind):
             noted = note.noted
             template = bool(noted.routine and not noted.routine.calls)
-            shelf = "template" if template else f"{noted.author} {noted.level}"
+            adopted = note.id in knowledge.adopted
+            shelf = "adopted" if adopted else f"{noted.author} {noted.level}"
+            shelf = "template" if template else shelf
             pinned = self._catalogue.standing(note.id).pinned
             full = counts[shelf] >= (TEMPLATES if template else PER_LEVEL) and not pinned
-            if full or note.id in offers or not (written or noted.author == "owner"):
+            if full or note.id in offers or not (written or adopted or noted.author == "owner"):
                 continue
-            if note.hidden_from(blind) or self.state(note) != "live":
+            if note.hidden_from(blind) or self.state(note, knowledge) != "live":
                 continue
             counts[shelf] += 1
             if template:
                 templates.append(note)
             else:
-                offers[note.id] = Offer(note, relevance, pinned)
+                offers[note.id] = Offer(note, relevance, pinned, adopted)
         by_rank = sorted(
             offers.values(), key=lambda o: (not o.pinned, o.note.noted.author != "owner")
         )

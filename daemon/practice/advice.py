@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Sequence
 from habitd.daemon.agent.forms import Invalid
 from habitd.daemon.agent.forms.json_value import parse, spell
 from habitd.daemon.agent.forms.quotes import quotes
-from habitd.daemon.agent.practice.advisors import Advisor
+from habitd.daemon.agent.practice.advisors import Advisor, a_line
 from habitd.daemon.agent.practice.sandbox import Sandbox
 from habitd.daemon.agent.questions import NO, YES, question
 from habitd.daemon.agent.repertoire import call_of, form_of
@@ -16,7 +16,7 @@ from habitd.store.events import Invention, Step
 from habitd.store.wording import words
 
 SHOWN = 12  # options, and recent tasks
-LONGEST = 300  # characters of a request or a tip, and of a result that is shown
+LONGEST = 300  # characters of a result that is shown
 
 _EXPLORE = (
     "You explore a sandbox, to find things that its owner might ask for. Try what has not been "
@@ -38,7 +38,7 @@ async def restyled(advisor: Advisor, task: str, style: str, values: Sequence[str
     faithful = 3 * len(before & after) >= len(before) and all(
         quotes(value, text) == quotes(value, task) for value in values
     )
-    return text if faithful and _is_a_line(text) else task
+    return text if faithful and a_line(text) else task
 
 
 async def mentored(
@@ -64,7 +64,7 @@ async def mentored(
         trace, draft = sandbox.trace, None
         account = f"{place}\n{_account(trace.steps)}"
         request = trace.sound and await mentor.ask(f"{_REQUEST} {style}".strip(), account)
-        if request and _is_a_line(request):
+        if request and a_line(request):
             recent.append(request)
             if (
                 await mentor.ask(_CONFIRM, f"{account}\n{question(Request=request)}", (YES, NO))
@@ -75,8 +75,7 @@ async def mentored(
 
 
 async def tip(mentor: Advisor, task: str, steps: Sequence[Step]) -> str | None:
-    text = await mentor.ask(_TIP, f"{question(Task=task)}\n{_account(steps)}")
-    return text if text and _is_a_line(text) else None
+    return a_line(await mentor.ask(_TIP, f"{question(Task=task)}\n{_account(steps)}"))
 
 
 def _account(steps: Sequence[Step]) -> str:
@@ -86,7 +85,3 @@ def _account(steps: Sequence[Step]) -> str:
         for step in steps
     )
     return "\n".join(("Calls:", *lines))
-
-
-def _is_a_line(text: str) -> bool:
-    return 0 < len(text) <= LONGEST and text.isprintable()

@@ -15,9 +15,10 @@ from habitd.daemon.brake import Brake
 from habitd.daemon.practice import advice
 from habitd.daemon.practice.drafts import Draft, Kept
 from habitd.daemon.practice.sources import Source
+from habitd.daemon.review.writing import note_on
 from habitd.daemon.roster import Agent
 from habitd.store.errors import HabitError
-from habitd.store.events import Invented, Noted
+from habitd.store.events import Invented
 from habitd.store.experience import Memory, input_key
 from habitd.store.log import Log
 from habitd.store.reader import Reader
@@ -54,13 +55,9 @@ class Sitting:
         explored.sort(key=lambda one: -len(str(one[1].calls)))
         for task, trace in explored[:TIPS]:
             if text := await advice.tip(mentor, task.input, trace.steps):
-                rests_on = Memory(0, task.id, task.input, task.expected).fingerprint
-                source = {"task": task.id, "input": task.input, "rests_on": rests_on}
-                mentions = self.agent.prompter.repertoire.mentioned(text)
-                said = {"level": "tip", "author": "agent", "text": text, "mentions": mentions}
-                await self.log.append(
-                    Noted.model_validate({"agent": task.agent, "cue": task.input} | said | source)
-                )
+                source = Memory(0, task.id, task.input, task.expected)
+                tip = note_on(self.agent, source, level="tip", text=text, advice=text)
+                await self.log.append(tip)
 
     def describe(self) -> dict[str, JsonValue]:
         ways = Counter[str](task.invention.way for task, _ in self.invented)

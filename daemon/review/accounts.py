@@ -38,7 +38,7 @@ class Accounts:
         listed: list[dict[str, Any]] = []
         async for source in self._matches(search) if search else self._all(level):
             entry = self._entry(source)
-            wanted = everything or entry["state"] not in ("retired", "merged", "replaced")
+            wanted = everything or entry["state"] in ("live", "stale", "too long")
             if wanted and level in (None, entry["level"]) and (entry["invented"] or not invented):
                 listed.append(entry)
             if len(listed) == limit:
@@ -125,11 +125,12 @@ class Accounts:
         }
 
     def _note(self, note: Note) -> dict[str, Any]:
-        state = self._bank.notebook.state(note)
+        state = self._bank.notebook.state(note, self._bank.knowledge())
         if state == "live" and not self._agent.prompter.pick_notes("", [note]):
             state = "too long"
         said = note.noted.model_dump(include={"level", "author", "text", "task"})
-        return said | {"state": state, "invented": None}
+        adopted = note.id in self._bank.versions.adopted
+        return said | {"state": state, "invented": None, "adopted": adopted}
 
     def _trajectory(self, task: Task) -> dict[str, Any]:
         own = lesson([task]).memory
@@ -138,6 +139,7 @@ class Accounts:
             "level": "trajectory",
             "author": "agent" if task.invention else "owner",
             "invented": task.invention and task.invention.way,
+            "adopted": False,
             "text": task.input,
             "answer": own and own.answer,
             "task": task.id,

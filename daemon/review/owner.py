@@ -48,9 +48,10 @@ async def add(agent: Agent, log: Log, text: str, level: Level) -> str:
 
 async def tend(agent: Agent, log: Log, reader: Reader, memory: str, action: Action) -> None:
     await agent.bank.current()
-    find(agent, reader, memory)
-    if action == "restore" and agent.bank.catalogue.standing(memory).state == "live":
-        raise Conflict(f"{memory} is neither retired nor merged, so there is nothing to undo")
+    found, bank = find(agent, reader, memory), agent.bank
+    set_aside = isinstance(found, Note) and not bank.knowledge().admits(memory, found.noted)
+    if action == "restore" and bank.catalogue.standing(memory).state == "live" and not set_aside:
+        raise Conflict(f"{memory} is not retired, merged or archived, so there is nothing to undo")
     await log.append(Tended(agent=agent.name, memory=memory, action=action))
 
 

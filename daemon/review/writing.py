@@ -16,7 +16,7 @@ from habitd.daemon.agent.actor import Actor
 from habitd.daemon.agent.forms import Form, Invalid
 from habitd.daemon.agent.questions import NOTHING, decide, question
 from habitd.daemon.roster import Agent
-from habitd.store.events import Answer, Noted
+from habitd.store.events import Answer, Decision, Noted
 from habitd.store.experience import Blind, Memory, Task, draw
 from habitd.store.wording import has_phrase, words
 
@@ -32,29 +32,41 @@ def tool(agent: Agent, task: Task) -> Noted | None:
     if not memory or not (routine := routines.generalise(repertoire, memory)):
         return None
     cue, text = routines.describe(repertoire, routine, task.input)
-    return _noted(agent, task, memory, level="tool", text=text, cue=cue, routine=routine)
+    return note_on(agent, memory, level="tool", text=text, cue=cue, routine=routine)
 
 
 async def lessons(agent: Agent, actor: Actor, task: Task) -> list[Noted]:
-    """The model names the words that each applies to, or declines to write it."""
     memory, written = _verified(agent, task), []
     for level, advice, part in await asyncio.to_thread(list, _drafts(agent, task, memory)):
-        blind = Blind((await agent.bank.current()).held_out_share, draw(task.input))
-        recall = await agent.bank.recall(task.input, blind, tools=False)
-        options = (*_phrases(agent.form, task.input, part, recall.neighbours), NOTHING)
-        if options[1:]:
-            outcome = "right" if level == "skill" else "wrong"
-            asked = question(
-                Task=task.input, Outcome=outcome, Lesson=advice, Words=" | ".join(options)
-            )
-            decision, _ = await decide(actor, "write", asked, options)
-            if (phrase := decision.choice) != NOTHING:
-                text = f'For "{phrase}", {advice}.'
-                parts = {"phrase": phrase, "advice": advice, "decision": decision}
-                written.append(
-                    _noted(agent, task, memory, level=level, text=text, cue=task.input, **parts)
-                )
+        if decision := await phrase_for(agent, actor, task.input, level, advice, part):
+            text = f'For "{decision.choice}", {advice}.'
+            parts = {"phrase": decision.choice, "advice": advice, "decision": decision}
+            written.append(note_on(agent, memory or task, level=level, text=text, **parts))
     return written
+
+
+async def phrase_for(
+    agent: Agent, actor: Actor, input: str, level: str, advice: str, part: str
+) -> Decision | None:
+    """The model names the words that the advice applies to, or declines."""
+    blind = Blind((await agent.bank.current()).held_out_share, draw(input))
+    recall = await agent.bank.recall(input, blind, tools=False)
+    if not (phrases := _phrases(agent.form, input, part, recall.neighbours)):
+        return None
+    options, outcome = (*phrases, NOTHING), "right" if level == "skill" else "wrong"
+    asked = question(Task=input, Outcome=outcome, Lesson=advice, Words=" | ".join(options))
+    decision, _ = await decide(actor, "write", asked, options)
+    return None if decision.choice == NOTHING else decision
+
+
+def note_on(agent: Agent, source: Memory | Task, **fields: object) -> Noted:
+    """It rests on a memory's answer; or, of a task, on a rejection."""
+    origin: dict[str, object] = {"task": source.id, "input": source.input, "cue": source.input}
+    if isinstance(source, Memory):
+        origin |= {"task": source.task, "rests_on": source.fingerprint}
+    mentions = agent.prompter.repertoire.mentioned(str(fields.get("advice") or ""))
+    common = {"agent": agent.name, "author": "agent", "mentions": mentions}
+    return Noted.model_validate(common | origin | fields)
 
 
 def difference(wrong: str, right: str) -> str:
@@ -110,10 +122,3 @@ def _phrases(form: Form, input: str, part: str, neighbours: Sequence[Memory]) ->
 def _verified(agent: Agent, task: Task) -> Memory | None:
     memory = agent.bank.lessons.about(task.input).memory
     return memory if memory and memory.seq == task.seq else None
-
-
-def _noted(agent: Agent, task: Task, memory: Memory | None, **fields: object) -> Noted:
-    source = {"task": task.id, "input": task.input, "rests_on": memory and memory.fingerprint}
-    mentions = agent.prompter.repertoire.mentioned(str(fields.get("advice") or ""))
-    common = {"agent": agent.name, "author": "agent", "mentions": mentions}
-    return Noted.model_validate(common | source | fields)

@@ -1,1 +1,1 @@
-"""The slow loop: when to train, the trainer's job, and the gate."""
+"""The slow loop: when to train, the trainer's job, and the swap."""

@@ -9,17 +9,17 @@ from habitd.daemon.agent.policy import BATCH
 from habitd.daemon.agent.recall import Recall
 from habitd.daemon.agent.selection import select
 from habitd.daemon.agent.shortcuts import covers, lossless_threshold
-from habitd.daemon.slow.trials import Trial, Trials
+from habitd.daemon.gate.trials import Contender, Trial, Trials
 from habitd.store.events import Calibrated
 from habitd.store.experience import Memory
 
 
 async def calibrate(
-    trials: Trials, winner: str | None, saw: int, report: Callable[[float], None]
+    trials: Trials, winner: str | None, served: Contender, saw: int, report: Callable[[float], None]
 ) -> Calibrated:
     """Sets the vote's threshold first, and the brief prompt's on the tasks that the vote leaves."""
     prompter, shelf = trials.agent.prompter, trials.agent.shelf
-    adapter = winner and shelf.gguf(winner)
+    adapter = served.adapter
     blank = Calibrated(agent=trials.agent.name, setup=shelf.setup(), adapter=winner, saw=saw)
     for one in shelf.all():
         if one.id == winner:  # it knows only what it was trained on
@@ -35,7 +35,7 @@ async def calibrate(
 
     async def threshold(tried: Sequence[tuple[Memory, Trial]]) -> float | None:
         tried = [(task, trial) for task, trial in tried if not trial.outcome.error]
-        full = await trials.in_full(adapter, [task for task, _ in tried])
+        full = await trials.in_full(served, [task for task, _ in tried])
         return lossless_threshold(
             (short.outcome.confidence, short.right - long.right)
             for (_, short), long in zip(tried, full, strict=True)
@@ -43,7 +43,7 @@ async def calibrate(
 
     votes: list[tuple[Memory, Trial]] = []
     for task in trials.tasks:
-        seen = scene(recall := await trials.recall(task))
+        seen = scene(recall := await trials.recall(task, served))
         if covers(blank, seen.shown) and not by_tool(prompter, recall):  # that comes first
             votes.append((task, await trials.graded(consensus(prompter.form, seen.recall), task)))
     agreement = await threshold(votes)
@@ -54,7 +54,7 @@ async def calibrate(
     briefs: list[Trial] = []
     for start in range(0, len(left), BATCH):
         report(start / len(left))
-        await trials.in_full(adapter, left[start : start + BATCH])
-        briefs += await trials.run(brief, left[start : start + BATCH])
+        await trials.in_full(served, left[start : start + BATCH])
+        briefs += await trials.run(served, brief, left[start : start + BATCH])
     confidence = await threshold(list(zip(left, briefs, strict=True)))
     return blank.model_copy(update={"agreement": agreement, "confidence": confidence})

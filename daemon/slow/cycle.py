@@ -1,44 +1,30 @@
 """One cycle of the slow loop: train, gate, and swap if the gate says so."""
 
-import asyncio
-import random
-import shutil
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
-from dataclasses import dataclass, field
-from pathlib import Path
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager, suppress
+from dataclasses import asdict, dataclass, field, replace
 
 import structlog
 from pydantic import JsonValue
 
-from habitd.daemon.agent.job import Example, Job, Progress, Recipe
-from habitd.daemon.agent.practice.environment import Setting
-from habitd.daemon.agent.practice.sandbox import Sandbox
-from habitd.daemon.brake import Brake
+from habitd.daemon.agent.job import Job, Progress
 from habitd.daemon.config import Config
-from habitd.daemon.policy import models
-from habitd.daemon.practice.setting import setting_for
+from habitd.daemon.gate.papers import Papers
+from habitd.daemon.gate.trials import Contender
+from habitd.daemon.gate.verdict import ENOUGH, decide, weigh
+from habitd.daemon.knowledge.archive import in_prompts
 from habitd.daemon.review.loop import Reviewer
 from habitd.daemon.roster import Agent
 from habitd.daemon.runtime import Runtime
-from habitd.daemon.slow import examples, gate
+from habitd.daemon.slow.apprenticeship import Apprenticeship, Report
 from habitd.daemon.slow.calibration import calibrate
-from habitd.daemon.slow.quests import Quests
-from habitd.daemon.slow.trials import Trials
+from habitd.daemon.slow.jobs import TooLittle, draw_up
 from habitd.store.errors import HabitError
-from habitd.store.events import CycleRan, Event, Trained
-from habitd.store.experience import Blind
+from habitd.store.events import CycleRan, Event, Judged, Revised, Trained
 from habitd.store.folder import Folder
 from habitd.store.log import Log
 
 logger = structlog.get_logger()
-
-Report = Callable[[Progress], None]
-Trainer = Callable[[Job, Path, Report, Brake], Awaitable[dict[str, JsonValue]]]
-
-
-class TooLittle(Exception):
-    """There is not enough experience for a cycle."""
 
 
 @dataclass(frozen=True)
@@ -51,8 +37,10 @@ class Verdict:
     tested: int = 0
     fixed: int = 0
     broke: int = 0
+    archived: list[str] = field(default_factory=list)
     training: dict[str, JsonValue] = field(default_factory=dict)
     practice: dict[str, JsonValue] = field(default_factory=dict)
+    evolution: dict[str, JsonValue] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -62,7 +50,7 @@ class Cycle:
     runtime: Runtime
     log: Log
     reviewer: Reviewer
-    trainer: Trainer
+    apprenticeship: Apprenticeship
 
     async def run(self, agent: Agent, minutes: float | None, report: Report) -> Verdict:
         await self.reviewer.try_to_catch_up()
@@ -70,14 +58,14 @@ class Cycle:
         try:
             share = (await agent.bank.current()).held_out_share
             job = await self.job(agent, minutes, share)
-            candidate = await self._train(agent, job, ran.saw, share, report)
+            candidate = await self.apprenticeship.serve(agent, job, ran.saw, share, report)
         except TooLittle as why:
-            await self.log.append(ran)
+            await self._end(agent, ran)
             return Verdict(str(why))
         except Exception as error:
-            await self.log.append(ran.model_copy(update={"error": str(error) or repr(error)}))
+            await self._end(agent, ran.model_copy(update={"error": str(error) or repr(error)}))
             raise
-        await self.log.append(ran, candidate)
+        await self._end(agent, ran, candidate)
         return await self.judge(agent, candidate, report)
 
     async def judge(self, agent: Agent, candidate: Trained, report: Report) -> Verdict:
@@ -85,22 +73,37 @@ class Cycle:
             report(Progress(stage=name))
             return lambda done: report(Progress(stage=name, done=done))
 
-        saw = self.log.head.seq
-        trials = Trials(agent, await agent.bank.current(), self.runtime.background)
-        async with self._quests(agent) as quests:
-            judged = await gate.judge(agent, [trials, *quests], candidate.adapter, stage("gating"))
-        incumbent = agent.shelf.serving(without=candidate.adapter)
-        winner = candidate.adapter if judged.promoted else incumbent.adapter
-        facts: list[Event] = [judged]
+        saw, incumbent = self.log.head.seq, agent.shelf.serving(without=candidate.adapter)
+        async with self._papers(agent) as papers:
+            ours, theirs = _as_served(agent, candidate), Contender.of(agent, incumbent.adapter)
+            evidence = await weigh(papers, ours, theirs, stage("gating"))
+        counts = {n: getattr(evidence, n) for n in ("held_out", "tested", "fixed", "broke")}
+        decision = asdict(decide(evidence))
+        judged = Judged(agent=agent.name, adapter=candidate.adapter, **counts, **decision)
+        winner, served = (
+            (candidate.adapter, ours) if judged.promoted else (incumbent.adapter, theirs)
+        )
+        facts: list[Event] = [
+            judged,
+            *(_version(agent, candidate, ours) if judged.promoted else ()),
+        ]
+
         settled = winner and winner == incumbent.adapter and incumbent.shortcuts
         possible = agent.prompter.spec.shortcuts and not agent.prompter.repertoire.calls
-        if possible and len(trials.tasks) >= gate.ENOUGH and not settled:
+        if possible and len(papers.trials.tasks) >= ENOUGH and not settled:
             try:
-                facts.append(await calibrate(trials, winner, saw, stage("calibrating")))
+                facts += [await calibrate(papers.trials, winner, served, saw, stage("calibrating"))]
             except HabitError as error:  # the verdict stands without shortcuts
                 logger.warning("no shortcuts were calibrated", agent=agent.name, cause=str(error))
-        await self.swap(agent, winner and agent.shelf.gguf(winner), *facts)
-        return Verdict(**judged.model_dump(exclude={"kind", "agent"}), training=candidate.report)
+        await self.swap(agent, served.adapter, *facts)
+        verdict = Verdict(**judged.model_dump(exclude={"kind", "agent"}), training=candidate.report)
+        try:
+            return replace(
+                verdict, archived=await self.apprenticeship.evolver.measure(agent, report)
+            )
+        except HabitError as error:  # it stays owed
+            logger.warning("knowledge was not measured again", agent=agent.name, cause=str(error))
+            return verdict
 
     async def swap(self, agent: Agent, adapter: str | None, *facts: Event) -> None:
         """Logging the facts is the swap: the next task reads its adapter from the log."""
@@ -109,91 +112,37 @@ class Cycle:
         await self.log.append(*facts)
 
     async def job(self, agent: Agent, minutes: float | None, share: float) -> Job:
-        seed = self.config.train.seed + len(agent.shelf.all())
-        serving = agent.shelf.serving().adapter
-        parent = next((one.trained for one in agent.shelf.all() if one.id == serving), None)
-        drills, quizzes = await examples.gather(agent, share, parent, random.Random(seed))
-        if not drills:
-            raise TooLittle(
-                "nothing to train on: no verified answer lies outside the held-out share"
-            )
-        if not await self._testable(agent):
-            raise TooLittle(
-                "too few verified answers: none is held out yet (about one in seven is), so no "
-                "adapter could be tested. Memory already uses them all"
-            )
-        passes = parent.report.get("passes") if parent else None
-        converged = isinstance(passes, int | float) and passes >= self.config.train.passes
-        if converged and not any(example.fresh for example in drills):
-            raise TooLittle(
-                f"nothing new to train on: {serving} has learnt every verified answer "
-                f"{passes:g} times over"
-            )
-        recipe = self.config.train.model_dump(include=set(Recipe.model_fields))
-        return Job(
-            agent=agent.name,
-            spec=agent.prompter.spec,
-            recipe=Recipe(**recipe | {"seed": seed, "minutes": minutes or recipe["minutes"]}),
-            base=await asyncio.to_thread(models.weights, self.config.model.base),
-            gguf=self.runtime.gguf,
-            parent=agent.shelf.home(parent.adapter) if parent else None,
-            examples=drills,
-            quizzes=quizzes,
-            tools=tuple(agent.kit.tools),
-            threads=self.config.model.cores,
-            setting=self._setting(agent, drills),
-            mentor=self.config.mentor,
+        for stage in self.apprenticeship.interrupted(agent)[-1:]:
+            minutes = minutes or stage.minutes
+        job = await draw_up(agent, self.config, self.runtime, minutes, share)
+        async with self._papers(agent) as papers:
+            if papers.held_out:
+                return job
+        raise TooLittle(
+            "too few verified answers: none is held out yet (about one in seven is), so no "
+            "adapter could be tested. Memory already uses them all"
         )
 
-    async def _testable(self, agent: Agent) -> bool:
-        if (await agent.bank.current()).held_out():
-            return True
-        async with self._quests(agent) as quests:
-            return any(paper.tasks for paper in quests)
+    async def _end(self, agent: Agent, *facts: Event) -> None:
+        await self.log.append(*facts)
+        agent.shelf.drop_checkpoints()
 
-    def _setting(self, agent: Agent, drills: Sequence[Example]) -> Setting | None:
-        with suppress(HabitError):  # the config has changed since they were invented
-            if any(example.memory.invention for example in drills):
-                return setting_for(agent, self.config)
-        return None
+    def _papers(self, agent: Agent) -> AbstractAsyncContextManager[Papers]:
+        return Papers.open(agent, self.config, self.folder, self.runtime.background)
 
-    @asynccontextmanager
-    async def _quests(self, agent: Agent) -> AsyncIterator[list[Quests]]:
-        """If the sandbox is down, the owner's tasks decide alone."""
-        blind, papers = Blind((await agent.bank.current()).held_out_share), []
-        async with AsyncExitStack() as stack:
-            try:
-                if agent.prompter.spec.practising.environment:
-                    opening = Sandbox.open(setting_for(agent, self.config), self.folder.sandboxes)
-                    sandbox = await stack.enter_async_context(opening)
-                    papers = [Quests(agent, sandbox, self.runtime.background, blind)]
-            except HabitError as error:
-                logger.warning("no quests can be tested", agent=agent.name, cause=str(error))
-            yield papers
 
-    async def _train(
-        self, agent: Agent, job: Job, saw: int, share: float, report: Report
-    ) -> Trained:
-        adapter = f"v{len(agent.shelf.all()) + 1}"
-        shutil.rmtree(self.folder.jobs, ignore_errors=True)  # left by a crash
-        self.folder.jobs.mkdir()
-        try:
-            figures = await self.trainer(job, self.folder.jobs, report, self.runtime.brake)
-            sha256 = await asyncio.to_thread(agent.shelf.install, adapter, self.folder.jobs)
-        finally:
-            shutil.rmtree(self.folder.jobs, ignore_errors=True)  # it holds the owner's text
-        seen = [memory for one in job.examples for memory in (one.memory, *one.shown)]
-        used = {memory.id for memory in seen} | {id for quiz in job.quizzes for id in quiz.about}
-        used |= {note.id for example in job.examples for note in example.notes}
-        return Trained(
-            agent=agent.name,
-            adapter=adapter,
-            sha256=sha256,
-            base=agent.shelf.base,
-            parent=job.parent.name if job.parent else None,
-            tasks=tuple(sorted({memory.task for memory in seen})),
-            notes=tuple(id for id in agent.bank.catalogue.notes if id in used),
-            saw=saw,
-            held_out_below=share,
-            report=figures,
-        )
+def _as_served(agent: Agent, candidate: Trained) -> Contender:
+    """Until it has a version of the knowledge, it has its parent's and what evolved beside it."""
+    versions = agent.bank.versions
+    own = candidate.adapter if candidate.adapter in versions.archives else candidate.parent
+    knowledge = versions.of(own).adopting(set(candidate.evolved) - versions.adopted)
+    return Contender(agent.shelf.gguf(candidate.adapter), knowledge)
+
+
+def _version(agent: Agent, promoted: Trained, served: Contender) -> list[Revised]:
+    if promoted.adapter in agent.bank.versions.archives or not (
+        promoted.evolved or in_prompts(agent)
+    ):
+        return []
+    ids = {"adopted": promoted.evolved, "archived": tuple(sorted(served.knowledge.archived))}
+    return [Revised(agent=agent.name, cause="promotion", adapter=promoted.adapter, **ids)]

@@ -52,9 +52,8 @@ async def gather(
 
 def _fit_for(task: Memory, recall: Recall) -> Recall:
     """Less what was made from its answer; and no template may teach it to ignore the owner."""
-    made = [m.id for m in recall.neighbours if m.invention and task.task in m.invention.sources]
     owners = [offer.note.id for offer in recall.offers if offer.note.noted.author == "owner"]
-    return recall.without([*made, *(owners if task.invention else ())])
+    return recall.without_what_came_of(task).without(owners if task.invention else ())
 
 
 def _without_twins(recall: Recall) -> Recall:

@@ -12,9 +12,11 @@ import structlog
 
 from habitd.daemon.agent.job import Progress
 from habitd.daemon.config import Train
+from habitd.daemon.knowledge.loop import Evolver
 from habitd.daemon.practice.loop import Questioner
 from habitd.daemon.roster import Agent, Roster
-from habitd.daemon.slow.cycle import Cycle, Report, Verdict
+from habitd.daemon.slow.apprenticeship import Report
+from habitd.daemon.slow.cycle import Cycle, Verdict
 from habitd.store.errors import Conflict, HabitError
 from habitd.store.events import RolledBack, Trained
 from habitd.store.reader import Backlog, Reader
@@ -23,8 +25,10 @@ logger = structlog.get_logger()
 
 RETEST_AFTER = 10  # more held-out tasks
 QUIET_SECONDS = 30.0
-IDLE_SECONDS = 600  # without a task or feedback, before practice starts by itself
+IDLE_SECONDS = 600  # without a task or feedback, before practice or evolving starts by itself
 QUESTIONING = 1 / 3  # the most of a practice's minutes; training has the rest
+
+Work = Callable[[Report], Awaitable[Verdict]]
 
 
 @dataclass
@@ -54,11 +58,11 @@ def is_due(backlog: Backlog, settings: Train, now: float) -> bool:
 
 class SlowLoop:
     def __init__(
-        self, agents: Roster, reader: Reader, cycle: Cycle, questioner: Questioner
+        self, agents: Roster, reader: Reader, cycle: Cycle, questioner: Questioner, evolver: Evolver
     ) -> None:
         self.runs: dict[str, Run] = {}
         self._agents, self._reader, self._cycle = agents, reader, cycle
-        self._questioner = questioner
+        self._questioner, self._evolver = questioner, evolver
         self._current: tuple[str, asyncio.Task[None]] | None = None
         self._rolling_back = asyncio.Lock()
 
@@ -81,6 +85,15 @@ class SlowLoop:
                 left = max(budget - (time.monotonic() - start) / 60, budget * QUESTIONING)
                 verdict = await self._cycle.run(agent, left, report)
             return replace(verdict, practice=found)
+
+        return self._start(agent, work)
+
+    def evolve(self, agent: Agent, minutes: float | None = None) -> asyncio.Task[None]:
+        async def work(report: Report) -> Verdict:
+            await self._cycle.reviewer.try_to_catch_up()
+            seconds = 60 * (minutes or agent.prompter.spec.evolve.minutes)
+            found = await self._evolver.run(agent, seconds, report)
+            return Verdict(found["reason"], evolution=found)
 
         return self._start(agent, work)
 
@@ -116,28 +129,43 @@ class SlowLoop:
             for name, agent in self._agents.items():
                 backlog = self._reader.backlog(name)
                 lull, earlier[name] = earlier.get(name) == backlog.graded, backlog.graded
-                unsettled = await self._unsettled(agent)
+                unfinished = await self._unfinished(agent)
                 if self._busy_with() or self._rolling_back.locked():
                     continue
-                if unsettled:
-                    self._start(agent, functools.partial(self._cycle.judge, agent, unsettled))
+                if unfinished:
+                    self._start(agent, unfinished)
                 elif is_due(backlog, self._cycle.config.train, clock()):
                     put_off[name] += 1
                     if lull or put_off[name] > 20:
                         put_off[name] = 0
                         self.start(agent)
-                elif clock() - active >= IDLE_SECONDS and self._wants_practice(agent, clock()):
-                    self.practise(agent)
+                elif clock() - active >= IDLE_SECONDS:
+                    self._use_the_lull(agent, clock())
 
-    def _wants_practice(self, agent: Agent, now: float) -> bool:
-        """Only if its owner has given it a `practice` table."""
-        hours = practice.every_hours if (practice := agent.prompter.spec.practice) else 0
-        return 0 < hours * 3600 <= now - self._reader.last_practice(agent.name)
+    def _use_the_lull(self, agent: Agent, now: float) -> None:
+        """It practises only if its owner has given it a `practice` table."""
+        spec, last = agent.prompter.spec, functools.partial(self._reader.last_sitting, agent.name)
+        if spec.practice and 0 < spec.practice.every_hours * 3600 <= now - last("practice"):
+            self.practise(agent)
+        elif 0 < spec.evolve.every_hours * 3600 <= now - last("evolution"):
+            self.evolve(agent)
+
+    async def _unfinished(self, agent: Agent) -> Work | None:
+        async def measure(report: Report) -> Verdict:
+            archived = await self._evolver.measure(agent, report)
+            return Verdict("its knowledge was measured again", archived=archived)
+
+        await agent.bank.current()
+        if (run := self.runs.get(agent.name)) and run.error:
+            return None  # or what is broken would be tried for ever
+        if candidate := await self._unsettled(agent):
+            return functools.partial(self._cycle.judge, agent, candidate)
+        if self._cycle.apprenticeship.interrupted(agent):
+            return functools.partial(self._cycle.run, agent, None)
+        return measure if agent.shelf.serving().adapter in agent.bank.versions.unmeasured else None
 
     async def _unsettled(self, agent: Agent) -> Trained | None:
         """A candidate whose gate was interrupted, or a provisional one with new tasks to face."""
-        if (run := self.runs.get(agent.name)) and run.error:
-            return None  # or a broken candidate would be tried for ever
         adapters, serving = agent.shelf.all(), agent.shelf.serving().adapter
         for adapter in adapters:
             trained = adapter.trained
@@ -156,9 +184,7 @@ class SlowLoop:
     def _busy_with(self) -> str | None:
         return self._current[0] if self._current and not self._current[1].done() else None
 
-    def _start(
-        self, agent: Agent, work: Callable[[Report], Awaitable[Verdict]]
-    ) -> asyncio.Task[None]:
+    def _start(self, agent: Agent, work: Work) -> asyncio.Task[None]:
         if busy := self._busy_with():
             raise Conflict(f"a cycle of {busy} is under way: `habitd status` shows how far it is")
         if self._rolling_back.locked():

@@ -1,6 +1,5 @@
 """Watching the trainer's process."""
 
-from collections.abc import Callable
 from pathlib import Path
 
 from pydantic import JsonValue
@@ -8,6 +7,7 @@ from pydantic import JsonValue
 from habitd.daemon import child
 from habitd.daemon.agent.job import Job, Progress
 from habitd.daemon.brake import Brake
+from habitd.daemon.slow.apprenticeship import Report, Staging
 from habitd.store.errors import HabitError
 
 # glibc hands blocks back to the kernel, and torch then pays a page fault for each page of each
@@ -20,7 +20,7 @@ KEEP_MEMORY = (
 
 
 async def run_trainer(
-    job: Job, folder: Path, report: Callable[[Progress], None], brake: Brake
+    job: Job, folder: Path, report: Report, brake: Brake, staging: Staging | None = None
 ) -> dict[str, JsonValue]:
     """Leaves the adapter's files in the folder, and returns the trainer's figures."""
     (folder / "job.json").write_text(job.model_dump_json(by_alias=True), encoding="utf-8")
@@ -37,6 +37,9 @@ async def run_trainer(
                 if progress.report is not None:
                     return progress.report
                 report(progress)
+                if progress.checkpoint and staging:
+                    stage = await staging(progress.done, folder)
+                    stdin.write(stage.model_dump_json().encode() + b"\n")
         code = await process.wait()
         hint = "it was killed, perhaps for lack of memory" if code == -9 else "its log says why"
         raise HabitError(f"the trainer stopped with status {code}: {hint}")

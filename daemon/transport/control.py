@@ -14,6 +14,7 @@ from starlette.routing import Route
 from habitd.daemon.core import Core
 from habitd.daemon.fast import arms
 from habitd.daemon.fast.intake import checked_example
+from habitd.daemon.knowledge import exchange
 from habitd.daemon.payloads import MOST_BYTES, FeedbackIn, IdIn, NoteIn, TaskIn, json_of, parse
 from habitd.daemon.review import owner
 from habitd.daemon.review.accounts import Accounts
@@ -112,6 +113,21 @@ class Control:
 
     async def practice(self, agent: Agent, minutes: float | None, train: bool) -> None:
         self._core.slow.practise(agent, minutes, train=train)
+
+    async def evolve(self, agent: Agent, minutes: float | None) -> None:
+        self._core.slow.evolve(agent, minutes)
+
+    async def versions(self, agent: Agent) -> list[dict[str, Any]]:
+        await agent.bank.current()
+        history = enumerate(agent.bank.versions.history, 1)
+        return [{"version": n, **one.model_dump(exclude={"kind", "agent"})} for n, one in history]
+
+    async def knowledge(self, agent: Agent) -> list[dict[str, Any]]:
+        await self._core.reviewer.try_to_catch_up()
+        return await exchange.export(agent)
+
+    async def take_in(self, agent: Agent, notes: list[Any]) -> dict[str, Any]:
+        return await exchange.take_in(agent, self._core.log, notes)
 
     async def cycle(self, agent: Agent) -> dict[str, Any] | None:
         run = self._core.slow.runs.get(agent.name)

@@ -4,7 +4,7 @@ from importlib.resources import files
 import pytest
 
 from habitd.daemon import config
-from habitd.daemon.agent.spec import AgentSpec, Practice
+from habitd.daemon.agent.spec import AgentSpec, Evolve, Practice
 from habitd.store.errors import HabitError
 
 
@@ -70,7 +70,9 @@ def test_the_system_config_means_the_services_folder():
 def test_the_shipped_config_names_every_key_and_states_true_defaults(load):
     text = files("habitd").joinpath("config.toml").read_text()
     sections = (config.Model, config.Mqtt, config.Http, config.Train, config.ToolboxSpec)
-    sections += (AgentSpec, Practice, config.MentorSpec)
+    sections += (AgentSpec, Practice, Evolve, config.MentorSpec)
     keys = {field.alias or name for one in sections for name, field in one.model_fields.items()}
-    assert set(re.findall(r"^#? ?(\w+) = ", text, re.M)) == keys - {"practice"} | {"data_dir"}
+    assert set(re.findall(r"^#? ?(\w+) = ", text, re.M)) == keys - {"practice", "evolve"} | {
+        "data_dir"
+    }
     assert load(text).model_copy(update={"agents": {}}) == config.Config()

@@ -3,8 +3,8 @@ import asyncio
 import pytest
 
 from habitd.daemon.config import Train
+from habitd.daemon.gate.trials import Contender, Trials
 from habitd.daemon.slow.loop import is_due
-from habitd.daemon.slow.trials import Trials
 from habitd.daemon.upkeep import running
 from habitd.store.errors import Conflict, HabitError
 from habitd.store.reader import Backlog
@@ -206,7 +206,8 @@ async def test_the_gate_knows_no_label_that_only_a_held_out_task_names(open_core
     async with open_core(agents={"a": {"output": "label"}}) as core:
         await teach(core, {f"question {n}": f"label {n}" for n in range(60)})
         index = await core.agents["a"].bank.current()
-        recall = await Trials(core.agents["a"], index, None).recall(index.held_out()[0])
+        trials, base = Trials(core.agents["a"], index, None), Contender.of(core.agents["a"], None)
+        recall = await trials.recall(index.held_out()[0], base)
         assert len(recall.known) == 60 - len(index.held_out())
 
 

@@ -10,8 +10,8 @@ import pytest
 from habitd.daemon.config import Config
 from habitd.daemon.core import Core
 from habitd.daemon.demo.story import free_port
+from habitd.daemon.gate.trials import Contender, Trials
 from habitd.daemon.payloads import TaskIn
-from habitd.daemon.slow.trials import Trials
 from habitd.daemon.transport.control import Control
 from habitd.store.errors import HabitError
 from habitd.store.experience import draw
@@ -139,7 +139,8 @@ async def test_the_gate_plays_side_effects_back_and_wants_them_asked_for(
         ]:
             moves(first, "done")
             trials = Trials(agent, await agent.bank.current(), models.policy)
-            assert [trial.right for trial in await trials.in_full(None, trials.tasks)] == [right]
+            [trial] = await trials.in_full(Contender.of(agent, None), trials.tasks)
+            assert trial.right == right
     assert ledger.read_text() == "bolts\n"
 
 

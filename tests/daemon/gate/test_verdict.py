@@ -1,6 +1,6 @@
 import pytest
 
-from habitd.daemon.slow.gate import Evidence, decide
+from habitd.daemon.gate.verdict import Evidence, decide
 
 
 @pytest.mark.parametrize(

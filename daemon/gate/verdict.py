@@ -1,27 +1,19 @@
-"""The paired test of an adapter: as served, against the incumbent, on held-out tasks."""
+"""The paired test of an adapter or of knowledge: as served, against the incumbent."""
 
+import math
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass
-from typing import Any, Protocol
+from dataclasses import dataclass
 
 from habitd.daemon.agent.policy import BATCH
-from habitd.daemon.roster import Agent
-from habitd.daemon.slow.trials import Trial
+from habitd.daemon.gate.papers import Papers
+from habitd.daemon.gate.trials import Contender, Trial
 from habitd.daemon.stats import sign_test
-from habitd.store.events import Judged
+from habitd.store.events import Update
 
 SIGNIFICANT = 0.05
 OVERWHELMING = 0.001  # strict enough that stopping early on it barely adds false promotions
 ENOUGH = 50  # held-out tasks; with fewer, even a ten-point gain can hardly be significant
 CHEAPER = 0.8
-
-
-class Paper(Protocol):
-    """Held-out tasks of one kind."""
-
-    tasks: list[Any]
-
-    async def in_full(self, adapter: str | None, tasks: Sequence[Any]) -> list[Trial]: ...
 
 
 @dataclass
@@ -33,6 +25,16 @@ class Evidence:
     tokens: int = 0
     incumbent_tokens: int = 0
     owners_lead: int = 0  # fixed less broken, on the owner's own tasks
+    successes: int = 0  # of the incumbent
+
+    @property
+    def lead(self) -> int:
+        return self.fixed - self.broke
+
+    @property
+    def update(self) -> Update:
+        wrong = {"errors": self.tested - self.successes, "corrected": self.fixed}
+        return Update(**wrong, successes=self.successes, preserved=self.successes - self.broke)
 
     @property
     def settled(self) -> bool:
@@ -54,7 +56,7 @@ def decide(evidence: Evidence) -> Decision:
         return Decision(False, "no graded task is held out yet, so nothing can show a gain")
     p = sign_test(evidence.fixed, evidence.broke)
     score = f"fixed {evidence.fixed} and broke {evidence.broke} of {evidence.tested} held-out tasks"
-    if evidence.owners_lead < 0 <= evidence.fixed - evidence.broke:
+    if evidence.owners_lead < 0 <= evidence.lead:
         return Decision(False, f"{score}: its gain is on quests, and it lost on your own tasks")
     if p < SIGNIFICANT:
         return Decision(True, f"{score}: a significant gain (p = {p:.2g})")
@@ -68,32 +70,33 @@ def decide(evidence: Evidence) -> Decision:
     return Decision(False, f"{score}: no significant gain (p = {p:.2g})")
 
 
-async def judge(
-    agent: Agent, papers: Sequence[Paper], candidate: str, report: Callable[[float], None]
-) -> Judged:
-    """The first paper is of the owner's tasks."""
-    ours, theirs = agent.shelf.gguf(candidate), agent.shelf.serving(without=candidate).gguf
-    evidence = Evidence(held_out=sum(len(paper.tasks) for paper in papers))
+async def weigh(
+    papers: Papers,
+    ours: Contender,
+    theirs: Contender,
+    report: Callable[[float], None] = lambda _: None,
+    most: float = math.inf,
+) -> Evidence:
+    evidence = Evidence(held_out=papers.held_out)
     batches = (
         (paper, paper.tasks[start : start + BATCH])
-        for paper in papers
+        for paper in papers.all
         for start in range(0, len(paper.tasks), BATCH)
     )
     for paper, batch in batches:
-        if evidence.settled:
+        if evidence.settled or evidence.tested >= most:
             break
         now, before = await paper.in_full(ours, batch), await paper.in_full(theirs, batch)
         evidence.tested += len(batch)
+        evidence.successes += sum(old.right for old in before)
         evidence.fixed += sum(new.right > old.right for new, old in zip(now, before, strict=True))
         evidence.broke += sum(new.right < old.right for new, old in zip(now, before, strict=True))
-        if paper is papers[0]:  # in a quest, giving up is what costs the fewest tokens
-            evidence.owners_lead = evidence.fixed - evidence.broke
+        if paper is papers.trials:  # in a quest, giving up is what costs the fewest tokens
+            evidence.owners_lead = evidence.lead
             evidence.tokens += _tokens(now)
             evidence.incumbent_tokens += _tokens(before)
         report(evidence.tested / evidence.held_out)
-
-    counts = {name: getattr(evidence, name) for name in ("held_out", "tested", "fixed", "broke")}
-    return Judged(agent=agent.name, adapter=candidate, **counts, **asdict(decide(evidence)))
+    return evidence
 
 
 def _tokens(trials: Sequence[Trial]) -> int:

@@ -1,6 +1,6 @@
 """An environment's own held-out tasks, for the gate. The agent invented none of them."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 
 from habitd.daemon.agent.actor import Actor, Outcome
 from habitd.daemon.agent.moves import Scene
@@ -9,8 +9,8 @@ from habitd.daemon.agent.practice.environment import WON
 from habitd.daemon.agent.practice.play import play
 from habitd.daemon.agent.practice.sandbox import Sandbox
 from habitd.daemon.agent.selection import select
+from habitd.daemon.gate.trials import Contender, Trial, sight
 from habitd.daemon.roster import Agent
-from habitd.daemon.slow.trials import Trial
 from habitd.store.experience import Blind, draw
 
 MOST = 100
@@ -22,13 +22,18 @@ class Quests:
         quests = sandbox.held_out
         fitting = (world for world, quest in quests.items() if agent.prompter.fits(quest))
         self.tasks = sorted(fitting, key=lambda world: draw(quests[world]))[:MOST]
+        self._played: dict[Hashable, Trial] = {}
 
-    async def in_full(self, adapter: str | None, tasks: Sequence[str]) -> list[Trial]:
-        return [await self._attempt(adapter, world) for world in tasks]
+    async def in_full(self, contender: Contender, tasks: Sequence[str]) -> list[Trial]:
+        return [await self._attempt(contender, world) for world in tasks]
 
-    async def _attempt(self, adapter: str | None, world: str) -> Trial:
+    async def _attempt(self, contender: Contender, world: str) -> Trial:
         prompter, quest = self._agent.prompter, self._sandbox.profile.worlds[world] or ""
-        recall = await self._agent.bank.recall(quest, self._blind)
-        scene = Scene.of(prompter, select(prompter, recall, {}))
-        played = await play(Actor(prompter, self._policy, adapter), scene, self._sandbox, world)
-        return Trial(Outcome(), WON in played.trace.states[-1])
+        recall = await self._agent.bank.recall(quest, self._blind, knowledge=contender.knowledge)
+        if (key := (world, sight(contender, recall))) not in self._played:
+            actor = Actor(prompter, self._policy, contender.adapter)
+            scene = Scene.of(prompter, select(prompter, recall, {}))
+            async with self._sandbox.turn:
+                played = await play(actor, scene, self._sandbox, world)
+            self._played[key] = Trial(Outcome(), WON in played.trace.states[-1])
+        return self._played[key]

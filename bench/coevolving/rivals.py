@@ -1,0 +1,51 @@
+"""Other ways to turn the same candidates into knowledge."""
+
+from collections.abc import Sequence
+from statistics import fmean
+
+from habitd.daemon.gate.trials import Contender, Trial
+from habitd.daemon.knowledge.gains import Findings
+from habitd.daemon.knowledge.rounds import Rounds
+from habitd.store.events import Evolved, Noted
+from habitd.store.experience import Memory
+from habitd.store.notes import Note
+
+
+class MeanGain(Rounds):
+    async def consolidate(self, findings: Findings) -> list[Noted]:
+        return [notes[0].noted for _, notes in findings.helpful(fmean)]
+
+
+class BestView(Rounds):
+    async def consolidate(self, findings: Findings) -> list[Noted]:
+        totals = [*map(sum, zip(*(one.gains for one in findings.replays), strict=True))]
+        best = findings.views[totals.index(max(totals))]
+        return [note.noted for note in best] if max(totals) > 0 else []
+
+
+class MergeAll(Rounds):
+    async def consolidate(self, findings: Findings) -> list[Noted]:
+        return [note.noted for notes in findings.views for note in notes]
+
+
+class AcceptAll(Rounds):
+    """As ReasoningBank and ACE do: each reflection is kept, with no replay and no validation."""
+
+    async def settle(
+        self,
+        round: Evolved,
+        incumbent: Contender,
+        views: Sequence[Sequence[Note]],
+        solved: Sequence[tuple[Memory, Trial]],
+    ) -> Evolved:
+        kept = await self.keep(note.noted for notes in views for note in notes)
+        return round.model_copy(update={"kept": kept, "adopted": kept})
+
+
+METHODS = {
+    "evolved": Rounds,
+    "accept_all": AcceptAll,
+    "mean_gain": MeanGain,
+    "best_view": BestView,
+    "merge_all": MergeAll,
+}

@@ -1,0 +1,1 @@
+"""Paired tests on held-out tasks, which adapters and knowledge must pass."""

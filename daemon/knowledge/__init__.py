@@ -1,0 +1,1 @@
+"""SPLICE: knowledge rounds, their stages beside training, archiving, and export."""

@@ -1,0 +1,68 @@
+"""After a promotion: which notes the new weights still need."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from habitd.daemon.gate.trials import Contender, Trials
+from habitd.daemon.memory.attribution import proven
+from habitd.daemon.roster import Agent
+from habitd.store.events import Revised
+from habitd.store.experience import Memory
+from habitd.store.notes import Note
+from habitd.store.wording import has_phrase
+
+WITNESSES = 4  # for one note
+MOST_REPLAYS = 96
+
+
+def has_earned_a_place(agent: Agent, note: Note) -> bool:
+    usual = note.noted.author == "agent" and note.noted.level != "tip"
+    adopted = note.id in agent.bank.versions.adopted
+    return usual or adopted or proven(agent.bank.worth(note.id).samples)
+
+
+def in_prompts(agent: Agent) -> list[Note]:
+    """The notes that cost tokens, and whose help a replay could show. The most used come first.
+
+    The owner may ask for what no checker sees, so only such of theirs count as were seen to help.
+    """
+    bank, found = agent.bank, []
+    for note in bank.catalogue.notes.values():
+        template = note.noted.routine and not note.noted.routine.calls
+        if template or bank.catalogue.standing(note.id).pinned:
+            continue
+        if has_earned_a_place(agent, note) and bank.notebook.state(note) == "live":
+            found.append(note)
+    return sorted(found, key=lambda note: -len(bank.worth(note.id).rewards))
+
+
+async def measure(trials: Trials, adapter: str, report: Callable[[float], None]) -> Revised:
+    """Those that the parent had archived get another chance. One with no witness stays as it is."""
+    agent = trials.agent
+    served, notes = Contender.of(agent, adapter), in_prompts(agent)
+    archived, replays = set(served.knowledge.archived), 0
+    away = served.knowledge.archived.union(note.id for note in notes)
+    without = replace(served, knowledge=replace(served.knowledge, archived=away))
+    for place, note in enumerate(notes):
+        report(place / len(notes))
+        if replays < MOST_REPLAYS and (tasks := await _witnesses(trials, note)):
+            replays += len(tasks)
+            with_it = await trials.in_full(replace(without, drafts=(note,)), tasks)
+            pairs = zip(with_it, await trials.in_full(without, tasks), strict=True)
+            helps = sum(now.right - bare.right for now, bare in pairs) > 0
+            (archived.discard if helps else archived.add)(note.id)
+    return Revised(
+        agent=agent.name, cause="measure", adapter=adapter, archived=(*sorted(archived),)
+    )
+
+
+async def _witnesses(trials: Trials, note: Note) -> list[Memory]:
+    """Held-out ones first: the adapter knows the others by heart, whatever it makes of new ones."""
+    bank, noted = trials.agent.bank, note.noted
+    near = (await bank.current()).recall(noted.cue, bank.notebook.vector(note)).neighbours
+    bearing = [one for one in near if has_phrase(one.input, noted.phrase or "")]
+    bearing = bearing if noted.phrase else bearing[: 2 * WITNESSES]
+    # A note from a held-out task would give that one its answer.
+    fair = (one for one in bearing if one.draw != note.draw or one.draw >= trials.share)
+    checked = filter(trials.can_check, fair)
+    return sorted(checked, key=lambda task: task.draw >= trials.share)[:WITNESSES]

@@ -1,0 +1,128 @@
+"""Who turns a failure into candidates, one for each view: the local model, or the mentor."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from habitd.daemon.agent.actor import Actor
+from habitd.daemon.agent.forms import Invalid
+from habitd.daemon.agent.history import said
+from habitd.daemon.agent.practice.advisors import Advisor, a_line
+from habitd.daemon.agent.questions import question
+from habitd.daemon.gate.trials import Trial
+from habitd.daemon.review.writing import LONGEST_ADVICE, difference, note_on, phrase_for
+from habitd.daemon.roster import Agent
+from habitd.store.events import Answer, Noted, Step
+from habitd.store.experience import Memory
+from habitd.store.reader import Reader
+
+LONGEST_EXAMPLE = 48  # words
+
+
+class Optimiser(Protocol):
+    views: Sequence[str]
+
+    async def reflect(self, task: Memory, trial: Trial, actor: Actor) -> list[Noted]:
+        """A note for each view that makes something of the failure."""
+
+    async def fold(self, task: Memory, helpful: Sequence[Noted]) -> Noted:
+        """One note from those that helped the task, of which the best comes first."""
+
+
+@dataclass
+class LocalOptimiser:
+    """Told to look at a failure in three ways, a small model writes one thing three times.
+
+    So the views differ in their fields, and the model names the words that they apply to.
+    """
+
+    agent: Agent
+    reader: Reader
+    views: Sequence[str] = ("rule", "fix", "example")
+
+    async def reflect(self, task: Memory, trial: Trial, actor: Actor) -> list[Noted]:
+        right = self._outline(task, task.calls, task.answer)
+        wrong = self._outline(task, trial.steps, trial.outcome.output)
+        part, slip = difference(wrong, right), difference(right, wrong)
+        if not self._is_trusted(task) or not 0 < len(part.split()) <= LONGEST_ADVICE:
+            return []
+        rule = f"write {part}"
+        if not (decision := await phrase_for(self.agent, actor, task.input, "tip", rule, part)):
+            return []
+        advice = {"rule": rule}
+        if 0 < len(slip.split()) <= LONGEST_ADVICE and not task.calls:
+            advice["fix"] = f"{slip} is a mistake: use {part}"
+        if len(right.split()) <= LONGEST_EXAMPLE:
+            advice["example"] = f"a right answer was {right}"
+        return [
+            note_on(
+                self.agent,
+                task,
+                level="skill" if view == "example" else "tip",
+                view=view,
+                text=f'For "{decision.choice}", {text}.',
+                advice=text if view == "example" else rule,
+                phrase=decision.choice,
+                decision=decision,
+            )
+            for view, text in advice.items()
+        ]
+
+    async def fold(self, task: Memory, helpful: Sequence[Noted]) -> Noted:
+        return helpful[0]
+
+    def _outline(self, task: Memory, steps: Sequence[Step], answer: Answer) -> str:
+        """With no text of a real task in it, so that nothing a task says can become a rule."""
+        form, calls = self.agent.form, [step for step in steps if not step.trial]
+        made = [said(step) if task.invention else f"call {step.call.tool}" for step in calls]
+        try:
+            answered = "answer" if task.calls else form.write(form.outline(form.check(answer)))
+        except Invalid:
+            answered = ""
+        return " then ".join(filter(None, (*made, answered)))
+
+    def _is_trusted(self, task: Memory) -> bool:
+        """Free text that only a reward vouches for may be the task's own, said back."""
+        bounded = self.agent.prompter.spec.output not in ("text", "json") or bool(task.calls)
+        return bounded or any(one.expected is not None for one in self.reader.tasks_at([task.seq]))
+
+
+_BRIEF = (
+    "A small model got a task wrong. Write one short sentence of advice for tasks like it, which "
+    "does not give away this one's answer. "
+)
+_ANGLES = {
+    "plan": "Say how to go about such a task.",
+    "tools": "Say which label, tool, table or column it needs, and how that is used.",
+    "requirement": "Say what the task asked for that the wrong answer missed.",
+}
+_FOLD = "Each of these notes helped a small model with a task. Merge them into one short sentence."
+
+
+@dataclass
+class MentorOptimiser:
+    agent: Agent
+    mentor: Advisor
+    views: Sequence[str] = (*_ANGLES,)
+
+    async def reflect(self, task: Memory, trial: Trial, actor: Actor) -> list[Noted]:
+        told = question(
+            Task=task.input,
+            Wrong=self._account(trial.steps, trial.outcome.output),
+            Right=self._account(task.calls, task.answer),
+        )
+        told = f"{self.agent.prompter.system}\n{told}"
+        texts = {view: await self.mentor.ask(_BRIEF + how, told) for view, how in _ANGLES.items()}
+        return [self._tip(task, view, text) for view, t in texts.items() if (text := a_line(t))]
+
+    async def fold(self, task: Memory, helpful: Sequence[Noted]) -> Noted:
+        notes = {f"Note {place}": noted.text for place, noted in enumerate(helpful, 1)}
+        text = helpful[1:] and a_line(await self.mentor.ask(_FOLD, question(**notes)))
+        return self._tip(task, "merged", text) if text else helpful[0]
+
+    def _tip(self, task: Memory, view: str, text: str) -> Noted:
+        return note_on(self.agent, task, level="tip", view=view, text=text, advice=text)
+
+    def _account(self, steps: Sequence[Step], answer: Answer) -> str:
+        answered = "no answer" if answer is None else self.agent.form.write(answer)
+        return " then ".join((*map(said, steps), answered))

@@ -1,0 +1,145 @@
+"""SPLICE's knowledge round: reflect, replay, keep what gains consistently, and validate that."""
+
+import itertools
+import random
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+from habitd.daemon.agent.actor import Actor
+from habitd.daemon.gate.papers import Papers
+from habitd.daemon.gate.trials import Contender, Trial
+from habitd.daemon.gate.verdict import decide, weigh
+from habitd.daemon.knowledge.gains import Findings, Replays
+from habitd.daemon.knowledge.optimisers import Optimiser
+from habitd.daemon.practice.sources import trainable
+from habitd.store.events import Evolved, Noted
+from habitd.store.experience import Blind, Memory
+from habitd.store.log import Log
+from habitd.store.notes import Note
+
+BATCH = 8  # a task and its neighbours, so that a note is tried on more than its own
+FAILURES = 3  # that one round reflects on
+
+
+class Rounds:
+    """Its whole state is in the rounds that it is given, so it resumes from the log.
+
+    Notes apply to few tasks, and often to no held-out one. So an update that costs nothing there
+    is not thrown away: it waits, unserved, and is validated again together with the next.
+    """
+
+    def __init__(
+        self,
+        papers: Papers,
+        optimiser: Optimiser,
+        log: Log,
+        weights: str,
+        earlier: Iterable[Evolved],
+        rng: random.Random,
+    ) -> None:
+        self.waiting = frozenset[str]()
+        self.agent, self._papers, self._trials = papers.trials.agent, papers, papers.trials
+        self._optimiser, self._log, self._weights, self._rng = optimiser, log, weights, rng
+        self._tried: dict[str, int] = {}
+        self._seeds: list[Memory] | None = None
+        self._drafted = itertools.count(-1, -1)
+        for round in earlier:
+            self.take_in(round)
+
+    def take_in(self, round: Evolved) -> None:
+        self.waiting = frozenset(round.waiting)
+        self._tried |= dict.fromkeys(round.tasks, round.saw)
+
+    async def next(self, incumbent: Contender) -> Evolved | None:
+        """None once every task was reflected on. The caller logs it."""
+        saw = self._log.head.seq
+        if not (batch := await self._batch()):
+            return None
+        present = incumbent.adopting(self.waiting)
+        solved = list(zip(batch, await self._trials.in_full(present, batch), strict=True))
+        failures = [pair for pair in solved if not pair[1].right and self._is_new(pair[0])]
+        put_off = {task.task for task, _ in failures[FAILURES:]}
+        views = await self._reflect(failures[:FAILURES], incumbent.adapter)
+        round = Evolved(
+            agent=self.agent.name,
+            weights=self._weights,
+            saw=saw,
+            tasks=tuple(task.task for task in batch if task.task not in put_off),
+            candidates=sum(map(len, views)),
+            waiting=tuple(sorted(self.waiting)),
+        )
+        round = await self.settle(round, incumbent, views, solved)
+        self.take_in(round)
+        return round
+
+    async def settle(
+        self,
+        round: Evolved,
+        incumbent: Contender,
+        views: Sequence[Sequence[Note]],
+        solved: Sequence[tuple[Memory, Trial]],
+    ) -> Evolved:
+        present = incumbent.adopting(self.waiting)
+        findings = Findings(views, [await self._replay(present, views, *pair) for pair in solved])
+        kept = await self.keep(await self.consolidate(findings))
+        noise = await self.keep(note.noted for note in findings.noisy())
+        round = round.model_copy(update={"kept": kept, "noise": noise})
+        if (updated := present.adopting(kept)) == incumbent:
+            return round
+
+        now, so_far = [await weigh(self._papers, one, incumbent) for one in (updated, present)]
+        together = tuple(sorted(self.waiting.union(kept)))
+        fate: dict[str, object] = {} if updated == present else {"update": now.update}
+        if decide(now).promoted:  # perhaps only because more tasks are held out by now
+            fate = {"update": now.update, "adopted": together, "waiting": ()}
+        elif now.lead >= so_far.lead:
+            fate |= {"waiting": together}
+        return round.model_copy(update=fate)
+
+    async def consolidate(self, findings: Findings) -> list[Noted]:
+        return [
+            await self._optimiser.fold(task, [note.noted for note in notes])
+            for task, notes in findings.helpful()
+        ]
+
+    async def keep(self, drafts: Iterable[Noted]) -> tuple[str, ...]:
+        """Logs them as candidates, which no live task is shown. What was retired stays so."""
+        notebook, drafts = self.agent.bank.notebook, list(drafts)
+        await self._log.append(*notebook.new(drafts))
+        await self.agent.bank.current()
+        twins = filter(None, map(notebook.twin, drafts))
+        return tuple({one.id: 0 for one in twins if notebook.state(one) in ("live", "candidate")})
+
+    async def _batch(self) -> list[Memory]:
+        if self._seeds is None:  # the owner's tasks come first
+            self._seeds = await trainable(self.agent, self._rng)
+            self._seeds.sort(key=lambda task: not task.invention)
+        while self._seeds:
+            if self._is_new(seed := self._seeds[-1]) and self._trials.can_check(seed):
+                index = await self.agent.bank.current()
+                vector, blind = index.vector(seed), Blind(self._trials.share, seed.draw)
+                near = index.recall(seed.input, vector, blind).neighbours
+                return [seed, *filter(self._trials.can_check, near)][:BATCH]
+            self._seeds.pop()
+        return []
+
+    def _is_new(self, task: Memory) -> bool:
+        return self._tried.get(task.task, -1) < task.since
+
+    async def _reflect(
+        self, failures: Sequence[tuple[Memory, Trial]], adapter: str | None
+    ) -> list[list[Note]]:
+        actor = Actor(self.agent.prompter, self._trials.policy, adapter)
+        drafts = [one for pair in failures for one in await self._optimiser.reflect(*pair, actor)]
+        return [
+            [Note(next(self._drafted), noted) for noted in drafts if noted.view == view]
+            for view in self._optimiser.views
+        ]
+
+    async def _replay(
+        self, present: Contender, views: Sequence[Sequence[Note]], task: Memory, before: Trial
+    ) -> Replays:
+        """One task at a time, as its prompts differ only in their last lines."""
+        contenders = (replace(present, drafts=tuple(notes)) for notes in views)
+        after = [(await self._trials.in_full(one, [task]))[0] for one in contenders]
+        return Replays(task, before, after)

@@ -1,0 +1,161 @@
+"""Co-evolution: the daemon's side of each stage, which is its own copy of the knowledge.
+
+No live task sees that copy, since it is fitted to weights that are not in service.
+"""
+
+import asyncio
+import random
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import structlog
+
+from habitd.daemon.agent.job import Briefed, Job, Stage
+from habitd.daemon.agent.moves import Scene
+from habitd.daemon.agent.selection import select
+from habitd.daemon.brake import Brake
+from habitd.daemon.gate.trials import Contender
+from habitd.daemon.gate.verdict import weigh
+from habitd.daemon.knowledge.loop import Workshop
+from habitd.store.errors import HabitError
+from habitd.store.events import Evolved, Staged
+from habitd.store.experience import Memory
+from habitd.store.knowledge import NO_KNOWLEDGE, Knowledge
+from habitd.store.log import Log
+
+logger = structlog.get_logger()
+
+REJECTIONS = 3  # rounds in a row, after which the sequential schedule trains
+STALLS = 2  # stages in a row whose knowledge does not beat none, after which it starts again
+NOISY_ROUNDS = 8  # the latest, from which the noisy knowledge is rebuilt
+TASKS = 24  # that the trainer can choose from in one stage
+TESTS = 32  # held-out tasks on which a stage's knowledge must beat none
+
+
+@dataclass
+class Stager:
+    workshop: Workshop
+    job: Job
+    log: Log
+    brake: Brake
+    copy_id: str
+    rounds: list[Evolved]
+    stages: list[Staged]
+    _adapter: str | None = None  # the latest weights
+    _in_use: str | None = None  # by the round under way
+    _stopped: str | None = None
+
+    def __post_init__(self) -> None:
+        self._agent = self.workshop.rounds.agent
+        self._parent = self.job.parent.name if self.job.parent else None
+        self._adapter = self.stages[-1].checkpoint if self.stages else self._parent
+        self._rng = random.Random(self.job.recipe.seed + len(self.stages))
+
+    @property
+    def knowledge(self) -> Knowledge:
+        restart = self.stages[-1].restarted_at if self.stages else None
+        start = self._agent.bank.versions.of(self._parent) if restart is None else NO_KNOWLEDGE
+        return start.adopting(id for round in self.rounds[restart:] for id in round.adopted)
+
+    def describe(self) -> dict[str, Any]:
+        return self.workshop.describe(self.rounds) | {
+            "stages": len(self.stages),
+            "informed": sum(stage.informed for stage in self.stages),
+            "restarts": len({stage.restarted_at for stage in self.stages} - {None}),
+            "stopped": self._stopped,
+        }
+
+    async def evolve(self, patience: int | None = None) -> None:
+        """Until every task is reflected on, or that many rounds in a row were in vain."""
+        rejections = 0
+        with self._apart():
+            while rejections != patience and not self._stopped:
+                self._in_use = self._adapter
+                if not (round := await self.workshop.rounds.next(self._contender(self.knowledge))):
+                    return
+                self.rounds.append(round)
+                await self.log.append(round)
+                rejections = 0 if round.adopted else rejections + bool(round.candidates)
+
+    async def begin(self, done: float, folder: Path) -> Stage:
+        """The trainer has left its adapter in the folder, and waits."""
+        shelf, recipe = self._agent.shelf, self.job.recipe
+        checkpoint, before = shelf.checkpoint(len(self.stages) + 1), self.stages[-1:]
+        sha256 = await asyncio.to_thread(shelf.install, checkpoint, folder)
+        self._adapter = checkpoint
+        if self.job.spec.evolve.schedule == "sequential":
+            left = 1 - recipe.distill_share - done
+            with suppress(TimeoutError):
+                async with self.brake.timeout(20 * recipe.minutes * left):  # a third of that
+                    await self.evolve(REJECTIONS)
+
+        frozen, informed = self.knowledge, False
+        with self._apart():
+            ours, none = map(self._contender, (frozen, NO_KNOWLEDGE))
+            informed = (await weigh(self.workshop.papers, ours, none, most=TESTS)).lead > 0
+        stalls = 0 if informed else 1 + sum(one.stalls for one in before)
+        restarted_at = before[0].restarted_at if before else None
+        if stalls == STALLS:
+            stalls, restarted_at = 0, len(self.rounds)
+            self.workshop.rounds.waiting = frozenset()
+        pool = self.job.reinforced
+        tasks = [one.memory for one in self._rng.sample(pool, min(TASKS, len(pool)))]
+        briefs = [await self._brief(t, frozen) if informed else Briefed(memory=t) for t in tasks]
+        staged = Staged(
+            agent=self._agent.name,
+            copy_id=self.copy_id,
+            checkpoint=checkpoint,
+            sha256=sha256,
+            minutes=recipe.minutes,
+            done=done,
+            informed=informed,
+            restarted_at=restarted_at,
+            stalls=stalls,
+            **self._lineage(briefs),
+        )
+        await self.log.append(staged)
+        self.stages.append(staged)
+        shelf.drop_checkpoints(but=(checkpoint, self._in_use))
+        return Stage(tasks=tuple(briefs))
+
+    def _contender(self, knowledge: Knowledge) -> Contender:
+        return Contender(self._adapter and self._agent.shelf.gguf(self._adapter), knowledge)
+
+    async def _brief(self, task: Memory, frozen: Knowledge) -> Briefed:
+        noise = (id for round in self.rounds[-NOISY_ROUNDS:] for id in round.noise)
+        noisy = NO_KNOWLEDGE.adopting(set(noise) - frozen.adopted)
+        good, bad = [await self._scene(task, one) for one in (frozen, noisy)]
+        return Briefed(
+            memory=task,
+            shown=tuple(memory for memory in good.shown if memory.origin),
+            notes=tuple(good.notes),
+            noise=tuple(bad.notes),
+        )
+
+    async def _scene(self, task: Memory, knowledge: Knowledge) -> Scene:
+        """Less the owner's notes, which are not on trial, and tools to call, which need theirs."""
+        recall = await self.workshop.papers.trials.recall(task, self._contender(knowledge))
+        own = (o for o in recall.offers if o.note.noted.author == "agent")
+        recall = replace(recall, offers=tuple(o for o in own if not o.note.noted.routine))
+        return Scene.of(self._agent.prompter, select(self._agent.prompter, recall, {}))
+
+    def _lineage(self, briefs: Sequence[Briefed]) -> dict[str, Any]:
+        tasks, notes = self.job.lineage
+        tasks |= {memory.task for one in briefs for memory in one.shown}
+        notes |= {note.id for one in briefs for note in (*one.notes, *one.noise)}
+        notes &= self._agent.bank.catalogue.notes.keys()
+        for stage in self.stages:
+            tasks, notes = tasks.difference(stage.tasks), notes.difference(stage.notes)
+        return {"tasks": sorted(tasks), "notes": sorted(notes)}
+
+    @contextmanager
+    def _apart(self) -> Iterator[None]:
+        """A failure here ends the knowledge rounds, and not the training."""
+        try:
+            yield
+        except HabitError as error:
+            self._stopped = str(error)
+            logger.warning("knowledge rounds stopped", agent=self._agent.name, cause=str(error))
