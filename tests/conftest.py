@@ -7,6 +7,7 @@ import structlog
 from habitd.daemon.config import Config
 from habitd.daemon.core import Core
 from tests.brokers import Mosquitto
+from tests.endpoint import listening
 from tests.pupil import Pupil
 from tests.scripted import Models
 
@@ -73,6 +74,12 @@ def mosquitto(tmp_path):
     broker.start()
     yield broker
     broker.kill()
+
+
+@pytest.fixture
+def endpoint():
+    with listening() as server:
+        yield server
 
 
 @pytest.fixture

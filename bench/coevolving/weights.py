@@ -1,12 +1,14 @@
 """One cycle of equal minutes on the same invented tasks, with knowledge and without."""
 
 import random
+from dataclasses import asdict, replace
 from functools import partial
 from statistics import fmean, quantiles
 from typing import Any
 
 from coevolving.knowledge import right, score, with_memory_alone
 from evolving.lab import Row, Run, lab
+from habitd.daemon.gate.verdict import Decision, Evidence, decide
 from harness import gain
 
 ROWS = {
@@ -30,7 +32,8 @@ def measure(run: Run, minutes: float, rows: list[str]) -> dict[str, float]:
         sections = {"train": TRAIN | {"minutes": minutes}}
         settings = {"copy_of": "practised", "sections": sections, "timed": True}
         async with lab(run, row, **settings, evolve=ROWS[row]) as one:
-            return await one.train()
+            cycle = replace(one.core.cycle, rule=_whatever_the_gate_says)
+            return asdict(await cycle.run(one.agent, None, lambda _: None))
 
     memory, scores, figures = with_memory_alone(run), {}, dict[str, float]()
     run.once("practised", practise)
@@ -38,14 +41,23 @@ def measure(run: Run, minutes: float, rows: list[str]) -> dict[str, float]:
         verdict = run.once(row, partial(train, row))
         scores[row] = run.scored(row, partial(score, run, row))
         grpo = verdict["training"].get("reinforcement", {})
-        figures |= {row: fmean(right(scores[row])), f"{row}_promoted": int(verdict["promoted"])}
+        figures[row] = fmean(right(scores[row]))
+        figures[f"{row}_gate_lead"] = verdict["fixed"] - verdict["broke"]
         figures |= {f"{row}_{name}": grpo.get(name, 0) for name in ("updates", "contrasted")}
         if row == "whole":
             figures |= saving("token_saving", scores[row], memory)
+            brief = run.scored("one_example", partial(score, run, row, memories=1))
+            figures |= saving("token_saving_one_example", brief, memory)
+            figures |= gain("one_example_gain", right(brief), right(scores[row]))
         elif "whole" in scores:
             name = "coevolution_gain" if row == "grpo" else f"whole_over_{row}"
             figures |= gain(name, right(scores["whole"]), right(scores[row]))
     return figures
+
+
+def _whatever_the_gate_says(evidence: Evidence) -> Decision:
+    """It has about a dozen tasks here, so its luck would drown any difference between rows."""
+    return replace(decide(evidence), promoted=True)
 
 
 def saving(name: str, ours: list[Row], theirs: list[Row]) -> dict[str, float]:

@@ -1,5 +1,6 @@
 """Who turns a failure into candidates, one for each view: the local model, or the mentor."""
 
+import asyncio
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
@@ -10,13 +11,15 @@ from habitd.daemon.agent.history import said
 from habitd.daemon.agent.practice.advisors import Advisor, a_line
 from habitd.daemon.agent.questions import question
 from habitd.daemon.gate.trials import Trial
-from habitd.daemon.review.writing import LONGEST_ADVICE, difference, note_on, phrase_for
+from habitd.daemon.knowledge import alignment
+from habitd.daemon.review.writing import note_on, phrase_for
 from habitd.daemon.roster import Agent
 from habitd.store.events import Answer, Noted, Step
-from habitd.store.experience import Memory
+from habitd.store.experience import Blind, Memory
 from habitd.store.reader import Reader
+from habitd.store.wording import words
 
-LONGEST_EXAMPLE = 48  # words
+SHORT, LONGEST_EXAMPLE = 4, 48  # words
 
 
 class Optimiser(Protocol):
@@ -41,19 +44,16 @@ class LocalOptimiser:
     views: Sequence[str] = ("rule", "fix", "example")
 
     async def reflect(self, task: Memory, trial: Trial, actor: Actor) -> list[Noted]:
-        right = self._outline(task, task.calls, task.answer)
-        wrong = self._outline(task, trial.steps, trial.outcome.output)
-        part, slip = difference(wrong, right), difference(right, wrong)
-        if not self._is_trusted(task) or not 0 < len(part.split()) <= LONGEST_ADVICE:
+        if not self._is_trusted(task) or not (slip := await self._slip(task, trial)):
             return []
-        rule = f"write {part}"
-        if not (decision := await phrase_for(self.agent, actor, task.input, "tip", rule, part)):
+        rule = f"write {slip.part}"
+        if not (decision := await phrase_for(actor, task.input, "tip", rule, slip.phrases)):
             return []
         advice = {"rule": rule}
-        if 0 < len(slip.split()) <= LONGEST_ADVICE and not task.calls:
-            advice["fix"] = f"{slip} is a mistake: use {part}"
-        if len(right.split()) <= LONGEST_EXAMPLE:
-            advice["example"] = f"a right answer was {right}"
+        mistake = slip.instead if len(slip.instead.split()) <= SHORT else ""
+        advice["fix"] = f"{mistake or 'leaving it out'} is a mistake: use {slip.part}"
+        if len((example := self._example(task)).split()) <= LONGEST_EXAMPLE:
+            advice["example"] = f"a right answer was {example}"
         return [
             note_on(
                 self.agent,
@@ -70,6 +70,25 @@ class LocalOptimiser:
 
     async def fold(self, task: Memory, helpful: Sequence[Noted]) -> Noted:
         return helpful[0]
+
+    async def _slip(self, task: Memory, trial: Trial) -> alignment.Slip | None:
+        index = await self.agent.bank.current()
+        blind = Blind(index.held_out_share, task.draw)
+        near = index.recall(task.input, index.vector(task), blind).neighbours
+        solved = [(one.input, self._outline(one, one.calls, one.answer)) for one in (task, *near)]
+        wrong = self._outline(task, trial.steps, trial.outcome.output)
+        return await asyncio.to_thread(
+            alignment.find, solved[0], wrong, self._values(task), solved[1:]
+        )
+
+    def _values(self, task: Memory) -> list[str]:
+        return [value for _, value in self.agent.form.details(task.answer)]
+
+    def _example(self, task: Memory) -> str:
+        """With its values if they are few, since a small model copies a blank."""
+        if task.calls or len(words(" ".join(self._values(task)))) > SHORT:
+            return self._outline(task, task.calls, task.answer)
+        return self.agent.form.write(task.answer)
 
     def _outline(self, task: Memory, steps: Sequence[Step], answer: Answer) -> str:
         """With no text of a real task in it, so that nothing a task says can become a rule."""

@@ -38,7 +38,10 @@ def tool(agent: Agent, task: Task) -> Noted | None:
 async def lessons(agent: Agent, actor: Actor, task: Task) -> list[Noted]:
     memory, written = _verified(agent, task), []
     for level, advice, part in await asyncio.to_thread(list, _drafts(agent, task, memory)):
-        if decision := await phrase_for(agent, actor, task.input, level, advice, part):
+        blind = Blind((await agent.bank.current()).held_out_share, draw(task.input))
+        recall = await agent.bank.recall(task.input, blind, tools=False)
+        phrases = _phrases(agent.form, task.input, part, recall.neighbours)
+        if phrases and (decision := await phrase_for(actor, task.input, level, advice, phrases)):
             text = f'For "{decision.choice}", {advice}.'
             parts = {"phrase": decision.choice, "advice": advice, "decision": decision}
             written.append(note_on(agent, memory or task, level=level, text=text, **parts))
@@ -46,13 +49,9 @@ async def lessons(agent: Agent, actor: Actor, task: Task) -> list[Noted]:
 
 
 async def phrase_for(
-    agent: Agent, actor: Actor, input: str, level: str, advice: str, part: str
+    actor: Actor, input: str, level: str, advice: str, phrases: Sequence[str]
 ) -> Decision | None:
     """The model names the words that the advice applies to, or declines."""
-    blind = Blind((await agent.bank.current()).held_out_share, draw(input))
-    recall = await agent.bank.recall(input, blind, tools=False)
-    if not (phrases := _phrases(agent.form, input, part, recall.neighbours)):
-        return None
     options, outcome = (*phrases, NOTHING), "right" if level == "skill" else "wrong"
     asked = question(Task=input, Outcome=outcome, Lesson=advice, Words=" | ".join(options))
     decision, _ = await decide(actor, "write", asked, options)

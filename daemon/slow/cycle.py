@@ -11,7 +11,7 @@ from habitd.daemon.agent.job import Job, Progress
 from habitd.daemon.config import Config
 from habitd.daemon.gate.papers import Papers
 from habitd.daemon.gate.trials import Contender
-from habitd.daemon.gate.verdict import ENOUGH, decide, weigh
+from habitd.daemon.gate.verdict import ENOUGH, Decision, Evidence, decide, weigh
 from habitd.daemon.knowledge.archive import in_prompts
 from habitd.daemon.review.loop import Reviewer
 from habitd.daemon.roster import Agent
@@ -51,6 +51,7 @@ class Cycle:
     log: Log
     reviewer: Reviewer
     apprenticeship: Apprenticeship
+    rule: Callable[[Evidence], Decision] = decide
 
     async def run(self, agent: Agent, minutes: float | None, report: Report) -> Verdict:
         await self.reviewer.try_to_catch_up()
@@ -78,7 +79,7 @@ class Cycle:
             ours, theirs = _as_served(agent, candidate), Contender.of(agent, incumbent.adapter)
             evidence = await weigh(papers, ours, theirs, stage("gating"))
         counts = {n: getattr(evidence, n) for n in ("held_out", "tested", "fixed", "broke")}
-        decision = asdict(decide(evidence))
+        decision = asdict(self.rule(evidence))
         judged = Judged(agent=agent.name, adapter=candidate.adapter, **counts, **decision)
         winner, served = (
             (candidate.adapter, ours) if judged.promoted else (incumbent.adapter, theirs)

@@ -124,5 +124,5 @@ def read_json(path: Path) -> Any:
         return json.loads(decode(path.read_bytes()))
     except OSError as error:
         raise HabitError(f"cannot read {path}: {error.strerror}") from None
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         raise HabitError(f"{path} is not JSON: {error}") from None

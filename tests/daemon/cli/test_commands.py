@@ -14,6 +14,7 @@ from habitd.daemon.cli.app import main
 from habitd.daemon.core import Core
 from habitd.daemon.demo.story import free_port
 from habitd.daemon.serve import serving
+from tests.pupil import PARCELS
 from tests.scripted import write_rows
 
 
@@ -57,6 +58,20 @@ def test_what_the_locale_cannot_spell_is_escaped(habitd):
     habitd("feedback", "a", habitd("ask", "a", "who")["id"], "--expected", "Zoë")
     sys.stdout.reconfigure(encoding="ascii")
     assert habitd("ask", "a", "who", as_json=False).startswith("Zo\\xeb\n")
+
+
+def test_evolve_and_move_the_knowledge(habitd, pupil, tmp_path):
+    made = ({"input": text, "expected": answer} for text, answer in PARCELS.items())
+    habitd("import", "a", write_rows(tmp_path / "parcels.jsonl", made))
+    assert "adopted nothing yet" in habitd("knowledge", "list", "a", as_json=False)
+    assert "and adopted 1." in habitd("evolve", "a", "--minutes", 1, as_json=False)
+    [version] = habitd("knowledge", "list", "a")
+    assert version["adopted"][0] in habitd("knowledge", "list", "a", as_json=False)
+    assert habitd("knowledge", "export", "a", file := tmp_path / "k.json") == {"exported": 1}
+    elsewhere = ("--data-dir", tmp_path / "elsewhere")
+    assert habitd(*elsewhere, "knowledge", "import", "a", file)["imported"] == 1
+    assert habitd(*elsewhere, "ask", "a", "parcel 900")["output"] == "depot 900"
+    assert "rewards: skipped, no" in habitd("train", "a", as_json=False)
 
 
 def test_import_train_eval_and_roll_back(habitd, rows, tmp_path):

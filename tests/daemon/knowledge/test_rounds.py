@@ -7,6 +7,7 @@ from habitd.daemon.upkeep import running
 from habitd.store.experience import HELD_OUT_SHARE, draw
 from habitd.store.verify import verify
 from tests.driving import add, ask, eventually, evolve, memories, teach, tend, train
+from tests.endpoint import saying
 from tests.pupil import PARCELS
 
 HELD_OUT = {int(text.split()[1]) for text in PARCELS if draw(text) < HELD_OUT_SHARE}
@@ -101,6 +102,23 @@ async def test_a_note_falls_with_the_answer_that_it_came_from(core, pupil):
     [entry] = await memories(core, "tip")
     await teach(core, {core.reader.task("a", entry["task"]).input: "elsewhere"})
     assert await answer(core) == "shed 900"
+
+
+async def test_a_mentor_writes_and_merges_the_views_and_may_fail(open_core, pupil, endpoint):
+    def reply(asked):
+        brief = asked["messages"][0]["content"]
+        if len(endpoint.heard) <= 9:  # all of the first round
+            return 500, {}, ""
+        return saying("Just write depot." if "Merge" in brief else f"{brief[-9:]} So write depot.")
+
+    endpoint.reply = reply
+    async with open_core(mentor=endpoint.table) as core:
+        await teach(core, PARCELS)
+        report = await evolve(core)
+        assert (report["mentor"]["failed"], await answer(core)) == (9, "depot 900")
+        assert set(await states(core)) == {"Just write depot."}
+    assert not any(f"parcel {number}\\n" in str(endpoint.heard) for number in HELD_OUT)
+    assert any(f"parcel {number}\\n" in str(endpoint.heard) for number in range(60))
 
 
 async def test_it_says_when_nothing_could_validate(core, pupil):

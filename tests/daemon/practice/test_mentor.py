@@ -1,7 +1,5 @@
 import json
-import threading
 import time
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
@@ -9,37 +7,7 @@ from habitd.daemon.agent.practice.mentor import Mentor, MentorSpec
 from habitd.store.errors import HabitError
 from habitd.store.experience import HELD_OUT_SHARE, draw
 from tests.driving import invented, memories, practise, teach
-
-
-def saying(text, finish="stop"):
-    choice = {"message": {"content": text}, "finish_reason": finish}
-    return 200, {}, json.dumps({"choices": [choice]})
-
-
-@pytest.fixture
-def endpoint():
-    """`endpoint.reply` goes from a request's body to a status, headers and a body."""
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_POST(self):
-            asked = json.loads(self.rfile.read(int(self.headers["content-length"])))
-            server.heard.append((self.path, self.headers["authorization"], asked))
-            status, headers, body = server.reply(asked)
-            self.send_response(status)
-            for header in headers.items():
-                self.send_header(*header)
-            self.end_headers()
-            self.wfile.write(body.encode())
-
-        def log_message(self, *_):
-            pass
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.heard, server.handle_error = [], lambda *_: None
-        server.table = {"url": f"http://127.0.0.1:{server.server_port}/v1", "model": "big"}
-        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
-        yield server
-        server.shutdown()
+from tests.endpoint import saying
 
 
 @pytest.mark.parametrize(
