@@ -233,7 +233,7 @@ class Reviewed(Record):
 
 
 class Update(Record):
-    """What a change of knowledge did to the held-out tasks that were wrong, and right, before."""
+    """What a change of knowledge did to the held-out tasks that it bears on."""
 
     errors: int
     corrected: int
@@ -270,7 +270,7 @@ class Revised(Record):
     agent: str
     cause: Literal["round", "import", "promotion", "measure"]
     adapter: str | None
-    adopted: tuple[str, ...] = ()  # beside those of earlier versions
+    adopted: tuple[str, ...] = ()  # for all weights; on promotion, all of that adapter's own
     archived: tuple[str, ...] | None = None  # all that this adapter does without, if that changes
 
 

@@ -27,33 +27,40 @@ NO_KNOWLEDGE = Knowledge(exclusive=True)
 
 
 class Versions:
-    """An adoption holds for all weights, and an archive only for the adapter that absorbed it.
+    """What an adapter has absorbed, or was promoted together with, holds for that adapter alone.
 
-    So a rollback, or another base model, brings the archived back with no event of its own.
+    So a rollback, or another base model, undoes both with no event of its own.
     """
 
     def __init__(self) -> None:
         self.history: list[Revised] = []
-        self.adopted = frozenset[str]()
-        self.archives: dict[str | None, frozenset[str]] = {}
+        self.adopted = frozenset[str]()  # for all weights
+        self.own: dict[str | None, Knowledge] = {}
+        self.ever = Knowledge()  # adopted for any weights
         self.unmeasured = set[str | None]()  # adapters that were promoted over some knowledge
 
     def of(self, adapter: str | None) -> Knowledge:
-        return Knowledge(self.adopted, self.archives.get(adapter, frozenset()))
+        own = self.own.get(adapter, Knowledge())
+        return replace(own, adopted=self.adopted | own.adopted)
 
     def apply(self, event: Revised) -> None:
         self.history.append(event)
-        self.adopted = self.adopted.union(event.adopted)
-        if event.archived is not None:
-            self.archives[event.adapter] = frozenset(event.archived)
-        elif event.adapter in self.archives:
-            self.archives[event.adapter] -= set(event.adopted)
-        if event.cause == "promotion":
-            self.unmeasured.add(event.adapter)
-        elif event.cause == "measure":
-            self.unmeasured.discard(event.adapter)
+        self.ever = self.ever.adopting(event.adopted)
+        adapter, archived = event.adapter, frozenset(event.archived or ())
+        match event.cause:
+            case "promotion":
+                self.own[adapter] = Knowledge(frozenset(event.adopted), archived)
+                self.unmeasured.add(adapter)
+            case "measure":
+                self.own[adapter] = replace(self.own[adapter], archived=archived)
+                self.unmeasured.discard(adapter)
+            case _:
+                self.adopted = self.adopted.union(event.adopted)
+                if adapter in self.own:
+                    self.own[adapter] = self.own[adapter].adopting(event.adopted)
 
     def insist(self, id: str, noted: Noted) -> None:
         """The owner's word needs no proof."""
-        self.adopted |= {id} if noted.view else set()
-        self.archives = {adapter: ids - {id} for adapter, ids in self.archives.items()}
+        if noted.view:
+            self.adopted, self.ever = self.adopted | {id}, self.ever.adopting([id])
+        self.own = {a: replace(own, archived=own.archived - {id}) for a, own in self.own.items()}

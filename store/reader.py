@@ -213,7 +213,7 @@ class Reader:
         return float(self._db.execute(query, (agent, kind)).fetchone()[0])
 
     def last_cycle(self, agent: str) -> int:
-        query = "SELECT coalesce(max(seq), 0) FROM cycles WHERE agent = ?"
+        query = "SELECT coalesce(max(seq), 0) FROM cycles WHERE agent = ? AND error IS NULL"
         return int(self._db.execute(query, (agent,)).fetchone()[0])
 
     def rounds(self, agent: str, weights: str) -> list[Evolved]:
@@ -223,7 +223,7 @@ class Reader:
         ]
 
     def stages(self, agent: str) -> list[Staged]:
-        """Of a cycle that has not ended."""
+        """Of a cycle that was interrupted, failed, or is under way."""
         query = "SELECT event FROM stages WHERE agent = ? ORDER BY seq"
         return [Staged.model_validate_json(e) for (e,) in self._db.execute(query, (agent,))]
 

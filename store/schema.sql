@@ -124,7 +124,7 @@ CREATE TABLE IF NOT EXISTS rounds (
 );
 CREATE INDEX IF NOT EXISTS rounds_by_weights ON rounds (agent, weights, seq);
 
--- Only of a cycle that has not ended.
+-- Until their cycle has trained to its end.
 CREATE TABLE IF NOT EXISTS stages (
     seq   INTEGER PRIMARY KEY,
     agent TEXT NOT NULL,

@@ -80,7 +80,8 @@ def changes(seq: int, at: float, event: events.Event) -> Iterator[Statement]:
         case events.Staged():
             yield _insert("stages", seq=seq, agent=event.agent, event=event.model_dump_json())
         case events.CycleRan():
-            yield "DELETE FROM stages WHERE agent = ?", (event.agent,)
+            if not event.error:
+                yield "DELETE FROM stages WHERE agent = ?", (event.agent,)
             yield _insert("cycles", seq=seq, at=at, **event.model_dump(exclude={"kind"}))
         case events.Trained():
             facts = {"state": "candidate", "trained": event.model_dump_json()}

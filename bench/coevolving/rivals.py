@@ -29,7 +29,7 @@ class MergeAll(Rounds):
 
 
 class AcceptAll(Rounds):
-    """As ReasoningBank and ACE do: each reflection is kept, with no replay and no validation."""
+    """As ReasoningBank and ACE do: a lesson from each failure, with no replay or validation."""
 
     async def settle(
         self,
@@ -38,7 +38,7 @@ class AcceptAll(Rounds):
         views: Sequence[Sequence[Note]],
         solved: Sequence[tuple[Memory, Trial]],
     ) -> Evolved:
-        kept = await self.keep(note.noted for notes in views for note in notes)
+        kept = await self.keep(note.noted for note in views[0])
         return round.model_copy(update={"kept": kept, "adopted": kept})
 
 

@@ -9,6 +9,7 @@ import structlog
 
 from habitd.daemon.agent.policy import Policy
 from habitd.daemon.agent.practice.sandbox import Sandbox
+from habitd.daemon.agent.recall import Recall
 from habitd.daemon.config import Config
 from habitd.daemon.gate.quests import Quests
 from habitd.daemon.gate.trials import Contender, Trial, Trials
@@ -25,6 +26,8 @@ class Paper(Protocol):
     """Held-out tasks of one kind."""
 
     tasks: list[Any]
+
+    async def recall(self, task: Any, contender: Contender) -> Recall: ...
 
     async def in_full(self, contender: Contender, tasks: Sequence[Any]) -> list[Trial]: ...
 

@@ -8,6 +8,7 @@ from habitd.daemon.agent.policy import Policy
 from habitd.daemon.agent.practice.environment import WON
 from habitd.daemon.agent.practice.play import play
 from habitd.daemon.agent.practice.sandbox import Sandbox
+from habitd.daemon.agent.recall import Recall
 from habitd.daemon.agent.selection import select
 from habitd.daemon.gate.trials import Contender, Trial, sight
 from habitd.daemon.roster import Agent
@@ -24,12 +25,15 @@ class Quests:
         self.tasks = sorted(fitting, key=lambda world: draw(quests[world]))[:MOST]
         self._played: dict[Hashable, Trial] = {}
 
+    async def recall(self, task: str, contender: Contender) -> Recall:
+        quest = self._sandbox.profile.worlds[task] or ""
+        return await self._agent.bank.recall(quest, self._blind, knowledge=contender.knowledge)
+
     async def in_full(self, contender: Contender, tasks: Sequence[str]) -> list[Trial]:
         return [await self._attempt(contender, world) for world in tasks]
 
     async def _attempt(self, contender: Contender, world: str) -> Trial:
-        prompter, quest = self._agent.prompter, self._sandbox.profile.worlds[world] or ""
-        recall = await self._agent.bank.recall(quest, self._blind, knowledge=contender.knowledge)
+        prompter, recall = self._agent.prompter, await self.recall(world, contender)
         if (key := (world, sight(contender, recall))) not in self._played:
             actor = Actor(prompter, self._policy, contender.adapter)
             scene = Scene.of(prompter, select(prompter, recall, {}))

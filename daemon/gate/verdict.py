@@ -3,10 +3,11 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from habitd.daemon.agent.policy import BATCH
-from habitd.daemon.gate.papers import Papers
-from habitd.daemon.gate.trials import Contender, Trial
+from habitd.daemon.gate.papers import Paper, Papers
+from habitd.daemon.gate.trials import Contender, Trial, sight
 from habitd.daemon.stats import sign_test
 from habitd.store.events import Update
 
@@ -78,10 +79,11 @@ async def weigh(
     most: float = math.inf,
 ) -> Evidence:
     evidence = Evidence(held_out=papers.held_out)
+    telling = [(paper, await _telling(paper, ours, theirs)) for paper in papers.all]
     batches = (
-        (paper, paper.tasks[start : start + BATCH])
-        for paper in papers.all
-        for start in range(0, len(paper.tasks), BATCH)
+        (paper, tasks[start : start + BATCH])
+        for paper, tasks in telling
+        for start in range(0, len(tasks), BATCH)
     )
     for paper, batch in batches:
         if evidence.settled or evidence.tested >= most:
@@ -97,6 +99,18 @@ async def weigh(
             evidence.incumbent_tokens += _tokens(before)
         report(evidence.tested / evidence.held_out)
     return evidence
+
+
+async def _telling(paper: Paper, ours: Contender, theirs: Contender) -> list[Any]:
+    """With the same weights, only a task that is shown something else can go another way."""
+    if ours.adapter != theirs.adapter:
+        return paper.tasks
+    return [
+        task
+        for task in paper.tasks
+        if sight(ours, await paper.recall(task, ours))
+        != sight(theirs, await paper.recall(task, theirs))
+    ]
 
 
 def _tokens(trials: Sequence[Trial]) -> int:

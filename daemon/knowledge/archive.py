@@ -8,6 +8,7 @@ from habitd.daemon.memory.attribution import proven
 from habitd.daemon.roster import Agent
 from habitd.store.events import Revised
 from habitd.store.experience import Memory
+from habitd.store.knowledge import Knowledge
 from habitd.store.notes import Note
 from habitd.store.wording import has_phrase
 
@@ -15,13 +16,14 @@ WITNESSES = 4  # for one note
 MOST_REPLAYS = 96
 
 
-def has_earned_a_place(agent: Agent, note: Note) -> bool:
+def has_earned_a_place(agent: Agent, note: Note, knowledge: Knowledge) -> bool:
     usual = note.noted.author == "agent" and note.noted.level != "tip"
-    adopted = note.id in agent.bank.versions.adopted
-    return usual or adopted or proven(agent.bank.worth(note.id).samples)
+    if note.id in knowledge.adopted:
+        return True
+    return not note.noted.view and (usual or proven(agent.bank.worth(note.id).samples))
 
 
-def in_prompts(agent: Agent) -> list[Note]:
+def in_prompts(agent: Agent, knowledge: Knowledge) -> list[Note]:
     """The notes that cost tokens, and whose help a replay could show. The most used come first.
 
     The owner may ask for what no checker sees, so only such of theirs count as were seen to help.
@@ -31,15 +33,16 @@ def in_prompts(agent: Agent) -> list[Note]:
         template = note.noted.routine and not note.noted.routine.calls
         if template or bank.catalogue.standing(note.id).pinned:
             continue
-        if has_earned_a_place(agent, note) and bank.notebook.state(note) == "live":
+        if has_earned_a_place(agent, note, knowledge) and bank.notebook.state(note) == "live":
             found.append(note)
     return sorted(found, key=lambda note: -len(bank.worth(note.id).rewards))
 
 
 async def measure(trials: Trials, adapter: str, report: Callable[[float], None]) -> Revised:
     """Those that the parent had archived get another chance. One with no witness stays as it is."""
-    agent = trials.agent
-    served, notes = Contender.of(agent, adapter), in_prompts(agent)
+    agent, catalogue = trials.agent, trials.agent.bank.catalogue
+    served, standings = Contender.of(agent, adapter), dict(catalogue.standings)
+    notes = in_prompts(agent, served.knowledge)
     archived, replays = set(served.knowledge.archived), 0
     away = served.knowledge.archived.union(note.id for note in notes)
     without = replace(served, knowledge=replace(served.knowledge, archived=away))
@@ -51,6 +54,10 @@ async def measure(trials: Trials, adapter: str, report: Callable[[float], None])
             pairs = zip(with_it, await trials.in_full(without, tasks), strict=True)
             helps = sum(now.right - bare.right for now, bare in pairs) > 0
             (archived.discard if helps else archived.add)(note.id)
+    await agent.bank.current()
+    archived = {
+        id for id in archived if catalogue.standing(id) == standings[id]
+    }  # or it was tended
     return Revised(
         agent=agent.name, cause="measure", adapter=adapter, archived=(*sorted(archived),)
     )
@@ -64,5 +71,8 @@ async def _witnesses(trials: Trials, note: Note) -> list[Memory]:
     bearing = bearing if noted.phrase else bearing[: 2 * WITNESSES]
     # A note from a held-out task would give that one its answer.
     fair = (one for one in bearing if one.draw != note.draw or one.draw >= trials.share)
-    checked = filter(trials.can_check, fair)
+    # An episode in a sandbox is offered no learnt tool.
+    checked = (
+        one for one in fair if trials.can_check(one) and not (noted.routine and one.invention)
+    )
     return sorted(checked, key=lambda task: task.draw >= trials.share)[:WITNESSES]

@@ -37,11 +37,11 @@ async def export(agent: Agent) -> list[dict[str, Any]]:
     """The archived too, as other weights have absorbed nothing. No guess, and nothing invented."""
     bank = agent.bank
     await bank.current()
-    notes = (note for note in bank.catalogue.notes.values() if bank.notebook.state(note) == "live")
+    notes = bank.catalogue.notes
     return [
         _entry(agent, note).model_dump(mode="json", exclude_defaults=True)
-        for note in notes
-        if _is_worth_taking(agent, note)
+        for note in notes.values()  # a merged one too, as it is found by a cue of its own
+        if _is_worth_taking(agent, notes[bank.catalogue.survivor(note.id)])
     ]
 
 
@@ -54,7 +54,8 @@ async def take_in(agent: Agent, log: Log, rows: Sequence[Any]) -> dict[str, Any]
             entries.append((entry := parse(Entry, row), _noted(agent, entry)))
         except HabitError as error:
             errors[place] = str(error)
-    await log.append(*(new := bank.notebook.new([noted for _, noted in entries])))
+    unknown = [noted for _, noted in entries if not bank.notebook.twin(noted)]
+    await log.append(*(new := bank.notebook.new(unknown)))
     await bank.current()
 
     twins = [(entry, note) for entry, noted in entries if (note := bank.notebook.twin(noted))]
@@ -69,11 +70,14 @@ async def take_in(agent: Agent, log: Log, rows: Sequence[Any]) -> dict[str, Any]
 
 
 def _is_worth_taking(agent: Agent, note: Note) -> bool:
+    if agent.bank.notebook.state(note) != "live":
+        return False
     if note.noted.level == "tool":  # elsewhere, nothing would say that nobody verified its task
         source = agent.bank.lessons.source(note)
         return bool(source and not source.invention)
     pinned = agent.bank.catalogue.standing(note.id).pinned
-    return pinned or note.noted.author == "owner" or has_earned_a_place(agent, note)
+    earned = has_earned_a_place(agent, note, agent.bank.knowledge())
+    return pinned or note.noted.author == "owner" or earned
 
 
 def _entry(agent: Agent, note: Note) -> Entry:
@@ -117,5 +121,4 @@ def _tool(agent: Agent, entry: Entry) -> dict[str, Any]:
     if not (routine := routines.generalise(repertoire, task)):
         raise HabitError("it makes no tool: its answer or calls must quote a value of its input")
     cue, text = routines.describe(repertoire, routine, entry.input)
-    rests_on = None if entry.calls else task.fingerprint
-    return {"author": "agent", "cue": cue, "text": text, "routine": routine, "rests_on": rests_on}
+    return {"author": "agent", "cue": cue, "text": text, "routine": routine}

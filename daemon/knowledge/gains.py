@@ -1,6 +1,6 @@
 """What replays of a batch say about each task and each candidate."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import combinations
 from statistics import fmean
@@ -56,19 +56,16 @@ class Findings:
         return [(one.task, self._behind(one, sign)) for _, one in best[:EVIDENCE]]
 
     def _behind(self, replays: Replays, sign: int) -> list[Note]:
-        runs = zip(self.views, replays.after, replays.gains, strict=True)
-        return [
-            note
-            for notes, trial, gain in runs
-            for note in notes
-            if gain == sign and note.id in trial.outcome.picked
-        ]
+        return [note for note, gain in self._credits(replays) if gain == sign]
 
     def _reach(self, note: Note) -> int:
         """Its net gain on tasks other than its own, where it all but holds the answer."""
-        return sum(
-            gain
-            for one in self.replays
-            for trial, gain in zip(one.after, one.gains, strict=True)
-            if note.id in trial.outcome.picked and one.task.task != note.noted.task
-        )
+        others = (one for one in self.replays if one.task.task != note.noted.task)
+        return sum(gain for one in others for to, gain in self._credits(one) if to == note)
+
+    def _credits(self, replays: Replays) -> Iterator[tuple[Note, int]]:
+        """A task's gain goes to the note that was written on it, or else to all that it saw."""
+        for notes, trial, gain in zip(self.views, replays.after, replays.gains, strict=True):
+            seen = [note for note in notes if note.id in trial.outcome.picked]
+            own = [note for note in seen if note.noted.task == replays.task.task]
+            yield from ((note, gain) for note in own or seen)

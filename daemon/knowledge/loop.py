@@ -112,6 +112,7 @@ class Evolver:
                 async with self.runtime.brake.timeout(seconds):
                     while round := await workshop.rounds.next(await _served(agent, adapter)):
                         done.append(round)
+                        workshop.rounds.take_in(round)
                         await self.log.append(round, *_version(round, adapter))
                         report(Progress(stage="evolving", done=min((clock() - start) / seconds, 1)))
                     reason = "every verified task has been reflected on with these weights"

@@ -25,8 +25,8 @@ SHORT, LONGEST_EXAMPLE = 4, 48  # words
 class Optimiser(Protocol):
     views: Sequence[str]
 
-    async def reflect(self, task: Memory, trial: Trial, actor: Actor) -> list[Noted]:
-        """A note for each view that makes something of the failure."""
+    async def reflect(self, task: Memory, trial: Trial, actor: Actor) -> list[Noted] | None:
+        """A note for each view that makes something of the failure. None if it was not heard."""
 
     async def fold(self, task: Memory, helpful: Sequence[Noted]) -> Noted:
         """One note from those that helped the task, of which the best comes first."""
@@ -86,9 +86,9 @@ class LocalOptimiser:
 
     def _example(self, task: Memory) -> str:
         """With its values if they are few, since a small model copies a blank."""
-        if task.calls or len(words(" ".join(self._values(task)))) > SHORT:
-            return self._outline(task, task.calls, task.answer)
-        return self.agent.form.write(task.answer)
+        whole = self.agent.form.write(task.answer)
+        outline = self._outline(task, task.calls, task.answer)
+        return outline if task.calls or len(words(whole)) - len(words(outline)) > SHORT else whole
 
     def _outline(self, task: Memory, steps: Sequence[Step], answer: Answer) -> str:
         """With no text of a real task in it, so that nothing a task says can become a rule."""
@@ -124,7 +124,7 @@ class MentorOptimiser:
     mentor: Advisor
     views: Sequence[str] = (*_ANGLES,)
 
-    async def reflect(self, task: Memory, trial: Trial, actor: Actor) -> list[Noted]:
+    async def reflect(self, task: Memory, trial: Trial, actor: Actor) -> list[Noted] | None:
         told = question(
             Task=task.input,
             Wrong=self._account(trial.steps, trial.outcome.output),
@@ -132,7 +132,8 @@ class MentorOptimiser:
         )
         told = f"{self.agent.prompter.system}\n{told}"
         texts = {view: await self.mentor.ask(_BRIEF + how, told) for view, how in _ANGLES.items()}
-        return [self._tip(task, view, text) for view, t in texts.items() if (text := a_line(t))]
+        tips = [self._tip(task, view, text) for view, t in texts.items() if (text := a_line(t))]
+        return tips if any(texts.values()) else None
 
     async def fold(self, task: Memory, helpful: Sequence[Noted]) -> Noted:
         notes = {f"Note {place}": noted.text for place, noted in enumerate(helpful, 1)}

@@ -1,6 +1,5 @@
 """SPLICE's knowledge round: reflect, replay, keep what gains consistently, and validate that."""
 
-import itertools
 import random
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -37,21 +36,24 @@ class Rounds:
         earlier: Iterable[Evolved],
         rng: random.Random,
     ) -> None:
-        self.waiting = frozenset[str]()
         self.agent, self._papers, self._trials = papers.trials.agent, papers, papers.trials
         self._optimiser, self._log, self._weights, self._rng = optimiser, log, weights, rng
-        self._tried: dict[str, int] = {}
-        self._seeds: list[Memory] | None = None
-        self._drafted = itertools.count(-1, -1)
+        self._drafted: dict[str, int] = {}  # the same words keep their id, as trials are kept
+        self.forget()
         for round in earlier:
             self.take_in(round)
+
+    def forget(self) -> None:
+        self.waiting = frozenset[str]()
+        self._tried: dict[str, int] = {}
+        self._seeds: list[Memory] | None = None
 
     def take_in(self, round: Evolved) -> None:
         self.waiting = frozenset(round.waiting)
         self._tried |= dict.fromkeys(round.tasks, round.saw)
 
     async def next(self, incumbent: Contender) -> Evolved | None:
-        """None once every task was reflected on. The caller logs it."""
+        """None once every task was reflected on. The caller logs it, and has it taken in."""
         saw = self._log.head.seq
         if not (batch := await self._batch()):
             return None
@@ -59,7 +61,14 @@ class Rounds:
         solved = list(zip(batch, await self._trials.in_full(present, batch), strict=True))
         failures = [pair for pair in solved if not pair[1].right and self._is_new(pair[0])]
         put_off = {task.task for task, _ in failures[FAILURES:]}
-        views = await self._reflect(failures[:FAILURES], incumbent.adapter)
+        actor = Actor(self.agent.prompter, self._trials.policy, incumbent.adapter)
+        drafts: list[Noted] = []
+        for task, trial in failures[:FAILURES]:
+            if (written := await self._optimiser.reflect(task, trial, actor)) is None:
+                put_off.add(task.task)
+                self._tried[task.task] = saw  # until the next run
+            drafts += written or ()
+        views = [self._candidate(drafts, view) for view in self._optimiser.views]
         round = Evolved(
             agent=self.agent.name,
             weights=self._weights,
@@ -68,9 +77,7 @@ class Rounds:
             candidates=sum(map(len, views)),
             waiting=tuple(sorted(self.waiting)),
         )
-        round = await self.settle(round, incumbent, views, solved)
-        self.take_in(round)
-        return round
+        return await self.settle(round, incumbent, views, solved)
 
     async def settle(
         self,
@@ -105,35 +112,38 @@ class Rounds:
     async def keep(self, drafts: Iterable[Noted]) -> tuple[str, ...]:
         """Logs them as candidates, which no live task is shown. What was retired stays so."""
         notebook, drafts = self.agent.bank.notebook, list(drafts)
-        await self._log.append(*notebook.new(drafts))
+        await self._log.append(*notebook.new(drafts), *filter(self._has_a_hidden_twin, drafts))
         await self.agent.bank.current()
         twins = filter(None, map(notebook.twin, drafts))
         return tuple({one.id: 0 for one in twins if notebook.state(one) in ("live", "candidate")})
 
     async def _batch(self) -> list[Memory]:
-        if self._seeds is None:  # the owner's tasks come first
-            self._seeds = await trainable(self.agent, self._rng)
-            self._seeds.sort(key=lambda task: not task.invention)
-        while self._seeds:
-            if self._is_new(seed := self._seeds[-1]) and self._trials.can_check(seed):
+        if (seeds := self._seeds) is None:  # the owner's tasks come first
+            seeds = self._seeds = await trainable(self.agent, self._rng)
+            seeds.sort(key=lambda task: not task.invention)
+        while seeds:
+            if self._is_new(seed := seeds[-1]) and self._trials.can_check(seed):
                 index = await self.agent.bank.current()
                 vector, blind = index.vector(seed), Blind(self._trials.share, seed.draw)
                 near = index.recall(seed.input, vector, blind).neighbours
                 return [seed, *filter(self._trials.can_check, near)][:BATCH]
-            self._seeds.pop()
+            seeds.pop()
         return []
 
     def _is_new(self, task: Memory) -> bool:
         return self._tried.get(task.task, -1) < task.since
 
-    async def _reflect(
-        self, failures: Sequence[tuple[Memory, Trial]], adapter: str | None
-    ) -> list[list[Note]]:
-        actor = Actor(self.agent.prompter, self._trials.policy, adapter)
-        drafts = [one for pair in failures for one in await self._optimiser.reflect(*pair, actor)]
+    def _has_a_hidden_twin(self, draft: Noted) -> bool:
+        """One from a held-out task, which validation would never be shown."""
+        notebook, held_out = self.agent.bank.notebook, Blind(self._trials.share)
+        twin = notebook.twin(draft)
+        return bool(twin and twin.hidden_from(held_out) and notebook.state(twin) == "live")
+
+    def _candidate(self, drafts: Sequence[Noted], view: str) -> list[Note]:
+        distinct = {noted.text: noted for noted in drafts if noted.view == view}
         return [
-            [Note(next(self._drafted), noted) for noted in drafts if noted.view == view]
-            for view in self._optimiser.views
+            Note(self._drafted.setdefault(text, -1 - len(self._drafted)), noted)
+            for text, noted in distinct.items()
         ]
 
     async def _replay(

@@ -30,7 +30,7 @@ logger = structlog.get_logger()
 
 REJECTIONS = 3  # rounds in a row, after which the sequential schedule trains
 STALLS = 2  # stages in a row whose knowledge does not beat none, after which it starts again
-NOISY_ROUNDS = 8  # the latest, from which the noisy knowledge is rebuilt
+NOISY_ROUNDS = 8  # the latest that had candidates, from which the noisy knowledge is rebuilt
 TASKS = 24  # that the trainer can choose from in one stage
 TESTS = 32  # held-out tasks on which a stage's knowledge must beat none
 
@@ -52,6 +52,7 @@ class Stager:
         self._agent = self.workshop.rounds.agent
         self._parent = self.job.parent.name if self.job.parent else None
         self._adapter = self.stages[-1].checkpoint if self.stages else self._parent
+        self._restarts, self._restarted = 0, asyncio.Event()
         self._rng = random.Random(self.job.recipe.seed + len(self.stages))
 
     @property
@@ -68,15 +69,24 @@ class Stager:
             "stopped": self._stopped,
         }
 
+    async def keep_evolving(self) -> None:
+        while True:
+            self._restarted.clear()
+            await self.evolve()
+            await self._restarted.wait()
+
     async def evolve(self, patience: int | None = None) -> None:
         """Until every task is reflected on, or that many rounds in a row were in vain."""
         rejections = 0
         with self._apart():
             while rejections != patience and not self._stopped:
-                self._in_use = self._adapter
+                self._in_use, restarts = self._adapter, self._restarts
                 if not (round := await self.workshop.rounds.next(self._contender(self.knowledge))):
                     return
+                if restarts != self._restarts:  # it built on what has been given up meanwhile
+                    continue
                 self.rounds.append(round)
+                self.workshop.rounds.take_in(round)
                 await self.log.append(round)
                 rejections = 0 if round.adopted else rejections + bool(round.candidates)
 
@@ -98,12 +108,14 @@ class Stager:
             informed = (await weigh(self.workshop.papers, ours, none, most=TESTS)).lead > 0
         stalls = 0 if informed else 1 + sum(one.stalls for one in before)
         restarted_at = before[0].restarted_at if before else None
-        if stalls == STALLS:
-            stalls, restarted_at = 0, len(self.rounds)
-            self.workshop.rounds.waiting = frozenset()
         pool = self.job.reinforced
         tasks = [one.memory for one in self._rng.sample(pool, min(TASKS, len(pool)))]
         briefs = [await self._brief(t, frozen) if informed else Briefed(memory=t) for t in tasks]
+        if stalls == STALLS:
+            stalls, restarted_at = 0, len(self.rounds)
+            self._restarts += 1
+            self.workshop.rounds.forget()
+            self._restarted.set()
         staged = Staged(
             agent=self._agent.name,
             copy_id=self.copy_id,
@@ -116,8 +128,8 @@ class Stager:
             stalls=stalls,
             **self._lineage(briefs),
         )
-        await self.log.append(staged)
         self.stages.append(staged)
+        await self.log.append(staged)
         shelf.drop_checkpoints(but=(checkpoint, self._in_use))
         return Stage(tasks=tuple(briefs))
 
@@ -125,7 +137,8 @@ class Stager:
         return Contender(self._adapter and self._agent.shelf.gguf(self._adapter), knowledge)
 
     async def _brief(self, task: Memory, frozen: Knowledge) -> Briefed:
-        noise = (id for round in self.rounds[-NOISY_ROUNDS:] for id in round.noise)
+        telling = [round for round in self.rounds if round.candidates][-NOISY_ROUNDS:]
+        noise = (id for round in telling for id in round.noise)
         noisy = NO_KNOWLEDGE.adopting(set(noise) - frozen.adopted)
         good, bad = [await self._scene(task, one) for one in (frozen, noisy)]
         return Briefed(

@@ -48,7 +48,7 @@ class Bank:
 
     def knowledge(self) -> Knowledge:
         """That of the adapter in service."""
-        return self.versions.of(self._shelf.serving().adapter if self.versions.archives else None)
+        return self.versions.of(self._shelf.serving().adapter if self.versions.own else None)
 
     async def recall(
         self,

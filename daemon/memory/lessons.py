@@ -7,6 +7,7 @@ from cachetools import LRUCache
 
 from habitd.daemon.agent.forms import Invalid
 from habitd.daemon.agent.repertoire import Repertoire
+from habitd.store.events import Routine
 from habitd.store.experience import Lesson, Memory, Task, input_key, lesson
 from habitd.store.notes import Catalogue, Note
 from habitd.store.reader import Reader
@@ -72,11 +73,9 @@ class Lessons:
             return "stale"
         if noted.author == "owner" or noted.input is None:
             return None
-        if noted.task is None:  # it was imported, and stands unless feedback here says otherwise
-            known = self.about(noted.input)
-            overruled = known.memory and noted.rests_on not in (None, known.memory.fingerprint)
-            rejected = noted.routine and noted.routine.answer in known.rejected
-            return "replaced" if overruled or rejected else None
+        if noted.task is None:  # it was imported
+            overruled = noted.routine and _overrules(self.about(noted.input), noted.routine)
+            return "replaced" if overruled else None
         if noted.rests_on is None:  # it was drawn from a rejection
             return None if self.about(noted.input).rejected else "replaced"
         if not (memory := self.about(noted.input).memory):
@@ -117,3 +116,11 @@ class Lessons:
             log.debug("a memory is stale", agent=self._agent, memory=memory.id, cause=str(error))
             return False
         return True
+
+
+def _overrules(known: Lesson, tool: Routine) -> bool:
+    if not (memory := known.memory):
+        return bool(known.rejected) if tool.calls else tool.answer in known.rejected
+    if tool.calls:
+        return memory.corrected or tuple(step.call for step in memory.calls) != tool.calls
+    return memory.answer != tool.answer

@@ -66,10 +66,10 @@ class Notebook:
         return next(reversed(self._alike.get(_identity(noted), [])), None)
 
     def state(self, note: Note, knowledge: Knowledge | None = None) -> str:
-        """By default, for weights that have absorbed nothing."""
+        """By default it is live if it is so for any weights."""
         if (state := self._catalogue.standing(note.id).state) != "live":
             return state
-        knowledge = knowledge or self._catalogue.versions.of(None)
+        knowledge = knowledge or self._catalogue.versions.ever
         if knowledge.admits(note.id, note.noted):
             return self._lessons.undercuts(note) or "live"
         aside = "archived" if note.id in knowledge.archived else "candidate"

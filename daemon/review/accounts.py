@@ -125,11 +125,11 @@ class Accounts:
         }
 
     def _note(self, note: Note) -> dict[str, Any]:
-        state = self._bank.notebook.state(note, self._bank.knowledge())
+        state = self._bank.notebook.state(note, knowledge := self._bank.knowledge())
         if state == "live" and not self._agent.prompter.pick_notes("", [note]):
             state = "too long"
         said = note.noted.model_dump(include={"level", "author", "text", "task"})
-        adopted = note.id in self._bank.versions.adopted
+        adopted = note.id in knowledge.adopted
         return said | {"state": state, "invented": None, "adopted": adopted}
 
     def _trajectory(self, task: Task) -> dict[str, Any]:

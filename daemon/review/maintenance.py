@@ -59,7 +59,7 @@ async def look_ups(agent: Agent, actor: Actor) -> AsyncIterator[list[Event]]:
 
 def _pairs(bank: Bank) -> Iterator[tuple[Note, Note, float]]:
     """Each note with the older one most like it, once. The second is the one that might go."""
-    adopted = bank.versions.adopted  # replays have spoken for those, and outrank an opinion
+    adopted = bank.versions.ever.adopted  # replays spoke for those, and outrank an opinion
     notes = [note for note in bank.notebook.tips_and_skills() if note.id not in adopted]
     seen = {
         max(one.memory, one.found, key=lambda id: int(id[1:])) for one in bank.catalogue.look_ups

@@ -58,13 +58,16 @@ class Apprenticeship:
         tasks, notes = job.lineage
         for stage in stages:
             tasks, notes = tasks.union(stage.tasks), notes.union(stage.notes)
-        evolved = stager.knowledge.adopted - agent.bank.versions.adopted if stager else ()
+        parent = job.parent.name if job.parent else None
+        evolved = (
+            stager.knowledge.adopted - agent.bank.versions.of(parent).adopted if stager else ()
+        )
         return Trained(
             agent=agent.name,
             adapter=adapter,
             sha256=sha256,
             base=agent.shelf.base,
-            parent=job.parent.name if job.parent else None,
+            parent=parent,
             tasks=tuple(sorted(tasks)),
             notes=tuple(id for id in agent.bank.catalogue.notes if id in notes),
             evolved=tuple(sorted(evolved)),
@@ -83,14 +86,15 @@ class Apprenticeship:
             if job.staged:
                 rounds = evolver.reader.rounds(agent.name, copy_id)
                 policy = runtime.beside_trainer if beside else runtime.background
-                opening = evolver.workshop(agent, policy, copy_id, rounds)
+                restart = stages[-1].restarted_at if stages else None
+                opening = evolver.workshop(agent, policy, copy_id, rounds[restart:])
                 workshop = await stack.enter_async_context(opening)
                 stager = Stager(workshop, job, evolver.log, runtime.brake, copy_id, rounds, stages)
             if stager and beside:
-                await stack.enter_async_context(running(stager.evolve()))
+                await stack.enter_async_context(running(stager.keep_evolving()))
             yield stager
 
     def _copy_id(self, agent: Agent) -> str:
-        """The same until a cycle ends, or other weights come into service."""
+        """The same until a cycle ends without an error, or other weights come into service."""
         weights = agent.shelf.serving().adapter or agent.shelf.base
         return f"{weights} after {self.evolver.reader.last_cycle(agent.name)}"

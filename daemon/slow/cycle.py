@@ -64,7 +64,7 @@ class Cycle:
             await self._end(agent, ran)
             return Verdict(str(why))
         except Exception as error:
-            await self._end(agent, ran.model_copy(update={"error": str(error) or repr(error)}))
+            await self.log.append(ran.model_copy(update={"error": str(error) or repr(error)}))
             raise
         await self._end(agent, ran, candidate)
         return await self.judge(agent, candidate, report)
@@ -84,10 +84,7 @@ class Cycle:
         winner, served = (
             (candidate.adapter, ours) if judged.promoted else (incumbent.adapter, theirs)
         )
-        facts: list[Event] = [
-            judged,
-            *(_version(agent, candidate, ours) if judged.promoted else ()),
-        ]
+        facts: list[Event] = [judged]
 
         settled = winner and winner == incumbent.adapter and incumbent.shortcuts
         possible = agent.prompter.spec.shortcuts and not agent.prompter.repertoire.calls
@@ -96,6 +93,7 @@ class Cycle:
                 facts += [await calibrate(papers.trials, winner, served, saw, stage("calibrating"))]
             except HabitError as error:  # the verdict stands without shortcuts
                 logger.warning("no shortcuts were calibrated", agent=agent.name, cause=str(error))
+        facts += await _version(agent, candidate) if judged.promoted else ()
         await self.swap(agent, served.adapter, *facts)
         verdict = Verdict(**judged.model_dump(exclude={"kind", "agent"}), training=candidate.report)
         try:
@@ -134,16 +132,18 @@ class Cycle:
 
 def _as_served(agent: Agent, candidate: Trained) -> Contender:
     """Until it has a version of the knowledge, it has its parent's and what evolved beside it."""
-    versions = agent.bank.versions
-    own = candidate.adapter if candidate.adapter in versions.archives else candidate.parent
-    knowledge = versions.of(own).adopting(set(candidate.evolved) - versions.adopted)
-    return Contender(agent.shelf.gguf(candidate.adapter), knowledge)
+    ours = Contender.of(agent, candidate.adapter)
+    if candidate.adapter in agent.bank.versions.own:
+        return ours
+    inherited = agent.bank.versions.of(candidate.parent)
+    return replace(ours, knowledge=inherited.adopting(candidate.evolved))
 
 
-def _version(agent: Agent, promoted: Trained, served: Contender) -> list[Revised]:
-    if promoted.adapter in agent.bank.versions.archives or not (
-        promoted.evolved or in_prompts(agent)
-    ):
+async def _version(agent: Agent, promoted: Trained) -> list[Revised]:
+    await agent.bank.current()
+    versions, knowledge = agent.bank.versions, _as_served(agent, promoted).knowledge
+    own = tuple(sorted(knowledge.adopted - versions.adopted))
+    if promoted.adapter in versions.own or not (own or in_prompts(agent, knowledge)):
         return []
-    ids = {"adopted": promoted.evolved, "archived": tuple(sorted(served.knowledge.archived))}
+    ids = {"adopted": own, "archived": tuple(sorted(knowledge.archived))}
     return [Revised(agent=agent.name, cause="promotion", adapter=promoted.adapter, **ids)]

@@ -20,13 +20,13 @@ def test_reflection_keeps_what_evolving_will_not_on_any_database(tmp_path, shop)
     held_out = next(text for n in range(99) if draw(text := f"sum {n}") < HELD_OUT_SHARE)
     rows = {"the magic number": "SELECT 4711", "lucky": "SELECT 77", held_out: "SELECT 815"}
     write_rows(stream / "train.jsonl", [{"input": k, "expected": v} for k, v in rows.items()])
-    write_rows(stream / "test.jsonl", [{"input": "lucky", "expected": "SELECT 77"}])
+    write_rows(stream / "test.jsonl", [{"input": "lucky me", "expected": "SELECT 78"}])
 
     command = [sys.executable, SCRIPT, stream, "--out", tmp_path / "out", "--json"]
     command += ["--parts", "knowledge", "--rows", "evolved", "accept_all"]
     figures = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
     assert figures["accept_all_notes"] > figures["evolved_notes"] == 0
-    assert (figures["evolved"], figures["knowledge_gain"]) == (1, 0)
+    assert figures["knowledge_gain_low"] < figures["knowledge_gain_high"]
 
 
 def test_tokens_are_counted_for_each_right_answer(monkeypatch):

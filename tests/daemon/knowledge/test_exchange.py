@@ -43,6 +43,13 @@ async def test_a_tool_works_without_its_task_until_feedback_overrules_that(open_
         assert (await ask(core, "how many nuts", agent="a1"))["output"] != count("nuts")
 
 
+async def test_a_stale_note_is_imported_once_too(core):
+    notes = [{"level": "tip", "text": "use it", "mentions": ["gone"]}]
+    tallies = [await exchange.take_in(core.agents["a"], core.log, notes) for _ in range(2)]
+    assert [tally["imported"] for tally in tallies] == [1, 0]
+    assert [entry["state"] for entry in await memories(core)] == ["stale"]
+
+
 @pytest.mark.parametrize(
     ("note", "cause"),
     [

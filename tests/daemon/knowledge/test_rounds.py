@@ -121,6 +121,15 @@ async def test_a_mentor_writes_and_merges_the_views_and_may_fail(open_core, pupi
     assert any(f"parcel {number}\\n" in str(endpoint.heard) for number in range(60))
 
 
+async def test_what_a_mentor_never_heard_of_is_left_for_the_next_run(open_core, pupil, endpoint):
+    async with open_core(mentor=endpoint.table) as core:
+        await teach(core, dict([*PARCELS.items()][:20]))
+        endpoint.reply = lambda _: (429, {"retry-after": "60"}, "")
+        assert (await evolve(core))["candidates"] == 0
+        endpoint.reply = lambda _: saying("Just write depot.")
+        assert (await evolve(core))["adopted"]
+
+
 async def test_it_says_when_nothing_could_validate(core, pupil):
     assert "held out" in (await evolve(core))["reason"]
 

@@ -4,6 +4,7 @@ import pytest
 
 from habitd.daemon.upkeep import running
 from habitd.store import adapters
+from habitd.store.errors import HabitError
 from habitd.store.verify import verify
 from tests.driving import ask, eventually, memories, teach, train
 from tests.pupil import PARCELS
@@ -47,7 +48,7 @@ async def test_knowledge_is_frozen_for_a_stage_while_it_beats_none(open_core, mo
         verdict = await train(core)
         held_out = {task.input for task in (await core.agents["a"].bank.current()).held_out()}
         assert [path.name for path in (core.folder.adapters / "a").iterdir()] == ["v1"]
-    assert trainee.informed()[:4] == [True, True, False, False]
+    assert trainee.informed() == [True, True, False, False, True]
     assert verdict.training["knowledge"]["restarts"] == 1
     assert not held_out & {task.memory.input for stage in trainee.stages for task in stage.tasks}
     assert verify(core.folder).problems == []
@@ -70,6 +71,9 @@ async def test_the_copy_is_served_only_with_its_adapter(open_core, models, pupil
             "depot 900" if promoted else "shed 900"
         )
         assert len(await memories(core, "tip")) == promoted
+        if promoted:
+            await core.slow.roll_back(core.agents["a"])
+            assert (await ask(core, "parcel 900"))["output"] == "shed 900"
 
 
 async def test_asynchronous_rounds_run_while_the_trainer_works(open_core, models, pupil):
@@ -127,6 +131,23 @@ async def test_an_interrupted_cycle_goes_on_from_its_last_stage(open_core, model
     assert trainee.informed() == [True] * 3
     assert (adapter.trained.parent, len(adapter.trained.evolved)) == (None, 1)
     assert set(adapter.trained.evolved) <= set(adapter.trained.notes)
+
+
+async def test_a_killed_trainer_costs_only_its_last_stage(open_core, models, pupil):
+    trainee = Trainee(models, "raw", "raw")
+
+    async def die():
+        if trainee.stages:
+            raise HabitError("killed")
+
+    trainee.between = die
+    async with open_core(agents=agents("sequential")) as core:
+        await teach(core, PARCELS)
+        await core.slow.start(core.agents["a"])
+        assert core.slow.runs["a"].error == "killed"
+        trainee.between = None
+        await train(core)
+    assert (trainee.jobs[1].checkpoint.name, trainee.jobs[1].done) == ("stage-1", 0.1)
 
 
 async def test_a_failing_round_costs_the_knowledge_and_not_the_training(open_core, models, pupil):

@@ -165,7 +165,7 @@ async def test_an_adapter_is_not_put_on_another_base(open_core, models):
 
 
 async def test_a_failed_trainer_changes_nothing_and_leaves_no_text(open_core, models):
-    async def fail(job, folder, report, brake):
+    async def fail(job, folder, *_):
         (folder / "job.json").write_text(job.model_dump_json())
         raise HabitError("training diverged")
 
