@@ -7,6 +7,7 @@ from typing import Any
 
 from coevolving.rivals import METHODS
 from evolving.lab import Row, Run, lab
+from habitd.store.events import Revised
 from harness import gain
 
 OTHER_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
@@ -34,6 +35,10 @@ def measure(run: Run, minutes: float, rows: list[str]) -> dict[str, float]:
         results[row] = right(run.scored(row, partial(score, run, row)))
         figures |= {f"{row}_rounds": report["rounds"], f"{row}_notes": len(report["adopted"])}
         figures |= gain(f"{row}_over_memory", results[row], results["memory"])
+        if waiting := report["waiting"]:
+            lenient = run.scored(f"{row}-lenient", partial(_with_waiting, run, row, waiting))
+            figures[f"{row}_waiting"] = len(waiting)
+            figures |= gain(f"{row}_lenient_over_memory", right(lenient), results["memory"])
         if row == "evolved":
             figures |= _per_update(report["updates"])
         elif "evolved" in results:
@@ -43,27 +48,28 @@ def measure(run: Run, minutes: float, rows: list[str]) -> dict[str, float]:
 
 
 def transfer(run: Run, minutes: float) -> dict[str, float]:
-    """The other model has the same examples on both sides, and so the same learnt tools."""
+    """The other model has the same examples on both sides, and has written no note of its own."""
     other = {"sections": {"model": {"base": OTHER_MODEL}}}
 
     async def move() -> Any:
         async with lab(run, "evolved") as source:
             notes = await source.control.knowledge(source.agent)
-        async with lab(run, "moved", copy_of="memory", **other) as target:
+        async with lab(run, "moved", copy_of="bare", **other) as target:
             return await target.control.take_in(target.agent, notes)
 
     run.once("memory", partial(_teach, run, "memory"))
+    run.once("bare", partial(_teach, run, "bare", write=False))
     run.once("evolved", partial(_evolve, run, "evolved", minutes))
-    run.once("moved", move)
+    moved = run.once("moved", move)["imported"]
     before, after = (
         right(run.scored(f"other-{name}", partial(score, run, name, **other)))
-        for name in ("memory", "moved")
+        for name in ("bare", "moved")
     )
-    return {"other_model": fmean(before)} | gain("transfer_gain", after, before)
+    return {"other_model": fmean(before), "moved": moved} | gain("transfer_gain", after, before)
 
 
-async def _teach(run: Run, name: str) -> None:
-    async with lab(run, name, anew=True) as one:
+async def _teach(run: Run, name: str, **keys: Any) -> None:
+    async with lab(run, name, anew=True, **keys) as one:
         await one.teach(run.stream.rows("train", run.train_rows))
 
 
@@ -73,9 +79,17 @@ async def _evolve(run: Run, row: str, minutes: float) -> Any:
         return await evolver.run(one.agent, 60 * minutes, lambda _: None)
 
 
+async def _with_waiting(run: Run, row: str, waiting: list[str]) -> list[Row]:
+    """As if a note needed only to cost nothing on the held-out tasks."""
+    async with lab(run, f"{row}-lenient", copy_of=row) as one:
+        adopted = Revised(agent=one.agent.name, cause="round", adapter=None, adopted=waiting)
+        await one.core.log.append(adopted)
+        return await one.scores(run.tests)
+
+
 def _per_update(updates: list[Row]) -> dict[str, float]:
-    """Of the adopted ones, on the held-out tasks."""
-    adopted = [update for update in updates if update["adopted"]]
-    counts = ("errors", "corrected", "successes", "preserved") if adopted else ()
-    means = {f"{name}_per_update": fmean(one[name] for one in adopted) for name in counts}
-    return {"updates_tried": len(updates), "updates_adopted": len(adopted)} | means
+    """On the held-out tasks that each bears on."""
+    counts = ("errors", "corrected", "successes", "preserved") if updates else ()
+    means = {f"{name}_per_update": fmean(one[name] for one in updates) for name in counts}
+    adopted = sum(update["adopted"] for update in updates)
+    return {"updates_tried": len(updates), "updates_adopted": adopted} | means

@@ -6,6 +6,7 @@ from statistics import fmean
 from habitd.daemon.gate.trials import Contender, Trial
 from habitd.daemon.knowledge.gains import Findings
 from habitd.daemon.knowledge.rounds import Rounds
+from habitd.daemon.practice.sources import trainable
 from habitd.store.events import Evolved, Noted
 from habitd.store.experience import Memory
 from habitd.store.notes import Note
@@ -42,10 +43,20 @@ class AcceptAll(Rounds):
         return round.model_copy(update={"kept": kept, "adopted": kept})
 
 
+class LeaveOneOut(Rounds):
+    """Validates on every verified task, each blind to the notes that came of it."""
+
+    async def next(self, incumbent: Contender) -> Evolved | None:
+        if all(task.draw < self._trials.share for task in self._trials.tasks):
+            self._trials.tasks += await trainable(self.agent, self._rng)
+        return await super().next(incumbent)
+
+
 METHODS = {
     "evolved": Rounds,
     "accept_all": AcceptAll,
     "mean_gain": MeanGain,
     "best_view": BestView,
     "merge_all": MergeAll,
+    "leave_one_out": LeaveOneOut,
 }
