@@ -4,7 +4,7 @@ import json
 
 from evolving import ablation, forgetting, noise, reward
 from evolving.lab import Run
-from habitd.daemon.console.terminal import start_logging
+from habitd.daemon.logs import start_logging
 from harness import Parts, find_streams, parser, print_tables
 
 PARTS = {
@@ -25,7 +25,7 @@ def main() -> None:
     command.add_argument("--parts", nargs="+", choices=PARTS, default=[*PARTS])
     command.add_argument("--train-under-noise", action="store_true", help="a cycle on each side")
     options = command.parse_args()
-    start_logging(as_daemon=False)
+    start_logging()
 
     measured: dict[str, dict[str, float]] = {}
     headlines: dict[str, float] = {}

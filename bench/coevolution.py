@@ -6,7 +6,7 @@ from coevolving import knowledge, weights
 from coevolving.rivals import METHODS
 
 from evolving.lab import Run
-from habitd.daemon.console.terminal import start_logging
+from habitd.daemon.logs import start_logging
 from harness import Parts, find_streams, parser, print_tables
 
 PARTS = ("knowledge", "transfer", "weights")
@@ -20,7 +20,7 @@ def main() -> None:
     command.add_argument("--evolve-minutes", type=float, default=5.0, help="for a row of rounds")
     command.set_defaults(minutes=12.0)
     options = command.parse_args()
-    start_logging(as_daemon=False)
+    start_logging()
 
     measured = dict[str, dict[str, float]]()
     for stream in (one for one in find_streams(options.data) if one.has_database):

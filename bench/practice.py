@@ -2,7 +2,7 @@
 
 import json
 
-from habitd.daemon.console.terminal import start_logging
+from habitd.daemon.logs import start_logging
 from harness import Parts, find_streams, parser, print_tables
 from practising import database, games
 
@@ -16,7 +16,7 @@ def main() -> None:
     command.add_argument("--games", type=int, default=120, help="to practise in")
     command.add_argument("--test-games", type=int, default=60)
     options = command.parse_args()
-    start_logging(as_daemon=False)
+    start_logging()
 
     out, measured = options.out.absolute(), dict[str, dict[str, float]]()
     for stream in find_streams(options.data) if "sql" in options.parts else ():

@@ -3,11 +3,9 @@
 import difflib
 import os
 import re
-import ssl
 import tomllib
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, get_args, get_origin
-from urllib.parse import unquote, urlsplit
 
 import platformdirs
 from pydantic import (
@@ -25,12 +23,12 @@ from habitd.daemon.agent.practice.mentor import MentorSpec
 from habitd.daemon.agent.spec import AgentSpec, ConfigPath, Section
 from habitd.daemon.agent.text import decode
 from habitd.daemon.agent.tools import SQLITE
+from habitd.daemon.network import Http, Mqtt, Token, Topic, is_loopback
 from habitd.store.errors import HabitError
 
 SYSTEM_CONFIG = Path("/etc/habitd/config.toml")
 SYSTEM_DATA = Path("/var/lib/habitd")
 
-Topic = Annotated[str, Field(pattern=r"^[^+#\x00-\x1f]+$")]
 
 
 class Model(Section):
@@ -59,55 +57,24 @@ class Model(Section):
         return self.threads or min(usable or 1, 8)  # a small model gains nothing from more
 
 
-class Mqtt(Section):
-    url: str = "embedded"
-    port: int = Field(1883, ge=1, le=65535)
-    prefix: Topic = "habitd"
-    protocol: Literal["5", "3.1.1"] = "5"
-    reply_prefix: Topic | None = None
-    keepalive: int = Field(30, ge=1, le=65535)
-
-    @field_validator("url")
-    @classmethod
-    def _known_scheme(cls, url: str) -> str:
-        parts = urlsplit(url)
-        if url != "embedded" and not (parts.scheme in ("mqtt", "mqtts") and parts.hostname):
-            raise ValueError('must be "embedded", mqtt://HOST:PORT or mqtts://HOST:PORT')
-        _ = parts.port  # raises if it is not a port
-        return url
-
-    @property
-    def address(self) -> dict[str, Any]:
-        """As an MQTT client takes it."""
-        url = urlsplit(f"mqtt://127.0.0.1:{self.port}" if self.url == "embedded" else self.url)
-        secure = url.scheme == "mqtts"
-        return {
-            "hostname": url.hostname,
-            "port": url.port or (8883 if secure else 1883),
-            "username": url.username and unquote(url.username),
-            "password": url.password and unquote(url.password),
-            "tls_context": ssl.create_default_context() if secure else None,
-        }
-
-    @property
-    def replies_under(self) -> str:
-        return f"{(self.reply_prefix or f'{self.prefix}/reply').rstrip('/')}/"
-
-
-class Http(Section):
-    listen: str = "127.0.0.1:8737"
-
-    @field_validator("listen")
-    @classmethod
-    def _host_and_port(cls, listen: str) -> str:
-        if not (found := re.fullmatch(r".+:(\d{1,5})", listen)) or int(found[1]) > 65535:
-            raise ValueError("must be HOST:PORT")
-        return listen
-
-
 class Train(Recipe):
     after_feedback: int = Field(200, ge=0)
     every_hours: float = Field(24, ge=0)
+
+
+class Limits(Section):
+    queue: int = Field(100_000, ge=1)
+    rate: int = Field(120_000, ge=1)
+
+
+class Retention(Section):
+    days: float = Field(0, ge=0)
+    keep_graded: bool = False
+
+
+class Logging(Section):
+    level: Literal["debug", "info", "warning", "error"] = "info"
+    text: bool = False
 
 
 class ToolboxSpec(Section):
@@ -142,12 +109,16 @@ class Config(Section):
     model: Model = Model()
     mqtt: Mqtt = Mqtt()
     http: Http = Http()
+    tokens: dict[str, Token] = Field(default_factory=dict)
+    limits: Limits = Limits()
+    retention: Retention = Retention()
+    log: Logging = Logging()
     train: Train = Train()
     mentor: MentorSpec | None = None
     agents: dict[str, AgentSpec] = Field(default_factory=dict)
     toolboxes: dict[str, ToolboxSpec] = Field(default_factory=dict)
 
-    @field_validator("agents", "toolboxes")
+    @field_validator("agents", "toolboxes", "tokens")
     @classmethod
     def _names_fit_topics_and_folders(cls, named: dict[str, Any]) -> dict[str, Any]:
         for name in named:
@@ -173,12 +144,37 @@ class Config(Section):
                     )
         return self
 
+    @model_validator(mode="after")
+    def _strangers_stay_out(self) -> Self:
+        if not (self.tokens or is_loopback(self.http.listen.rpartition(":")[0])):
+            raise ValueError(
+                f"http.listen: other machines can reach {self.http.listen}, so it needs a token: "
+                "add a [tokens.NAME] table, with `file` and `scopes`"
+            )
+        for name, token in self.tokens.items():
+            for agent in (token.agents or set()) - self.agents.keys():
+                raise ValueError(f"tokens.{name}.agents: {unknown('agent', agent, [*self.agents])}")
+        return self
+
+    def secret_files(self) -> dict[str, Path]:
+        """By their keys."""
+        named = {f"mqtt.{key}": value for key, value in self.mqtt if key.endswith("_file")}
+        named |= {f"tokens.{name}.file": token.file for name, token in self.tokens.items()}
+        named["mentor.key_file"] = self.mentor and self.mentor.key_file
+        return {key: path for key, path in named.items() if path}
+
+
+def named(explicit: Path | None) -> Path | None:
+    path = explicit or os.environ.get("HABITD_CONFIG")
+    return Path(path).expanduser() if path else None
+
+
+def users_own() -> Path:
+    return platformdirs.user_config_path("habitd") / "config.toml"
+
 
 def find(explicit: Path | None) -> Path | None:
-    if named := explicit or os.environ.get("HABITD_CONFIG"):
-        return Path(named).expanduser()
-    usual = (platformdirs.user_config_path("habitd") / "config.toml", SYSTEM_CONFIG)
-    return next((path for path in usual if os.path.lexists(path)), None)
+    return named(explicit) or next(filter(os.path.lexists, (users_own(), SYSTEM_CONFIG)), None)
 
 
 def load(explicit: Path | None = None, data_dir: Path | None = None) -> Config:

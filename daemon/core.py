@@ -15,10 +15,12 @@ from typing import Any
 
 from habitd.daemon import runtime as real_runtime
 from habitd.daemon.config import Config
+from habitd.daemon.eraser import Eraser
 from habitd.daemon.fast.intake import Intake
 from habitd.daemon.fast.loop import FastLoop
 from habitd.daemon.knowledge.loop import Evolver
 from habitd.daemon.memory.projection import Projection
+from habitd.daemon.policy.supervisor import START_SECONDS
 from habitd.daemon.practice.loop import Questioner
 from habitd.daemon.review.loop import Reviewer
 from habitd.daemon.roster import Agent, Roster
@@ -29,7 +31,7 @@ from habitd.daemon.slow.loop import SlowLoop
 from habitd.daemon.slow.training import run_trainer
 from habitd.daemon.toolboxes.kit import Toolboxes
 from habitd.daemon.upkeep import Follower, running
-from habitd.store.errors import HabitError
+from habitd.store.errors import HabitError, Unavailable
 from habitd.store.folder import Folder
 from habitd.store.log import Log
 from habitd.store.reader import Reader
@@ -52,7 +54,7 @@ class Core:
         self.runtime, self._toolboxes = runtime, toolboxes
         self.agents = Roster(config, runtime, toolboxes, folder, reader)
         self.projection = Projection(folder, reader, runtime.embedder)
-        self.intake = Intake(log, reader)
+        self.intake = Intake(config, log, reader)
         self.fast = FastLoop(self.agents, log, reader, runtime.policy, runtime.brake)
         self.reviewer = Reviewer(self.agents, log, reader, runtime.background)
         self.evolver = Evolver(config, folder, runtime, log, reader)
@@ -60,6 +62,9 @@ class Core:
         self.cycle = Cycle(config, folder, runtime, log, self.reviewer, apprenticeship)
         questioner = Questioner(config, folder, runtime, log, reader)
         self.slow = SlowLoop(self.agents, reader, self.cycle, questioner, self.evolver)
+        self.complaints: list[Callable[[], str | None]] = []  # of those who run beside it
+        loops = (self.intake, self.fast, self.reviewer, self.slow)
+        self.eraser = Eraser(folder, log, reader, self.agents, self.projection, *loops)
         self._answering = Follower("answering", log, self.fast.answer_waiting)
         self._indexing = Follower("indexing", log, self._index, rest=2)  # to write in batches
 
@@ -77,7 +82,9 @@ class Core:
         folder = Folder(config.data_dir)
         async with AsyncExitStack() as stack:
             stack.enter_context(folder.locked())
-            shutil.rmtree(folder.sandboxes, ignore_errors=True)  # left by a crash
+            folder.make_private()
+            for leftover in (folder.sandboxes, folder.jobs, folder.scratch):  # of a crash
+                shutil.rmtree(leftover, ignore_errors=True)
             log = await stack.enter_async_context(Log.open(folder))
             if mending:
                 await log.rebuild_views()
@@ -86,12 +93,16 @@ class Core:
             toolboxes = await stack.enter_async_context(Toolboxes.open(config, folder))
             core = cls(config, folder, log, reader, runtime, toolboxes, trainer)
             stack.callback(core.projection.close)
+            await core.eraser.recover()
             await core._load_memories()
+            with suppress(Unavailable):  # it stays owed
+                await core.eraser.finish()
             for follower in () if mending else (core._answering, core._indexing):
                 await stack.enter_async_context(running(follower.run()))
             stack.push_async_callback(core.slow.stop)
             yield core
-            await core.projection.catch_up()
+            with suppress(Exception):  # as on a full disk; the next start does it
+                await core.projection.catch_up()
 
     async def warm_up(self) -> None:
         """Loads the weights and prefixes, and proves each grammar before a task depends on it."""
@@ -112,8 +123,17 @@ class Core:
     def warnings(self) -> list[str]:
         """What is wrong, though tasks are still answered."""
         skipped = [why for agent in self.agents.values() for why in agent.shelf.serving().skipped]
-        failing = filter(None, (self._indexing.problem, self.reviewer.problem))
-        return [*skipped, *failing, *self._toolboxes.problems()]
+        parts = (self._indexing, self.projection, self.reviewer)
+        failing = [part.problem for part in parts]
+        failing += [complaint() for complaint in (self.folder.shortage, *self.complaints)]
+        return [*skipped, *filter(None, failing), *self._toolboxes.problems()]
+
+    def is_stuck(self) -> bool:
+        """Whether a batch has outlasted every time-out that should have ended it."""
+        thinking = max((spec.max_seconds for spec in self.config.agents.values()), default=0)
+        calling = max((box.timeout for box in self.config.toolboxes.values()), default=0)
+        retrying = START_SECONDS + 4 * self.config.model.timeout
+        return self.fast.silence() > thinking + calling + retrying
 
     async def status(self) -> dict[str, Any]:
         return {

@@ -68,6 +68,19 @@ class IdIn(Payload):
     id: Name
 
 
+class ForgetIn(Payload):
+    subject: Name | None = None
+    id: Name | None = None
+    memory: Name | None = None
+    confirm: bool = False
+
+    @model_validator(mode="after")
+    def _names_one_thing(self) -> Self:
+        if [self.subject, self.id, self.memory].count(None) != 2:
+            raise ValueError("name just one of a subject, a task's id and a memory")
+        return self
+
+
 class ExampleIn(Payload):
     """A row of a file, which may well have other columns."""
 

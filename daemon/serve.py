@@ -1,69 +1,74 @@
-"""The daemon: a core with its transports and its schedule."""
+"""A core with its transports and its chores."""
 
 import asyncio
-import gc
 import json
-import os
 import secrets
-import signal
 import socket
 from collections.abc import AsyncIterator, Iterator
-from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, closing, contextmanager, suppress
+from functools import partial
 from typing import Any
 
-import structlog
 import uvicorn
 from starlette.applications import Starlette
 
-from habitd.daemon.config import Config
 from habitd.daemon.core import Core
+from habitd.daemon.eraser import DAY
+from habitd.daemon.transport.access import Access
 from habitd.daemon.transport.broker import embedded_broker
 from habitd.daemon.transport.http import application
 from habitd.daemon.transport.mqtt import MqttLink
-from habitd.daemon.upkeep import Follower, running
+from habitd.daemon.upkeep import Chore, Follower, running
 from habitd.store.errors import HabitError
 
-log = structlog.get_logger()
-
 REVIVE_SECONDS = 5
+PURGE_SECONDS = 60
 
 
-async def serve(config: Config) -> None:
-    """Runs until SIGTERM or SIGINT."""
-    main = asyncio.current_task()
-    assert main
-    for number in (signal.SIGTERM, signal.SIGINT):
-        asyncio.get_running_loop().add_signal_handler(number, main.cancel)
-    log.info(
-        "starting",
-        data_dir=str(config.data_dir),
-        model=config.model.served,
-        agents=list(config.agents),
-    )
-    with suppress(asyncio.CancelledError):
-        async with Core.open(config) as core, serving(core) as url:
-            gc.freeze()  # or each burst of messages would have it walk all that was imported
-            log.info("serving", http=url)
-            _notify_systemd("READY=1")
-            await asyncio.Event().wait()
-    log.info("stopped")
+class Listener:
+    """Outlives a reload, so that a request which comes meanwhile waits and is not refused."""
+
+    def __init__(self) -> None:
+        self._bound: tuple[str, socket.socket] | None = None
+
+    def on(self, listen: str) -> socket.socket:
+        if not self._bound or self._bound[0] != listen:
+            self.close()
+            host, _, port = listen.rpartition(":")
+            family = socket.AF_INET6 if host.startswith("[") else socket.AF_INET
+            try:
+                bound = socket.create_server((host.strip("[]"), int(port)), family=family)
+            except OSError as error:
+                raise HabitError(
+                    f"cannot listen on {listen} (http.listen): {error.strerror}"
+                ) from None
+            bound.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            self._bound = listen, bound
+        return self._bound[1].dup()
+
+    def close(self) -> None:
+        if self._bound:
+            self._bound[1].close()
+        self._bound = None
 
 
 @asynccontextmanager
-async def serving(core: Core) -> AsyncIterator[str]:
+async def serving(core: Core, listener: Listener | None = None) -> AsyncIterator[str]:
     """Yields the HTTP address. The broker need not be up: /health says so until it is."""
-    link, token = MqttLink(core), secrets.token_urlsafe()
-    app = application(core, token, lambda: [] if link.ready.is_set() else [link.problem])
+    config, link, token = core.config, MqttLink(core), secrets.token_urlsafe()
+    access, _ = Access(token, config.tokens), config.mqtt.address  # each secret must be readable
+    app = application(core, access, lambda: [] if link.ready.is_set() else [link.problem])
     async with AsyncExitStack() as stack:
-        if core.config.mqtt.url == "embedded":
-            await stack.enter_async_context(embedded_broker(core.config.mqtt.port))
+        listener = listener or stack.enter_context(closing(Listener()))
+        if config.mqtt.url == "embedded":
+            await stack.enter_async_context(embedded_broker(config.mqtt.port))
         await core.warm_up()
-        url = await stack.enter_async_context(_http(app, core.config.http.listen))
-        await stack.enter_async_context(running(link.run()))
-        await stack.enter_async_context(running(core.slow.schedule()))
-        await stack.enter_async_context(running(_revive(core)))
+        url = await stack.enter_async_context(_http(app, config.http.listen, listener))
         reviewing = Follower("writing memories", core.log, core.reviewer.catch_up, rest=1)
-        await stack.enter_async_context(running(reviewing.run()))
+        chores = _chores(core)
+        core.complaints += [partial(getattr, chore, "problem") for chore in chores]
+        for part in (link, reviewing, *chores):
+            await stack.enter_async_context(running(part.run()))
         address = core.folder.address
         address.touch(mode=0o600)
         address.write_text(json.dumps({"url": url, "token": token}))
@@ -71,13 +76,24 @@ async def serving(core: Core) -> AsyncIterator[str]:
         yield url
 
 
-async def _revive(core: Core) -> None:
-    """Or a sender that waits for /health would wait for ever after a crash."""
-    while True:
-        await asyncio.sleep(REVIVE_SECONDS)
+def _chores(core: Core) -> list[Chore]:
+    async def revive() -> None:
+        """Or a sender that waits for /health would wait for ever after a crash."""
         if core.runtime.policy.problem:
             with suppress(HabitError):
                 await core.warm_up()
+
+    async def expire() -> None:
+        while core.slow.busy_with():  # an erasure would end that cycle
+            await asyncio.sleep(PURGE_SECONDS)
+        await core.eraser.expire(core.config.retention)
+
+    chores = [
+        Chore("the schedule", core.slow.schedule, 0),
+        Chore("reviving the model", revive, REVIVE_SECONDS),
+        Chore("finishing an erasure", core.eraser.finish, PURGE_SECONDS),
+    ]
+    return [*chores, Chore("retention", expire, DAY)] if core.config.retention.days else chores
 
 
 class _Server(uvicorn.Server):
@@ -87,28 +103,16 @@ class _Server(uvicorn.Server):
 
 
 @asynccontextmanager
-async def _http(app: Starlette, listen: str) -> AsyncIterator[str]:
-    host, _, port = listen.rpartition(":")
-    family = socket.AF_INET6 if host.startswith("[") else socket.AF_INET
-    try:
-        listener = socket.create_server((host.strip("[]"), int(port)), family=family)
-    except OSError as error:
-        raise HabitError(f"cannot listen on {listen} (http.listen): {error.strerror}") from None
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+async def _http(app: Starlette, listen: str, listener: Listener) -> AsyncIterator[str]:
+    host, bound = listen.rpartition(":")[0], listener.on(listen)
     reachable = {"0.0.0.0": "127.0.0.1", "[::]": "[::1]"}.get(host, host)
     quiet: dict[str, Any] = {"log_config": None, "access_log": False}
     server = _Server(
         uvicorn.Config(app, lifespan="off", ws="none", timeout_graceful_shutdown=5, **quiet)
     )
-    task = asyncio.create_task(server.serve([listener]))
+    task = asyncio.create_task(server.serve([bound]))
     try:
-        yield f"http://{reachable}:{listener.getsockname()[1]}"
+        yield f"http://{reachable}:{bound.getsockname()[1]}"
     finally:
         server.should_exit = True
         await task
-
-
-def _notify_systemd(state: str) -> None:
-    if path := os.environ.get("NOTIFY_SOCKET"):
-        with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as notifier:
-            notifier.sendto(state.encode(), f"\0{path[1:]}" if path.startswith("@") else path)

@@ -1,4 +1,4 @@
-"""Background work that is driven by the log, and that outlives its own failures."""
+"""Background work that outlives its own failures."""
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
@@ -9,6 +9,8 @@ import structlog
 from habitd.store.log import Log
 
 logger = structlog.get_logger()
+
+RETRY_SECONDS = 300
 
 
 @asynccontextmanager
@@ -40,10 +42,29 @@ class Follower:
                 await self._catch_up()
             except Exception as error:
                 self.problem = f"{self._name} is failing: {error}"
-                logger.error(self.problem, retry_in=delay)
+                logger.error(f"{self._name} is failing", cause=error, retry_in=delay)
                 await asyncio.sleep(delay)
                 delay = min(delay * 2, 30)
             else:
                 self.problem, delay = None, 0.5
                 await self._log.beyond(seen)
                 await asyncio.sleep(self._rest)
+
+
+class Chore:
+    """Runs `work` again and again, with `rest` seconds between. A failure is said, and retried."""
+
+    def __init__(self, name: str, work: Callable[[], Awaitable[object]], rest: float) -> None:
+        self.problem: str | None = None
+        self._name, self._work, self._rest = name, work, rest
+
+    async def run(self) -> None:
+        while True:
+            try:
+                await self._work()
+            except Exception as error:
+                logger.error(f"{self._name} is failing", cause=error)
+                self.problem = f"{self._name} is failing: {error}"
+            else:
+                self.problem = None
+            await asyncio.sleep(min(self._rest, RETRY_SECONDS) if self.problem else self._rest)

@@ -2,6 +2,7 @@
 
 import hashlib
 import shutil
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -12,6 +13,7 @@ from habitd.store.folder import Folder, sync
 SERVED = "adapter.gguf"
 WEIGHTS = "adapter_model.safetensors"
 SETTINGS = "adapter_config.json"
+FILES = (SERVED, WEIGHTS, SETTINGS)
 
 
 @dataclass(frozen=True)
@@ -36,9 +38,18 @@ def install(folder: Folder, agent: str, adapter: str, source: Path) -> str:
     target = home(folder, agent, adapter)
     shutil.rmtree(target, ignore_errors=True)  # left by a crash, and never named by the log
     target.mkdir(parents=True)
-    moved = [(source / name).replace(target / name) for name in (SERVED, WEIGHTS, SETTINGS)]
+    moved = [(source / name).replace(target / name) for name in FILES]
     sync(*moved, target, target.parent, folder.adapters, folder.root)
     return sha256(target / SERVED)
+
+
+def keep_only(folder: Folder, agent: str, logged: Iterable[Adapter]) -> None:
+    """Deletes erased adapters, checkpoints, and whatever a crash left."""
+    kept = {one.id for one in logged if one.state != "erased"}
+    for path in [*(folder.adapters / agent).glob("*/")]:
+        if path.name not in kept:
+            shutil.rmtree(path)
+            sync(path.parent)
 
 
 def fault(folder: Folder, agent: str, adapter: str, expected_sha256: str) -> str | None:

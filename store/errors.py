@@ -17,5 +17,9 @@ class TooLarge(HabitError):
     """Input past a stated limit."""
 
 
+class Busy(HabitError):
+    """More than a stated limit allows at once. The same request will work later."""
+
+
 class Unavailable(HabitError):
     """A part of habitd is failing. The same request may work later."""

@@ -297,6 +297,7 @@ class CycleRan(Record):
     kind: Literal["cycle"] = "cycle"
     agent: str
     saw: int  # the last event before it began
+    base: str | None = None  # SHA-256 of the GGUF in service
     error: str | None = None
 
 
@@ -349,6 +350,24 @@ class RolledBack(Record):
     adapter: str
 
 
+class Erased(Record):
+    """Some payloads were deleted, in the transaction that logs this. It names nobody."""
+
+    kind: Literal["erasure"] = "erasure"
+    agent: str
+    events: tuple[int, ...]
+    adapters: tuple[str, ...] = ()
+    kin: tuple[int, ...] = ()  # tasks that stay, and have the input of one that went
+    retrain: bool = False
+
+
+class Purged(Record):
+    """No file holds any more of what this agent's earlier erasures deleted."""
+
+    kind: Literal["purge"] = "purge"
+    agent: str
+
+
 Event: TypeAlias = (
     Asked
     | Imported
@@ -373,6 +392,8 @@ Event: TypeAlias = (
     | Judged
     | Calibrated
     | RolledBack
+    | Erased
+    | Purged
 )
 
 _EVENT: TypeAdapter[Event] = TypeAdapter(Annotated[Event, Field(discriminator="kind")])

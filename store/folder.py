@@ -1,13 +1,16 @@
 """The data folder: where each thing lives, and the lock that admits one writer."""
 
 import os
+import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
 from habitd.store.errors import Conflict, HabitError
+
+LOW_SPACE = 200_000_000  # bytes: room for an adapter, its checkpoint and the log's growth
 
 
 class Folder:
@@ -20,6 +23,7 @@ class Folder:
         self.toolboxes = root / "toolboxes"
         self.jobs = root / "jobs"
         self.sandboxes = root / "sandboxes"
+        self.scratch = root / "scratch"
         self.address = root / "daemon.json"
 
     @contextmanager
@@ -29,7 +33,9 @@ class Folder:
             self.root.mkdir(mode=0o700, parents=True, exist_ok=True)
             lock.acquire()
         except Timeout:
-            raise Conflict(f"another habitd process is using {self.root}") from None
+            raise Conflict(
+                f"another habitd process is using {self.root}: stop it, or choose another data_dir"
+            ) from None
         except OSError as error:
             raise HabitError(f"cannot open the data folder {self.root}: {error.strerror}") from None
         try:
@@ -37,6 +43,22 @@ class Folder:
             yield
         finally:
             lock.release()
+
+    def make_private(self) -> None:
+        """Files that another user made here would shut the owner out."""
+        if self.log.exists() and self.log.stat().st_uid != os.geteuid():
+            owner: object = self.log.stat().st_uid
+            with suppress(KeyError):
+                owner = self.log.owner()
+            raise HabitError(f"{self.root} belongs to the user {owner}: run habitd as that user")
+        if self.root.stat().st_mode & 0o077:
+            with suppress(PermissionError):  # as on a mount without modes; `doctor` says so
+                self.root.chmod(0o700)
+
+    def shortage(self) -> str | None:
+        if (free := shutil.disk_usage(self.root).free) >= LOW_SPACE:
+            return None
+        return f"the disk of {self.root} is nearly full: {free // 10**6} MB are free"
 
     def in_use(self) -> bool:
         try:

@@ -5,7 +5,7 @@ import itertools
 import os
 import sqlite3
 import time
-from collections.abc import AsyncIterator, Callable, Generator, Iterable
+from collections.abc import AsyncIterator, Callable, Generator, Iterable, Sequence
 from contextlib import asynccontextmanager, suppress
 from typing import Any
 
@@ -16,6 +16,9 @@ from habitd.store.errors import HabitError, Unavailable
 from habitd.store.folder import Folder
 
 FORMAT = 1
+READERS_SECONDS = 30  # that a purge waits for other readers, such as a backup
+
+_DELETE = "DELETE FROM payloads WHERE seq = ?"
 
 
 class Commit:
@@ -42,6 +45,7 @@ class Log:
         self._writer: asyncio.Task[None] | None = None
         self._in_transaction = asyncio.Lock()
         self._grew = asyncio.Event()
+        self._rewriting = False
 
     @classmethod
     @asynccontextmanager
@@ -75,14 +79,53 @@ class Log:
 
     async def rebuild_views(self) -> None:
         async with self._transaction():
-            await self._execute((f"DELETE FROM {table}", ()) for table in views.TABLES)
-            async with self._db.execute(views.REPLAY) as cursor:
-                while rows := await cursor.fetchmany(1000):
-                    await self._execute(
-                        change
-                        for seq, at, body in rows
-                        for change in views.changes(seq, at, events.parse(body))
-                    )
+            await self._replay(None)
+
+    async def purge(self, erasures: Sequence[events.Erased]) -> None:
+        """Rewrites the database, which may still hold deleted text between its rows."""
+        self._rewriting = True
+        try:
+            async with self._in_transaction:
+                await self._db.execute("VACUUM")
+            await self.checkpoint()
+        except sqlite3.Error as error:
+            raise Unavailable(f"cannot rewrite the log: {error}") from None
+        finally:
+            self._rewriting = False
+        await self.append(*(events.Purged(agent=a) for a in {one.agent for one in erasures}))
+
+    async def checkpoint(self) -> None:
+        """Empties the write-ahead file."""
+        deadline = time.monotonic() + READERS_SECONDS
+        while True:
+            async with self._in_transaction:
+                [(busy, *_)] = await self._db.execute_fetchall("PRAGMA wal_checkpoint(TRUNCATE)")
+            if not busy:
+                return
+            if time.monotonic() > deadline:
+                raise Unavailable("another program is reading the log, and holds its old pages")
+            await asyncio.sleep(0.2)
+
+    async def pulse(self) -> None:
+        """Returns if the writer's thread is alive. After a failure, it tries a write again."""
+        if self.problem:
+            with suppress(sqlite3.Error):
+                async with self._transaction():
+                    await self._db.execute("CREATE TABLE probe AS SELECT zeroblob(300000)")
+                    await self._db.execute("DROP TABLE probe")
+                self.problem = None
+        elif not self._rewriting:  # which is one long statement
+            await self._db.execute_fetchall("SELECT 1")
+
+    async def _replay(self, agent: str | None) -> None:
+        await self._execute((f"DELETE FROM {t} WHERE {views.WHOSE}", (agent,)) for t in views.TABLES)
+        async with self._db.execute(views.REPLAY, (agent,)) as cursor:
+            while rows := await cursor.fetchmany(1000):
+                await self._execute(
+                    change
+                    for seq, at, body in rows
+                    for change in views.changes(seq, at, events.parse(body))
+                )
 
     async def _drain(self) -> None:
         while commit := self._next:
@@ -116,8 +159,15 @@ class Log:
             envelopes.append(("INSERT INTO events VALUES (?, ?, ?, ?, ?, ?, ?)", row))
             payloads.append(("INSERT INTO payloads VALUES (?, ?, ?)", (head.seq, salt, body)))
             changes.extend(views.changes(head.seq, at, event))
+        erasures = [event for event in batch if isinstance(event, events.Erased)]
         async with self._transaction():
-            await self._execute(envelopes + payloads + changes)
+            if erasures:
+                gone = [(_DELETE, (seq,)) for one in erasures for seq in one.events]
+                await self._execute(envelopes + payloads + gone)
+                for agent in {event.agent for event in batch}:
+                    await self._replay(agent)
+            else:
+                await self._execute(envelopes + payloads + changes)
         self.head, self.problem = head, None
         with suppress(OSError):  # the events are durable, and a head that lags is harmless
             chain.record_head(self._folder.head, head)
@@ -145,6 +195,7 @@ async def _prepare(db: aiosqlite.Connection, folder: Folder) -> chain.Head:
     await db.executescript(
         "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;"
         "PRAGMA secure_delete = ON; PRAGMA recursive_triggers = ON;"
+        "PRAGMA journal_size_limit = 8388608; PRAGMA busy_timeout = 1000;"
     )
     if found < FORMAT:
         await db.executescript(f"BEGIN; {views.schema()} PRAGMA user_version = {FORMAT}; COMMIT;")
@@ -154,6 +205,6 @@ async def _prepare(db: aiosqlite.Connection, folder: Folder) -> chain.Head:
     if recorded.seq > head.seq:
         raise HabitError(
             f"the log ends at event {head.seq}, but {recorded.seq} were committed. "
-            f"Restore {folder.log}, or delete {folder.head} to accept the loss"
+            f"Restore a backup, or delete {folder.head} to accept the loss"
         )
     return head

@@ -13,6 +13,7 @@ from habitd.store.chain import Head
 from habitd.store.events import (
     Answered,
     Calibrated,
+    Erased,
     Evolved,
     Graded,
     Invention,
@@ -22,7 +23,7 @@ from habitd.store.events import (
     Step,
     Trained,
 )
-from habitd.store.experience import Task
+from habitd.store.experience import Task, input_key
 
 _OPEN = "state != 'done' AND state = ?"  # the first half selects the partial index
 _REAL = "invention IS NULL"
@@ -44,6 +45,7 @@ class Backlog:
     since: float  # when the last one finished; before the first, when the first task came
     failures: int = 0  # of cycles since then
     failed_at: float = 0.0
+    owed: bool = False  # an erasure or another base model has cost it its adapter
 
 
 @dataclass(frozen=True)
@@ -97,6 +99,11 @@ class Reader:
     def graded_before(self, agent: str, seq: int | None, limit: int) -> list[Task]:
         where = "agent = ? AND graded_seq < ? ORDER BY graded_seq DESC LIMIT ?"
         return self._tasks(where, agent, seq or 2**62, limit)
+
+    def graded_episodes(self, agent: str, limit: int) -> list[Task]:
+        """The latest."""
+        where = "agent = ? AND graded_seq IS NOT NULL AND episode IS NOT NULL"
+        return self._tasks(f"{where} ORDER BY graded_seq DESC LIMIT ?", agent, limit)
 
     def unreviewed(self, agent: str, limit: int) -> list[Task]:
         where = "agent = ? AND graded_seq > ? ORDER BY graded_seq LIMIT ?"
@@ -174,8 +181,8 @@ class Reader:
     def promoted(self, agent: str) -> list[tuple[str, str, str]]:
         """Id, SHA-256 and base of each adapter that is still promoted, newest first."""
         query = (
-            "SELECT id, json_extract(trained, '$.sha256'), json_extract(trained, '$.base')"
-            " FROM adapters WHERE agent = ? AND state = 'promoted' ORDER BY seq DESC"
+            "SELECT id, sha256, base FROM adapters"
+            " WHERE agent = ? AND state = 'promoted' ORDER BY seq DESC"
         )
         return [(id, sha256, base) for id, sha256, base in self._db.execute(query, (agent,))]
 
@@ -195,7 +202,52 @@ class Reader:
         tasks, waiting, graded = self._db.execute(query, (agent,)).fetchone()
         return Counts(tasks, waiting, graded, self.invented(agent))
 
-    def backlog(self, agent: str) -> Backlog:
+    def queued(self, agent: str) -> int:
+        query = f"SELECT count(*) FROM tasks WHERE {_OPEN} AND +agent = ?"
+        return int(self._db.execute(query, ("waiting", agent)).fetchone()[0])
+
+    def logged_at(self, seq: int) -> float:
+        return float(self._db.execute("SELECT at FROM events WHERE seq = ?", (seq,)).fetchone()[0])
+
+    def agents(self) -> list[str]:
+        query = "SELECT agent FROM tasks UNION SELECT agent FROM notes"
+        return [name for (name,) in self._db.execute(query)]
+
+    def holder(self, seq: int) -> str | None:
+        """The agent whose task or note this event brought."""
+        query = (
+            "SELECT agent FROM events JOIN payloads USING (seq)"
+            " WHERE seq = ? AND kind IN ('task', 'example', 'invention', 'note')"
+        )
+        return next((name for (name,) in self._db.execute(query, (seq,))), None)
+
+    def of_subject(self, subject: str) -> list[tuple[str, int]]:
+        """Agent and place of each task. Spacing and Unicode form do not count, but case does."""
+        rows = self._db.execute("SELECT agent, seq, subject FROM tasks WHERE subject IS NOT NULL")
+        wanted = input_key(subject)
+        return [(agent, seq) for agent, seq, name in rows if input_key(name) == wanted]
+
+    def older_than(self, at: float, *, graded: bool) -> list[tuple[str, int]]:
+        """Agent and place of each finished task that a sender brought."""
+        query = (
+            "SELECT tasks.agent, seq FROM tasks JOIN events USING (seq) WHERE at < ?"
+            f" AND state = 'done' AND {_REAL} AND (? OR (feedback IS NULL AND graded_seq IS NULL))"
+        )
+        return [(agent, seq) for agent, seq in self._db.execute(query, (at, graded))]
+
+    def unpurged(self) -> list[Erased]:
+        rows = self._db.execute("SELECT owed FROM erasures WHERE owed IS NOT NULL")
+        return [Erased.model_validate_json(event) for (event,) in rows]
+
+    def outcomes(self, agent: str) -> dict[str, int]:
+        """How many adapters are in each state, and how many cycles `failed`."""
+        query = (
+            "SELECT state, count(*) FROM adapters WHERE agent = :a GROUP BY state"
+            " UNION ALL SELECT 'failed', count(error) FROM cycles WHERE agent = :a"
+        )
+        return {state: count for state, count in self._db.execute(query, {"a": agent})}
+
+    def backlog(self, agent: str, base: str | None = None) -> Backlog:
         last = "SELECT saw, at FROM cycles WHERE agent = ? AND error IS NULL ORDER BY seq DESC"
         first = "SELECT 0, at FROM events WHERE agent = ? ORDER BY seq LIMIT 1"
         start = self._db.execute(f"{last} LIMIT 1", (agent,)).fetchone()
@@ -206,7 +258,12 @@ class Reader:
             "SELECT count(*), coalesce(max(at), 0) FROM cycles"
             " WHERE agent = ? AND error IS NOT NULL AND seq > ?"
         )
-        return Backlog(graded, at, *self._db.execute(query, (agent, seq)).fetchone())
+        failures, failed_at = self._db.execute(query, (agent, seq)).fetchone()
+        query = "SELECT 1 FROM erasures WHERE agent = ? AND retrain AND seq > ?"
+        erased = self._db.execute(query, (agent, seq)).fetchone()
+        query = "SELECT 1 FROM cycles WHERE agent = ? AND base = ? AND error IS NULL"
+        rebased = base and self.promoted(agent) and not self._db.execute(query, (agent, base)).fetchone()
+        return Backlog(graded, at, failures, failed_at, owed=bool(erased or rebased))
 
     def last_sitting(self, agent: str, kind: Literal["practice", "evolution"]) -> float:
         query = "SELECT coalesce(max(at), 0) FROM sittings WHERE agent = ? AND kind = ?"

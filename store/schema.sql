@@ -95,11 +95,15 @@ CREATE TABLE IF NOT EXISTS adapters (
     agent   TEXT NOT NULL,
     id      TEXT NOT NULL,
     at      REAL NOT NULL,
-    state   TEXT NOT NULL,          -- candidate, promoted, refused or rolled back
+    state   TEXT NOT NULL,          -- candidate, promoted, refused, rolled back or erased
+    sha256  TEXT NOT NULL,
+    base    TEXT NOT NULL,
     trained TEXT NOT NULL,
     verdict TEXT,
     UNIQUE (agent, id)
 );
+-- It answers for each task which adapter serves, without a look at the long rows.
+CREATE INDEX IF NOT EXISTS adapters_by_state ON adapters (agent, state, seq, id, sha256, base);
 
 CREATE TABLE IF NOT EXISTS calibrations (
     seq        INTEGER PRIMARY KEY,
@@ -136,5 +140,13 @@ CREATE TABLE IF NOT EXISTS cycles (
     agent TEXT NOT NULL,
     at    REAL NOT NULL,
     saw   INTEGER NOT NULL,
+    base  TEXT,
     error TEXT
+);
+
+CREATE TABLE IF NOT EXISTS erasures (
+    seq     INTEGER PRIMARY KEY,
+    agent   TEXT NOT NULL,
+    retrain INTEGER NOT NULL,
+    owed    TEXT                    -- the event, until its purge
 );

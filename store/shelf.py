@@ -72,7 +72,7 @@ class Shelf:
         if promoted and all(base != self.base for _, _, base in promoted):
             skipped.append(
                 f"the adapters of {self._agent} were trained for another base model, and are not "
-                f"served: run `habitd train {self._agent}`"
+                f"served: the daemon trains a new one, as does `habitd train {self._agent}`"
             )
         return Serving(shortcuts=self._shortcuts(None), skipped=tuple(skipped))
 

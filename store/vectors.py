@@ -5,7 +5,7 @@ It is disposable, and holds no text: rows name their task by its place in the lo
 
 import shutil
 import warnings
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
@@ -82,6 +82,7 @@ class Vectors:
             for name, fields in tables.items()
         )
         stamp.write_text(embedder)
+        self._shape = embedder, width
         self.head = self._last_head()
         """How far into which log the tables reach."""
         self.last_note = _highest(self._notes, "seq")
@@ -133,6 +134,15 @@ class Vectors:
             for batch in _batches(self._notes, agent)
             for seq, vector in zip(batch["seq"].to_pylist(), _vectors(batch), strict=True)
         }
+
+    def copy_without(self, seqs: Collection[int], target: Path) -> None:
+        """A deleted row stays on disk, so the only way to erase one is to copy the others."""
+        discard(target)
+        copy = Vectors(target, *self._shape)
+        for name in ("_interactions", "_memories", "_notes"):
+            rows = getattr(self, name).to_arrow()
+            if len(rows := rows.filter(~np.isin(rows["seq"].to_numpy(), [*seqs]))):
+                getattr(copy, name).add(rows)
 
     def interactions(self) -> int:
         return int(self._interactions.count_rows())

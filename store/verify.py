@@ -17,21 +17,27 @@ class Findings:
     problems: list[str]
 
 
-def verify(folder: Folder) -> Findings:
-    """Safe beside a running writer: it reads one snapshot."""
+def verify(folder: Folder, *, files: bool = True) -> Findings:
+    """Safe beside a running writer: it reads one snapshot. Without `files`, only the log counts."""
     recorded = chain.recorded_head(folder.head)  # first, so that it is not ahead of the snapshot
     try:
         with closing(read_only(folder.log)) as db:
             db.execute("BEGIN")
             [count] = db.execute("SELECT count(*) FROM events").fetchone()
-            problems = [*_chain(db, recorded)] or [*_views(db), *_adapters(db, folder)]
-    except sqlite3.Error as error:
+            problems = [*_chain(db, recorded)] or [*_views(db)]
+            problems += _files(db, folder) if files and not problems else ()
+    except (sqlite3.Error, TypeError, ValueError) as error:
         return Findings(0, [f"cannot read the log {folder.log}: {error}"])
     return Findings(count, problems)
 
 
 def _chain(db: sqlite3.Connection, recorded: chain.Head) -> Iterator[str]:
     head = chain.Head()
+    query = (
+        "SELECT value FROM events JOIN payloads USING (seq), json_each(body, '$.events')"
+        " WHERE kind = 'erasure'"
+    )
+    erased = {seq for (seq,) in db.execute(query)}
     query = (
         "SELECT seq, at, kind, version, agent, digest, hash, salt, CAST(body AS BLOB)"
         " FROM events LEFT JOIN payloads USING (seq) ORDER BY seq"
@@ -41,7 +47,10 @@ def _chain(db: sqlite3.Connection, recorded: chain.Head) -> Iterator[str]:
         if head != chain.Head(seq, link) or (seq == recorded.seq and head != recorded):
             yield f"the chain breaks at event {head.seq}"
             return
-        if body is None:
+        if seq in erased:
+            if body is not None:
+                yield f"the payload of event {seq} was erased, and is back"
+        elif body is None:
             yield f"the payload of event {seq} is missing"
         elif chain.payload_digest(salt, body) != digest:
             yield f"the payload of event {seq} was changed"
@@ -52,18 +61,19 @@ def _chain(db: sqlite3.Connection, recorded: chain.Head) -> Iterator[str]:
 def _views(db: sqlite3.Connection) -> Iterator[str]:
     with closing(sqlite3.connect("")) as replay:
         replay.executescript(views.schema())
-        for seq, at, body in db.execute(views.REPLAY):
+        for seq, at, body in db.execute(views.REPLAY, (None,)):
             for statement in views.changes(seq, at, events.parse(body)):
                 replay.execute(*statement)
         for table in views.TABLES:
-            query = f"SELECT * FROM {table} ORDER BY rowid"
+            query = f"SELECT * FROM {table} ORDER BY seq, rowid"
             pairs = zip_longest(db.execute(query), replay.execute(query))
             if any(stored != replayed for stored, replayed in pairs):
                 yield f"the {table} view differs from the log: run `habitd rebuild`"
 
 
-def _adapters(db: sqlite3.Connection, folder: Folder) -> Iterator[str]:
-    for [body] in db.execute("SELECT trained FROM adapters WHERE state = 'promoted'"):
-        trained = events.Trained.model_validate_json(body)
-        if fault := adapters.fault(folder, trained.agent, trained.adapter, trained.sha256):
+def _files(db: sqlite3.Connection, folder: Folder) -> Iterator[str]:
+    for promoted in db.execute("SELECT agent, id, sha256 FROM adapters WHERE state = 'promoted'"):
+        if fault := adapters.fault(folder, *promoted):
             yield fault
+    if db.execute("SELECT 1 FROM erasures WHERE owed IS NOT NULL").fetchone():
+        yield "an erasure is unfinished, so files may still hold its text: start habitd"

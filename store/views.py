@@ -11,9 +11,10 @@ from habitd.store.experience import input_key
 
 TABLES = (
     *("tasks", "notes", "samples", "reviews", "rounds", "stages"),
-    *("adapters", "calibrations", "sittings", "cycles"),
+    *("adapters", "calibrations", "sittings", "cycles", "erasures"),
 )
-REPLAY = "SELECT seq, at, body FROM events JOIN payloads USING (seq) ORDER BY seq"
+WHOSE = "agent = coalesce(?, agent)"  # None is everyone's
+REPLAY = f"SELECT seq, at, body FROM events JOIN payloads USING (seq) WHERE {WHOSE} ORDER BY seq"
 
 Statement: TypeAlias = tuple[str, tuple[object, ...]]
 _Solved: TypeAlias = events.Imported | events.Invented
@@ -85,6 +86,7 @@ def changes(seq: int, at: float, event: events.Event) -> Iterator[Statement]:
             yield _insert("cycles", seq=seq, at=at, **event.model_dump(exclude={"kind"}))
         case events.Trained():
             facts = {"state": "candidate", "trained": event.model_dump_json()}
+            facts |= event.model_dump(include={"sha256", "base"})
             yield _insert("adapters", seq=seq, agent=event.agent, id=event.adapter, at=at, **facts)
         case events.Judged():
             state, verdict = "promoted" if event.promoted else "refused", event.model_dump_json()
@@ -94,6 +96,13 @@ def changes(seq: int, at: float, event: events.Event) -> Iterator[Statement]:
             yield _insert("calibrations", seq=seq, calibrated=event.model_dump_json(), **whose)
         case events.RolledBack():
             yield _update("adapters", event.agent, event.adapter, state="rolled back")
+        case events.Erased():
+            for adapter in event.adapters:
+                yield _update("adapters", event.agent, adapter, state="erased")
+            whose = event.model_dump(include={"agent", "retrain"})
+            yield _insert("erasures", seq=seq, owed=event.model_dump_json(), **whose)
+        case events.Purged():
+            yield "UPDATE erasures SET owed = NULL WHERE agent = ?", (event.agent,)
         case _:
             assert_never(event)
 

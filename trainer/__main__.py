@@ -4,6 +4,7 @@ import os
 import sys
 import threading
 import time
+from contextlib import suppress
 from pathlib import Path
 from queue import Queue
 
@@ -39,6 +40,8 @@ def listen(clock: Stopwatch, stages: Queue[Stage]) -> None:
 def main(folder: Path) -> None:
     clock, say, stages = Stopwatch(), private_stdout(), Queue[Stage]()
     os.nice(19)  # before any thread starts, so that all of them yield to the daemon's
+    with suppress(OSError):  # when memory runs out, the kernel ends this process first
+        Path("/proc/self/oom_score_adj").write_text("1000")
     threading.Thread(target=listen, args=(clock, stages), daemon=True).start()
     job = Job.model_validate_json((folder / "job.json").read_bytes())
 

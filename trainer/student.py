@@ -11,6 +11,7 @@ from transformers import AutoModelForCausalLM
 
 from habitd.daemon.agent.policy import Tokens
 from habitd.daemon.policy.families import Family
+from habitd.store.adapters import WEIGHTS
 from habitd.store.errors import HabitError
 from habitd.trainer import attention
 from habitd.trainer.linear import use_onednn
@@ -48,11 +49,13 @@ class Student:
         self.family, self.device = Family.of(base), device
         self.dtype = torch.bfloat16 if bf16 else torch.float32
         model = AutoModelForCausalLM.from_pretrained(
-            base, dtype=self.dtype, use_safetensors=True, attn_implementation=attention.NAME
+            base, dtype=self.dtype, use_safetensors=True, trust_remote_code=False, attn_implementation=attention.NAME
         )
         model.activation_checkpointing_enable()
         self._layers = list(model.model.layers)
         if parent:
+            if not (parent / WEIGHTS).is_file():  # peft would look for a pickle instead
+                raise HabitError(f"{parent / WEIGHTS} is missing: roll that adapter back")
             self.peft: Any = PeftModel.from_pretrained(model, parent, is_trainable=True)
         else:
             settings = LoraConfig(r=rank, lora_alpha=2 * rank, target_modules="all-linear")

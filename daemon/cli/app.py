@@ -7,13 +7,14 @@ from typing import Annotated
 
 import typer
 
-from habitd.daemon.cli import improve, knowledge, memory, operate, teach
+from habitd.daemon.cli import data, improve, knowledge, memory, operate, setup, teach
 from habitd.daemon.cli.options import Where
-from habitd.daemon.console.terminal import note, say_json, start_logging
+from habitd.daemon.console.terminal import note, say_json
+from habitd.daemon.logs import start_logging
 from habitd.store.errors import HabitError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for module in (operate, teach, memory, improve, knowledge):
+for module in (operate, teach, memory, improve, knowledge, data, setup):
     app.add_typer(module.commands)
 
 
@@ -27,7 +28,7 @@ def habitd(
 ) -> None:
     """An always-on local agent that gets better at your work."""
     context.obj = Where(config, data_dir)
-    start_logging(as_daemon=False)
+    start_logging()
 
 
 def main() -> None:

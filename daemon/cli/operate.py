@@ -1,4 +1,4 @@
-"""Commands that run the daemon and look after its data."""
+"""Commands that run the daemon and show it."""
 
 import asyncio
 from dataclasses import asdict
@@ -8,7 +8,7 @@ import typer
 
 from habitd.daemon.cli.options import AsJson, Minutes, settings, show, through_core
 from habitd.daemon.console.client import Client
-from habitd.daemon.console.terminal import say, start_logging, table
+from habitd.daemon.console.terminal import say, table
 from habitd.store import verify as checks
 from habitd.store.errors import NotFound
 from habitd.store.folder import Folder
@@ -19,11 +19,10 @@ commands = typer.Typer()
 @commands.command()
 def serve(context: typer.Context) -> None:
     """Run the daemon."""
-    config = settings(context)
-    start_logging(as_daemon=True)
-    from habitd.daemon.serve import serve
+    settings(context)  # a mistake there is said before the slow imports
+    from habitd.daemon.service.lifecycle import Daemon
 
-    asyncio.run(serve(config))
+    asyncio.run(Daemon(lambda: settings(context)).run())
 
 
 @commands.command()
@@ -64,35 +63,3 @@ def status(context: typer.Context, as_json: AsJson = False) -> None:
             say(f"Problem: {problem}")
 
     show(through_core(context, ask), as_json, for_people)
-
-
-@commands.command()
-def verify(context: typer.Context, as_json: AsJson = False) -> None:
-    """Check the log's hash chain, the views and the adapter files."""
-    folder = _existing(context)
-    findings = checks.verify(folder)
-    lines = findings.problems or [f"{folder.root} is whole: {findings.events} events verified."]
-    show(
-        {"ok": not findings.problems, **asdict(findings)}, as_json, lambda _: say("\n".join(lines))
-    )
-    if findings.problems:
-        raise typer.Exit(1)
-
-
-@commands.command()
-def rebuild(context: typer.Context, as_json: AsJson = False) -> None:
-    """Make the views and LanceDB anew from the log."""
-    _existing(context)
-    done = through_core(context, lambda client: client.control("rebuild"), mending=True)
-    show(
-        done,
-        as_json,
-        lambda _: say(f"Rebuilt {done['interactions']} interactions from {done['events']} events."),
-    )
-
-
-def _existing(context: typer.Context) -> Folder:
-    folder = Folder(settings(context).data_dir)
-    if not folder.log.exists():
-        raise NotFound(f"there is no log in {folder.root}")
-    return folder

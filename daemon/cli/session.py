@@ -39,10 +39,11 @@ async def session(config: Config, *, mending: bool) -> AsyncIterator[Client]:
         note(f"This is not the installed service's folder: for that, pass --config {SYSTEM_CONFIG}")
     # Slow to import, and not needed to talk to a daemon.
     from habitd.daemon.core import Core
+    from habitd.daemon.transport.access import Access
     from habitd.daemon.transport.http import application
 
     token = secrets.token_urlsafe()
     async with Core.open(config, mending=mending) as core:
-        transport = httpx.ASGITransport(application(core, token))
+        transport = httpx.ASGITransport(application(core, Access(token, {})))
         async with Client.open("http://habitd", token, transport) as client:
             yield client

@@ -1,13 +1,10 @@
 """Results go to standard output; progress, notes and logs to standard error."""
 
 import json
-import logging
 import re
-import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
-import structlog
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 from rich.table import Table
@@ -70,22 +67,3 @@ def progress() -> Iterator[Bar]:
             bars.update(bar, completed=done)
 
         yield show
-
-
-def start_logging(*, as_daemon: bool) -> None:
-    """A command shows no line for each task, as the daemon does."""
-    plain = structlog.dev.plain_traceback
-    renderer = structlog.dev.ConsoleRenderer(
-        colors=sys.stderr.isatty(), exception_formatter=plain, repr_native_str=True
-    )
-    structlog.configure(
-        processors=[
-            structlog.processors.add_log_level,
-            structlog.processors.TimeStamper("%H:%M:%S", utc=False),
-            renderer,
-        ],
-        wrapper_class=structlog.make_filtering_bound_logger(
-            logging.DEBUG if as_daemon else logging.INFO
-        ),
-        logger_factory=lambda *_: structlog.PrintLogger(sys.stderr),
-    )

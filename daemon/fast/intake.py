@@ -2,12 +2,16 @@
 
 import hashlib
 import uuid
-from collections.abc import Awaitable, Sequence
+from collections.abc import Awaitable, Collection, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
 from dataclasses import dataclass, field
 from typing import Any
 
 from habitd.daemon.agent.forms import Invalid
 from habitd.daemon.agent.forms.form import shorten
+from habitd.daemon.config import Config
+from habitd.daemon.fast.throttle import Throttle
 from habitd.daemon.payloads import ExampleIn, FeedbackIn, TaskIn, parse
 from habitd.daemon.review.owner import remark
 from habitd.daemon.roster import Agent
@@ -37,8 +41,13 @@ class Tally:
 class Intake:
     """Checks and appends without yielding in between, so arrival order is log order."""
 
-    def __init__(self, log: Log, reader: Reader) -> None:
+    def __init__(self, config: Config, log: Log, reader: Reader) -> None:
         self._log, self._reader = log, reader
+        self._throttles = {
+            name: Throttle(name, config.limits, partial(self._waiting, name))
+            for name in config.agents
+        }
+        self._withheld: Collection[tuple[str, str]] = ()
         # Appended but not yet committed, and so not yet in the views.
         self._tasks: dict[tuple[str, str], Asked | Imported] = {}
         self._feedback: dict[tuple[str, str], Graded] = {}
@@ -46,6 +55,9 @@ class Intake:
     def task(
         self, agent: Agent, task: TaskIn, reply: Reply | None = None, *, unattended: bool = False
     ) -> Receipt:
+        """An `unattended` one is the owner's own row: it has no side effect, and no limit."""
+        if not unattended:
+            self._throttles[agent.name].admit_message()
         if not task.id and not unattended and agent.prompter.repertoire.acts:
             raise HabitError(
                 f"`id` is missing: the tools of {agent.name} have side effects, and without an id "
@@ -58,6 +70,8 @@ class Intake:
                 raise Conflict(f"the id {shorten(id)} already belongs to a task with another body")
             return Receipt(id, self._log.append(), repeated=True)
         agent.prompter.admit(task.input)
+        if not unattended:
+            self._throttles[agent.name].admit_task()
         asked = Asked(
             agent=agent.name,
             id=id,
@@ -68,10 +82,12 @@ class Intake:
         )
         return Receipt(id, self._append(self._tasks, [asked]))
 
-    def feedback(self, agent: Agent, feedback: FeedbackIn) -> Receipt:
+    def feedback(self, agent: Agent, feedback: FeedbackIn, *, unattended: bool = False) -> Receipt:
+        if not unattended:
+            self._throttles[agent.name].admit_message()
         place = (agent.name, feedback.id)
         stored = self._reader.task(*place)
-        if not (task := stored or self._tasks.get(place)):
+        if not (task := stored or self._tasks.get(place)) or place in self._withheld:
             raise NotFound(f"unknown id {shorten(feedback.id)}: {agent.name} has no such task")
         expected = None if feedback.expected is None else checked(agent, feedback.expected)
         graded = Graded(agent=agent.name, **feedback.model_dump() | {"expected": expected})
@@ -105,6 +121,21 @@ class Intake:
         await self._append(self._tasks, list(new.values()))
         tally.imported = len(new)
         return tally
+
+    @contextmanager
+    def withholding(self, tasks: Collection[tuple[str, str]]) -> Iterator[None]:
+        """While they are being erased, so that nothing new is logged about them."""
+        self._withheld = tasks
+        try:
+            yield
+        finally:
+            self._withheld = ()
+
+    def knows(self, agent: str, id: str) -> bool:
+        return (agent, id) not in self._withheld and bool(self._reader.task(agent, id))
+
+    def _waiting(self, agent: str) -> int:
+        return self._reader.queued(agent) + sum(whose == agent for whose, _ in self._tasks)
 
     def _overruled(self, task: Task) -> bool:
         """Whether another task with its input was graded since, so that a repeat is news."""

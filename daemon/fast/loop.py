@@ -3,7 +3,7 @@
 import asyncio
 import random
 import time
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
 from contextlib import nullcontext, suppress
 from dataclasses import asdict
 
@@ -17,7 +17,7 @@ from habitd.daemon.agent.recall import Recall
 from habitd.daemon.agent.workbench import Workbench
 from habitd.daemon.brake import Brake
 from habitd.daemon.roster import Roster
-from habitd.store.errors import HabitError, Unavailable
+from habitd.store.errors import HabitError, NotFound, Unavailable
 from habitd.store.events import Answered, Step, Stepped
 from habitd.store.experience import Task
 from habitd.store.log import Log
@@ -32,7 +32,11 @@ class FastLoop:
     ) -> None:
         self._agents, self._log, self._reader = agents, log, reader
         self._policy, self._brake = policy, brake
+        self.turn = asyncio.Lock()  # held for each batch
+        self.on_answer: Callable[[Task, Answered], None] = lambda *_: None
         self._outage: Unavailable | None = None
+        self._stopped: Unavailable | None = None
+        self._progress: float | None = None  # when the batch in hand last got anywhere
         self._acting = asyncio.Lock()
 
     async def answer_waiting(self) -> None:
@@ -42,39 +46,59 @@ class FastLoop:
             return
         try:
             with self._brake.applied():
-                while tasks := self._reader.waiting(self._agents, BATCH):
-                    await self._answer(tasks)
+                while await self._answer_batch():
+                    pass
         except Unavailable as error:
             self._outage = error
             raise
+
+    async def stop(self, patience: float) -> None:
+        """Lets the batch in hand end, as a tool's call that is cut off has an unknown outcome."""
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self.turn.acquire(), patience)
+        self._stopped = Unavailable("habitd is stopping or reloading")
+
+    def silence(self) -> float:
+        """The seconds for which a batch has been in hand, with no answer logged."""
+        return 0 if self._progress is None else time.monotonic() - self._progress
 
     async def finished(self, agent: str, id: str, *, outwait_outages: bool = False) -> Task:
         """Waits for a logged task's answer."""
         while True:
             seen, task = self._log.head.seq, self._reader.task(agent, id)
-            assert task
+            if not task:
+                raise NotFound("the task was erased")
             if task.state != "waiting":
                 return task
-            if self._outage and not outwait_outages:
-                raise Unavailable(f"{self._outage}. Task {id} is stored: ask again with that id")
+            if (outage := self._stopped or self._outage) and not outwait_outages:
+                raise Unavailable(f"{outage}. Task {id} is stored: ask again with that id")
             with suppress(TimeoutError):
                 async with asyncio.timeout(0.25):
                     await self._log.beyond(seen)
 
+    async def _answer_batch(self) -> bool:
+        async with self.turn:
+            if tasks := self._reader.waiting(self._agents, BATCH):
+                await self._answer(tasks)
+        return bool(tasks)
+
     async def _answer(self, tasks: list[Task]) -> None:
         """At the same time, so that the policy decodes them together; but logged in order."""
-        start = time.monotonic()
+        start = self._progress = time.monotonic()
         recalling = (self._agents[task.agent].bank.recall(task.input) for task in tasks)
         recalls = await asyncio.gather(*recalling, return_exceptions=True)
         runs = [asyncio.create_task(self._run(*pair)) for pair in zip(tasks, recalls, strict=True)]
         try:
-            for run in runs:
+            for task, run in zip(tasks, runs, strict=True):
                 await self._log.append(episode := await run)
+                self._progress = time.monotonic()
+                self.on_answer(task, episode)
                 ms = round(1000 * (time.monotonic() - start))
                 logger.debug(
                     "answered", agent=episode.agent, id=episode.id, ms=ms, ok=not episode.error
                 )
         finally:
+            self._progress = None
             for run in runs:
                 run.cancel()
             await asyncio.gather(*runs, return_exceptions=True)

@@ -50,7 +50,7 @@ class Papers:
                     opening = Sandbox.open(setting_for(agent, config), folder.sandboxes)
                     sandbox = await stack.enter_async_context(opening)
             except HabitError as error:
-                logger.warning("no quests can be tested", agent=agent.name, cause=str(error))
+                logger.warning("no quests can be tested", agent=agent.name, cause=error)
             blind = Blind(index.held_out_share)
             quests = Quests(agent, sandbox, policy, blind) if sandbox else None
             yield cls(Trials(agent, index, policy, sandbox), quests)

@@ -171,4 +171,4 @@ class Stager:
             yield
         except HabitError as error:
             self._stopped = str(error)
-            logger.warning("knowledge rounds stopped", agent=self._agent.name, cause=str(error))
+            logger.warning("knowledge rounds stopped", agent=self._agent.name, cause=error)

@@ -35,8 +35,6 @@ class Bank:
         descriptions = prompter.form.descriptions().items()
         self._described = {name: embedder.embed(text) for name, text in descriptions}
         self._catching_up = asyncio.Lock()
-        self._cues: dict[int, Vector] = {}
-        self._seen = self._noted = 0
         self._empty()
 
     async def embed(self, text: str) -> Vector:
@@ -103,9 +101,8 @@ class Bank:
     async def load(self, projection: Projection) -> None:
         """Starts from LanceDB, so that only the end of the log is left to read."""
         async with self._catching_up:
-            blocks, cues, seen = await projection.stored_memories(self._agent)
-            self._empty()
-            self._cues, self._seen, self._noted = cues, seen, 0
+            self._empty()  # first: after a failure, the whole log is left to read
+            blocks, self._cues, self._seen = await projection.stored_memories(self._agent)
             while blocks:  # each is let go once it is copied
                 self._index.extend(blocks.pop(0))
 
@@ -125,6 +122,8 @@ class Bank:
 
     def _empty(self) -> None:
         repertoire, width = self._prompter.repertoire, self._embedder.width
+        self._cues: dict[int, Vector] = {}
+        self._seen = self._noted = 0
         self.catalogue = Catalogue()
         self.lessons = Lessons(self._agent, repertoire, self._reader, self.catalogue)
         self.notebook = Notebook(self.catalogue, self.lessons, width)

@@ -113,7 +113,7 @@ class Lessons:
         try:
             self._repertoire.check(memory)
         except Invalid as error:
-            log.debug("a memory is stale", agent=self._agent, memory=memory.id, cause=str(error))
+            log.debug("a memory is stale", agent=self._agent, memory=memory.id, cause=error)
             return False
         return True
 

@@ -1,7 +1,7 @@
 """Keeps LanceDB level with the log."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
@@ -9,6 +9,7 @@ import structlog
 
 from habitd.daemon.memory.embedder import Embedder
 from habitd.store.chain import Head
+from habitd.store.events import Erased
 from habitd.store.experience import Memory, Task, lesson
 from habitd.store.folder import Folder
 from habitd.store.reader import Reader
@@ -26,6 +27,7 @@ Stored = tuple[list[Block], dict[int, Vector], int]
 class Projection:
     def __init__(self, folder: Folder, reader: Reader, embedder: Embedder) -> None:
         self._folder, self._reader, self._embedder = folder, reader, embedder
+        self.problem: str | None = None
         self._vectors: Vectors | None = None
         self._busy = asyncio.Lock()
         # One thread, so that a call whose caller was cancelled still ends before the next begins.
@@ -63,12 +65,27 @@ class Projection:
             await self._discard()
         return await self.catch_up()
 
+    async def erase(self, erasures: Sequence[Erased]) -> None:
+        kin = [seq for one in erasures for seq in one.kin]
+        gone = {seq for one in erasures for seq in one.events}
+
+        async def without(vectors: Vectors) -> None:
+            await self._level(vectors)
+            if freed := self._affected(self._reader.tasks_at(kin)):
+                await self._run(self._write, vectors, freed, vectors.head)
+            await self._run(vectors.copy_without, gone, self._folder.scratch)
+            await self._discard()
+            self._folder.scratch.rename(self._folder.vectors)
+
+        await self._mending(without)
+
     async def _mending(self, work: Callable[[Vectors], Awaitable[T]]) -> T:
         async with self._busy:
             try:
                 return await work(await self._open())
             except Exception as error:  # it never syncs, so any hard stop may have damaged it
-                logger.warning("rebuilding LanceDB from the log", cause=str(error)[:200])
+                self.problem = "LanceDB was damaged, and is being made anew from the log"
+                logger.warning(self.problem, cause=str(error)[:200])  # it holds no text
                 await self._discard()
                 return await work(await self._open())
 
@@ -94,7 +111,9 @@ class Projection:
             await self._run(self._write, vectors, self._affected(changed), head)
         if cues := self._reader.cues_since(vectors.last_note, PAGE):
             await self._run(self._write_notes, vectors, cues)
-        return PAGE in (len(changed), len(cues))
+        if not (more := PAGE in (len(changed), len(cues))):
+            self.problem = None
+        return more
 
     def _affected(self, changed: list[Task]) -> list[Affected]:
         """Feedback on one task can end the memory of another with the same input."""

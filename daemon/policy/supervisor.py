@@ -22,7 +22,8 @@ Waiting: TypeAlias = tuple[Request, asyncio.Future[Generation]]
 
 
 class Supervised(Policy, Protocol):
-    problem: str | None
+    @property
+    def problem(self) -> str | None: ...
 
     async def prepare(self, request: Request) -> None:
         """Loads what such requests need, in steps that are short enough to go between tasks.
@@ -37,13 +38,18 @@ class Supervisor:
     With a brake it is a background worker, which gives its memory back once it is idle.
     """
 
-    def __init__(self, settings: Settings, timeout: float, brake: Brake | None = None) -> None:
-        self.problem: str | None = None
+    def __init__(self, settings: Settings, timeout: float, brake: Brake | None = None, *, module: str = "habitd.daemon.policy.worker") -> None:
+        self._problem: str | None = None
+        self._module = module
         self.process: asyncio.subprocess.Process | None = None
         self._settings, self._timeout, self._brake = settings, timeout, brake
         self._turn = asyncio.Lock()
         self._waiting: asyncio.Queue[Waiting] = asyncio.Queue()
         self._runner: asyncio.Task[None] | None = None
+
+    @property
+    def problem(self) -> str | None:
+        return "the model's process crashed" if self._died_idle() else self._problem
 
     async def generate(self, request: Request) -> Generation:
         done: asyncio.Future[Generation] = asyncio.get_running_loop().create_future()
@@ -103,10 +109,10 @@ class Supervisor:
                 except (TimeoutError, ConnectionError) as error:
                     late = f"gave no answer within model.timeout ({self._timeout:g} s)"
                     cause = late if isinstance(error, TimeoutError) else "crashed"
-                    self.problem = f"the model's process {cause}"
+                    self._problem = f"the model's process {cause}"
                     log.warning("restarting the model's process", cause=cause)
                 else:
-                    self.problem = None
+                    self._problem = None
                     if reply.error:
                         raise HabitError(reply.error)
                     return reply
@@ -114,6 +120,8 @@ class Supervisor:
 
     async def _exchange(self, order: Order) -> Reply:
         try:
+            if self._died_idle():  # which is no request's fault
+                await self._end()
             if not self.process:
                 await self._start()
             assert self.process and self.process.stdin
@@ -126,14 +134,17 @@ class Supervisor:
     async def _start(self) -> None:
         try:
             settings = self._settings.model_dump_json()
-            self.process = await child.spawn("habitd.daemon.policy.worker", settings)
+            self.process = await child.spawn(self._module, settings)
             if self._brake:
                 self._brake.attach(self.process)
-            self.problem = (await self._receive(START_SECONDS)).error
+            self._problem = (await self._receive(START_SECONDS)).error
         except OSError as error:
-            self.problem = f"the model's process did not start: {str(error) or 'see the log'}"
-        if self.problem:
-            raise Unavailable(self.problem)
+            self._problem = f"the model's process did not start: {str(error) or 'see the log'}"
+        if self._problem:
+            raise Unavailable(self._problem)
+
+    def _died_idle(self) -> bool:
+        return self.process is not None and self.process.returncode is not None
 
     async def _receive(self, seconds: float) -> Reply:
         assert self.process and self.process.stdout

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator
+from contextlib import suppress
 from typing import Any
 
 from habitd.daemon.agent.forms.form import shorten
@@ -69,7 +70,10 @@ class Accounts:
                     "reason": one.verdict and one.verdict.reason,
                 }
         told = {"output", "confidence", "route", "error"}
-        picked = episode.picked if episode else ()
+        picked, shown = episode.picked if episode else (), []
+        for memory in picked:
+            with suppress(NotFound):  # it was erased
+                shown.append(await self.show(memory))
         return {
             **_feedback(task),
             **(episode.model_dump(include=told) if episode else dict.fromkeys(told)),
@@ -78,7 +82,7 @@ class Accounts:
                 step.call.model_dump() | step.model_dump(include={"result", "failed", "via"})
                 for step in task.steps
             ],
-            "memories": [await self.show(memory) for memory in picked],
+            "memories": shown,
             "passed_over": [one for one in episode.offered if one not in picked] if episode else [],
         }
 

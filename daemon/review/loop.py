@@ -35,7 +35,7 @@ class Reviewer:
     def __init__(self, agents: Roster, log: Log, reader: Reader, policy: Policy) -> None:
         self.problem: str | None = None
         self._agents, self._log, self._reader, self._policy = agents, log, reader, policy
-        self._turn = asyncio.Lock()
+        self.turn = asyncio.Lock()
         self._failures = Counter[tuple[str, str]]()
 
     async def catch_up(self) -> None:
@@ -56,11 +56,11 @@ class Reviewer:
         """For a command that must not fail with it."""
         try:
             await self.catch_up()
-        except Exception:
-            logger.warning(self.problem)
+        except Exception as error:
+            logger.warning("writing memories is failing", cause=error)
 
     async def review(self, agent: Agent) -> None:
-        async with self._turn:
+        async with self.turn:
             while tasks := self._reader.unreviewed(agent.name, PAGE):
                 await agent.bank.current()
                 # Imported examples need no model, and go a page at a time.
@@ -75,7 +75,7 @@ class Reviewer:
 
     async def maintain(self, agent: Agent, budget: int, guesses: int | None = None) -> Counter[str]:
         """Replays go past `guesses` only for the owner's notes. Counts each kind of action."""
-        async with self._turn:
+        async with self.turn:
             spec, saw, done = agent.prompter.spec, self._log.head.seq, Counter[str]()
             since = self._reader.last_review(agent.name, maintained=True)
             serving = agent.shelf.serving()
@@ -120,23 +120,17 @@ class Reviewer:
             self._failures[agent.name, work] += 1
             if self._failures[agent.name, work] < TRIES:
                 raise
-            logger.error("a review was given up", agent=agent.name, of=work, cause=repr(error))
+            logger.error("a review was given up", agent=agent.name, of=work, cause=error)
         del self._failures[agent.name, work]
 
     async def _credit(self, agent: Agent, task: Task) -> list[Event]:
-        """By the later of the reward and the expected answer."""
         episode = task.episode
         if not episode or episode.route == "remembered" or not (episode.picked or episode.chances):
             return []
-        rewarded = task.reward is not None and (task.reward_seq or 0) >= (task.expected_seq or 0)
-        if rewarded:
-            reward = task.reward or 0.0
-        else:
-            reward = float(await asyncio.to_thread(agent.form.same, episode.output, task.expected))
         return [
             Credited(
-                reward=reward,
-                checker="reward" if rewarded else "expected",
+                reward=await reward_of(agent, task),
+                checker="reward" if _is_rewarded(task) else "expected",
                 draw=draw(task.input),
                 **episode.model_dump(include={"agent", "id", "adapter", "picked", "chances"}),
             )
@@ -157,3 +151,15 @@ class Reviewer:
             actor = Actor(agent.prompter, self._policy, agent.shelf.serving().gguf)
             for noted in new(await writing.lessons(agent, actor, tasks[-1])):
                 yield noted
+
+
+async def reward_of(agent: Agent, task: Task) -> float:
+    """Of a graded answer: by the later of the reward and the expected answer."""
+    assert task.episode
+    if _is_rewarded(task):
+        return task.reward or 0.0
+    return float(await asyncio.to_thread(agent.form.same, task.episode.output, task.expected))
+
+
+def _is_rewarded(task: Task) -> bool:
+    return task.reward is not None and (task.reward_seq or 0) >= (task.expected_seq or 0)

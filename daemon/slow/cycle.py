@@ -19,7 +19,7 @@ from habitd.daemon.runtime import Runtime
 from habitd.daemon.slow.apprenticeship import Apprenticeship, Report
 from habitd.daemon.slow.calibration import calibrate
 from habitd.daemon.slow.jobs import TooLittle, draw_up
-from habitd.store.errors import HabitError
+from habitd.store.errors import HabitError, Unavailable
 from habitd.store.events import CycleRan, Event, Judged, Revised, Trained
 from habitd.store.folder import Folder
 from habitd.store.log import Log
@@ -55,8 +55,10 @@ class Cycle:
 
     async def run(self, agent: Agent, minutes: float | None, report: Report) -> Verdict:
         await self.reviewer.try_to_catch_up()
-        ran = CycleRan(agent=agent.name, saw=self.log.head.seq)
+        ran = CycleRan(agent=agent.name, saw=self.log.head.seq, base=agent.shelf.base)
         try:
+            if shortage := self.folder.shortage():
+                raise Unavailable(f"no training was started: {shortage}")
             share = (await agent.bank.current()).held_out_share
             job = await self.job(agent, minutes, share)
             candidate = await self.apprenticeship.serve(agent, job, ran.saw, share, report)
@@ -92,7 +94,7 @@ class Cycle:
             try:
                 facts += [await calibrate(papers.trials, winner, served, saw, stage("calibrating"))]
             except HabitError as error:  # the verdict stands without shortcuts
-                logger.warning("no shortcuts were calibrated", agent=agent.name, cause=str(error))
+                logger.warning("no shortcuts were calibrated", agent=agent.name, cause=error)
         facts += await _version(agent, candidate) if judged.promoted else ()
         await self.swap(agent, served.adapter, *facts)
         verdict = Verdict(**judged.model_dump(exclude={"kind", "agent"}), training=candidate.report)
@@ -101,7 +103,7 @@ class Cycle:
                 verdict, archived=await self.apprenticeship.evolver.measure(agent, report)
             )
         except HabitError as error:  # it stays owed
-            logger.warning("knowledge was not measured again", agent=agent.name, cause=str(error))
+            logger.warning("knowledge was not measured again", agent=agent.name, cause=error)
             return verdict
 
     async def swap(self, agent: Agent, adapter: str | None, *facts: Event) -> None:

@@ -3,8 +3,8 @@
 import asyncio
 import functools
 import time
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection
+from contextlib import asynccontextmanager, suppress
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
@@ -53,7 +53,8 @@ def is_due(backlog: Backlog, settings: Train, now: float) -> bool:
     enough = 0 < settings.after_feedback <= backlog.graded
     late = 0 < settings.every_hours * 3600 <= now - backlog.since
     pause = 3600 * min(2 ** (backlog.failures - 1), 24) if backlog.failures else 0
-    return (enough or (late and backlog.graded > 0)) and now >= backlog.failed_at + pause
+    wanted = backlog.owed or enough or (late and backlog.graded > 0)
+    return wanted and now >= backlog.failed_at + pause
 
 
 class SlowLoop:
@@ -64,7 +65,7 @@ class SlowLoop:
         self._agents, self._reader, self._cycle = agents, reader, cycle
         self._questioner, self._evolver = questioner, evolver
         self._current: tuple[str, asyncio.Task[None]] | None = None
-        self._rolling_back = asyncio.Lock()
+        self._held = asyncio.Lock()
 
     def start(self, agent: Agent, minutes: float | None = None) -> asyncio.Task[None]:
         return self._start(agent, functools.partial(self._cycle.run, agent, minutes))
@@ -103,11 +104,22 @@ class SlowLoop:
             with suppress(asyncio.CancelledError):
                 await self._current[1]
 
+    @asynccontextmanager
+    async def held(self, agents: Collection[str] = ()) -> AsyncIterator[None]:
+        """Ends a cycle of these agents, and lets none start meanwhile."""
+        async with self._held:
+            if self.busy_with() in agents:
+                await self.stop()
+            yield
+
+    def busy_with(self) -> str | None:
+        return self._current[0] if self._current and not self._current[1].done() else None
+
     async def roll_back(self, agent: Agent) -> dict[str, str | None]:
-        async with self._rolling_back:  # or a cycle could start from the adapter meanwhile
+        async with self.held():  # or a cycle could start from the adapter meanwhile
             if not (withdrawn := agent.shelf.newest()):
                 raise Conflict(f"{agent.name} serves no adapter, so there is none to roll back")
-            if self._busy_with() == agent.name:  # that cycle builds on it, or is testing it
+            if self.busy_with() == agent.name:  # that cycle builds on it, or is testing it
                 await self.stop()
             successor = agent.shelf.serving(without=withdrawn).gguf
             await self._cycle.swap(
@@ -127,10 +139,10 @@ class SlowLoop:
             if head != self._cycle.log.head.seq:
                 head, active = self._cycle.log.head.seq, clock()
             for name, agent in self._agents.items():
-                backlog = self._reader.backlog(name)
+                backlog = self._reader.backlog(name, agent.shelf.base)
                 lull, earlier[name] = earlier.get(name) == backlog.graded, backlog.graded
                 unfinished = await self._unfinished(agent)
-                if self._busy_with() or self._rolling_back.locked():
+                if self.busy_with() or self._held.locked():
                     continue
                 if unfinished:
                     self._start(agent, unfinished)
@@ -181,14 +193,11 @@ class SlowLoop:
                     return trained
         return None
 
-    def _busy_with(self) -> str | None:
-        return self._current[0] if self._current and not self._current[1].done() else None
-
     def _start(self, agent: Agent, work: Work) -> asyncio.Task[None]:
-        if busy := self._busy_with():
+        if busy := self.busy_with():
             raise Conflict(f"a cycle of {busy} is under way: `habitd status` shows how far it is")
-        if self._rolling_back.locked():
-            raise Conflict("a rollback is under way: try again in a few seconds")
+        if self._held.locked():
+            raise Conflict("a rollback or an erasure is under way: try again in a few seconds")
         run = self.runs[agent.name] = Run()
 
         async def watched() -> None:
@@ -207,9 +216,9 @@ class SlowLoop:
             except Exception as error:
                 run.error = str(error) or repr(error)
                 logger.error(
-                    "cycle failed",
+                    "cycle failed: `habitd status` says why",
                     agent=agent.name,
-                    cause=run.error,
+                    cause=error,
                     exc_info=not isinstance(error, HabitError),
                 )
 

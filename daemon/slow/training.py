@@ -8,7 +8,7 @@ from habitd.daemon import child
 from habitd.daemon.agent.job import Job, Progress
 from habitd.daemon.brake import Brake
 from habitd.daemon.slow.apprenticeship import Report, Staging
-from habitd.store.errors import HabitError
+from habitd.store.errors import HabitError, Unavailable
 
 # glibc hands blocks back to the kernel, and torch then pays a page fault for each page of each
 # activation, which costs a quarter of a step on a CPU. So all but the logits stay in the heap; and
@@ -20,11 +20,11 @@ KEEP_MEMORY = (
 
 
 async def run_trainer(
-    job: Job, folder: Path, report: Report, brake: Brake, staging: Staging | None = None
+    job: Job, folder: Path, report: Report, brake: Brake, staging: Staging | None = None, *, module: str = "habitd.trainer",
 ) -> dict[str, JsonValue]:
     """Leaves the adapter's files in the folder, and returns the trainer's figures."""
     (folder / "job.json").write_text(job.model_dump_json(by_alias=True), encoding="utf-8")
-    process = await child.spawn("habitd.trainer", folder, GLIBC_TUNABLES=KEEP_MEMORY)
+    process = await child.spawn(module, folder, GLIBC_TUNABLES=KEEP_MEMORY)
     stdin = process.stdin
     assert stdin and process.stdout
     brake.attach(process, lambda seconds: stdin.write(f"{seconds:.3f}\n".encode()))
@@ -42,7 +42,7 @@ async def run_trainer(
                     stdin.write(stage.model_dump_json().encode() + b"\n")
         code = await process.wait()
         hint = "it was killed, perhaps for lack of memory" if code == -9 else "its log says why"
-        raise HabitError(f"the trainer stopped with status {code}: {hint}")
+        raise Unavailable(f"the trainer stopped with status {code}: {hint}")
     except TimeoutError:
         raise HabitError("the trainer ran far past its minutes, and was stopped") from None
     finally:

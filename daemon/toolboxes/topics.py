@@ -7,7 +7,8 @@ import aiomqtt
 
 from habitd.daemon.agent.forms.json_value import spell
 from habitd.daemon.agent.tools import Refused, ToolSpec
-from habitd.daemon.config import Mqtt, ToolboxSpec
+from habitd.daemon.config import ToolboxSpec
+from habitd.daemon.network import Mqtt
 from habitd.store.events import Call
 
 

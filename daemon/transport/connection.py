@@ -13,7 +13,7 @@ from paho.mqtt.packettypes import PacketTypes
 from paho.mqtt.properties import Properties
 from paho.mqtt.subscribeoptions import SubscribeOptions
 
-from habitd.daemon.config import Mqtt
+from habitd.daemon.network import Mqtt
 from habitd.store.errors import HabitError
 
 WINDOW = 200  # messages that the broker may have in flight, which bounds our queue

@@ -1,7 +1,6 @@
 """The internal routes that the command line uses. Their token is in the data folder."""
 
 import asyncio
-import secrets
 from collections.abc import Awaitable, Callable
 from dataclasses import asdict
 from typing import Any
@@ -15,10 +14,11 @@ from habitd.daemon.core import Core
 from habitd.daemon.fast import arms
 from habitd.daemon.fast.intake import checked_example
 from habitd.daemon.knowledge import exchange
-from habitd.daemon.payloads import MOST_BYTES, FeedbackIn, IdIn, NoteIn, TaskIn, json_of, parse
+from habitd.daemon.payloads import MOST_BYTES, FeedbackIn, ForgetIn, IdIn, NoteIn, TaskIn, json_of, parse
 from habitd.daemon.review import owner
 from habitd.daemon.review.accounts import Accounts
 from habitd.daemon.roster import Agent
+from habitd.daemon.transport.access import OWNER, Access
 from habitd.daemon.transport.requests import body_text
 
 
@@ -34,6 +34,9 @@ class Control:
 
     async def rebuild(self) -> dict[str, int]:
         return await self._core.rebuild()
+
+    async def forget(self, of: str | None, asked: Any) -> dict[str, Any]:
+        return await self._core.eraser.forget(of, parse(ForgetIn, asked))
 
     async def form(self, agent: Agent) -> str:
         return agent.prompter.spec.output
@@ -55,7 +58,7 @@ class Control:
         correct = await asyncio.to_thread(agent.form.same, episode.output, example.expected)
         expected = example.expected if reveal else None
         feedback = FeedbackIn(id=receipt.id, reward=float(correct), expected=expected)
-        await intake.feedback(agent, feedback).durable
+        await intake.feedback(agent, feedback, unattended=True).durable
         await self._core.reviewer.try_to_catch_up()
         return correct
 
@@ -163,11 +166,10 @@ def _id(id: str) -> str:
     return parse(IdIn, {"id": id}).id
 
 
-def control_routes(core: Core, token: str, outages: Callable[[], list[str]]) -> list[Route]:
+def control_routes(core: Core, access: Access, control: Control) -> list[Route]:
     def route(name: str, method: Callable[..., Awaitable[Any]]) -> Route:
         async def endpoint(request: Request) -> JSONResponse:
-            offered = request.headers.get("authorization", "").encode()
-            if not secrets.compare_digest(offered, f"Bearer {token}".encode()):
+            if access.caller(request) is not OWNER:
                 raise HTTPException(401, "this route is for the habitd command")
             arguments = json_of(await body_text(request, 1024 * MOST_BYTES))
             if "agent" in arguments:
@@ -176,5 +178,4 @@ def control_routes(core: Core, token: str, outages: Callable[[], list[str]]) -> 
 
         return Route(f"/{name}", endpoint, methods=["POST"])
 
-    control = Control(core, outages)
     return [route(name, getattr(control, name)) for name in vars(Control) if name[0] != "_"]

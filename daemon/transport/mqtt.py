@@ -13,8 +13,9 @@ from habitd.daemon.fast.intake import Receipt
 from habitd.daemon.fast.loop import result
 from habitd.daemon.payloads import FeedbackIn, TaskIn, json_of, parse, task_of, text_of
 from habitd.daemon.transport.connection import WINDOW, Connection, Message, connect
-from habitd.store.errors import HabitError, Unavailable
+from habitd.store.errors import HabitError, NotFound, Unavailable
 from habitd.store.events import Delivered, Reply
+from habitd.store.experience import Task
 
 log = structlog.get_logger()
 
@@ -173,7 +174,7 @@ class Session:
                 self._tasks.create_task(self._send_result(arrival.agent, task.id, arrival.reply))
 
     async def _refuse(self, arrival: Arrival, error: str) -> None:
-        log.warning("refused a message", topic=arrival.message.topic[:200], cause=error)
+        log.warning("refused a message", topic=arrival.message.topic[:200], detail=error)
         named = {"id": arrival.id} if isinstance(arrival.id, str | int) else {}
         await self._say(arrival.agent, "error", named | {"error": error})
         await self._reply(arrival.reply, named | {"error": error})
@@ -182,14 +183,20 @@ class Session:
         """Empties the outbox. A crash between sending and logging repeats the same result."""
         while True:
             seen, unsent = self._core.log.head.seq, self._core.reader.unsent(WINDOW)
-            for task in unsent:
+            for task in self._still_known(unsent):
                 await self._send_result(task.agent, task.id, task.reply or Reply())
-            if unsent:
-                await self._core.log.append(*(Delivered(agent=t.agent, id=t.id) for t in unsent))
+            if sent := self._still_known(unsent):
+                await self._core.log.append(*(Delivered(agent=t.agent, id=t.id) for t in sent))
             await self._core.log.beyond(seen)
 
+    def _still_known(self, tasks: list[Task]) -> list[Task]:
+        return [task for task in tasks if self._core.intake.knows(task.agent, task.id)]
+
     async def _send_result(self, agent: str, id: str, reply: Reply) -> None:
-        body = result(await self._core.fast.finished(agent, id, outwait_outages=True))
+        try:
+            body = result(await self._core.fast.finished(agent, id, outwait_outages=True))
+        except NotFound:  # erased meanwhile
+            return
         await self._say(agent, "result", body)
         if "error" in body:
             await self._say(agent, "error", {"id": id, "error": body["error"]})

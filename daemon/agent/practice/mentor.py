@@ -11,7 +11,7 @@ import httpx
 from pydantic import Field, JsonValue
 
 from habitd.daemon.agent.spec import ConfigPath, Section
-from habitd.daemon.agent.text import decode
+from habitd.daemon.agent import secret
 from habitd.store.errors import HabitError
 
 MOST_BYTES = 1_000_000  # of a reply
@@ -101,12 +101,4 @@ def _read(body: bytes, options: Sequence[str]) -> str:
 def _authorization(spec: MentorSpec) -> dict[str, str]:
     if not spec.key_file:
         return {}
-    try:
-        key = decode(spec.key_file.read_bytes()).strip()
-    except OSError as error:
-        raise HabitError(f"cannot read mentor.key_file {spec.key_file}: {error.strerror}") from None
-    except ValueError:
-        key = ""
-    if not re.fullmatch(r"[!-~]+", key):
-        raise HabitError(f"mentor.key_file {spec.key_file} must hold the key, and nothing else")
-    return {"authorization": f"Bearer {key}"}
+    return {"authorization": f"Bearer {secret.read_token(spec.key_file, 'mentor.key_file')}"}

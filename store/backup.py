@@ -1,0 +1,140 @@
+"""A data folder as one zip file: the log, and the adapters that it names. The rest is derived."""
+
+import json
+import re
+import shutil
+import sqlite3
+import tempfile
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from habitd.store import adapters, chain, erasure
+from habitd.store.errors import Conflict, HabitError
+from habitd.store.folder import Folder, sync
+from habitd.store.log import FORMAT, Log
+from habitd.store.reader import Reader, read_only
+from habitd.store.verify import Findings, verify
+
+MANIFEST, KIND = "habitd-backup.json", "habitd-backup"
+
+_NAME = r"[A-Za-z0-9][A-Za-z0-9_-]*"
+_MEMBER = re.compile(
+    rf"log\.sqlite|log\.head|adapters/{_NAME}/{_NAME}/({'|'.join(map(re.escape, adapters.FILES))})"
+)
+
+
+def back_up(folder: Folder, target: Path) -> Findings:
+    """Safe beside a running daemon. The target is replaced only by a copy whose log verifies."""
+    if target.resolve().is_relative_to(folder.root.resolve()):
+        raise HabitError(f"{target} lies in the data folder, where no erasure would reach it")
+    if target.is_dir() or not target.absolute().parent.is_dir():
+        raise HabitError(f"cannot write {target}: name a file in a folder that exists")
+    with tempfile.TemporaryDirectory(prefix=".habitd-", dir=target.absolute().parent) as scratch:
+        copy, draft = Folder(Path(scratch)), Path(scratch, "backup.zip")
+        recorded = chain.recorded_head(folder.head)  # first, so that it is not ahead of the copy
+        try:
+            with closing(read_only(folder.log)) as live, closing(sqlite3.connect(copy.log)) as db:
+                live.backup(db)
+                named = db.execute("SELECT agent, id FROM adapters WHERE state != 'erased'")
+                homes = [adapters.home(folder, *one) for one in named]
+        except sqlite3.Error as error:
+            raise HabitError(f"cannot copy the log {folder.log}: {error}") from None
+        chain.record_head(copy.head, recorded)
+        if (findings := verify(copy, files=False)).problems:
+            raise HabitError(f"no backup was made: {findings.problems[0]}")
+        draft.touch(mode=0o600)
+        with zipfile.ZipFile(draft, "w", strict_timestamps=False) as archive:
+            archive.writestr(MANIFEST, json.dumps({"format": KIND, "version": FORMAT}))
+            for path in (copy.log, copy.head):
+                archive.write(path, path.name, zipfile.ZIP_DEFLATED)
+            for path in (home / name for home in homes for name in adapters.FILES):
+                if path.exists():
+                    archive.write(path, path.relative_to(folder.root))
+        sync(draft)
+        draft.replace(target)
+    sync(target.absolute().parent)
+    return findings
+
+
+async def restore(source: Path, folder: Folder, *, replace: bool) -> Findings:
+    """The folder changes only once the backup has verified. Its problems are of adapter files."""
+    with _opened(source) as archive, folder.locked():
+        folder.make_private()
+        if _has_events(folder) and not replace:
+            raise Conflict(f"{folder.root} has a log already: --replace puts this one in its place")
+        staged = Folder(folder.scratch)
+        shutil.rmtree(staged.root, ignore_errors=True)
+        try:
+            archive.extractall(staged.root, filter(_MEMBER.fullmatch, archive.namelist()))
+            if problems := verify(staged, files=False).problems:
+                raise HabitError(f"{source} is damaged: {problems[0]}")
+            await _erase_again(staged, folder)
+            _put_in_place(staged, folder)
+        finally:
+            shutil.rmtree(staged.root, ignore_errors=True)
+        return verify(folder)
+
+
+@contextmanager
+def _opened(source: Path) -> Iterator[zipfile.ZipFile]:
+    try:
+        with zipfile.ZipFile(source) as archive:
+            if MANIFEST not in archive.namelist():
+                raise zipfile.BadZipFile(f"it has no {MANIFEST}")
+            match json.loads(archive.read(MANIFEST)):
+                case {"version": int(version)} if version > FORMAT:
+                    raise HabitError(f"{source} has format {version}, newer than {FORMAT}: upgrade")
+            yield archive
+    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError) as error:
+        raise HabitError(f"{source} is damaged, or no backup of habitd: {error}") from None
+
+
+def _has_events(folder: Folder) -> bool:
+    """An empty log is no loss: a service makes one at its first start."""
+    try:
+        with closing(Reader(folder.log)) as reader:
+            return bool(reader.head_at(1).seq or chain.recorded_head(folder.head).seq)
+    except sqlite3.Error:
+        return folder.log.exists()
+
+
+async def _erase_again(staged: Folder, replaced: Folder) -> None:
+    """What the replaced log had erased since the backup was made."""
+    query = (
+        "SELECT seq, hash, agent FROM events LEFT JOIN payloads USING (seq)"
+        " WHERE kind IN ('task', 'example', 'invention', 'note') AND body IS {}"
+    )
+    try:
+        with closing(read_only(replaced.log)) as db:
+            erased = set(db.execute(query.format("NULL")))
+    except sqlite3.Error:
+        erased = set()
+    async with Log.open(staged) as log:
+        with closing(read_only(staged.log)) as db:
+            back = erased.intersection(db.execute(query.format("NOT NULL")))
+        for agent in {agent for _, _, agent in back}:
+            scope = erasure.scope(staged, agent, {seq for seq, _, of in back if of == agent})
+            await log.append(*scope.facts())
+        with closing(Reader(staged.log)) as reader:
+            if owed := reader.unpurged():
+                for agent in {one.agent for one in owed}:
+                    adapters.keep_only(staged, agent, reader.adapters(agent))
+                await log.purge(owed)
+        await log.checkpoint()
+
+
+def _put_in_place(staged: Folder, folder: Folder) -> None:
+    """The log goes last, so that a restore which was cut short can be run again."""
+    staged.adapters.mkdir(exist_ok=True)
+    sync(staged.log, staged.adapters, *staged.adapters.rglob("*"))
+    for derived in (folder.vectors, folder.jobs, folder.adapters):
+        shutil.rmtree(derived, ignore_errors=True)
+    staged.adapters.rename(folder.adapters)
+    for stale in (folder.head, *folder.root.glob(f"{folder.log.name}-*")):
+        stale.unlink(missing_ok=True)
+    staged.log.replace(folder.log)
+    staged.head.replace(folder.head)
+    sync(folder.root)

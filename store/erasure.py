@@ -1,0 +1,236 @@
+"""What has to go when some tasks or notes are erased: those, and all that came of them.
+
+Lineage says what derives from what. It cannot say whether an answer that was shown an erased memory
+repeats any of it, so such an answer goes only if it has words that nothing else brought.
+"""
+
+import sqlite3
+from collections.abc import Callable, Collection, Iterator
+from contextlib import closing
+from dataclasses import dataclass, field
+
+from pydantic import JsonValue
+
+from habitd.store import events
+from habitd.store.events import Answered, Delivered, Erased, Event, Trained
+from habitd.store.experience import input_key
+from habitd.store.folder import Folder
+from habitd.store.reader import read_only
+from habitd.store.wording import words
+
+QUOTED = "this answer was erased, as it repeated something that was to be forgotten"
+
+_Walk = Callable[[], Iterator[tuple[int, Event]]]
+
+
+@dataclass
+class Scope:
+    """Of one agent."""
+
+    agent: str
+    seeds: Collection[int]  # the events that brought the tasks and notes
+    events: set[int] = field(default_factory=set)
+    tasks: set[str] = field(default_factory=set)
+    invented: set[str] = field(default_factory=set)
+    memories: set[str] = field(default_factory=set)
+    answers: dict[str, Answered] = field(default_factory=dict)  # of tasks that stay
+    adapters: dict[str, Trained] = field(default_factory=dict)
+    keys: set[str] = field(default_factory=set)
+    kin: list[int] = field(default_factory=list)
+    retrain: bool = False
+
+    def describe(self) -> dict[str, JsonValue]:
+        return {
+            "tasks": [*sorted(self.tasks)],
+            "invented": len(self.invented),
+            "memories": len(self.memories),
+            "answers": [*sorted(self.answers)],
+            "adapters": [*self.adapters],
+            "events": len(self.events),
+            "retrain": self.retrain,
+        }
+
+    def facts(self) -> list[Event]:
+        """Logging them is the erasure. What must stay of an erased event is said again, bare.
+
+        Or a task would be run a second time, and an adapter's name be given to another.
+        """
+        about = {"agent": self.agent}
+        facts: list[Event] = []
+        for id, old in self.answers.items():
+            bare = {"output": None, "confidence": 0, "adapter": old.adapter, "error": QUOTED}
+            facts += [Answered(**about, id=id, **bare), Delivered(**about, id=id)]
+        bare = dict.fromkeys(("tasks", "notes", "evolved"), ()) | {"report": {}}
+        facts += [old.model_copy(update=bare) for old in self.adapters.values()]
+        gone = {"events": sorted(self.events), "adapters": [*self.adapters], "kin": self.kin}
+        return [*facts, Erased(**about, **gone, retrain=self.retrain)]
+
+
+def scope(folder: Folder, agent: str, seeds: Collection[int], vocabulary: str = "") -> Scope:
+    """Blocking. The `vocabulary` is the config's own words, which are nobody's data."""
+    with closing(read_only(folder.log)) as db:
+        db.execute("BEGIN")
+
+        def walk() -> Iterator[tuple[int, Event]]:
+            query = "SELECT seq, body FROM events JOIN payloads USING (seq) WHERE agent = ?"
+            rows = db.execute(f"{query} ORDER BY seq", (agent,))
+            return ((seq, events.parse(body)) for seq, body in rows)
+
+        found = Scope(agent, frozenset(seeds))
+        tracer = _Tracer(found, _private_terms(walk, found.seeds, vocabulary))
+        for seq, event in walk():
+            if tracer.goes(seq, event):
+                found.events.add(seq)
+        _ask_the_views(db, found)
+    return found
+
+
+class _Tracer:
+    """Takes the events in order, since each can derive only from earlier ones."""
+
+    def __init__(self, scope: Scope, private: set[str]) -> None:
+        self._scope, self._private = scope, private
+        self._gone, self._tainted = set[str](), set[str]()  # tasks: erased; or their answers are
+        self._misled = set[str]()  # memories of the latter
+        self._places: dict[str, int] = {}
+        self._steps: dict[str, list[tuple[int, Event]]] = {}  # of tasks that are not yet answered
+
+    def goes(self, seq: int, event: Event) -> bool:
+        scope = self._scope
+        match event:
+            case events.Asked() | events.Imported() | events.Invented():
+                return self._task_goes(seq, event)
+            case events.Stepped() if event.id not in self._gone:
+                self._steps.setdefault(event.id, []).append((seq, event))
+            case Answered() if event.id not in self._gone:
+                return self._answer_goes(event)
+            case events.Graded() if event.id in self._gone:
+                if event.expected is not None or event.reward is not None:
+                    scope.memories.add(f"m{self._places[event.id]}")
+                return True
+            case events.Noted() if self._note_goes(seq, event):
+                scope.memories.add(f"m{seq}")
+                return True
+            case events.Tended():
+                return not scope.memories.isdisjoint({event.memory, event.into})
+            case events.LookedUp():
+                return not scope.memories.isdisjoint({event.memory, event.found})
+            case events.Evolved():
+                named = (*event.kept, *event.noise, *event.adopted, *event.waiting)
+                return self._touches(event.tasks, named)
+            case events.Staged():
+                return self._touches(event.tasks, event.notes)
+            case Trained() if event.parent in scope.adapters or self._touches(
+                event.tasks, (*event.notes, *event.evolved)
+            ):
+                scope.adapters[event.adapter] = event
+                return True
+            case events.CycleRan() | events.Practised() | events.EvolutionRan():
+                return self._quotes(event)
+        return getattr(event, "id", None) in self._gone
+
+    def _task_goes(self, seq: int, task: events.Asked | events.Imported | events.Invented) -> bool:
+        scope, self._places[task.id] = self._scope, seq
+        if isinstance(task, events.Invented):
+            # An explorer borrows the arguments of verified calls, and names no source for that.
+            borrowed = bool(self._gone) and self._quotes(task)
+            if not (seq in scope.seeds or borrowed or self._touches(task.invention.sources, ())):
+                return False
+            scope.invented.add(task.id)
+        elif seq in scope.seeds:
+            scope.tasks.add(task.id)
+        else:
+            return False
+        if not isinstance(task, events.Asked):
+            scope.memories.add(f"m{seq}")
+        scope.keys.add(input_key(task.input))
+        self._gone.add(task.id)
+        self._tainted.add(task.id)
+        return True
+
+    def _answer_goes(self, episode: Answered) -> bool:
+        scope, steps = self._scope, self._steps.pop(episode.id, [])
+        # Neighbours that were only offered still vote, and lend their words as drafts.
+        shown = self._touches((), (*episode.picked, *episode.offered))
+        exposed = shown or episode.adapter in scope.adapters
+        if not (exposed and any(map(self._quotes, (episode, *(step for _, step in steps))))):
+            return False
+        scope.answers[episode.id] = episode
+        scope.events.update(seq for seq, _ in steps)
+        self._tainted.add(episode.id)
+        self._misled.add(f"m{self._places[episode.id]}")
+        return True
+
+    def _note_goes(self, seq: int, note: events.Noted) -> bool:
+        if seq in self._scope.seeds or note.task in self._gone:
+            return True
+        if note.task is None:  # it may have been imported, with the input that it came from
+            return note.input is not None and input_key(note.input) in self._scope.keys
+        # A mentor merges the notes of several tasks into one.
+        merged = bool(note.view and self._gone) and self._quotes(note)
+        return note.author == "agent" and (note.task in self._tainted or merged)
+
+    def _touches(self, tasks: Collection[str], memories: Collection[str]) -> bool:
+        held = (self._scope.memories, self._misled)
+        return not (self._tainted.isdisjoint(tasks) and all(s.isdisjoint(memories) for s in held))
+
+    def _quotes(self, event: Event) -> bool:
+        return bool(self._private) and not self._private.isdisjoint(_terms(_said(event)))
+
+
+def _private_terms(walk: _Walk, seeds: Collection[int], vocabulary: str) -> set[str]:
+    """What the seeds brought, less all that came from elsewhere too."""
+    ids, private, first = set[str](), set[str](), min(seeds)
+
+    def is_theirs(seq: int, event: Event) -> bool:
+        task = event.task if isinstance(event, events.Noted) else getattr(event, "id", None)
+        return seq in seeds or task in ids
+
+    for seq, event in walk():
+        if seq in seeds and not isinstance(event, events.Noted):
+            ids.add(getattr(event, "id", ""))
+        if is_theirs(seq, event):
+            private.update(_terms(_said(event)))
+    private.difference_update(_terms(vocabulary))
+    for seq, event in walk():
+        if not is_theirs(seq, event):
+            private.difference_update(_terms(_said(event) if seq < first else _sent(event)))
+    return private
+
+
+def _sent(event: Event) -> JsonValue:
+    """The part of an event's text that no model made."""
+    match event:
+        case events.Asked() | events.Imported() | events.Graded() | events.Noted(author="owner"):
+            return _said(event)
+        case events.Stepped() if not event.step.failed and not event.step.acts:
+            return event.step.result
+    return None
+
+
+def _said(event: Event) -> JsonValue:
+    if isinstance(event, events.Stepped | events.Invented):
+        steps = [event.step] if isinstance(event, events.Stepped) else event.steps
+        calls: list[JsonValue] = [[step.call.arguments, step.result] for step in steps]
+    else:
+        calls = []
+    fields = ("input", "subject", "expected", "comment", "output", "text", "error")
+    return [calls, *(getattr(event, name, None) for name in fields)]
+
+
+def _terms(value: JsonValue) -> Iterator[str]:
+    """Words, runs of three, and whole values: a secret may be made of common words."""
+    if isinstance(value, list | dict):
+        for part in value.values() if isinstance(value, dict) else value:
+            yield from _terms(part)
+    elif value is not None and not isinstance(value, bool) and (said := words(str(value))):
+        yield from (*said, " ".join(said))
+        yield from map(" ".join, zip(said, said[1:], said[2:], strict=False))
+
+
+def _ask_the_views(db: sqlite3.Connection, scope: Scope) -> None:
+    query = "SELECT seq FROM tasks WHERE agent = ? AND key = ? AND graded_seq IS NOT NULL"
+    alike = (seq for key in scope.keys for (seq,) in db.execute(query, (scope.agent, key)))
+    scope.kin = sorted(set(alike) - scope.events)
+    query = "SELECT id FROM adapters WHERE agent = ? AND state IN ('promoted', 'candidate')"
+    scope.retrain = any(id in scope.adapters for (id,) in db.execute(query, (scope.agent,)))
