@@ -30,7 +30,6 @@ SYSTEM_CONFIG = Path("/etc/habitd/config.toml")
 SYSTEM_DATA = Path("/var/lib/habitd")
 
 
-
 class Model(Section):
     base: str = "ibm-granite/granite-4.0-350m"
     gguf: ConfigPath | None = None

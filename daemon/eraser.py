@@ -104,7 +104,9 @@ class Eraser:
         if asked.subject:
             return [found for found in self.reader.of_subject(asked.subject) if found[0] in names]
         if asked.id:
-            seeds = [(name, task.seq) for name in names if (task := self.reader.task(name, asked.id))]
+            seeds = [
+                (name, task.seq) for name in names if (task := self.reader.task(name, asked.id))
+            ]
         else:
             number = re.fullmatch(r"m([1-9][0-9]{0,17})", asked.memory or "")
             owner = number and self.reader.holder(int(number[1]))

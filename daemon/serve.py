@@ -67,8 +67,8 @@ async def serving(core: Core, listener: Listener | None = None) -> AsyncIterator
         reviewing = Follower("writing memories", core.log, core.reviewer.catch_up, rest=1)
         chores = _chores(core)
         core.complaints += [partial(getattr, chore, "problem") for chore in chores]
-        for part in (link, reviewing, *chores):
-            await stack.enter_async_context(running(part.run()))
+        for run in (link.run, reviewing.run, *(chore.run for chore in chores)):
+            await stack.enter_async_context(running(run()))
         address = core.folder.address
         address.touch(mode=0o600)
         address.write_text(json.dumps({"url": url, "token": token}))

@@ -68,7 +68,7 @@ async def restore(source: Path, folder: Folder, *, replace: bool) -> Findings:
         staged = Folder(folder.scratch)
         shutil.rmtree(staged.root, ignore_errors=True)
         try:
-            archive.extractall(staged.root, filter(_MEMBER.fullmatch, archive.namelist()))
+            archive.extractall(staged.root, [n for n in archive.namelist() if _MEMBER.fullmatch(n)])
             if problems := verify(staged, files=False).problems:
                 raise HabitError(f"{source} is damaged: {problems[0]}")
             await _erase_again(staged, folder)

@@ -60,8 +60,8 @@ class Scope:
         for id, old in self.answers.items():
             bare = {"output": None, "confidence": 0, "adapter": old.adapter, "error": QUOTED}
             facts += [Answered(**about, id=id, **bare), Delivered(**about, id=id)]
-        bare = dict.fromkeys(("tasks", "notes", "evolved"), ()) | {"report": {}}
-        facts += [old.model_copy(update=bare) for old in self.adapters.values()]
+        blank = {"tasks": (), "notes": (), "evolved": (), "report": dict[str, JsonValue]()}
+        facts += [old.model_copy(update=blank) for old in self.adapters.values()]
         gone = {"events": sorted(self.events), "adapters": [*self.adapters], "kin": self.kin}
         return [*facts, Erased(**about, **gone, retrain=self.retrain)]
 

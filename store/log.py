@@ -118,7 +118,9 @@ class Log:
             await self._db.execute_fetchall("SELECT 1")
 
     async def _replay(self, agent: str | None) -> None:
-        await self._execute((f"DELETE FROM {t} WHERE {views.WHOSE}", (agent,)) for t in views.TABLES)
+        await self._execute(
+            (f"DELETE FROM {t} WHERE {views.WHOSE}", (agent,)) for t in views.TABLES
+        )
         async with self._db.execute(views.REPLAY, (agent,)) as cursor:
             while rows := await cursor.fetchmany(1000):
                 await self._execute(

@@ -245,7 +245,7 @@ class Reader:
             "SELECT state, count(*) FROM adapters WHERE agent = :a GROUP BY state"
             " UNION ALL SELECT 'failed', count(error) FROM cycles WHERE agent = :a"
         )
-        return {state: count for state, count in self._db.execute(query, {"a": agent})}
+        return dict(map(tuple, self._db.execute(query, {"a": agent})))
 
     def backlog(self, agent: str, base: str | None = None) -> Backlog:
         last = "SELECT saw, at FROM cycles WHERE agent = ? AND error IS NULL ORDER BY seq DESC"
@@ -262,7 +262,9 @@ class Reader:
         query = "SELECT 1 FROM erasures WHERE agent = ? AND retrain AND seq > ?"
         erased = self._db.execute(query, (agent, seq)).fetchone()
         query = "SELECT 1 FROM cycles WHERE agent = ? AND base = ? AND error IS NULL"
-        rebased = base and self.promoted(agent) and not self._db.execute(query, (agent, base)).fetchone()
+        rebased = (
+            base and self.promoted(agent) and not self._db.execute(query, (agent, base)).fetchone()
+        )
         return Backlog(graded, at, failures, failed_at, owed=bool(erased or rebased))
 
     def last_sitting(self, agent: str, kind: Literal["practice", "evolution"]) -> float:

@@ -49,7 +49,11 @@ class Student:
         self.family, self.device = Family.of(base), device
         self.dtype = torch.bfloat16 if bf16 else torch.float32
         model = AutoModelForCausalLM.from_pretrained(
-            base, dtype=self.dtype, use_safetensors=True, trust_remote_code=False, attn_implementation=attention.NAME
+            base,
+            dtype=self.dtype,
+            use_safetensors=True,
+            trust_remote_code=False,
+            attn_implementation=attention.NAME,
         )
         model.activation_checkpointing_enable()
         self._layers = list(model.model.layers)

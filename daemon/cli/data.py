@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import os
 import sys
 from collections.abc import Iterable
 from dataclasses import asdict
@@ -117,7 +116,8 @@ def export(
         return
     if file.resolve().is_relative_to(folder.root.resolve()):
         raise HabitError(f"{file} lies in the data folder, where no erasure would reach it")
-    with open(file, "w", encoding="utf-8", opener=lambda *how: os.open(*how, 0o600)) as out:
+    file.touch(mode=0o600)
+    with file.open("w", encoding="utf-8") as out:
         events = _write(entries(folder), out, as_array=False)
     show({"events": events}, as_json, lambda _: say(f"{file} holds {events} events."))
 

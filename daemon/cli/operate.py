@@ -1,7 +1,6 @@
 """Commands that run the daemon and show it."""
 
 import asyncio
-from dataclasses import asdict
 from typing import Annotated, Any
 
 import typer
@@ -9,9 +8,6 @@ import typer
 from habitd.daemon.cli.options import AsJson, Minutes, settings, show, through_core
 from habitd.daemon.console.client import Client
 from habitd.daemon.console.terminal import say, table
-from habitd.store import verify as checks
-from habitd.store.errors import NotFound
-from habitd.store.folder import Folder
 
 commands = typer.Typer()
 

@@ -4,8 +4,8 @@ import hashlib
 import uuid
 from collections.abc import Awaitable, Collection, Iterator, Sequence
 from contextlib import contextmanager
-from functools import partial
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from habitd.daemon.agent.forms import Invalid

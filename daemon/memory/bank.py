@@ -37,6 +37,17 @@ class Bank:
         self._catching_up = asyncio.Lock()
         self._empty()
 
+    def _empty(self) -> None:
+        repertoire, width = self._prompter.repertoire, self._embedder.width
+        self._cues: dict[int, Vector] = {}
+        self._seen = self._noted = 0
+        self.catalogue = Catalogue()
+        self.lessons = Lessons(self._agent, repertoire, self._reader, self.catalogue)
+        self.notebook = Notebook(self.catalogue, self.lessons, width)
+        self._index = Index(repertoire.form, self.lessons, width, self._described)
+        self._ledger = Ledger(self._agent, self._reader, self.catalogue)
+        self._tailor = Tailor(repertoire, self.notebook, self._embedder)
+
     async def embed(self, text: str) -> Vector:
         return await asyncio.to_thread(self._embedder.embed, text)
 
@@ -119,14 +130,3 @@ class Bank:
         if events:
             self.notebook.take_stock()
         return tended
-
-    def _empty(self) -> None:
-        repertoire, width = self._prompter.repertoire, self._embedder.width
-        self._cues: dict[int, Vector] = {}
-        self._seen = self._noted = 0
-        self.catalogue = Catalogue()
-        self.lessons = Lessons(self._agent, repertoire, self._reader, self.catalogue)
-        self.notebook = Notebook(self.catalogue, self.lessons, width)
-        self._index = Index(repertoire.form, self.lessons, width, self._described)
-        self._ledger = Ledger(self._agent, self._reader, self.catalogue)
-        self._tailor = Tailor(repertoire, self.notebook, self._embedder)

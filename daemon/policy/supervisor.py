@@ -38,7 +38,14 @@ class Supervisor:
     With a brake it is a background worker, which gives its memory back once it is idle.
     """
 
-    def __init__(self, settings: Settings, timeout: float, brake: Brake | None = None, *, module: str = "habitd.daemon.policy.worker") -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        timeout: float,
+        brake: Brake | None = None,
+        *,
+        module: str = "habitd.daemon.policy.worker",
+    ) -> None:
         self._problem: str | None = None
         self._module = module
         self.process: asyncio.subprocess.Process | None = None

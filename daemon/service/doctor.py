@@ -62,13 +62,17 @@ class Doctor:
             try:
                 checks.append(Check(exam.__name__, True, await exam()))
             except (HabitError, OSError, sqlite3.Error, aiomqtt.MqttError) as error:
-                checks.append(Check(exam.__name__, False, str(error), getattr(error, "advice", advice)))
+                checks.append(
+                    Check(exam.__name__, False, str(error), getattr(error, "advice", advice))
+                )
         return checks
 
     async def model(self) -> str:
         async with runtime.load(self._config) as loaded:
             self._base = loaded.base
-            await loaded.policy.prepare(Prompter("doctor", AgentSpec(), loaded.chat, ()).probe(None))
+            await loaded.policy.prepare(
+                Prompter("doctor", AgentSpec(), loaded.chat, ()).probe(None)
+            )
         return f"{self._config.model.served} loads and runs"
 
     async def broker(self) -> str:
@@ -79,7 +83,9 @@ class Doctor:
                     socket.create_server(("127.0.0.1", mqtt.port)).close()
                 except OSError:
                     advice = f'Change mqtt.port, or use it: url = "mqtt://127.0.0.1:{mqtt.port}".'
-                    raise Ailment(f"port {mqtt.port} is taken by a broker, or another program", advice) from None
+                    raise Ailment(
+                        f"port {mqtt.port} is taken by a broker, or another program", advice
+                    ) from None
             return "the embedded one, which queues nothing while the daemon is down"
         topic, address = f"{mqtt.prefix}/doctor/{uuid.uuid4().hex}", mqtt.address
         where = f"{address['hostname']}:{address['port']}"
@@ -99,7 +105,9 @@ class Doctor:
         if not (there.is_dir() and os.access(there, os.W_OK | os.X_OK)):
             raise HabitError(f"{there} is no folder that this user can write")
         if (free := shutil.disk_usage(there).free) < LOW_SPACE:
-            raise Ailment(f"{there} has {free // 10**6} MB free", "Free some space, or move data_dir.")
+            raise Ailment(
+                f"{there} has {free // 10**6} MB free", "Free some space, or move data_dir."
+            )
         if self._folder.log.exists() and root.stat().st_mode & 0o077:
             raise Ailment(f"other users can read {root}", "Run `chmod 700` on it.")
         return f"{free / 1e9:.1f} GB are free for {root}"
@@ -110,7 +118,9 @@ class Doctor:
             raise Ailment("torch does not load", "Install habitd again; the cause is above.")
         if "error" in (found := json.loads(said)):
             raise HabitError(found["error"])
-        return f"training runs on the {found['device']}, in {'bf16' if found['bf16'] else 'float32'}"
+        return (
+            f"training runs on the {found['device']}, in {'bf16' if found['bf16'] else 'float32'}"
+        )
 
     async def adapter(self) -> str:
         if not (self._folder.log.exists() and self._base):
@@ -120,7 +130,9 @@ class Doctor:
             for name in self._config.agents:
                 serving = Shelf(name, self._base, str, self._folder, reader).serving()
                 if serving.skipped:
-                    advice = f"Restore a backup, or run `habitd adapter rollback {name}` or `train`."
+                    advice = (
+                        f"Restore a backup, or run `habitd adapter rollback {name}` or `train`."
+                    )
                     raise Ailment(serving.skipped[0], advice)
                 served.append(f"{name} serves {serving.adapter or 'none'}")
         return "; ".join(served) or "the config declares no agent"

@@ -70,7 +70,9 @@ def user_unit(config: Config, path: Path) -> str:
     return _unit(path, (), _FOR_SYSTEM_ONLY, added).replace("=multi-user.", "=default.")
 
 
-def _unit(config: Path, flags: tuple[object, ...], dropped: tuple[str, ...], added: list[str]) -> str:
+def _unit(
+    config: Path, flags: tuple[object, ...], dropped: tuple[str, ...], added: list[str]
+) -> str:
     arguments = ("-P", "-m", "habitd", "--config", config, *flags, "serve")
     words = [_quoted(sys.executable), *(_quoted(one).replace("$", "$$") for one in arguments)]
     lines = []
@@ -80,12 +82,14 @@ def _unit(config: Path, flags: tuple[object, ...], dropped: tuple[str, ...], add
             lines += [f"ExecStart={' '.join(words)}", *added]
         elif key not in dropped:
             lines.append(line)
-    return "\n".join(["# Written by `habitd service install`. Put changes in a drop-in.", *lines, ""])
+    return "\n".join(
+        ["# Written by `habitd service install`. Put changes in a drop-in.", *lines, ""]
+    )
 
 
 def _writable_for_user(config: Config) -> list[Path]:
-    caches = (platformdirs.user_cache_path("habitd"), constants.HF_HOME, constants.HF_HUB_CACHE)
-    return [config.data_dir, *map(Path, caches)]
+    hub = map(Path, (constants.HF_HOME, constants.HF_HUB_CACHE))
+    return [config.data_dir, platformdirs.user_cache_path("habitd"), *hub]
 
 
 def _plain(value: object) -> str:

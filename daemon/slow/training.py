@@ -20,7 +20,13 @@ KEEP_MEMORY = (
 
 
 async def run_trainer(
-    job: Job, folder: Path, report: Report, brake: Brake, staging: Staging | None = None, *, module: str = "habitd.trainer",
+    job: Job,
+    folder: Path,
+    report: Report,
+    brake: Brake,
+    staging: Staging | None = None,
+    *,
+    module: str = "habitd.trainer",
 ) -> dict[str, JsonValue]:
     """Leaves the adapter's files in the folder, and returns the trainer's figures."""
     (folder / "job.json").write_text(job.model_dump_json(by_alias=True), encoding="utf-8")

@@ -14,7 +14,16 @@ from habitd.daemon.core import Core
 from habitd.daemon.fast import arms
 from habitd.daemon.fast.intake import checked_example
 from habitd.daemon.knowledge import exchange
-from habitd.daemon.payloads import MOST_BYTES, FeedbackIn, ForgetIn, IdIn, NoteIn, TaskIn, json_of, parse
+from habitd.daemon.payloads import (
+    MOST_BYTES,
+    FeedbackIn,
+    ForgetIn,
+    IdIn,
+    NoteIn,
+    TaskIn,
+    json_of,
+    parse,
+)
 from habitd.daemon.review import owner
 from habitd.daemon.review.accounts import Accounts
 from habitd.daemon.roster import Agent

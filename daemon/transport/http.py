@@ -20,7 +20,13 @@ from habitd.daemon.transport.metrics import Metrics
 from habitd.daemon.transport.requests import body_text
 from habitd.store.errors import Busy, Conflict, HabitError, NotFound, TooLarge, Unavailable
 
-_STATUS: dict[type, int] = {NotFound: 404, Conflict: 409, TooLarge: 413, Busy: 429, Unavailable: 503}
+_STATUS: dict[type, int] = {
+    NotFound: 404,
+    Conflict: 409,
+    TooLarge: 413,
+    Busy: 429,
+    Unavailable: 503,
+}
 
 
 def application(core: Core, access: Access, outages: Callable[[], list[str]] = list) -> Starlette:
@@ -35,7 +41,10 @@ def application(core: Core, access: Access, outages: Callable[[], list[str]] = l
     }
     return Starlette(
         routes=[
-            *(Route(f"/v1/agents/{{agent}}/{n}", f, methods=["POST"]) for n, f in per_agent.items()),
+            *(
+                Route(f"/v1/agents/{{agent}}/{n}", f, methods=["POST"])
+                for n, f in per_agent.items()
+            ),
             Route("/v1/status", api.status),
             Route("/health", api.health),
             Route("/metrics", api.metrics),

@@ -10,8 +10,8 @@ from typing import Annotated
 import httpx
 from pydantic import Field, JsonValue
 
-from habitd.daemon.agent.spec import ConfigPath, Section
 from habitd.daemon.agent import secret
+from habitd.daemon.agent.spec import ConfigPath, Section
 from habitd.store.errors import HabitError
 
 MOST_BYTES = 1_000_000  # of a reply

@@ -2,8 +2,9 @@ import asyncio
 
 import pytest
 
+from habitd.daemon.fast.throttle import RECOUNT_SECONDS
 from habitd.daemon.payloads import TaskIn
-from habitd.store.errors import Conflict
+from habitd.store.errors import Busy, Conflict
 from tests.driving import ask, grade, teach
 
 
@@ -47,3 +48,20 @@ async def test_a_correction_can_go_back_to_an_earlier_answer(core):
     for id, answer in [("1", "hi"), ("2", "hey"), ("1", "hi")]:
         await grade(core, id, expected=answer)
     assert (await ask(core, "hello"))["output"] == "hi"
+
+
+async def test_a_full_queue_refuses_new_tasks_until_it_has_room(open_core):
+    async with open_core(limits={"queue": 3}) as core:
+
+        def send(id):
+            return core.intake.task(core.agents["a"], TaskIn(id=str(id), input="hello"))
+
+        async with core.fast.turn:
+            await send(0).durable
+            await asyncio.gather(send(1).durable, send(2).durable)
+            with pytest.raises(Busy, match=r"limits\.queue"):
+                send(3)
+            assert send(2).repeated
+        await core.fast.finished("a", "2")
+        await asyncio.sleep(RECOUNT_SECONDS)
+        assert not send(3).repeated

@@ -105,3 +105,17 @@ async def test_a_start_reads_no_more_of_the_log_than_lancedb_lacks(open_core, mo
         assert (len(index), len(set(read))) == (301, 3)
         near = index.recall("task 1?", await bank.embed("task 1")).neighbours
     assert [memory.answer for memory in near if memory.input == "task 1"] == ["new"]
+
+
+async def test_damage_while_it_serves_shows_until_it_is_mended(core, monkeypatch):
+    monkeypatch.setattr("habitd.daemon.memory.projection.PAGE", 2)
+    await teach(core, {f"task {n}": "done" for n in range(9)})
+    await core.projection.catch_up()
+    for path in core.folder.vectors.rglob("*.lance"):
+        if path.is_file():
+            path.write_bytes(b"damaged")
+    await teach(core, {"task 1": "changed"})
+    await core.projection.step()
+    assert "LanceDB was damaged" in core.warnings()[0]
+    assert await core.projection.catch_up() == 10
+    assert core.warnings() == []

@@ -154,7 +154,7 @@ async def test_a_truncated_adapter_is_named_and_the_one_before_it_serves(core, m
     assert core.warnings() == verify(core.folder).problems == []
 
 
-async def test_an_adapter_is_not_put_on_another_base(open_core, models):
+async def test_another_base_keeps_memory_and_gets_an_adapter_of_its_own(open_core, models):
     async with open_core() as core:
         await teach(core, all_answered("yes"))
         await train(core)
@@ -162,6 +162,10 @@ async def test_an_adapter_is_not_put_on_another_base(open_core, models):
     async with open_core() as core:
         assert "another base model" in core.warnings()[0]
         assert await served(core) == ("no idea", None)
+        assert (await ask(core, "question 1?"))["output"] == "yes"
+        async with running(core.slow.schedule(0.01)):
+            await eventually(lambda: core.agents["a"].shelf.serving().adapter == "v2")
+        assert (models.jobs[-1].parent, core.warnings()) == (None, [])
 
 
 async def test_a_failed_trainer_changes_nothing_and_leaves_no_text(open_core, models):

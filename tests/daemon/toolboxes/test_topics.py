@@ -5,8 +5,8 @@ import pytest
 
 from habitd.daemon.agent.tools import Refused
 from habitd.daemon.config import ToolboxSpec
-from habitd.daemon.network import Mqtt
 from habitd.daemon.demo.story import free_port
+from habitd.daemon.network import Mqtt
 from habitd.daemon.toolboxes.topics import TopicToolbox
 from habitd.daemon.transport.broker import embedded_broker
 from habitd.store.events import Call

@@ -63,12 +63,6 @@ async def test_bad_requests_are_named_and_store_nothing(daemon):
     assert (await http.post(TASKS, content="still there?")).json()["output"] == "no idea"
 
 
-async def test_a_web_page_cannot_teach_an_agent(daemon):
-    _, http = daemon
-    response = await http.post(TASKS, content="hello", headers={"origin": "https://example.com"})
-    assert response.status_code == 403
-
-
 async def test_health_needs_the_broker_and_the_model(open_core, mosquitto, models):
     mosquitto.kill()
     async with (

@@ -194,3 +194,16 @@ async def test_it_returns_to_a_broker_that_kept_nothing(core, mosquitto):
         async with sender(mosquitto.port) as owner:
             assert (await owner.message("status")).payload == b"online"
             assert (await owner.ask("a", "hello"))["output"] == "no idea"
+
+
+async def test_nothing_expired_or_retained_is_done_late_or_twice(core, owner):
+    async with linked(core):
+        await owner.send("a/task", "retained, and live once", retain=True)
+        await owner.next("a/result")
+        await eventually(lambda: not core.reader.unsent(1))
+    await owner.send("a/task", "too late", **properties(MessageExpiryInterval=1))
+    await asyncio.sleep(2.5)
+    async with linked(core):
+        await owner.send("a/task", "", retain=True)  # as one clears a retained message
+        await owner.ask("a", "the next")
+    assert core.reader.counts("a").tasks == 2
