@@ -20,7 +20,7 @@ from pydantic import (
 from habitd.daemon.agent.forms.form import unknown
 from habitd.daemon.agent.job import Recipe
 from habitd.daemon.agent.practice.mentor import MentorSpec
-from habitd.daemon.agent.spec import AgentSpec, ConfigPath, Section
+from habitd.daemon.agent.spec import AgentSpec, ConfigPath, Section, beside_config
 from habitd.daemon.agent.text import decode
 from habitd.daemon.agent.tools import SQLITE
 from habitd.daemon.network import Http, Mqtt, Token, Topic, is_loopback
@@ -41,8 +41,7 @@ class Model(Section):
     @field_validator("base", "embedder")
     @classmethod
     def _folder_or_hub_id(cls, name: str, info: ValidationInfo) -> str:
-        path: Path = (info.context or {}).get("folder", Path.cwd()) / Path(name).expanduser()
-        return str(path) if path.is_dir() else name
+        return str(path) if (path := beside_config(Path(name), info)).is_dir() else name
 
     @property
     def served(self) -> str:

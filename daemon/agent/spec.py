@@ -16,12 +16,17 @@ from pydantic import (
 from habitd.daemon.agent.tools import SQLITE
 
 
-def _beside_config(path: Path, info: ValidationInfo) -> Path:
+def beside_config(path: Path, info: ValidationInfo) -> Path:
     folder: Path = (info.context or {}).get("folder", Path.cwd())
-    return folder / path.expanduser()
+    if "\0" in str(path) or len(str(path)) > 4000 or any(len(part) > 255 for part in path.parts):
+        raise ValueError("is no path: it is too long, or has a NUL")
+    try:
+        return folder / path.expanduser()
+    except RuntimeError:
+        raise ValueError(f"no user has the home {path.parts[0]}") from None
 
 
-ConfigPath = Annotated[Path, AfterValidator(_beside_config)]
+ConfigPath = Annotated[Path, AfterValidator(beside_config)]
 
 TO_PRACTISE = (
     'a sandbox can check only output = "sql" or "tool_call", or "text" with tools and max_steps '

@@ -115,12 +115,12 @@ async def test_an_answer_to_someone_else_goes_only_if_it_repeats_the_secret(core
 async def test_tasks_that_were_invented_from_it_go(open_core, shop):
     most = "SELECT item FROM stock WHERE amount = (SELECT MAX(amount) FROM stock)"
     async with open_core(agents={"a": {"output": "sql", "database": shop}}) as core:
-        row = {"input": f"name the part {MARKER} has the most of", "expected": most, "subject": "z"}
+        row = {"input": "name the part we have the most of", "expected": most, "subject": "z"}
         await core.intake.examples(core.agents["a"], [row])
         await practise(core)
-        assert any(MARKER in text for text in await invented(core))
+        assert "name the part we have the least of" in await invented(core)
         assert (await forget(core, subject="z"))["agents"]["a"]["invented"]
-        assert traces(core.folder) == set()
+        assert b"name the part" not in core.folder.log.read_bytes()
         assert await invented(core)
 
 

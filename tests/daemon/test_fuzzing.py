@@ -90,7 +90,7 @@ def test_other_payloads(raw, kind):
 @pytest.mark.parametrize("output", ["text", "label", "json", "tool_call", "sql"])
 @fuzz
 @given(answer=VALUES | OBJECTS, said=TEXT)
-def test_an_answer_that_is_taken_equals_itself(output, shop, answer, said):
+def test_an_answer_that_is_taken_is_taken_again(output, shop, answer, said):
     tools = [{"name": "order", "parameters": {"type": "object", "properties": {"item": {}}}}]
     (listing := shop.with_name("tools.json")).write_text(json.dumps(tools))
     extra = {"sql": {"database": shop}, "tool_call": {"tools": listing}}.get(output, {})
@@ -103,7 +103,7 @@ def test_an_answer_that_is_taken_equals_itself(output, shop, answer, said):
         with suppress(HabitError):
             taken = take()
             Answered(agent="a", id="1", output=taken, confidence=1).model_dump_json()
-            assert form.identity(form.check(taken)) == form.identity(taken)
+            assert form.check(checked := form.check(taken)) == checked
 
 
 @pytest.mark.parametrize(

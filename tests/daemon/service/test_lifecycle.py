@@ -100,7 +100,8 @@ def service(tmp_path, systemd):
     service = Service(tmp_path, systemd)
     with service.http:
         yield service
-    service.process.terminate()
+    if service.process.poll() is None:
+        service.process.terminate()
     assert service.process.wait() == 0, service.output.read_text()
 
 
