@@ -60,7 +60,7 @@ async def _load(sender: Sender, rng: random.Random, real: bool) -> None:
     """In bursts, as the trainer runs only between tasks."""
     numbers, ungraded = itertools.count(), list[str]()
     while True:
-        await asyncio.sleep(rng.uniform(0, 12 if real else 0.6))
+        await asyncio.sleep(rng.uniform(0, 12 if real else 1.5))
         for _ in range(rng.randint(1, 3 if real else BURST) * (len(sender.pending) < MOST_PENDING)):
             id, agent = f"t{next(numbers)}", rng.choice(["talker", "learner", "buyer"][: 3 - real])
             text = f"order {id} now" if agent == "buyer" else f"say something about {id}"

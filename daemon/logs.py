@@ -1,5 +1,6 @@
 """The program's own log, on standard error. No erasure reaches it, so it can leave text out."""
 
+import asyncio
 import logging
 import sqlite3
 import sys
@@ -70,5 +71,7 @@ class _Libraries(logging.Handler):
         self._text = text
 
     def emit(self, record: logging.LogRecord) -> None:
+        if record.exc_info and record.exc_info[0] is asyncio.CancelledError:
+            return  # a request that a stop has cut off
         said = record.getMessage() if self._text else str(record.msg).partition("\n")[0]
         structlog.get_logger().warning(said, library=record.name, exc_info=record.exc_info)

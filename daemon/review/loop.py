@@ -60,18 +60,13 @@ class Reviewer:
             logger.warning("writing memories is failing", cause=error)
 
     async def review(self, agent: Agent) -> None:
-        async with self.turn:
-            while tasks := self._reader.unreviewed(agent.name, PAGE):
-                await agent.bank.current()
-                # Imported examples need no model, and go a page at a time.
-                tasks = tasks[: next((n + 1 for n, t in enumerate(tasks) if t.episode), PAGE)]
-                events: list[Event] = []
-                with self._a_few_times(agent, tasks[-1].id):
-                    events += await self._credit(agent, tasks[-1])
-                    async for noted in self._write(agent, tasks):
-                        events.append(noted)
-                done = Reviewed(agent=agent.name, saw=tasks[-1].graded_seq or 0)
-                await self._log.append(*events, done)
+        """What was graded before this call, as feedback may keep coming faster than it goes."""
+        horizon = self._log.head.seq
+        while self._reader.last_review(agent.name, maintained=False) < horizon:
+            async with self.turn:
+                if not (tasks := self._reader.unreviewed(agent.name, PAGE)):
+                    return
+                await self._review_first(agent, tasks)
 
     async def maintain(self, agent: Agent, budget: int, guesses: int | None = None) -> Counter[str]:
         """Replays go past `guesses` only for the owner's notes. Counts each kind of action."""
@@ -108,6 +103,17 @@ class Reviewer:
                             break
             await log(Reviewed(agent=agent.name, saw=saw, maintained=True))
             return done
+
+    async def _review_first(self, agent: Agent, tasks: list[Task]) -> None:
+        await agent.bank.current()
+        # Imported examples need no model, and go a page at a time.
+        tasks = tasks[: next((n + 1 for n, t in enumerate(tasks) if t.episode), PAGE)]
+        events: list[Event] = []
+        with self._a_few_times(agent, tasks[-1].id):
+            events += await self._credit(agent, tasks[-1])
+            async for noted in self._write(agent, tasks):
+                events.append(noted)
+        await self._log.append(*events, Reviewed(agent=agent.name, saw=tasks[-1].graded_seq or 0))
 
     @contextmanager
     def _a_few_times(self, agent: Agent, work: str) -> Iterator[None]:

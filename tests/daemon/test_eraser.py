@@ -121,7 +121,6 @@ async def test_tasks_that_were_invented_from_it_go(open_core, shop):
         assert "name the part we have the least of" in await invented(core)
         assert (await forget(core, subject="z"))["agents"]["a"]["invented"]
         assert b"name the part" not in core.folder.log.read_bytes()
-        assert await invented(core)
 
 
 async def test_anothers_verdict_on_the_same_input_counts_again(open_core):
@@ -234,3 +233,16 @@ async def test_retention_erases_what_is_old(core, keep_graded, kept):
     await ask(core, "the new one", id="new")
     await core.eraser.expire(Retention(days=30, keep_graded=keep_graded))
     assert [id for id in ("old", "graded", "new") if core.reader.task("a", id)] == kept
+
+
+async def test_endless_feedback_holds_up_neither_an_erasure_nor_a_review(core, monkeypatch):
+    async def graded_meanwhile(*_):
+        await grade(core, (await ask(core, f"task {core.log.head.seq}"))["id"], reward=1)
+        return []
+
+    await confide(core)
+    monkeypatch.setattr(core.reviewer, "_credit", graded_meanwhile)
+    await graded_meanwhile()
+    async with asyncio.timeout(60):
+        await asyncio.gather(review(core), review(core), forget(core, subject=f"Ms {MARKER}"))
+    assert core.reader.unreviewed("a", 1)

@@ -30,7 +30,8 @@ def test_export_has_every_event_and_nothing_that_was_erased(habitd, tmp_path):
 
 
 def test_backup_and_restore(habitd, tmp_path):
-    assert "no log" in habitd("backup", file := tmp_path / "b.zip", status=1)["error"]
+    file = tmp_path / "b.zip"
+    assert "no log" in habitd("backup", file, status=1)["error"]
     habitd("feedback", "a", habitd("ask", "a", "hello")["id"], "--expected", "hi")
     events = habitd("backup", file)["events"]
     other = ("--data-dir", tmp_path / "other")
