@@ -11,7 +11,6 @@ import numpy as np
 from habitd.daemon.agent.chat import Chat
 from habitd.daemon.agent.policy import Generation
 from habitd.daemon.brake import Brake
-from habitd.daemon.runtime import Runtime
 from habitd.store import adapters
 
 MARKERS = {"<s>": 256, "</s>": 257}
@@ -106,6 +105,8 @@ class Models:
 
     @asynccontextmanager
     async def load(self, config):
+        from habitd.daemon.runtime import Runtime  # slow, and a scripted worker starts often
+
         parts = (Chat(Bytes()), self.embedder, self.policy, self.policy, Brake())
         yield Runtime(Path("model.gguf"), self.base, *parts, self.policy)
 
