@@ -1,0 +1,66 @@
+"""`python -m tests.formats.make` writes a new format's fixture. A kept one is never made again."""
+
+import asyncio
+import shutil
+import sqlite3
+import tempfile
+from contextlib import closing
+from pathlib import Path
+
+from habitd.daemon.config import Config
+from habitd.daemon.core import Core
+from habitd.daemon.payloads import ForgetIn, TaskIn
+from habitd.daemon.policy import models as weights
+from habitd.store.events import Delivered, Reply
+from habitd.store.log import FORMAT
+from tests.driving import add, ask, evolve, grade, practise, review, teach, tend, train
+from tests.scripted import Models
+
+HERE = Path(__file__).parent
+
+
+def open_core(data, models):
+    with closing(sqlite3.connect(shop := data.with_name("shop.sqlite"))) as db:
+        db.executescript("CREATE TABLE IF NOT EXISTS stock AS SELECT 'nuts' AS item, 3 AS amount")
+    clerk = {"output": "sql", "database": shop, "max_steps": 2, "practice": {"tasks": 3}}
+    config = Config.model_validate({"data_dir": data, "agents": {"a": {}, "clerk": clerk}})
+    return Core.open(config, models.load, models.trainer)
+
+
+async def fill(core, models):
+    questions = [f"question {n}?" for n in range(40)]
+    await teach(core, dict.fromkeys(questions, "yes"))
+    await tend(core, await add(core, "Be polite to Zoë."), "pin")
+    await ask(core, "where is the key?", id="kept", subject="owner")
+    await grade(core, "kept", expected="under the mat", comment="keys lie under mats")
+    await ask(core, "a private matter", id="erased", subject="guest")
+    await review(core, replays=2)
+    await evolve(core)
+    await train(core)
+    models.teaches = "no"
+    await teach(core, dict.fromkeys(questions, "no"))
+    await train(core)
+    await core.slow.roll_back(core.agents["a"])
+    models.policy.says = ["SELECT amount FROM stock"]
+    await ask(core, "how many nuts?", "clerk", id="stepped")
+    await practise(core, "clerk")
+    await core.intake.task(core.agents["a"], TaskIn(id="sent", input="hi"), Reply()).durable
+    await core.fast.finished("a", "sent")
+    await core.log.append(Delivered(agent="a", id="sent"))
+    await core.eraser.forget(None, ForgetIn(subject="guest", confirm=True))
+    await core.fast.stop(9)
+    await core.intake.task(core.agents["a"], TaskIn(id="waiting", input="and now?")).durable
+
+
+async def main():
+    weights.weights, models = Path, Models()
+    with tempfile.TemporaryDirectory() as root:
+        async with open_core(data := Path(root, "data"), models) as core:
+            await fill(core, models)
+            await core.log.checkpoint()
+        transient = shutil.ignore_patterns("lock", "sandboxes", "log.sqlite-*")
+        shutil.copytree(data, HERE / str(FORMAT), ignore=transient)
+
+
+if __name__ == "__main__":
+    asyncio.run(main())

@@ -1,0 +1,32 @@
+"""Each folder here was written by a release, and every later version must open it whole."""
+
+import shutil
+
+import pytest
+
+from habitd.store.folder import Folder
+from habitd.store.log import FORMAT
+from habitd.store.verify import verify
+from tests.driving import ask, invented, memories
+from tests.formats.make import HERE, open_core
+
+
+@pytest.mark.parametrize("format", range(1, FORMAT + 1))
+@pytest.mark.parametrize("rebuilt", [False, True])
+async def test_an_old_folder_opens_whole(tmp_path, models, format, rebuilt):
+    data = shutil.copytree(HERE / str(format), tmp_path / "data")
+    async with open_core(data, models) as core:
+        if rebuilt:
+            await core.rebuild()
+        assert (await core.fast.finished("a", "waiting")).episode.adapter == "v1"
+        assert [one.state for one in core.agents["a"].shelf.all()] == ["promoted", "rolled back"]
+        assert (await ask(core, "where is the key?"))["output"] == "under the mat"
+        assert (await ask(core, "question 7?"))["output"] == "no"
+        tips = {entry["text"]: entry["pinned"] for entry in await memories(core, "tip")}
+        assert tips.items() >= {"Be polite to Zoë.": True, "keys lie under mats": False}.items()
+        assert len(await memories(core, "trajectory")) == 41
+        assert [*await invented(core, "clerk")] == ["how many stocks are there"]
+        assert core.reader.task("clerk", "stepped").steps[0].result
+        assert core.reader.task("a", "erased") is None
+        assert core.warnings() == []
+    assert verify(Folder(data)).problems == []
