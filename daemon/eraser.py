@@ -3,7 +3,7 @@
 import asyncio
 import re
 import time
-from collections.abc import AsyncIterator, Collection, Iterable
+from collections.abc import AsyncIterator, Collection
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 
@@ -18,17 +18,18 @@ from habitd.daemon.payloads import ForgetIn
 from habitd.daemon.review.loop import Reviewer
 from habitd.daemon.roster import Roster
 from habitd.daemon.slow.loop import SlowLoop
-from habitd.store import adapters
+from habitd.store import adapters, tombstones
 from habitd.store.erasure import Scope, scope
 from habitd.store.errors import Conflict, NotFound, Unavailable
-from habitd.store.events import Erased
+from habitd.store.events import Erased, Noted
+from habitd.store.experience import input_key
 from habitd.store.folder import Folder
 from habitd.store.log import Log
 from habitd.store.reader import Reader
 
 DAY = 24 * 3600
 
-Seeds = Iterable[tuple[str, int]]
+Seeds = list[tuple[str, int]]
 """The agent and the event of each task or note that is to go."""
 
 
@@ -50,29 +51,36 @@ class Eraser:
 
     async def forget(self, agent: str | None, asked: ForgetIn) -> dict[str, JsonValue]:
         """Unless it is confirmed, this only says what would go."""
-        scopes = await (self.erase if asked.confirm else self.plan)(self._find(agent, asked))
+        names = self._names(agent)
+        seeds = self._find(names, asked)
+        scopes = await (self.erase if asked.confirm else self.plan)(
+            seeds + self._copies(names, seeds)
+        )
         described: JsonValue = {one.agent: one.describe() for one in scopes}
         return {"erased": asked.confirm and bool(scopes), "agents": described}
 
-    async def plan(self, seeds: Seeds) -> list[Scope]:
+    async def plan(self, seeds: Seeds, *, quotes: bool = True) -> list[Scope]:
         places: dict[str, set[int]] = {}
         for agent, seq in seeds:
             places.setdefault(agent, set()).add(seq)
         return [
-            await asyncio.to_thread(scope, self.folder, agent, seqs, self._vocabulary(agent))
+            await asyncio.to_thread(
+                scope, self.folder, agent, seqs, self._vocabulary(agent), quotes=quotes
+            )
             for agent, seqs in sorted(places.items())
         ]
 
-    async def erase(self, seeds: Seeds) -> list[Scope]:
+    async def erase(self, seeds: Seeds, *, quotes: bool = True) -> list[Scope]:
         async with self._turn:
-            planned = [one for one in await self.plan(seeds) if one.events]
+            seeds = [(agent, seq) for agent, seq in seeds if self.reader.holder(seq)]  # still there
+            planned = await self.plan(seeds, quotes=quotes)
             doomed = {(one.agent, id) for one in planned for id in one.tasks | one.invented}
             if planned:
                 with self.intake.withholding(doomed):
                     async with self._standstill({one.agent for one in planned}):
                         await self.log.append()
                         # Again, as more may have come of them meanwhile.
-                        planned = await self.plan((p.agent, s) for p in planned for s in p.seeds)
+                        planned = await self.plan(seeds, quotes=quotes)
                         await self.log.append(*(fact for one in planned for fact in one.facts()))
                         await self._sweep()
         try:
@@ -93,14 +101,32 @@ class Eraser:
             await self._catch_up(owed)
 
     async def expire(self, retention: Retention) -> list[Scope]:
+        """A younger answer that quotes an old task expires in its own time."""
         before = time.time() - retention.days * DAY
-        return await self.erase(self.reader.older_than(before, graded=not retention.keep_graded))
+        old = self.reader.older_than(before, graded=not retention.keep_graded)
+        return await self.erase(old, quotes=False)
 
-    def _find(self, agent: str | None, asked: ForgetIn) -> Seeds:
+    def _names(self, agent: str | None) -> list[str]:
         """The log may also hold agents that the config no longer has."""
         names = [name for name in self.reader.agents() if agent in (None, name)]
         if agent is not None and not names:
             self.agents[agent]  # raises if it is misspelt
+        return names
+
+    def _copies(self, names: list[str], seeds: Seeds) -> Seeds:
+        """Imported notes, which name no task but have the input that they came from."""
+        keys = {task.key for _, seq in seeds for task in self.reader.tasks_at([seq])}
+        return [
+            (name, seq)
+            for name in names
+            for seq, note in self.reader.notes_since(name, 0)
+            if isinstance(note, Noted)
+            and not note.task
+            and note.input
+            and input_key(note.input) in keys
+        ]
+
+    def _find(self, names: list[str], asked: ForgetIn) -> Seeds:
         if asked.subject:
             return [found for found in self.reader.of_subject(asked.subject) if found[0] in names]
         if asked.id:
@@ -113,7 +139,7 @@ class Eraser:
             seeds = [(owner, int(number[1]))] if number and owner and owner in names else []
         if not seeds:
             what = f"task {shorten(asked.id)}" if asked.id else f"memory {shorten(asked.memory)}"
-            raise NotFound(f"{agent or 'the log'} has no {what}")
+            raise NotFound(f"there is no {what}")
         if seeds[1:]:
             raise Conflict(f"{' and '.join(name for name, _ in seeds)} each have that id: name one")
         return seeds
@@ -131,6 +157,7 @@ class Eraser:
         await asyncio.gather(self.projection.erase(owed), *loads)
         for name in names:
             adapters.keep_only(self.folder, name, self.reader.adapters(name))
+        await asyncio.to_thread(tombstones.update, self.folder)
         self._swept = owed
 
     @asynccontextmanager

@@ -56,8 +56,9 @@ class Listener:
 async def serving(core: Core, listener: Listener | None = None) -> AsyncIterator[str]:
     """Yields the HTTP address. The broker need not be up: /health says so until it is."""
     config, link, token = core.config, MqttLink(core), secrets.token_urlsafe()
-    access, _ = Access(token, config.tokens), config.mqtt.address  # each secret must be readable
-    app = application(core, access, lambda: [] if link.ready.is_set() else [link.problem])
+    app = application(
+        core, Access(token, config.tokens), lambda: [] if link.ready.is_set() else [link.problem]
+    )
     async with AsyncExitStack() as stack:
         listener = listener or stack.enter_context(closing(Listener()))
         if config.mqtt.url == "embedded":

@@ -7,18 +7,20 @@ import sqlite3
 import tempfile
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-from habitd.store import adapters, chain, erasure
+from habitd.store import adapters, chain, erasure, tombstones
 from habitd.store.errors import Conflict, HabitError
+from habitd.store.events import Answered
 from habitd.store.folder import Folder, sync
 from habitd.store.log import FORMAT, Log
 from habitd.store.reader import Reader, read_only
 from habitd.store.verify import Findings, verify
 
 MANIFEST, KIND = "habitd-backup.json", "habitd-backup"
+NOT_RUN_AGAIN = "this task was waiting when a backup was made: check whether it took effect"
 
 _NAME = r"[A-Za-z0-9][A-Za-z0-9_-]*"
 _MEMBER = re.compile(
@@ -32,6 +34,9 @@ def back_up(folder: Folder, target: Path) -> Findings:
         raise HabitError(f"{target} lies in the data folder, where no erasure would reach it")
     if target.is_dir() or not target.absolute().parent.is_dir():
         raise HabitError(f"cannot write {target}: name a file in a folder that exists")
+    if replacing := target.exists() and target.stat().st_size > 0:
+        with _opened(target):  # so that no other file is overwritten
+            pass
     with tempfile.TemporaryDirectory(prefix=".habitd-", dir=target.absolute().parent) as scratch:
         copy, draft = Folder(Path(scratch)), Path(scratch, "backup.zip")
         recorded = chain.recorded_head(folder.head)  # first, so that it is not ahead of the copy
@@ -40,11 +45,17 @@ def back_up(folder: Folder, target: Path) -> Findings:
                 live.backup(db)
                 named = db.execute("SELECT agent, id FROM adapters WHERE state != 'erased'")
                 homes = [adapters.home(folder, *one) for one in named]
+                served = db.execute(
+                    "SELECT agent, id, sha256 FROM adapters WHERE state = 'promoted'"
+                )
+                faults = [fault for one in served if (fault := adapters.fault(folder, *one))]
         except sqlite3.Error as error:
             raise HabitError(f"cannot copy the log {folder.log}: {error}") from None
         chain.record_head(copy.head, recorded)
         if (findings := verify(copy, files=False)).problems:
             raise HabitError(f"no backup was made: {findings.problems[0]}")
+        if faults and replacing:
+            raise HabitError(f"{target} stays, as it may be the last whole copy: {faults[0]}")
         draft.touch(mode=0o600)
         with zipfile.ZipFile(draft, "w", strict_timestamps=False) as archive:
             archive.writestr(MANIFEST, json.dumps({"format": KIND, "version": FORMAT}))
@@ -56,11 +67,16 @@ def back_up(folder: Folder, target: Path) -> Findings:
         sync(draft)
         draft.replace(target)
     sync(target.absolute().parent)
-    return findings
+    return Findings(findings.events, faults)
 
 
-async def restore(source: Path, folder: Folder, *, replace: bool) -> Findings:
-    """The folder changes only once the backup has verified. Its problems are of adapter files."""
+async def restore(
+    source: Path, folder: Folder, *, replace: bool, acting: Collection[str] = ()
+) -> Findings:
+    """The folder changes only once the backup has verified. Its problems are of adapter files.
+
+    The `acting` agents are those that may have side effects.
+    """
     with _opened(source) as archive, folder.locked():
         folder.make_private()
         if _has_events(folder) and not replace:
@@ -71,7 +87,7 @@ async def restore(source: Path, folder: Folder, *, replace: bool) -> Findings:
             archive.extractall(staged.root, [n for n in archive.namelist() if _MEMBER.fullmatch(n)])
             if problems := verify(staged, files=False).problems:
                 raise HabitError(f"{source} is damaged: {problems[0]}")
-            await _erase_again(staged, folder)
+            await _bring_up_to_date(staged, tombstones.update(folder), acting)
             _put_in_place(staged, folder)
         finally:
             shutil.rmtree(staged.root, ignore_errors=True)
@@ -101,24 +117,15 @@ def _has_events(folder: Folder) -> bool:
         return folder.log.exists()
 
 
-async def _erase_again(staged: Folder, replaced: Folder) -> None:
-    """What the replaced log had erased since the backup was made."""
-    query = (
-        "SELECT seq, hash, agent FROM events LEFT JOIN payloads USING (seq)"
-        " WHERE kind IN ('task', 'example', 'invention', 'note') AND body IS {}"
-    )
-    try:
-        with closing(read_only(replaced.log)) as db:
-            erased = set(db.execute(query.format("NULL")))
-    except sqlite3.Error:
-        erased = set()
+async def _bring_up_to_date(staged: Folder, erased: set[str], acting: Collection[str]) -> None:
+    """With what may have happened since the backup was made: erasures, and side effects."""
     async with Log.open(staged) as log:
-        with closing(read_only(staged.log)) as db:
-            back = erased.intersection(db.execute(query.format("NOT NULL")))
-        for agent in {agent for _, _, agent in back}:
-            scope = erasure.scope(staged, agent, {seq for seq, _, of in back if of == agent})
-            await log.append(*scope.facts())
+        for agent, seqs in tombstones.risen(staged, erased).items():
+            await log.append(*erasure.scope(staged, agent, seqs).facts())
         with closing(Reader(staged.log)) as reader:
+            while tasks := reader.waiting(acting, 1000):
+                unknown = {"output": None, "confidence": 0, "error": NOT_RUN_AGAIN}
+                await log.append(*(Answered(agent=t.agent, id=t.id, **unknown) for t in tasks))
             if owed := reader.unpurged():
                 for agent in {one.agent for one in owed}:
                     adapters.keep_only(staged, agent, reader.adapters(agent))

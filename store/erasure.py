@@ -20,6 +20,12 @@ from habitd.store.wording import words
 
 QUOTED = "this answer was erased, as it repeated something that was to be forgotten"
 
+_COMMON = words(
+    "a about all am an and any are as at be been but by can could did do does for from had has have"
+    " he her here him his how i if in is it its me my no not of on or our please s she so t than"
+    " that the their them then there they this to us was we were what when where which who why"
+    " will with would yes you your"
+)
 _Walk = Callable[[], Iterator[tuple[int, Event]]]
 
 
@@ -35,6 +41,8 @@ class Scope:
     memories: set[str] = field(default_factory=set)
     answers: dict[str, Answered] = field(default_factory=dict)  # of tasks that stay
     adapters: dict[str, Trained] = field(default_factory=dict)
+    unsent: set[str] = field(default_factory=set)  # of those answers
+    unlearnt: int = 0  # of those too: the ones that a reward had made memories
     keys: set[str] = field(default_factory=set)
     kin: list[int] = field(default_factory=list)
     retrain: bool = False
@@ -43,7 +51,7 @@ class Scope:
         return {
             "tasks": [*sorted(self.tasks)],
             "invented": len(self.invented),
-            "memories": len(self.memories),
+            "memories": len(self.memories) + self.unlearnt,
             "answers": [*sorted(self.answers)],
             "adapters": [*self.adapters],
             "events": len(self.events),
@@ -59,15 +67,21 @@ class Scope:
         facts: list[Event] = []
         for id, old in self.answers.items():
             bare = {"output": None, "confidence": 0, "adapter": old.adapter, "error": QUOTED}
-            facts += [Answered(**about, id=id, **bare), Delivered(**about, id=id)]
+            facts += [Answered(**about, id=id, **bare)]
+            facts += [] if id in self.unsent else [Delivered(**about, id=id)]
         blank = {"tasks": (), "notes": (), "evolved": (), "report": dict[str, JsonValue]()}
         facts += [old.model_copy(update=blank) for old in self.adapters.values()]
         gone = {"events": sorted(self.events), "adapters": [*self.adapters], "kin": self.kin}
         return [*facts, Erased(**about, **gone, retrain=self.retrain)]
 
 
-def scope(folder: Folder, agent: str, seeds: Collection[int], vocabulary: str = "") -> Scope:
-    """Blocking. The `vocabulary` is the config's own words, which are nobody's data."""
+def scope(
+    folder: Folder, agent: str, seeds: Collection[int], vocabulary: str = "", *, quotes: bool = True
+) -> Scope:
+    """Blocking. The `vocabulary` is the config's own words, which are nobody's data.
+
+    Without `quotes`, only lineage counts.
+    """
     with closing(read_only(folder.log)) as db:
         db.execute("BEGIN")
 
@@ -77,7 +91,7 @@ def scope(folder: Folder, agent: str, seeds: Collection[int], vocabulary: str = 
             return ((seq, events.parse(body)) for seq, body in rows)
 
         found = Scope(agent, frozenset(seeds))
-        tracer = _Tracer(found, _private_terms(walk, found.seeds, vocabulary))
+        tracer = _Tracer(found, _private_terms(walk, found.seeds, vocabulary) if quotes else set())
         for seq, event in walk():
             if tracer.goes(seq, event):
                 found.events.add(seq)
@@ -164,8 +178,8 @@ class _Tracer:
     def _note_goes(self, seq: int, note: events.Noted) -> bool:
         if seq in self._scope.seeds or note.task in self._gone:
             return True
-        if note.task is None:  # it may have been imported, with the input that it came from
-            return note.input is not None and input_key(note.input) in self._scope.keys
+        if note.task is None:
+            return False
         # A mentor merges the notes of several tasks into one.
         merged = bool(note.view and self._gone) and self._quotes(note)
         return note.author == "agent" and (note.task in self._tainted or merged)
@@ -179,23 +193,27 @@ class _Tracer:
 
 
 def _private_terms(walk: _Walk, seeds: Collection[int], vocabulary: str) -> set[str]:
-    """What the seeds brought, less all that came from elsewhere too."""
-    ids, private, first = set[str](), set[str](), min(seeds)
-
-    def is_theirs(seq: int, event: Event) -> bool:
-        task = event.task if isinstance(event, events.Noted) else getattr(event, "id", None)
-        return seq in seeds or task in ids
-
+    """What the seeds brought, less all that came from someone else too."""
+    ids, subjects, private, first = set[str](), set[str | None](), set[str](), min(seeds)
     for seq, event in walk():
         if seq in seeds and not isinstance(event, events.Noted):
             ids.add(getattr(event, "id", ""))
-        if is_theirs(seq, event):
+            subjects.add(getattr(event, "subject", None))
+        if seq in seeds or (_task_of(event) in ids and isinstance(event, events.Stepped)):
             private.update(_terms(_said(event)))
-    private.difference_update(_terms(vocabulary))
+        elif _task_of(event) in ids:
+            private.update(_terms(_sent(event)))
+    private.difference_update(_terms(vocabulary), _COMMON)
     for seq, event in walk():
-        if not is_theirs(seq, event):
+        if getattr(event, "subject", None) in subjects - {None}:
+            ids.add(getattr(event, "id", ""))
+        if seq not in seeds and _task_of(event) not in ids:
             private.difference_update(_terms(_said(event) if seq < first else _sent(event)))
     return private
+
+
+def _task_of(event: Event) -> str | None:
+    return event.task if isinstance(event, events.Noted) else getattr(event, "id", None)
 
 
 def _sent(event: Event) -> JsonValue:
@@ -232,5 +250,10 @@ def _ask_the_views(db: sqlite3.Connection, scope: Scope) -> None:
     query = "SELECT seq FROM tasks WHERE agent = ? AND key = ? AND graded_seq IS NOT NULL"
     alike = (seq for key in scope.keys for (seq,) in db.execute(query, (scope.agent, key)))
     scope.kin = sorted(set(alike) - scope.events)
+    query = "SELECT state, reward > 0.5 AND expected IS NULL FROM tasks WHERE agent = ? AND id = ?"
+    for id in scope.answers:
+        state, learnt = db.execute(query, (scope.agent, id)).fetchone()
+        scope.unsent.update([id] if state == "unsent" else ())
+        scope.unlearnt += bool(learnt)
     query = "SELECT id FROM adapters WHERE agent = ? AND state IN ('promoted', 'candidate')"
     scope.retrain = any(id in scope.adapters for (id,) in db.execute(query, (scope.agent,)))

@@ -23,6 +23,7 @@ class Folder:
         self.toolboxes = root / "toolboxes"
         self.jobs = root / "jobs"
         self.sandboxes = root / "sandboxes"
+        self.tombstones = root / "erased"
         self.scratch = root / "scratch"
         self.address = root / "daemon.json"
 

@@ -20,7 +20,9 @@ from habitd.store.wording import term_hashes
 
 Vector: TypeAlias = NDArray[np.float32]
 
-COMPACT_AT = 50  # fragments; each write leaves one
+COMPACT_AT = 50  # versions; each write leaves one or two
+FRAGMENT_ROWS = 8192  # a full one is never rewritten, which bounds a compaction's time and memory
+CACHE_BYTES = 2**21  # by default, LanceDB keeps a gigabyte of metadata of versions that are gone
 KEEP_VERSIONS = timedelta(0)  # safe, as this process is the only reader and never overlaps calls
 
 
@@ -75,7 +77,8 @@ class Vectors:
             ("head_hash", pa.string()),
         ]
         recall = [("draw", pa.float64()), ("answer", pa.int64()), ("terms", pa.list_(pa.uint32()))]
-        db = lancedb.connect(path)
+        caches = lancedb.Session(CACHE_BYTES, CACHE_BYTES)
+        db = lancedb.connect(path, session=caches)
         tables = {"interactions": common + outcome, "memories": common + recall, "notes": common}
         self._interactions, self._memories, self._notes = (
             db.create_table(name, schema=pa.schema(fields), exist_ok=True)
@@ -86,14 +89,18 @@ class Vectors:
         self.head = self._last_head()
         """How far into which log the tables reach."""
         self.last_note = _highest(self._notes, "seq")
+        self._last_task = max(_highest(one, "seq") for one in (self._interactions, self._memories))
 
     def write(self, rows: Sequence[Row], head: Head) -> None:
         """Project every change up to `head`. Repeating a write changes nothing."""
-        if stale := [row.task.seq for row in rows if row.task.graded_seq and not row.memory]:
-            self._memories.delete(f"seq IN ({', '.join(map(str, stale))})")
-        _upsert(self._memories, [_common(row) | _recall(row.memory) for row in rows if row.memory])
+        # Deleting and adding takes a third of the time of merge_insert, and half of its memory.
+        if known := [row.task.seq for row in rows if row.task.seq <= self._last_task]:
+            for table in (self._interactions, self._memories):
+                table.delete(f"seq IN ({', '.join(map(str, known))})")
+        self._last_task = max(self._last_task, *(row.task.seq for row in rows))
+        _add(self._memories, [_common(row) | _recall(row.memory) for row in rows if row.memory])
         # Last, because the head is read back from this table.
-        _upsert(
+        _add(
             self._interactions,
             [
                 _common(row)
@@ -110,8 +117,8 @@ class Vectors:
         _compact(self._interactions, self._memories)
 
     def write_notes(self, notes: Sequence[tuple[int, str, Vector]]) -> None:
-        """Each with its place in the log, and its agent."""
-        _upsert(self._notes, [{"seq": n, "agent": agent, "vector": v} for n, agent, v in notes])
+        """New ones, each with its place in the log and its agent."""
+        _add(self._notes, [{"seq": n, "agent": agent, "vector": v} for n, agent, v in notes])
         self.last_note = notes[-1][0]
         _compact(self._notes)
 
@@ -184,15 +191,15 @@ def _highest(table: Any, column: str) -> int:
 
 def _compact(*tables: Any) -> None:
     """The first is the one that is written most often."""
-    if tables[0].stats()["fragment_stats"]["num_small_fragments"] >= COMPACT_AT:
+    if len(tables[0].list_versions()) >= COMPACT_AT:
         warnings.filterwarnings("ignore", r"optimize\(cleanup_older_than=0\)")  # see above
         for table in tables:
-            table.optimize(cleanup_older_than=KEEP_VERSIONS)
+            options = {"target_rows_per_fragment": FRAGMENT_ROWS}
+            table.optimize(cleanup_older_than=KEEP_VERSIONS, compaction_options=options)
 
 
-def _upsert(table: Any, rows: list[dict[str, object]]) -> None:
+def _add(table: Any, rows: list[dict[str, object]]) -> None:
     import pyarrow as pa
 
     if rows:
-        merge = table.merge_insert("seq").when_matched_update_all().when_not_matched_insert_all()
-        merge.execute(pa.Table.from_pylist(rows, schema=table.schema))
+        table.add(pa.Table.from_pylist(rows, schema=table.schema))

@@ -11,8 +11,13 @@ MOST_BYTES = 16_384
 
 def locate(path: Path, key: str) -> Path:
     """systemd hands a service the files that only root can read, named by their config key."""
-    handed = Path(folder, key) if (folder := os.environ.get("CREDENTIALS_DIRECTORY")) else None
-    return handed if handed and handed.exists() and not os.access(path, os.R_OK) else path
+    if folder := os.environ.get("CREDENTIALS_DIRECTORY"):
+        try:
+            path.open("rb").close()
+        except OSError as error:  # one that was deleted must not live on there
+            if isinstance(error, PermissionError) and Path(folder, key).exists():
+                return Path(folder, key)
+    return path
 
 
 def read(path: Path, key: str) -> str:

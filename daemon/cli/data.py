@@ -10,9 +10,10 @@ from typing import Annotated, Any, TextIO
 
 import typer
 
+from habitd.daemon.agent.tools import SQLITE
 from habitd.daemon.cli.options import AsJson, settings, show, through_core
 from habitd.daemon.console.client import Client
-from habitd.daemon.console.terminal import note, say
+from habitd.daemon.console.terminal import say
 from habitd.store import backup as backups
 from habitd.store import verify as checks
 from habitd.store.errors import HabitError, NotFound
@@ -84,8 +85,7 @@ def _account(plan: dict[str, Any]) -> str:
 @commands.command()
 def backup(context: typer.Context, file: Archive, as_json: AsJson = False) -> None:
     """Copy the log and the adapters into one file, even while the daemon serves."""
-    events = backups.back_up(_existing(context), file).events
-    show({"events": events}, as_json, lambda _: say(f"{file} holds {events} verified events."))
+    _tell(backups.back_up(_existing(context), file), file, as_json)
 
 
 @commands.command()
@@ -96,11 +96,17 @@ def restore(
     as_json: AsJson = False,
 ) -> None:
     """Make the data folder from a backup. The daemon must be stopped."""
-    folder = Folder(settings(context).data_dir)
-    findings = asyncio.run(backups.restore(file, folder, replace=replace))
-    for problem in findings.problems:
-        note(problem)
-    show(asdict(findings), as_json, lambda _: say(f"{folder.root} has {findings.events} events."))
+    config = settings(context)
+    acting = [name for name, spec in config.agents.items() if {*(spec.execute or ())} - {SQLITE}]
+    restoring = backups.restore(file, Folder(config.data_dir), replace=replace, acting=acting)
+    _tell(asyncio.run(restoring), config.data_dir, as_json)
+
+
+def _tell(findings: checks.Findings, copy: Path, as_json: bool) -> None:
+    lines = [f"{copy} holds {findings.events} verified events.", *findings.problems]
+    show(asdict(findings), as_json, lambda _: say("\n".join(lines)))
+    if findings.problems:
+        raise typer.Exit(1)
 
 
 @commands.command()
@@ -117,6 +123,8 @@ def export(
     if file.resolve().is_relative_to(folder.root.resolve()):
         raise HabitError(f"{file} lies in the data folder, where no erasure would reach it")
     file.touch(mode=0o600)
+    if file.is_file():  # and no pipe or device
+        file.chmod(0o600)
     with file.open("w", encoding="utf-8") as out:
         events = _write(entries(folder), out, as_array=False)
     show({"events": events}, as_json, lambda _: say(f"{file} holds {events} events."))

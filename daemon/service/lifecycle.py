@@ -13,6 +13,7 @@ from habitd.daemon.core import Core
 from habitd.daemon.logs import start_logging
 from habitd.daemon.serve import Listener, serving
 from habitd.daemon.service.notify import Notifier
+from habitd.daemon.transport.access import Access
 from habitd.daemon.upkeep import running
 from habitd.store.errors import HabitError
 
@@ -38,7 +39,7 @@ class Daemon:
         for number in (signal.SIGTERM, signal.SIGINT):
             loop.add_signal_handler(number, main.cancel)
         loop.add_signal_handler(signal.SIGHUP, self._hang_up.set)
-        config, former = self._read(), None
+        config, former = self._checked_config(), None
         with suppress(asyncio.CancelledError), closing(self._listener):
             while True:
                 async with AsyncExitStack() as stack:
@@ -85,11 +86,17 @@ class Daemon:
             self._hang_up.clear()
             self._systemd.reloading()
             try:
-                config, self._refusal = self._read(), None
+                config, self._refusal = self._checked_config(), None
                 return config
             except HabitError as error:
                 self._refuse(error)
                 self._systemd.say("READY=1")
+
+    def _checked_config(self) -> Config:
+        """Each secret must be readable, before anything is stopped for it."""
+        config = self._read()
+        _ = Access("", config.tokens), config.mqtt.address
+        return config
 
     def _refuse(self, error: Exception) -> None:
         self._refusal = f"the new config was refused, and the old one stays: {error}"

@@ -4,7 +4,7 @@ import asyncio
 import functools
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
@@ -101,8 +101,7 @@ class SlowLoop:
     async def stop(self) -> None:
         if self._current:
             self._current[1].cancel()
-            with suppress(asyncio.CancelledError):
-                await self._current[1]
+            await asyncio.wait([self._current[1]])  # which lets our own cancellation through
 
     @asynccontextmanager
     async def held(self, agents: Collection[str] = ()) -> AsyncIterator[None]:

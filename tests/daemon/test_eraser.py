@@ -9,9 +9,12 @@ from habitd.daemon.config import Retention
 from habitd.daemon.memory.projection import Projection
 from habitd.daemon.payloads import ForgetIn, TaskIn
 from habitd.daemon.review.accounts import Accounts
+from habitd.daemon.transport.control import Control
 from habitd.daemon.upkeep import running
 from habitd.store import log as logs
+from habitd.store.erasure import QUOTED
 from habitd.store.errors import Conflict, NotFound, Unavailable
+from habitd.store.events import Reply
 from habitd.store.experience import HELD_OUT_SHARE, draw
 from habitd.store.verify import verify
 from tests.driving import (
@@ -102,13 +105,15 @@ async def test_an_answer_to_someone_else_goes_only_if_it_repeats_the_secret(core
     models.policy.says = [f"ask {MARKER}"]
     await ask(core, "who lives at number one", id="leak")
     await grade(core, "leak", reward=1)
-    models.policy.says = ["nobody"]
-    await ask(core, "what lives at number two", id="clean")
+    models.policy.says = ["no idea at all"]  # as the subject was told, and one of their words
+    await ask(core, "what of number two", id="clean")
     scope = (await forget(core, subject=f"Ms {MARKER}"))["agents"]["a"]
     assert scope["answers"] == ["leak"]
     assert traces(core.folder) == set()
     assert "erased" in (await ask(core, "who lives at number one", id="leak"))["error"]
-    assert (await Accounts(core.agents["a"], core.reader).why("clean"))["output"] == "nobody"
+    assert (await Accounts(core.agents["a"], core.reader).why("clean"))[
+        "output"
+    ] == "no idea at all"
     assert await memories(core) == []
 
 
@@ -246,3 +251,26 @@ async def test_endless_feedback_holds_up_neither_an_erasure_nor_a_review(core, m
     async with asyncio.timeout(60):
         await asyncio.gather(review(core), review(core), forget(core, subject=f"Ms {MARKER}"))
     assert core.reader.unreviewed("a", 1)
+
+
+async def test_a_quote_goes_though_the_subject_said_it_twice_and_its_sender_is_told(core, models):
+    await confide(core)
+    await ask(core, f"{MARKER} again", subject=f"Ms {MARKER}")
+    models.policy.says = [f"ask {MARKER}"]
+    task = TaskIn(id="leak", input="who lives at number one")
+    await core.intake.task(core.agents["a"], task, Reply()).durable
+    await core.fast.finished("a", "leak")
+    await forget(core, id=f"{MARKER}-1")
+    await forget(core, subject=f"Ms {MARKER}")
+    assert traces(core.folder) == set()
+    assert [(t.id, t.episode.error) for t in core.reader.unsent(9)] == [("leak", QUOTED)]
+
+
+async def test_notes_that_another_agent_imported_go_too(core):
+    await confide(core)
+    control = Control(core, list)
+    notes = await control.knowledge(core.agents["a"])
+    assert (await control.take_in(core.agents["a1"], notes))["imported"]
+    assert [*(await forget(core, "a", confirm=False, id=f"{MARKER}-1"))["agents"]] == ["a"]
+    await forget(core, subject=f"Ms {MARKER}")
+    assert traces(core.folder) == set()

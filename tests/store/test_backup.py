@@ -4,7 +4,7 @@ import zipfile
 
 import pytest
 
-from habitd.daemon.payloads import ForgetIn
+from habitd.daemon.payloads import ForgetIn, TaskIn
 from habitd.store.backup import MANIFEST, back_up, restore
 from habitd.store.errors import Conflict, HabitError
 from habitd.store.export import entries
@@ -57,9 +57,13 @@ async def test_a_log_is_replaced_only_on_request_and_its_erasures_stand(saved, o
             await restore(saved, core.folder, replace=True)
     with pytest.raises(Conflict, match="--replace"):
         await restore(saved, core.folder, replace=False)
-    assert (await restore(saved, core.folder, replace=True)).problems == []
-    files = [path for path in core.folder.root.rglob("*") if path.is_file()]
-    assert not any(b"xylophone" in path.read_bytes() for path in files)
+    for _ in range(2):
+        assert (await restore(saved, core.folder, replace=True)).problems == []
+        files = [path for path in core.folder.root.rglob("*") if path.is_file()]
+        assert not any(b"xylophone" in path.read_bytes() for path in files)
+        good = core.folder.log.read_bytes()
+        core.folder.log.write_bytes(b"damaged")
+    core.folder.log.write_bytes(good)
     async with open_core() as core:
         assert core.reader.counts("a").tasks == 60
 
@@ -87,3 +91,25 @@ async def test_only_its_own_files_are_unpacked(saved, tmp_path):
     rewritten(saved, lambda members: members | dict.fromkeys(strays, "x"))
     await restore(saved, Folder(tmp_path / "other"), replace=False)
     assert [*tmp_path.rglob("stray"), *tmp_path.rglob("*.bin")] == []
+
+
+async def test_no_other_file_and_no_better_backup_is_overwritten(saved, tmp_path):
+    folder, before = Folder(tmp_path / "data"), saved.read_bytes()
+    (notes := tmp_path / "notes.txt").write_text("mine")
+    (folder.adapters / "a" / "v1" / "adapter.gguf").unlink()
+    for target, cause in [(notes, "no backup of habitd"), (saved, "last whole copy")]:
+        with pytest.raises(HabitError, match=cause):
+            back_up(folder, target)
+    assert (notes.read_text(), saved.read_bytes()) == ("mine", before)
+    assert "v1" in back_up(folder, tmp_path / "new.zip").problems[0]
+
+
+async def test_a_waiting_task_with_side_effects_is_not_run_again(open_core, tmp_path):
+    async with open_core() as core, core.fast.turn:
+        for agent in core.agents.values():
+            await core.intake.task(agent, TaskIn(id="1", input="go")).durable
+        back_up(core.folder, tmp_path / "b.zip")
+    await restore(tmp_path / "b.zip", Folder(tmp_path / "other"), replace=False, acting=["a1"])
+    async with open_core(data_dir=tmp_path / "other") as core:
+        assert (await ask(core, "go", id="1"))["output"] == "no idea"
+        assert "check whether it took effect" in (await ask(core, "go", "a1", id="1"))["error"]

@@ -1,12 +1,14 @@
 """The daemon as a process, with a real socket in systemd's place."""
 
 import asyncio
+import os
 import signal
 import socket
 import subprocess
 import tempfile
 import time
 from contextlib import closing
+from pathlib import Path
 
 import httpx
 import psutil
@@ -128,8 +130,12 @@ async def test_a_reload_takes_a_good_config_and_survives_bad_ones(service, syste
     service.reload()
     await eventually(lambda: service.output.read_text().count("starting") == 2)
     assert service.ask("hello", "b").is_success  # it waits, and is not refused
-    for text, cause in [("[agents", "not TOML"), ("agents.c.database = 'none'", "none")]:
-        service.configure(text + "\nagents.c.output = 'sql'")
+    for text, cause in [
+        ("[agents", "not TOML"),
+        ("agents.c = { output = 'sql', database = 'absent' }", "absent"),
+        ("tokens.t = { file = 'deleted', scopes = ['ask'] }", "deleted"),
+    ]:
+        service.configure(text)
         service.reload()
         systemd.until("READY=1")
         await service.has(cause)
@@ -183,7 +189,7 @@ async def test_a_full_disk_is_named_and_outlived(service, tmp_path):
         pytest.skip("no small file system can be mounted")
     service.start(*mount)
     first = service.ask('{"id": "1", "input": "hello"}').json()
-    filler = tmp_path.__class__(f"/proc/{service.process.pid}/root{data}/filler")
+    filler = Path(f"/proc/{service.process.pid}/root{data}/filler")
     with pytest.raises(OSError, match="No space"):
         filler.write_bytes(bytes(220 * 2**20))
     await service.has("nearly full")
@@ -197,7 +203,9 @@ async def test_a_full_disk_is_named_and_outlived(service, tmp_path):
 
 async def test_a_credential_stands_in_for_a_file_that_it_cannot_read(service, tmp_path):
     (tmp_path / "tokens.t.file").write_text(token := "t" * 20)
-    service.configure("tokens.t = { file = 'only-for-root', scopes = ['ask'] }\n[agents.a]")
-    service.start(CREDENTIALS_DIRECTORY=str(tmp_path))
+    (tmp_path / "closed").touch(mode=0)
+    service.configure("tokens.t = { file = 'closed', scopes = ['ask'] }\n[agents.a]")
+    mortal = ["setpriv", "--bounding-set=-dac_override,-dac_read_search"] * (os.geteuid() == 0)
+    service.start(*mortal, CREDENTIALS_DIRECTORY=str(tmp_path))
     assert service.ask("hello").status_code == 401
     assert service.ask("hello", headers={"authorization": f"Bearer {token}"}).is_success

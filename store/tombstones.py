@@ -1,0 +1,36 @@
+"""The hashes of erased tasks and notes, kept beside the log so that they outlive it."""
+
+import sqlite3
+from contextlib import closing, suppress
+
+from habitd.store.folder import Folder, sync
+from habitd.store.reader import read_only
+
+_SEEDS = (
+    "SELECT hash, agent, seq FROM events LEFT JOIN payloads USING (seq)"
+    " WHERE kind IN ('task', 'example', 'invention', 'note') AND body IS {}"
+)
+
+
+def update(folder: Folder) -> set[str]:
+    """Adds those of the log, as far as it can be read. Returns all."""
+    path, hashes = folder.tombstones, set[str]()
+    known = set(path.read_text("ascii", "replace").split()) if path.exists() else set()
+    with suppress(sqlite3.Error), closing(read_only(folder.log)) as db:
+        hashes.update(hash for hash, _, _ in db.execute(_SEEDS.format("NULL")))
+    if hashes - known:
+        (draft := path.with_suffix(".part")).write_text("\n".join(sorted(known | hashes)), "utf-8")
+        sync(draft)
+        draft.replace(path)
+        sync(folder.root)
+    return known | hashes
+
+
+def risen(folder: Folder, hashes: set[str]) -> dict[str, set[int]]:
+    """Those that this folder's log still holds, by agent."""
+    found: dict[str, set[int]] = {}
+    with closing(read_only(folder.log)) as db:
+        for hash, agent, seq in db.execute(_SEEDS.format("NOT NULL")):
+            if hash in hashes:
+                found.setdefault(agent, set()).add(seq)
+    return found
