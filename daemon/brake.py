@@ -3,7 +3,7 @@
 import asyncio
 import signal
 from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import asynccontextmanager, contextmanager, suppress
+from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
 
 
 class Brake:
@@ -16,6 +16,7 @@ class Brake:
     def __init__(self) -> None:
         self._processes: dict[asyncio.subprocess.Process, Callable[[float], object]] = {}
         self._timeouts: dict[asyncio.Timeout, float] = {}  # while applied, the seconds left
+        self._hands, self._holding = 0, ExitStack()
         self._released = asyncio.Event()
         self._released.set()
 
@@ -29,6 +30,19 @@ class Brake:
 
     @contextmanager
     def applied(self) -> Iterator[None]:
+        """Until the last of those who apply it lets go."""
+        if not self._hands:
+            self._holding.enter_context(self._held())
+        self._hands += 1
+        try:
+            yield
+        finally:
+            self._hands -= 1
+            if not self._hands:
+                self._holding.close()
+
+    @contextmanager
+    def _held(self) -> Iterator[None]:
         clock = asyncio.get_running_loop().time
         start = clock()
         self._released.clear()

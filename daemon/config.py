@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self, get_args, get_origin
 
 import platformdirs
+from paho.mqtt.client import topic_matches_sub
 from pydantic import (
     BaseModel,
     Field,
@@ -23,7 +24,8 @@ from habitd.daemon.agent.practice.mentor import MentorSpec
 from habitd.daemon.agent.spec import AgentSpec, ConfigPath, Section, beside_config
 from habitd.daemon.agent.text import decode
 from habitd.daemon.agent.tools import SQLITE
-from habitd.daemon.network import Http, Mqtt, Token, Topic, is_loopback
+from habitd.daemon.network import HomeAssistant, Http, Mqtt, Token, Topic, is_loopback
+from habitd.daemon.subscription import Subscription
 from habitd.store.errors import HabitError
 
 SYSTEM_CONFIG = Path("/etc/habitd/config.toml")
@@ -108,6 +110,8 @@ class Config(Section):
     mqtt: Mqtt = Mqtt()
     http: Http = Http()
     tokens: dict[str, Token] = Field(default_factory=dict)
+    home_assistant: HomeAssistant | None = None
+    subscriptions: dict[str, Subscription] = Field(default_factory=dict)
     limits: Limits = Limits()
     retention: Retention = Retention()
     log: Logging = Logging()
@@ -152,6 +156,21 @@ class Config(Section):
         for name, token in self.tokens.items():
             for agent in (token.agents or set()) - self.agents.keys():
                 raise ValueError(f"tokens.{name}.agents: {unknown('agent', agent, [*self.agents])}")
+        return self
+
+    @model_validator(mode="after")
+    def _subscriptions_make_no_loop(self) -> Self:
+        for name, one in self.subscriptions.items():
+            at, answers = f"subscriptions.{name}", one.answer_topic
+            if one.agent not in self.agents:
+                raise ValueError(f"{at}.agent: {unknown('agent', one.agent, [*self.agents])}")
+            if any(
+                topic and topic.startswith(f"{self.mqtt.prefix}/") for topic in (one.topic, answers)
+            ):
+                raise ValueError(f"{at}: no topic may lie under {self.mqtt.prefix}/")
+            asking = (other for other in self.subscriptions.values() if other.kind == "task")
+            if answers and any(topic_matches_sub(other.topic, answers) for other in asking):
+                raise ValueError(f"{at}.answer_topic: a subscription would make a task of it")
         return self
 
     def secret_files(self) -> dict[str, Path]:

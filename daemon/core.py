@@ -23,6 +23,7 @@ from habitd.daemon.memory.projection import Projection
 from habitd.daemon.policy.supervisor import START_SECONDS
 from habitd.daemon.practice.loop import Questioner
 from habitd.daemon.review.loop import Reviewer
+from habitd.daemon.review.scorecard import Scorecard
 from habitd.daemon.roster import Agent, Roster
 from habitd.daemon.runtime import Runtime
 from habitd.daemon.slow.apprenticeship import Apprenticeship, Trainer
@@ -57,6 +58,7 @@ class Core:
         self.intake = Intake(config, log, reader)
         self.fast = FastLoop(self.agents, log, reader, runtime.policy, runtime.brake)
         self.reviewer = Reviewer(self.agents, log, reader, runtime.background)
+        self.scorecard = Scorecard(reader)
         self.evolver = Evolver(config, folder, runtime, log, reader)
         apprenticeship = Apprenticeship(trainer, self.evolver)
         self.cycle = Cycle(config, folder, runtime, log, self.reviewer, apprenticeship)

@@ -96,6 +96,11 @@ class Http(Section):
         return listen
 
 
+class HomeAssistant(Section):
+    prefix: Topic = "homeassistant"
+    operate: bool = False
+
+
 class Token(Section):
     file: ConfigPath
     scopes: frozenset[Right] = Field(min_length=1)

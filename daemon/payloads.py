@@ -144,7 +144,8 @@ def _check_storable(value: dict[str, Any]) -> None:
 
 
 def _explain(kind: type[Payload], fault: Any) -> str:
-    field = str(fault["loc"][0])[:80] if fault["loc"] else ""
+    place = fault["loc"][:3] if fault["loc"][:1] == ("messages",) else fault["loc"][:1]
+    field = ".".join(map(str, place))[:80]
     if fault["type"] == "extra_forbidden":
         return f"unknown field `{field}`; the fields are {', '.join(kind.model_fields)}"
     if fault["type"] == "missing":

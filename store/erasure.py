@@ -16,16 +16,10 @@ from habitd.store.events import Answered, Delivered, Erased, Event, Trained
 from habitd.store.experience import input_key
 from habitd.store.folder import Folder
 from habitd.store.reader import read_only
-from habitd.store.wording import words
+from habitd.store.wording import COMMON, words
 
 QUOTED = "this answer was erased, as it repeated something that was to be forgotten"
 
-_COMMON = words(
-    "a about all am an and any are as at be been but by can could did do does for from had has have"
-    " he her here him his how i if in is it its me my no not of on or our please s she so t than"
-    " that the their them then there they this to us was we were what when where which who why"
-    " will with would yes you your"
-)
 _Walk = Callable[[], Iterator[tuple[int, Event]]]
 
 
@@ -42,6 +36,7 @@ class Scope:
     answers: dict[str, Answered] = field(default_factory=dict)  # of tasks that stay
     adapters: dict[str, Trained] = field(default_factory=dict)
     unsent: set[str] = field(default_factory=set)  # of those answers
+    observations: int = 0
     unlearnt: int = 0  # of those too: the ones that a reward had made memories
     keys: set[str] = field(default_factory=set)
     kin: list[int] = field(default_factory=list)
@@ -50,6 +45,7 @@ class Scope:
     def describe(self) -> dict[str, JsonValue]:
         return {
             "tasks": [*sorted(self.tasks)],
+            "observations": self.observations,
             "invented": len(self.invented),
             "memories": len(self.memories) + self.unlearnt,
             "answers": [*sorted(self.answers)],
@@ -114,6 +110,11 @@ class _Tracer:
         match event:
             case events.Asked() | events.Imported() | events.Invented():
                 return self._task_goes(seq, event)
+            case events.Observed():
+                scope.observations += seq in scope.seeds
+                return seq in scope.seeds
+            case events.Continued() if event.id in scope.answers:
+                return True
             case events.Stepped() if event.id not in self._gone:
                 self._steps.setdefault(event.id, []).append((seq, event))
             case Answered() if event.id not in self._gone:
@@ -166,6 +167,7 @@ class _Tracer:
         scope, steps = self._scope, self._steps.pop(episode.id, [])
         # Neighbours that were only offered still vote, and lend their words as drafts.
         shown = self._touches((), (*episode.picked, *episode.offered))
+        shown = shown or not scope.events.isdisjoint(episode.observed)
         exposed = shown or episode.adapter in scope.adapters
         if not (exposed and any(map(self._quotes, (episode, *(step for _, step in steps))))):
             return False
@@ -196,16 +198,16 @@ def _private_terms(walk: _Walk, seeds: Collection[int], vocabulary: str) -> set[
     """What the seeds brought, less all that came from someone else too."""
     ids, subjects, private, first = set[str](), set[str | None](), set[str](), min(seeds)
     for seq, event in walk():
-        if seq in seeds and not isinstance(event, events.Noted):
+        if seq in seeds and hasattr(event, "id"):
             ids.add(getattr(event, "id", ""))
             subjects.add(getattr(event, "subject", None))
         if seq in seeds or (_task_of(event) in ids and isinstance(event, events.Stepped)):
             private.update(_terms(_said(event)))
         elif _task_of(event) in ids:
             private.update(_terms(_sent(event)))
-    private.difference_update(_terms(vocabulary), _COMMON)
+    private.difference_update(_terms(vocabulary), COMMON)
     for seq, event in walk():
-        if getattr(event, "subject", None) in subjects - {None}:
+        if hasattr(event, "id") and getattr(event, "subject", None) in subjects - {None}:
             ids.add(getattr(event, "id", ""))
         if seq not in seeds and _task_of(event) not in ids:
             private.difference_update(_terms(_said(event) if seq < first else _sent(event)))
@@ -221,18 +223,20 @@ def _sent(event: Event) -> JsonValue:
     match event:
         case events.Asked() | events.Imported() | events.Graded() | events.Noted(author="owner"):
             return _said(event)
+        case events.Observed():
+            return event.text
         case events.Stepped() if not event.step.failed and not event.step.acts:
             return event.step.result
     return None
 
 
 def _said(event: Event) -> JsonValue:
-    if isinstance(event, events.Stepped | events.Invented):
-        steps = [event.step] if isinstance(event, events.Stepped) else event.steps
+    if isinstance(event, events.Stepped | events.Continued | events.Invented):
+        steps = event.steps if isinstance(event, events.Invented) else (event.step,)
         calls: list[JsonValue] = [[step.call.arguments, step.result] for step in steps]
     else:
         calls = []
-    fields = ("input", "subject", "expected", "comment", "output", "text", "error")
+    fields = ("input", "subject", "expected", "comment", "output", "partial", "text", "error")
     return [calls, *(getattr(event, name, None) for name in fields)]
 
 

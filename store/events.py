@@ -28,27 +28,7 @@ class Reply(Record):
 
     topic: str | None = None
     correlation: str | None = None  # hex
-
-
-class Asked(Record):
-    kind: Literal["task"] = "task"
-    agent: str
-    id: str
-    input: str
-    subject: str | None = None
-    reply: Reply | None = None
-    unattended: bool = False  # nobody waits for it, so it may have no side effects
-
-
-class Imported(Record):
-    """An example: a task that arrives with its answer, and is never run."""
-
-    kind: Literal["example"] = "example"
-    agent: str
-    id: str
-    input: str
-    expected: Answer
-    subject: str | None = None
+    bare: bool = False  # that topic gets the output alone, and only a sure one
 
 
 class Call(Record):
@@ -64,6 +44,41 @@ class Step(Record):
     trial: bool = False  # it runs a query that the model gave as its answer
     withheld: bool = False  # it would have had side effects, and the task was not live
     via: str | None = None  # the learnt tool that it is a part of
+
+
+class Framing(Record):
+    """What a chat request brings beside its last message."""
+
+    system: str = ""
+    earlier: tuple[tuple[str, str], ...] = ()  # turns: the user's text, and the answer's
+    steps: tuple[Step, ...] = ()  # calls that the caller has made for this message
+    tools: tuple[dict[str, JsonValue], ...] = ()
+    must_call: bool = False
+    json_schema: dict[str, JsonValue] | None = None
+    max_tokens: int | None = None
+    rejected: tuple[Answer, ...] = ()  # what this message says was wrong
+
+
+class Asked(Record):
+    kind: Literal["task"] = "task"
+    agent: str
+    id: str
+    input: str
+    subject: str | None = None
+    reply: Reply | None = None
+    unattended: bool = False  # nobody waits for it, so it may have no side effects
+    framing: Framing | None = None
+
+
+class Imported(Record):
+    """An example: a task that arrives with its answer, and is never run."""
+
+    kind: Literal["example"] = "example"
+    agent: str
+    id: str
+    input: str
+    expected: Answer
+    subject: str | None = None
 
 
 class Stepped(Record):
@@ -120,6 +135,30 @@ class Answered(Record):
     prompt_tokens: int = 0
     output_tokens: int = 0
     error: str | None = None
+    partial: str | None = None  # what the model had written when it was cut off
+    unsure: bool = False
+    baseline: str | None = None  # the memory that a plain look-up would have answered from
+    observed: tuple[int, ...] = ()  # observations that were shown
+
+
+class Continued(Record):
+    """A caller ran a call that it was given for a task, and was told what comes next."""
+
+    kind: Literal["continuation"] = "continuation"
+    agent: str
+    id: str
+    step: Step
+    output: Answer
+
+
+class Observed(Record):
+    """A message that asks nothing. The latest of each topic may be shown with a task."""
+
+    kind: Literal["observation"] = "observation"
+    agent: str
+    topic: str
+    text: str
+    subject: str | None = None
 
 
 class Graded(Record):
@@ -329,6 +368,7 @@ class Judged(Record):
     fixed: int
     broke: int
     reason: str
+    changed: dict[int, bool] = {}  # tasks by their places: true if fixed, false if broken
 
 
 class Calibrated(Record):
@@ -342,6 +382,17 @@ class Calibrated(Record):
     held_out_below: float = 0.0  # memories with a lower draw are not in the adapter
     agreement: float | None = None  # of the neighbours, for the model not to run
     confidence: float | None = None  # in the answer to a brief prompt, for it to stand
+
+
+class Gauged(Record):
+    """How the signs of an answer bear on its being right, as held-out tasks showed."""
+
+    kind: Literal["gauge"] = "gauge"
+    agent: str
+    setup: str
+    adapter: str | None
+    held_out: int
+    weights: tuple[float, ...]
 
 
 class RolledBack(Record):
@@ -394,6 +445,9 @@ Event: TypeAlias = (
     | RolledBack
     | Erased
     | Purged
+    | Continued
+    | Observed
+    | Gauged
 )
 
 _EVENT: TypeAdapter[Event] = TypeAdapter(Annotated[Event, Field(discriminator="kind")])

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
 
-from habitd.store.events import Answer, Answered, Graded, Invention, Reply, Step
+from habitd.store.events import Answer, Answered, Framing, Graded, Invention, Reply, Step
 from habitd.store.wording import fold
 
 HELD_OUT_SHARE = 0.15
@@ -36,6 +36,7 @@ class Task:
     expected_seq: int | None
     graded_seq: int | None
     changed_seq: int
+    framing: Framing | None = None
 
 
 @dataclass(frozen=True)

@@ -13,8 +13,11 @@ from habitd.store.chain import Head
 from habitd.store.events import (
     Answered,
     Calibrated,
+    Continued,
     Erased,
     Evolved,
+    Framing,
+    Gauged,
     Graded,
     Invention,
     Judged,
@@ -26,6 +29,7 @@ from habitd.store.events import (
 from habitd.store.experience import Task, input_key
 
 _OPEN = "state != 'done' AND state = ?"  # the first half selects the partial index
+_OBSERVED = "events JOIN payloads USING (seq) WHERE kind = 'observation'"
 _REAL = "invention IS NULL"
 
 
@@ -104,6 +108,28 @@ class Reader:
         """The latest."""
         where = "agent = ? AND graded_seq IS NOT NULL AND episode IS NOT NULL"
         return self._tasks(f"{where} ORDER BY graded_seq DESC LIMIT ?", agent, limit)
+
+    def answered(self, agent: str, limit: int) -> list[Task]:
+        """The latest tasks that were run."""
+        where = "+agent = ? AND episode IS NOT NULL ORDER BY seq DESC LIMIT ?"
+        return self._tasks(where, agent, limit)
+
+    def continuations(self, agent: str, id: str) -> list[Continued]:
+        query = "SELECT event FROM continuations WHERE agent = ? AND id = ? ORDER BY seq"
+        return [Continued.model_validate_json(e) for (e,) in self._db.execute(query, (agent, id))]
+
+    def observations(self, agent: str, limit: int) -> list[tuple[int, str]]:
+        """Place and text, the newest first."""
+        query = "SELECT seq, text FROM observations WHERE agent = ? ORDER BY seq DESC LIMIT ?"
+        return [(seq, text) for seq, text in self._db.execute(query, (agent, limit))]
+
+    def gauge(self, agent: str, setup: str, adapter: str | None) -> Gauged | None:
+        query = (
+            "SELECT event FROM gauges WHERE agent = ? AND setup = ? AND adapter IS ?"
+            " ORDER BY seq DESC LIMIT 1"
+        )
+        row = self._db.execute(query, (agent, setup, adapter)).fetchone()
+        return Gauged.model_validate_json(row[0]) if row else None
 
     def unreviewed(self, agent: str, limit: int) -> list[Task]:
         where = "agent = ? AND graded_seq > ? ORDER BY graded_seq LIMIT ?"
@@ -210,30 +236,35 @@ class Reader:
         return float(self._db.execute("SELECT at FROM events WHERE seq = ?", (seq,)).fetchone()[0])
 
     def agents(self) -> list[str]:
-        query = "SELECT agent FROM tasks UNION SELECT agent FROM notes"
+        query = " UNION ".join(f"SELECT agent FROM {t}" for t in ("tasks", "notes", "observations"))
         return [name for (name,) in self._db.execute(query)]
 
     def holder(self, seq: int) -> str | None:
         """The agent whose task or note this event brought."""
         query = (
             "SELECT agent FROM events JOIN payloads USING (seq)"
-            " WHERE seq = ? AND kind IN ('task', 'example', 'invention', 'note')"
+            " WHERE seq = ? AND kind IN ('task', 'example', 'invention', 'note', 'observation')"
         )
         return next((name for (name,) in self._db.execute(query, (seq,))), None)
 
     def of_subject(self, subject: str) -> list[tuple[str, int]]:
-        """Agent and place of each task. Spacing and Unicode form do not count, but case does."""
-        rows = self._db.execute("SELECT agent, seq, subject FROM tasks WHERE subject IS NOT NULL")
+        """Agent and place of each task and observation. Case counts, and spacing does not."""
+        rows = self._db.execute(
+            "SELECT agent, seq, subject FROM tasks WHERE subject IS NOT NULL UNION ALL"
+            f" SELECT agent, seq, json_extract(body, '$.subject') AS subject FROM {_OBSERVED}"
+            " AND subject IS NOT NULL"
+        )
         wanted = input_key(subject)
         return [(agent, seq) for agent, seq, name in rows if input_key(name) == wanted]
 
     def older_than(self, at: float, *, graded: bool) -> list[tuple[str, int]]:
-        """Agent and place of each finished task that a sender brought."""
+        """Agent and place of each observation, and each finished task that a sender brought."""
         query = (
             "SELECT tasks.agent, seq FROM tasks JOIN events USING (seq) WHERE at < ?"
             f" AND state = 'done' AND {_REAL} AND (? OR (feedback IS NULL AND graded_seq IS NULL))"
+            f" UNION ALL SELECT agent, seq FROM {_OBSERVED} AND at < ?"
         )
-        return [(agent, seq) for agent, seq in self._db.execute(query, (at, graded))]
+        return [(agent, seq) for agent, seq in self._db.execute(query, (at, graded, at))]
 
     def unpurged(self) -> list[Erased]:
         rows = self._db.execute("SELECT owed FROM erasures WHERE owed IS NOT NULL")
@@ -302,6 +333,7 @@ def _task(row: sqlite3.Row) -> Task:
     fields = dict(row)
     fields |= {
         "reply": row["reply"] and Reply.model_validate_json(row["reply"]),
+        "framing": row["framing"] and Framing.model_validate_json(row["framing"]),
         "unattended": bool(row["unattended"]),
         "steps": tuple(map(Step.model_validate, json.loads(row["steps"]))),
         "invention": row["invention"] and Invention.model_validate_json(row["invention"]),

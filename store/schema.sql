@@ -37,6 +37,7 @@ CREATE TABLE IF NOT EXISTS tasks (
     state        TEXT NOT NULL,     -- waiting, unsent or done
     reply        TEXT,
     unattended   INTEGER NOT NULL DEFAULT 0,
+    framing      TEXT,
     steps        TEXT NOT NULL DEFAULT '[]',
     invention    TEXT,              -- if the agent set itself this task
     episode      TEXT,
@@ -149,4 +150,29 @@ CREATE TABLE IF NOT EXISTS erasures (
     agent   TEXT NOT NULL,
     retrain INTEGER NOT NULL,
     owed    TEXT                    -- the event, until its purge
+);
+
+CREATE TABLE IF NOT EXISTS continuations (
+    seq   INTEGER PRIMARY KEY,
+    agent TEXT NOT NULL,
+    id    TEXT NOT NULL,
+    event TEXT NOT NULL
+);
+CREATE INDEX IF NOT EXISTS continuations_by_task ON continuations (agent, id);
+
+-- The latest of each topic.
+CREATE TABLE IF NOT EXISTS observations (
+    seq   INTEGER PRIMARY KEY,
+    agent TEXT NOT NULL,
+    topic TEXT NOT NULL,
+    text  TEXT NOT NULL,
+    UNIQUE (agent, topic) ON CONFLICT REPLACE
+);
+
+CREATE TABLE IF NOT EXISTS gauges (
+    seq     INTEGER PRIMARY KEY,
+    agent   TEXT NOT NULL,
+    setup   TEXT NOT NULL,
+    adapter TEXT,
+    event   TEXT NOT NULL
 );

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from habitd.store import adapters
-from habitd.store.events import Calibrated
+from habitd.store.events import Calibrated, Gauged
 from habitd.store.folder import Folder
 from habitd.store.reader import Reader
 
@@ -75,6 +75,9 @@ class Shelf:
                 f"served: the daemon trains a new one, as does `habitd train {self._agent}`"
             )
         return Serving(shortcuts=self._shortcuts(None), skipped=tuple(skipped))
+
+    def gauge(self, adapter: str | None) -> Gauged | None:
+        return self._reader.gauge(self._agent, self.setup(), adapter)
 
     def _shortcuts(self, adapter: str | None) -> Calibrated | None:
         return self._reader.calibration(self._agent, self.setup(), adapter)

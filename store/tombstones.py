@@ -8,7 +8,7 @@ from habitd.store.reader import read_only
 
 _SEEDS = (
     "SELECT hash, agent, seq FROM events LEFT JOIN payloads USING (seq)"
-    " WHERE kind IN ('task', 'example', 'invention', 'note') AND body IS {}"
+    " WHERE kind IN ('task', 'example', 'invention', 'note', 'observation') AND body IS {}"
 )
 
 

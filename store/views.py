@@ -12,6 +12,7 @@ from habitd.store.experience import input_key
 TABLES = (
     *("tasks", "notes", "samples", "reviews", "rounds", "stages"),
     *("adapters", "calibrations", "sittings", "cycles", "erasures"),
+    *("continuations", "observations", "gauges"),
 )
 WHOSE = "agent = coalesce(?, agent)"  # None is everyone's
 REPLAY = f"SELECT seq, at, body FROM events JOIN payloads USING (seq) WHERE {WHOSE} ORDER BY seq"
@@ -28,7 +29,19 @@ def changes(seq: int, at: float, event: events.Event) -> Iterator[Statement]:
     match event:
         case events.Asked():
             reply = event.reply.model_dump_json() if event.reply else None
-            yield _new_task(seq, event, state="waiting", reply=reply, unattended=event.unattended)
+            framing = event.framing.model_dump_json() if event.framing else None
+            how = {"reply": reply, "framing": framing, "unattended": event.unattended}
+            yield _new_task(seq, event, state="waiting", **how)
+        case events.Continued():
+            whose = event.model_dump(include={"agent", "id"})
+            yield _insert("continuations", seq=seq, event=event.model_dump_json(), **whose)
+        case events.Observed():
+            yield _insert(
+                "observations", seq=seq, **event.model_dump(include={"agent", "topic", "text"})
+            )
+        case events.Gauged():
+            whose = event.model_dump(include={"agent", "setup", "adapter"})
+            yield _insert("gauges", seq=seq, event=event.model_dump_json(), **whose)
         case events.Imported():
             yield _solved_task(seq, event)
         case events.Invented():

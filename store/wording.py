@@ -31,6 +31,16 @@ def words(text: str) -> tuple[str, ...]:
     return tuple(re.findall(rf"[{_UNSPACED}]|[^ {_UNSPACED}]+", spaced))
 
 
+COMMON = frozenset(
+    words(
+        "a about all am an and any are as at be been but by can could did do does for from had has"
+        " have he her here him his how i if in is it its me my no not of on or our please s she so"
+        " t than that the their them then there they this to us was we were what when where which"
+        " who why will with would yes you your"
+    )
+)
+
+
 def has_phrase(text: str, phrase: str) -> bool:
     return not phrase or f" {' '.join(words(phrase))} " in f" {' '.join(words(text))} "
 

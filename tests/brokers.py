@@ -51,8 +51,11 @@ class Sender:
         await self.client.publish(f"habitd/{topic}", payload, qos=1, **options)
 
     async def message(self, topic, seconds=60):
+        return await self.heard(f"habitd/{topic}", seconds)
+
+    async def heard(self, topic, seconds=60):
         async with asyncio.timeout(seconds):
-            while not (found := [m for m in self.unread if m.topic.value == f"habitd/{topic}"]):
+            while not (found := [m for m in self.unread if m.topic.value == topic]):
                 self.unread.append(await anext(self.client.messages))
         self.unread.remove(found[0])
         return found[0]

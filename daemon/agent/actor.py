@@ -26,6 +26,7 @@ class Outcome:
     output_tokens: int = 0
     route: Route = "full"
     chances: Mapping[str, float] = field(default_factory=dict)
+    partial: str | None = None
 
     def reaches(self, threshold: float | None) -> bool:
         return threshold is not None and not self.error and self.confidence >= threshold

@@ -25,7 +25,8 @@ class Chat:
 
     def __init__(self, tokenizer: Tokenizer) -> None:
         self.tokenizer = tokenizer
-        pieces = [tokenizer.markup(piece) for piece in _markup(tokenizer)]
+        self.markup = _markup(tokenizer)
+        pieces = [tokenizer.markup(piece) for piece in self.markup]
         self._open, self._after_system, self._after_user, self._after_answer, self._cue = pieces
         enders = (token for token in self._after_answer if tokenizer.ends_turn(token))
         self.stop = next(enders, tokenizer.markup(tokenizer.eos)[-1])

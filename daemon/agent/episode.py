@@ -81,6 +81,7 @@ def _outcome(final: Move, scene: Scene, moves: list[Move]) -> Outcome:
         confidence=final.probability,
         picked=scene.picked,
         error=final.error,
+        partial=final.partial,
         prompt_tokens=sum(move.prompt_tokens for move in moves),
         output_tokens=sum(move.output_tokens for move in moves),
     )

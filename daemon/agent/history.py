@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterator, Sequence
 from habitd.daemon.agent.chat import Turn
 from habitd.daemon.agent.forms.json_value import spell
 from habitd.daemon.agent.text import abridged
+from habitd.daemon.agent.tools import CALL
 from habitd.store.errors import TooLarge
 from habitd.store.events import Step
 
-CALL = "CALL "
 CONDENSED = 80  # characters of a result
 
 Dialogue = tuple[list[Turn], str]

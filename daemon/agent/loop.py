@@ -105,11 +105,11 @@ def look_up(form: Form, recall: Recall) -> Outcome:
     """The baseline: the stored answer with the most similarity behind it."""
     if not recall.neighbours:
         return Outcome(error="there are no memories")
-    answers = {form.identity(memory.answer): memory.answer for memory in recall.neighbours}
+    nearest = {form.identity(memory.answer): memory for memory in reversed(recall.neighbours)}
     identities = (form.identity(memory.answer) for memory in recall.neighbours)
     votes = tally(identities, similarity_weights(recall.similarity_N))
     best = max(votes, key=votes.__getitem__)
-    return Outcome(answers[best], votes[best], route="voted")
+    return Outcome(nearest[best].answer, votes[best], picked=(nearest[best].id,), route="voted")
 
 
 async def _stands(prompter: Prompter, bench: Workbench, outcome: Outcome) -> bool:

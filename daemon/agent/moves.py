@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 from habitd.daemon.agent.actor import Actor
 from habitd.daemon.agent.forms import Form, Invalid
-from habitd.daemon.agent.history import CALL
 from habitd.daemon.agent.policy import Generation, Tokens
 from habitd.daemon.agent.prompt import Prompter
 from habitd.daemon.agent.recall import Recall
 from habitd.daemon.agent.steering import drafts, favours
+from habitd.daemon.agent.tools import CALL
 from habitd.store.errors import TooLarge
 from habitd.store.events import Answer, Call, Step
 from habitd.store.experience import Memory
@@ -45,6 +45,7 @@ class Move:
     error: str | None = None
     prompt_tokens: int = 0
     output_tokens: int = 0
+    partial: str | None = None
 
 
 async def next_move(
@@ -89,7 +90,9 @@ async def next_move(
 
     cost = len(request.prompt), written
     if fault:
-        return Move(None, None, 0.0, fault, *cost)
+        cut = _cut_off(prompter, generation)
+        kept = (*generation.tokens[: request.max_tokens], request.stop)
+        return Move(None, None, 0.0, fault, *cost, prompter.chat.read(kept) if cut else None)
     if isinstance(said, Call):
         return Move(None, said, generation.probability, None, *cost)
     return Move(_amended(prompter.form, said, recall), None, generation.probability, None, *cost)

@@ -1,23 +1,23 @@
 """What one agent's model reads."""
 
+import copy
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from functools import partial
+from typing import Self
 
 from habitd.daemon.agent import history
 from habitd.daemon.agent.chat import Chat, Turn
-from habitd.daemon.agent.history import CALL, Dialogue
+from habitd.daemon.agent.forms import Form
+from habitd.daemon.agent.history import Dialogue
 from habitd.daemon.agent.policy import Request, Tokens
 from habitd.daemon.agent.repertoire import Repertoire
 from habitd.daemon.agent.spec import AgentSpec
-from habitd.daemon.agent.tools import ToolSpec
-from habitd.store.errors import HabitError, TooLarge, Unavailable
+from habitd.daemon.agent.tools import CALL, ToolSpec
+from habitd.store.errors import TooLarge, Unavailable
 from habitd.store.events import Answer, Step
 from habitd.store.experience import Memory
 from habitd.store.notes import Note
-
-MENU_TOKENS = 300
-"""A longer list of tools or labels stays out of the prompt; the vote and the grammar carry it."""
 
 
 class Prompter:
@@ -29,11 +29,41 @@ class Prompter:
         self.name, self.spec, self.chat = name, spec, chat
         self.repertoire = Repertoire(spec, tools)
         self.form = self.repertoire.form
+        self._earlier: Sequence[Turn] = ()
+        self._facts: Sequence[str] = ()
         self._compose()
-        if self._frame >= spec.max_prompt_tokens:
-            raise HabitError(
+        self._check_room()
+
+    def adapted(self, form: Form, system: str = "", most_tokens: int | None = None) -> Self:
+        """For one caller, whose instructions follow the owner's."""
+        spec, new = self.spec, copy.copy(self)
+        changes = {
+            "instructions": f"{spec.instructions}\n{system}" if system else spec.instructions,
+            "max_output_tokens": min(most_tokens or spec.max_output_tokens, spec.max_output_tokens),
+        }
+        new.spec, new.form = spec.model_copy(update=changes), form
+        new._compose()
+        new._check_room()
+        return new
+
+    def situated(self, input: str, earlier: Sequence[Turn], facts: Sequence[str]) -> Self:
+        """With the latest turns and the first facts, in up to half of the room for memories."""
+        new = copy.copy(self)
+        most = self._size(([], input)) + self.room(input) // 2
+        for name, parts in (("_facts", [*facts]), ("_earlier", [*reversed(earlier)])):
+            for count in range(1, len(parts) + 1):
+                before = getattr(new, name)
+                setattr(new, name, parts[:count][::-1])
+                if new._size(([], input)) > most:
+                    setattr(new, name, before)
+                    break
+        return new
+
+    def _check_room(self) -> None:
+        if self._frame >= self.spec.max_prompt_tokens:
+            raise TooLarge(
                 f"the instructions, schema and tools take {self._frame} tokens, which leaves no "
-                f"room for a task: raise max_prompt_tokens ({spec.max_prompt_tokens})"
+                f"room for a task: raise max_prompt_tokens ({self.spec.max_prompt_tokens})"
             )
 
     def refresh(self) -> bool:
@@ -93,7 +123,7 @@ class Prompter:
         account: Dialogue = ([], _question(input, notes))
         if steps:
             account = history.fitted(account[1], steps, partial(self._fits_after, examples))
-        return self.chat.prompt(self.system, [*examples, *account[0]], account[1])
+        return self._render(examples, account)
 
     def completion(self, memory: Memory) -> Tokens:
         return self.chat.completion(self.form.write(memory.answer))
@@ -135,7 +165,7 @@ class Prompter:
         return request.model_copy(update={"adapter": adapter})
 
     def _compose(self) -> None:
-        menu, most = self.form.menu(), min(MENU_TOKENS, self.spec.max_prompt_tokens // 2)
+        menu, most = self.form.menu(), min(self.form.menu_tokens, self.spec.max_prompt_tokens // 2)
         if len(self.chat.tokenizer.text(menu)) > most:
             menu = ""
         parts = (self.spec.instructions, self.form.brief(), menu, self.repertoire.brief())
@@ -151,10 +181,14 @@ class Prompter:
         return len(text(_question(input, notes))) - len(text(input)) if notes else 0
 
     def _fits_after(self, examples: Sequence[Turn], account: Dialogue) -> bool:
-        return self._size(([*examples, *account[0]], account[1])) <= self.spec.max_prompt_tokens
+        return len(self._render(examples, account)) <= self.spec.max_prompt_tokens
 
     def _size(self, account: Dialogue) -> int:
-        return len(self.chat.prompt(self.system, *account))
+        return len(self._render((), account))
+
+    def _render(self, examples: Sequence[Turn], account: Dialogue) -> Tokens:
+        question = "\n".join([*(f"Now: {fact}" for fact in self._facts), account[1]])
+        return self.chat.prompt(self.system, [*examples, *self._earlier, *account[0]], question)
 
 
 def _question(input: str, notes: Sequence[Note]) -> str:

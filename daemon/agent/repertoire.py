@@ -7,9 +7,8 @@ from habitd.daemon.agent.forms import Invalid, form_for
 from habitd.daemon.agent.forms.database import PATIENCE, Database
 from habitd.daemon.agent.forms.form import literal
 from habitd.daemon.agent.forms.tool_call import ToolCallForm
-from habitd.daemon.agent.history import CALL
 from habitd.daemon.agent.spec import AgentSpec
-from habitd.daemon.agent.tools import QUERY, SQLITE, ToolSpec
+from habitd.daemon.agent.tools import CALL, QUERY, SQLITE, ToolSpec
 from habitd.store.events import Answer, Call
 from habitd.store.experience import Memory
 from habitd.store.notes import Note

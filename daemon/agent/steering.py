@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 
-from habitd.daemon.agent.history import CALL, said
+from habitd.daemon.agent.history import said
 from habitd.daemon.agent.policy import Favour, Tokens
 from habitd.daemon.agent.prompt import Prompter
 from habitd.daemon.agent.recall import RELEVANT, Recall
+from habitd.daemon.agent.tools import CALL
 from habitd.daemon.agent.vote import ridge_weights, tally
 from habitd.store.events import Answer, Step
 from habitd.store.experience import Memory

@@ -8,6 +8,7 @@ from pydantic import Field, JsonValue
 from habitd.store.errors import HabitError
 from habitd.store.events import Call, Record
 
+CALL = "CALL "  # what the model opens a call with
 SQLITE = "sqlite"  # the built-in toolbox
 QUERY = "query"  # its one tool
 NO_ROWS = "no rows"

@@ -73,6 +73,7 @@ def _account(plan: dict[str, Any]) -> str:
     return "\n".join(
         f"Of {agent}:\n"
         f"  tasks: {some(scope['tasks'])}\n"
+        f"  observations: {scope['observations']}\n"
         f"  memories: {scope['memories']}\n"
         f"  invented tasks: {scope['invented']}\n"
         f"  answers to other tasks that repeat them: {some(scope['answers'])}\n"

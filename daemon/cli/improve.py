@@ -10,20 +10,24 @@ import typer
 from habitd.daemon.cli.options import (
     AgentName,
     AsJson,
+    Expected,
+    Input,
     Limit,
     Minutes,
     RowsFile,
     show,
     through_core,
 )
-from habitd.daemon.console import jobs, rows
+from habitd.daemon.console import jobs
 from habitd.daemon.console.terminal import note_rejections, progress, say, table
+from habitd.daemon.files import rows
+from habitd.daemon.files.columns import Columns
 from habitd.daemon.payloads import ARMS
 from habitd.store.errors import HabitError
 
 commands = typer.Typer()
 adapter = typer.Typer(
-    help="List an agent's adapters, or withdraw the one in service.", no_args_is_help=True
+    help="List an agent's adapters; export or withdraw the one in service.", no_args_is_help=True
 )
 commands.add_typer(adapter, name="adapter")
 
@@ -60,6 +64,8 @@ def evaluate(
     agent: AgentName,
     file: RowsFile,
     limit: Limit = None,
+    input: Input = None,
+    expected: Expected = None,
     arms: Annotated[str, typer.Option(help="Which to score, with commas between.")] = ",".join(
         ARMS
     ),
@@ -88,7 +94,7 @@ def evaluate(
     chosen = list(dict.fromkeys(name.strip() for name in arms.split(",")))
     if strangers := [name for name in chosen if name not in ARMS]:
         raise HabitError(f'unknown arm "{strangers[0]}": the arms are {", ".join(ARMS)}')
-    examples = rows.read(file, limit)
+    examples = rows.read(file, limit, Columns(input, expected))
     if save:
         save.touch()  # fail now, not after the scoring
     with progress() as bar:
@@ -99,6 +105,14 @@ def evaluate(
         save.write_text("".join(f"{json.dumps(detail)}\n" for detail in details))
     note_rejections(report["errors"])
     show(report, as_json, for_people)
+
+
+@commands.command()
+def calibrate(context: typer.Context, agent: AgentName, as_json: AsJson = False) -> None:
+    """Make `confidence` the chance of being right, on held-out tasks. Each cycle does this too."""
+    with progress() as bar:
+        done = through_core(context, lambda client: jobs.calibrate(client, agent, bar))
+    show(done, as_json, lambda _: say(f"Calibrated on {done['held_out']} held-out tasks."))
 
 
 @adapter.command("list")

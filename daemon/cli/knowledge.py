@@ -9,6 +9,7 @@ from habitd.daemon.cli.options import AgentName, AsJson, Minutes, show, through_
 from habitd.daemon.console import jobs
 from habitd.daemon.console import knowledge as files
 from habitd.daemon.console.terminal import note, progress, say, table
+from habitd.daemon.files import skills
 
 commands = typer.Typer()
 knowledge = typer.Typer(help="An agent's tips, skills and tools as a whole.", no_args_is_help=True)
@@ -48,11 +49,19 @@ def list_(context: typer.Context, agent: AgentName, as_json: AsJson = False) -> 
 
 
 @knowledge.command()
-def export(context: typer.Context, agent: AgentName, file: File, as_json: AsJson = False) -> None:
+def export(
+    context: typer.Context,
+    agent: AgentName,
+    file: File,
+    as_skills: Annotated[
+        bool, typer.Option("--skills", help="FILE is a new folder, for SKILL.md folders.")
+    ] = False,
+    as_json: AsJson = False,
+) -> None:
     """Write it to a file. That holds the tasks which the notes came from."""
     notes = through_core(context, lambda client: client.control("knowledge", agent=agent))
-    files.write(file, notes)
-    show({"exported": len(notes)}, as_json, lambda _: say(f"Wrote {len(notes)} notes to {file}."))
+    count = (skills.write if as_skills else files.write)(file, notes)
+    show({"exported": count}, as_json, lambda _: say(f"Wrote {count} notes to {file}."))
 
 
 @knowledge.command("import")

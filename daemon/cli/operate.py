@@ -6,8 +6,10 @@ from typing import Annotated, Any
 import typer
 
 from habitd.daemon.cli.options import AsJson, Minutes, settings, show, through_core
-from habitd.daemon.console.client import Client
+from habitd.daemon.console.client import Client, daemon_address
 from habitd.daemon.console.terminal import say, table
+from habitd.store.errors import HabitError
+from habitd.store.folder import Folder
 
 commands = typer.Typer()
 
@@ -19,6 +21,16 @@ def serve(context: typer.Context) -> None:
     from habitd.daemon.service.lifecycle import Daemon
 
     asyncio.run(Daemon(lambda: settings(context)).run())
+
+
+@commands.command()
+def page(context: typer.Context, as_json: AsJson = False) -> None:
+    """Print a link to the page, which may do everything until the daemon restarts."""
+    folder = Folder(settings(context).data_dir)
+    if not (folder.in_use() and (address := daemon_address(folder))):
+        raise HabitError("the daemon is not running: start it with `habitd serve`")
+    link = "{}/#token={}".format(*address)
+    show({"url": link}, as_json, lambda _: say(link))
 
 
 @commands.command()

@@ -12,6 +12,7 @@ from habitd.daemon import config
 from habitd.daemon.cli.session import session
 from habitd.daemon.console.client import Client
 from habitd.daemon.console.terminal import say_json
+from habitd.store.errors import HabitError
 
 T = TypeVar("T")
 
@@ -22,10 +23,22 @@ def _positive(minutes: float | None) -> float | None:
     return minutes
 
 
-AgentName = Annotated[str, typer.Argument(metavar="AGENT", help="An agent of the config.")]
-RowsFile = Annotated[
-    Path, typer.Argument(metavar="FILE", help='JSON Lines of {"input", "expected"}.')
+def _agents(context: typer.Context, incomplete: str) -> list[str]:
+    try:
+        named = context.find_root().params.get("config")
+        return [n for n in config.load(named and Path(named)).agents if n.startswith(incomplete)]
+    except HabitError:
+        return []
+
+
+AgentName = Annotated[
+    str, typer.Argument(metavar="AGENT", help="An agent of the config.", autocompletion=_agents)
 ]
+RowsFile = Annotated[
+    Path, typer.Argument(metavar="FILE", help="Examples: CSV, TSV, xlsx, JSON or JSON Lines.")
+]
+Input = Annotated[str | None, typer.Option(metavar="COLUMN", help="The column of the tasks.")]
+Expected = Annotated[str | None, typer.Option(metavar="COLUMN", help="That of the right answers.")]
 Limit = Annotated[int | None, typer.Option(min=1, help="Use only the first rows.")]
 Minutes = Annotated[
     float | None,

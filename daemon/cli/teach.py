@@ -6,10 +6,21 @@ from typing import Annotated, Any
 
 import typer
 
-from habitd.daemon.cli.options import AgentName, AsJson, Limit, RowsFile, show, through_core
-from habitd.daemon.console import jobs, rows
+from habitd.daemon.cli.options import (
+    AgentName,
+    AsJson,
+    Expected,
+    Input,
+    Limit,
+    RowsFile,
+    show,
+    through_core,
+)
+from habitd.daemon.console import jobs
 from habitd.daemon.console.client import Client
 from habitd.daemon.console.terminal import note, note_rejections, progress, say
+from habitd.daemon.files import rows
+from habitd.daemon.files.columns import Columns
 from habitd.daemon.payloads import json_of
 from habitd.store.errors import HabitError
 
@@ -40,7 +51,8 @@ def ask(
         else:
             say(output if isinstance(output, str) else json.dumps(output, ensure_ascii=False))
         adapter = result["adapter"] or "none"
-        note(f"id {result['id']}, confidence {result['confidence']:.2f}, adapter {adapter}")
+        doubt = f"confidence {result['confidence']:.2f}{' (unsure)' * result['unsure']}"
+        note(f"id {result['id']}, {doubt}, adapter {adapter}")
 
     result = through_core(
         context, lambda client: client.send(agent, "tasks", id=id, input=text, subject=subject)
@@ -80,31 +92,14 @@ def feedback(
     show(through_core(context, send), as_json, lambda _: say(f"Stored the feedback on {id}."))
 
 
-@commands.command("import")
-def import_(
-    context: typer.Context,
-    agent: AgentName,
-    file: RowsFile,
-    limit: Limit = None,
-    as_json: AsJson = False,
-) -> None:
-    """Store examples as experience, without answering them."""
-    examples = rows.read(file, limit)
-    with progress() as bar:
-        tally = through_core(context, lambda client: jobs.import_rows(client, agent, examples, bar))
-    note_rejections(tally["errors"])
-    line = "Imported {imported}; {duplicates} duplicates, {rejected} rejected."
-    show(tally, as_json, lambda tally: say(line.format(**tally)))
-    if not tally["imported"] and not tally["duplicates"]:
-        raise typer.Exit(1)
-
-
 @commands.command()
 def learn(
     context: typer.Context,
     agent: AgentName,
     file: RowsFile,
     limit: Limit = None,
+    input: Input = None,
+    expected: Expected = None,
     feedback: Annotated[
         Feedback, typer.Option(help="Reveal the right answer, or only say right or wrong.")
     ] = Feedback.expected,
@@ -123,7 +118,10 @@ def learn(
 
     if tries > 1 and feedback is Feedback.expected:
         raise typer.BadParameter("--tries needs --feedback reward: a revealed answer is remembered")
-    examples, reveal = rows.read(file, limit), feedback is Feedback.expected
+    examples, reveal = (
+        rows.read(file, limit, Columns(input, expected)),
+        feedback is Feedback.expected,
+    )
     with progress() as bar:
         report = through_core(
             context,

@@ -7,27 +7,35 @@ from typing import Any
 
 from habitd.daemon.agent.policy import BATCH
 from habitd.daemon.console.client import Client
-from habitd.daemon.console.rows import Rows
 from habitd.daemon.console.terminal import Bar
+from habitd.daemon.files.rows import Rows
 from habitd.daemon.stats import wilson_interval
 from habitd.store.errors import HabitError, NotFound, Unavailable
 
 CHUNK = 100
+PREVIEW = 5
 CURVE_POINTS = 10
 TIMED = 25  # rows that are scored one at a time, as live tasks would be; the others go in batches
 MENTOR_FAILED = "The mentor failed {failed} of {asked} times; last, {problem}."
 
 
-async def import_rows(client: Client, agent: str, rows: Rows, bar: Bar) -> dict[str, Any]:
-    lines, errors, imported, duplicates = list(rows.good), dict(rows.bad), 0, 0
-    for start in range(0, max(len(lines), 1), CHUNK):
-        bar("importing", start / max(len(lines), 1))
-        chunk = lines[start : start + CHUNK]
-        tally = await client.control("examples", agent=agent, rows=[rows.good[n] for n in chunk])
+async def import_rows(
+    client: Client, agent: str, rows: Rows, bar: Bar, *, dry_run: bool = False
+) -> dict[str, Any]:
+    rows = rows.for_form(await client.control("form", agent=agent))
+    errors, imported, duplicates, taken = dict(rows.bad), 0, 0, []
+    size = max(len(rows.good), 1) if dry_run else CHUNK  # or it would miss the file's own repeats
+    for start in range(0, len(rows.good), size):
+        bar("checking" if dry_run else "importing", start / len(rows.good))
+        chunk = rows.good[start : start + size]
+        sent = [found.row for found in chunk]
+        tally = await client.control("examples", agent=agent, rows=sent, dry_run=dry_run)
         imported += tally["imported"]
         duplicates += tally["duplicates"]
-        errors |= {chunk[int(place)]: error for place, error in tally["errors"].items()}
-    return {"imported": imported, "duplicates": duplicates, **_rejections(errors)}
+        errors |= {chunk[int(place)].line: error for place, error in tally["errors"].items()}
+        taken += [{"line": one.line, **one.row} for one in chunk if one.line not in errors]
+    preview = {"preview": taken[:PREVIEW]} if dry_run else {}
+    return {"imported": imported, "duplicates": duplicates, **_rejections(errors), **preview}
 
 
 async def learn(
@@ -35,7 +43,7 @@ async def learn(
 ) -> dict[str, Any]:
     """What is still wrong is tried again after all the rest, when memory has more to offer."""
     rows, rounds = await _accepted(client, agent, rows), list[list[bool]]()
-    wrong = [*rows.good.values()]
+    wrong = [found.row for found in rows.good]
     while wrong and len(rounds) < tries:
         rounds.append([])
         for row in wrong:
@@ -62,16 +70,18 @@ async def evaluate(
 ) -> tuple[dict[str, Any], list[dict[str, Any]]]:
     """The summary, and each row's score under each arm."""
     rows, summary, details = await _accepted(client, agent, rows), {}, []
-    lines = list(rows.good)
+    lines = rows.good
     batches = [[line] for line in lines[:TIMED]]
     batches += [lines[start : start + BATCH] for start in range(TIMED, len(lines), BATCH)]
     for arm in arms:
         scores: list[dict[str, Any]] = []
         for batch in batches:
             bar(f"scoring {arm}", len(scores) / len(lines))
-            asked = [rows.good[line] for line in batch]
+            asked = [found.row for found in batch]
             scored = await client.control("score", agent=agent, rows=asked, arm=arm)
-            scores += [{"line": n, "arm": arm, **one} for n, one in zip(batch, scored, strict=True)]
+            scores += [
+                {"line": n.line, "arm": arm, **one} for n, one in zip(batch, scored, strict=True)
+            ]
         summary[arm] = summarise(scores)
         details += scores
     return {"rows": len(rows.good), "arms": summary, **_rejections(rows.bad)}, details
@@ -105,6 +115,11 @@ async def practise(
 async def evolve(client: Client, agent: str, minutes: float | None, bar: Bar) -> dict[str, Any]:
     await client.control("evolve", agent=agent, minutes=minutes)
     return dict((await _verdict(client, agent, bar))["evolution"])
+
+
+async def calibrate(client: Client, agent: str, bar: Bar) -> dict[str, Any]:
+    await client.control("calibrate", agent=agent)
+    return {"held_out": (await _verdict(client, agent, bar))["held_out"]}
 
 
 def _less_parts(verdict: dict[str, Any]) -> dict[str, Any]:
@@ -152,15 +167,16 @@ def describe_practice(report: dict[str, Any]) -> str:
 
 async def _accepted(client: Client, agent: str, rows: Rows) -> Rows:
     """Sorts out the rows that this agent cannot take, before any time is spent on the others."""
-    accepted = Rows({}, dict(rows.bad))
-    for line, row in rows.good.items():
+    rows = rows.for_form(await client.control("form", agent=agent))
+    accepted = Rows([], dict(rows.bad))
+    for found in rows.good:
         try:
-            await client.control("check", agent=agent, row=row)
-            accepted.good[line] = row
+            await client.control("check", agent=agent, row=found.row)
+            accepted.good.append(found)
         except (NotFound, Unavailable):
             raise
         except HabitError as error:
-            accepted.bad[line] = str(error)
+            accepted.bad[found.line] = str(error)
     if not accepted.good:
         line, cause = min(accepted.bad.items())
         raise HabitError(f"no row is usable; line {line}: {cause}")

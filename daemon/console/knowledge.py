@@ -7,15 +7,17 @@ from typing import Any
 from habitd.daemon.agent.forms.json_value import read_json
 from habitd.daemon.console.client import Client
 from habitd.daemon.console.jobs import CHUNK, MENTOR_FAILED
+from habitd.daemon.files import skills
 from habitd.store.errors import HabitError, TooLarge
 
 FORMAT, VERSION = "habitd-knowledge", 1
 MOST_BYTES = 32_000_000
 
 
-def write(path: Path, notes: list[dict[str, Any]]) -> None:
+def write(path: Path, notes: list[dict[str, Any]]) -> int:
     document = {"format": FORMAT, "version": VERSION, "notes": notes}
     path.write_text(json.dumps(document, ensure_ascii=False, indent=1) + "\n", encoding="utf-8")
+    return len(notes)
 
 
 def read(path: Path) -> list[Any]:
@@ -47,6 +49,19 @@ async def import_notes(client: Client, agent: str, notes: list[Any]) -> dict[str
         "rejected": len(errors),
         "errors": errors,
     }
+
+
+async def import_skills(client: Client, agent: str, path: Path, *, dry_run: bool) -> dict[str, Any]:
+    notes, errors = dict[Path, Any](), dict[Path, str]()
+    for file in skills.find(path):
+        try:
+            notes[file] = skills.read(file)
+        except HabitError as error:
+            errors[file] = str(error)
+    tally = await client.control("take_in", agent=agent, notes=[*notes.values()], dry_run=dry_run)
+    errors |= {[*notes][int(place)]: error for place, error in tally["errors"].items()}
+    listed = [{"file": str(file), "error": error} for file, error in sorted(errors.items())]
+    return dict(tally) | {"rejected": len(listed), "errors": listed}
 
 
 def describe_rounds(report: dict[str, Any]) -> str:

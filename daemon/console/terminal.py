@@ -26,7 +26,8 @@ def note(text: str) -> None:
 
 def note_rejections(errors: Sequence[Mapping[str, object]], most: int = 20) -> None:
     for error in errors[:most]:
-        note(f"line {error['line']}: {error['error']}")
+        place = error.get("file") or f"line {error['line']}"
+        note(f"{place}: {error['error']}")
     if len(errors) > most:
         note(f"...and {len(errors) - most} more; --json lists them all")
 

@@ -15,9 +15,10 @@ import aiomqtt
 import httpx
 
 from habitd.daemon.config import Model
-from habitd.daemon.console import jobs, rows
+from habitd.daemon.console import jobs
 from habitd.daemon.console.client import Client, daemon_address
 from habitd.daemon.console.terminal import Bar, note, progress, say, table
+from habitd.daemon.files import rows
 from habitd.store.errors import HabitError
 from habitd.store.folder import Folder
 
@@ -138,7 +139,7 @@ async def _stream(port: int, stream: rows.Rows, bar: Bar) -> None:
 
         for topic in ("result", "receipt"):
             await mqtt.subscribe(f"habitd/{AGENT}/{topic}", qos=1)
-        for done, (line, row) in enumerate(stream.good.items()):
+        for done, (line, row, *_) in enumerate(stream.good):
             bar("streaming commands and feedback over MQTT", done / len(stream.good))
             id = f"demo-{line}"
             result = await exchange("task", {"id": id, "input": row["input"]}, "result")

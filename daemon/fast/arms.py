@@ -5,6 +5,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from habitd.daemon.agent import doubt
 from habitd.daemon.agent.actor import Actor, Outcome
 from habitd.daemon.agent.forms.form import unknown
 from habitd.daemon.agent.loop import answer, look_up
@@ -26,6 +27,8 @@ class Score:
     prompt_tokens: int
     output_tokens: int
     route: Route
+    confidence: float
+    score: float  # before calibration
 
 
 async def score(agent: Agent, policy: Policy, arm: str, batch: Sequence[ExampleIn]) -> list[Score]:
@@ -49,7 +52,9 @@ async def score(agent: Agent, policy: Policy, arm: str, batch: Sequence[ExampleI
         actor = Actor(agent.prompter, policy, serving.gguf)
         return await answer(actor, recall, Workbench(agent.kit), shortcuts)
 
-    outcomes = await asyncio.gather(*map(solve, [await recalled(row.input) for row in batch]))
+    recalls = [await recalled(row.input) for row in batch]
+    outcomes = await asyncio.gather(*map(solve, recalls))
+    gauge = agent.shelf.gauge(serving.adapter) if arm == "served" else None
     ms = None if batch[1:] else round(1000 * (time.monotonic() - start), 1)
     return [
         Score(
@@ -59,6 +64,8 @@ async def score(agent: Agent, policy: Policy, arm: str, batch: Sequence[ExampleI
             outcome.prompt_tokens,
             outcome.output_tokens,
             outcome.route,
+            doubt.confidence(gauge, agent.form, recall, outcome),
+            outcome.confidence,
         )
-        for example, outcome in zip(batch, outcomes, strict=True)
+        for example, recall, outcome in zip(batch, recalls, outcomes, strict=True)
     ]

@@ -10,13 +10,14 @@ from typing import Any
 
 from habitd.daemon.agent.forms import Invalid
 from habitd.daemon.agent.forms.form import shorten
+from habitd.daemon.agent.framing import framed
 from habitd.daemon.config import Config
 from habitd.daemon.fast.throttle import Throttle
 from habitd.daemon.payloads import ExampleIn, FeedbackIn, TaskIn, parse
 from habitd.daemon.review.owner import remark
 from habitd.daemon.roster import Agent
 from habitd.store.errors import Conflict, HabitError, NotFound
-from habitd.store.events import Answer, Asked, Graded, Imported, Reply
+from habitd.store.events import Answer, Asked, Framing, Graded, Imported, Observed, Reply
 from habitd.store.experience import Task, input_key
 from habitd.store.log import Commit, Log
 from habitd.store.reader import Reader
@@ -53,11 +54,17 @@ class Intake:
         self._feedback: dict[tuple[str, str], Graded] = {}
 
     def task(
-        self, agent: Agent, task: TaskIn, reply: Reply | None = None, *, unattended: bool = False
+        self,
+        agent: Agent,
+        task: TaskIn,
+        reply: Reply | None = None,
+        *,
+        unattended: bool = False,
+        framing: Framing | None = None,
     ) -> Receipt:
         """An `unattended` one is the owner's own row: it has no side effect, and no limit."""
         if not unattended:
-            self._throttles[agent.name].admit_message()
+            self.meter(agent)
         if not task.id and not unattended and agent.prompter.repertoire.acts:
             raise HabitError(
                 f"`id` is missing: the tools of {agent.name} have side effects, and without an id "
@@ -69,7 +76,7 @@ class Intake:
             if (known.input, known.subject) != (task.input, task.subject):
                 raise Conflict(f"the id {shorten(id)} already belongs to a task with another body")
             return Receipt(id, self._log.append(), repeated=True)
-        agent.prompter.admit(task.input)
+        framed(agent.prompter, framing).admit(task.input)
         if not unattended:
             self._throttles[agent.name].admit_task()
         asked = Asked(
@@ -79,17 +86,23 @@ class Intake:
             subject=task.subject,
             reply=reply,
             unattended=unattended,
+            framing=framing,
         )
         return Receipt(id, self._append(self._tasks, [asked]))
 
     def feedback(self, agent: Agent, feedback: FeedbackIn, *, unattended: bool = False) -> Receipt:
         if not unattended:
-            self._throttles[agent.name].admit_message()
+            self.meter(agent)
         place = (agent.name, feedback.id)
         stored = self._reader.task(*place)
         if not (task := stored or self._tasks.get(place)) or place in self._withheld:
             raise NotFound(f"unknown id {shorten(feedback.id)}: {agent.name} has no such task")
-        expected = None if feedback.expected is None else checked(agent, feedback.expected)
+        expected = feedback.expected
+        if expected is not None:
+            framing = getattr(task, "framing", None)
+            if framing and framing.json_schema is not None:
+                expected = framed(agent.prompter, framing).form.check(expected)
+            expected = checked(agent, expected)
         graded = Graded(agent=agent.name, **feedback.model_dump() | {"expected": expected})
         latest = self._feedback.get(place) or (stored and stored.feedback)
         if graded == latest and not (stored and self._overruled(stored)):
@@ -99,7 +112,14 @@ class Intake:
             self._log.append(remark(agent, graded.comment, on=task))
         return Receipt(feedback.id, durable)
 
-    async def examples(self, agent: Agent, rows: Sequence[Any]) -> Tally:
+    def meter(self, agent: Agent) -> None:
+        self._throttles[agent.name].admit_message()
+
+    def observation(self, observed: Observed) -> Commit:
+        self._throttles[observed.agent].admit_message()
+        return self._log.append(observed)
+
+    async def examples(self, agent: Agent, rows: Sequence[Any], *, dry_run: bool = False) -> Tally:
         """An example's id comes from its content, so importing it twice adds nothing."""
         tally, new = Tally(), dict[str, Imported]()
         for place, row in enumerate(rows):
@@ -118,7 +138,8 @@ class Intake:
                 tally.duplicates += 1
             else:
                 new[id] = Imported(agent=agent.name, id=id, **example.model_dump())
-        await self._append(self._tasks, list(new.values()))
+        if not dry_run:
+            await self._append(self._tasks, list(new.values()))
         tally.imported = len(new)
         return tally
 

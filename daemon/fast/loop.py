@@ -1,24 +1,22 @@
 """The fast loop: recall, answer, log. Tasks are taken from the log, so a restart forgets none."""
 
 import asyncio
-import random
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from contextlib import nullcontext, suppress
-from dataclasses import asdict
 
 import structlog
 from pydantic import JsonValue
 
 from habitd.daemon.agent.actor import Actor, Outcome
-from habitd.daemon.agent.loop import answer
+from habitd.daemon.agent.framing import framed, go_on
 from habitd.daemon.agent.policy import BATCH, Policy
 from habitd.daemon.agent.recall import Recall
-from habitd.daemon.agent.workbench import Workbench
 from habitd.daemon.brake import Brake
-from habitd.daemon.roster import Roster
+from habitd.daemon.fast.attempt import attempt, record
+from habitd.daemon.roster import Agent, Roster
 from habitd.store.errors import HabitError, NotFound, Unavailable
-from habitd.store.events import Answered, Step, Stepped
+from habitd.store.events import Answered, Continued, Framing
 from habitd.store.experience import Task
 from habitd.store.log import Log
 from habitd.store.reader import Reader
@@ -57,6 +55,19 @@ class FastLoop:
         with suppress(TimeoutError):
             await asyncio.wait_for(self.turn.acquire(), patience)
         self._stopped = Unavailable("habitd is stopping or reloading")
+
+    async def go_on(self, agent: Agent, task: Task, framing: Framing) -> Outcome:
+        """A further round of an answered task. Its caller holds all of it, and can ask again."""
+        if self._stopped:
+            raise self._stopped
+        prompter = framed(agent.prompter, framing).situated(task.input, framing.earlier, ())
+        async with self.turn:
+            with self._brake.applied():
+                outcome = await go_on(Actor(prompter, self._policy), task.input, framing)
+            if self._reader.task(agent.name, task.id):  # unless it was erased meanwhile
+                said = {"step": framing.steps[-1], "output": outcome.output or outcome.partial}
+                await self._log.append(Continued(agent=agent.name, id=task.id, **said))
+        return outcome
 
     def silence(self) -> float:
         """The seconds for which a batch has been in hand, with no answer logged."""
@@ -104,36 +115,19 @@ class FastLoop:
             await asyncio.gather(*runs, return_exceptions=True)
 
     async def _run(self, task: Task, recall: Recall | BaseException) -> Answered:
-        agent, adapter = self._agents[task.agent], None
+        agent = self._agents[task.agent]
         try:
             if isinstance(recall, BaseException):
                 raise recall
-            serving = agent.shelf.serving()
-            adapter, actor = serving.adapter, Actor(agent.prompter, self._policy, serving.gguf)
-            rng = random.Random(task.seq)  # the same picks after a restart
             # Side effects happen in the order of their tasks.
             async with self._acting if agent.prompter.repertoire.acts else nullcontext():
-                outcome = await answer(actor, recall, self._bench(task), serving.shortcuts, rng)
+                return await attempt(agent, task, recall, self._policy, self._log, self._reader)
         except Unavailable:
             raise
         except Exception as error:  # a task that cannot be answered must not block those behind it
             if not isinstance(error, HabitError):
                 logger.exception("a task failed", agent=task.agent, id=task.id)
-            outcome = Outcome(error=str(error) or repr(error))
-        facts = asdict(outcome) | {"confidence": round(outcome.confidence, 4)}
-        return Answered(
-            agent=task.agent, id=task.id, base=agent.shelf.base, adapter=adapter, **facts
-        )
-
-    def _bench(self, task: Task) -> Workbench:
-        def journal(number: int, step: Step) -> Awaitable[None]:
-            return self._log.append(Stepped(agent=task.agent, id=task.id, number=number, step=step))
-
-        agent = self._agents[task.agent]
-        seconds = agent.prompter.spec.max_seconds
-        return Workbench(
-            agent.kit, journal, task.steps, may_act=not task.unattended, seconds=seconds
-        )
+            return record(agent, task, Outcome(error=str(error) or repr(error)))
 
 
 def result(task: Task) -> dict[str, JsonValue]:
@@ -141,7 +135,7 @@ def result(task: Task) -> dict[str, JsonValue]:
     episode = task.episode or Answered(
         agent=task.agent, id=task.id, output=task.expected, confidence=1
     )
-    fields = episode.model_dump(include={"id", "output", "confidence", "adapter"})
+    fields = episode.model_dump(include={"id", "output", "confidence", "unsure", "adapter"})
     fields["memories"] = list(episode.picked)
     if episode.error:
         fields["error"] = episode.error

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from habitd.daemon.agent.policy import BATCH
@@ -27,6 +27,7 @@ class Evidence:
     incumbent_tokens: int = 0
     owners_lead: int = 0  # fixed less broken, on the owner's own tasks
     successes: int = 0  # of the incumbent
+    changed: dict[int, bool] = field(default_factory=dict)  # the owner's tasks: fixed, or broken
 
     @property
     def lead(self) -> int:
@@ -95,6 +96,10 @@ async def weigh(
         evidence.broke += sum(new.right < old.right for new, old in zip(now, before, strict=True))
         if paper is papers.trials:  # in a quest, giving up is what costs the fewest tokens
             evidence.owners_lead = evidence.lead
+            paired = zip(batch, now, before, strict=True)
+            evidence.changed |= {
+                t.seq: new.right for t, new, old in paired if new.right != old.right
+            }
             evidence.tokens += _tokens(now)
             evidence.incumbent_tokens += _tokens(before)
         report(evidence.tested / evidence.held_out)

@@ -45,7 +45,9 @@ async def export(agent: Agent) -> list[dict[str, Any]]:
     ]
 
 
-async def take_in(agent: Agent, log: Log, rows: Sequence[Any]) -> dict[str, Any]:
+async def take_in(
+    agent: Agent, log: Log, rows: Sequence[Any], *, dry_run: bool = False
+) -> dict[str, Any]:
     """Twice adds nothing, and what was retired here stays so."""
     bank, errors, entries = agent.bank, dict[int, str](), list[tuple[Entry, Noted]]()
     await bank.current()
@@ -55,7 +57,11 @@ async def take_in(agent: Agent, log: Log, rows: Sequence[Any]) -> dict[str, Any]
         except HabitError as error:
             errors[place] = str(error)
     unknown = [noted for _, noted in entries if not bank.notebook.twin(noted)]
-    await log.append(*(new := bank.notebook.new(unknown)))
+    new = bank.notebook.new(unknown)
+    tally = {"imported": len(new), "duplicates": len(entries) - len(new), "errors": errors}
+    if dry_run:
+        return tally
+    await log.append(*new)
     await bank.current()
 
     twins = [(entry, note) for entry, noted in entries if (note := bank.notebook.twin(noted))]
@@ -66,7 +72,7 @@ async def take_in(agent: Agent, log: Log, rows: Sequence[Any]) -> dict[str, Any]
         adapter = agent.shelf.serving().adapter
         log.append(Revised(agent=agent.name, cause="import", adapter=adapter, adopted=adopted))
     await log.append(*(Tended(agent=agent.name, memory=id, action="pin") for id in sorted(pins)))
-    return {"imported": len(new), "duplicates": len(entries) - len(new), "errors": errors}
+    return tally
 
 
 def _is_worth_taking(agent: Agent, note: Note) -> bool:

@@ -1,6 +1,7 @@
 """A folder of safetensors to a GGUF, without torch."""
 
-from collections.abc import Iterator
+import json
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -10,12 +11,24 @@ from gguf.utility import SafetensorsLocal
 
 from habitd.daemon.policy.convert_tokenizer import add_tokenizer
 from habitd.daemon.policy.families import Family, Weights
+from habitd.store.adapters import SETTINGS, WEIGHTS
 from habitd.store.errors import HabitError
 
 Q8_0 = gguf.GGMLQuantizationType.Q8_0
 
+Update = tuple[Weights, Weights]
+"""Their product is added to a weight."""
 
-def convert(folder: Path, target: Path, *, quantize: bool = True) -> None:
+
+def convert(
+    folder: Path,
+    target: Path,
+    *,
+    quantize: bool = True,
+    updates: Mapping[str, Update] | None = None,
+) -> None:
+    """`updates` are merged into the modules that they name."""
+    left = dict(updates or {})
     family = Family.of(folder)
     writer = gguf.GGUFWriter(target, family.architecture, use_temp_file=True)
     writer.add_file_type(gguf.LlamaFileType.MOSTLY_Q8_0 if quantize else gguf.LlamaFileType.ALL_F32)
@@ -27,12 +40,30 @@ def convert(folder: Path, target: Path, *, quantize: bool = True) -> None:
         module, _, kind = name.rpartition(".")
         if kind == "inv_freq" or (module == "lm_head" and family.config.get("tie_word_embeddings")):
             continue
+        if kind == "weight" and module in left:
+            weights = weights + np.matmul(*left.pop(module))
         for place, rows in family.place(module, weights):
             if quantize and rows.ndim == 2 and rows.shape[1] % 32 == 0:
                 writer.add_tensor(f"{place}.{kind}", gguf.quantize(rows, Q8_0), raw_dtype=Q8_0)
             else:
                 writer.add_tensor(f"{place}.{kind}", np.ascontiguousarray(rows))
+    if left:
+        raise HabitError(f"the adapter is for another model: this one has no {next(iter(left))}")
     finish(writer)
+
+
+def lora_updates(folder: Path) -> dict[str, Update]:
+    """Of a PEFT folder."""
+    settings = json.loads((folder / SETTINGS).read_text())
+    tensors, scale = dict(_shard(folder / WEIGHTS)), settings["lora_alpha"] / settings["r"]
+    return {
+        name.removeprefix("base_model.model.").removesuffix(".lora_A.weight"): (
+            scale * tensors[name.replace("_A.", "_B.")],
+            down,
+        )
+        for name, down in tensors.items()
+        if name.endswith(".lora_A.weight")
+    }
 
 
 def finish(writer: gguf.GGUFWriter) -> None:
@@ -46,16 +77,20 @@ def _tensors(folder: Path) -> Iterator[tuple[str, Weights]]:
     if not (shards := sorted(folder.glob("model*.safetensors"))):
         raise HabitError(f"{folder} has no model.safetensors; pickled weights are never loaded")
     for shard in shards:
-        for name, tensor in SafetensorsLocal(shard).tensors.items():
-            raw = np.asarray(tensor.mmap_bytes())
-            match tensor.dtype:
-                case "BF16":  # the top half of a float32
-                    values = np.left_shift(raw.view("<u2"), 16, dtype=np.uint32).view(np.float32)
-                case "F16" | "F32":
-                    values = raw.view("<f2" if tensor.dtype == "F16" else "<f4").astype(np.float32)
-                case other:
-                    raise HabitError(f"{shard} holds {other} weights: choose an unquantized model")
-            yield name, values.reshape(tensor.shape)
+        yield from _shard(shard)
+
+
+def _shard(shard: Path) -> Iterator[tuple[str, Weights]]:
+    for name, tensor in SafetensorsLocal(shard).tensors.items():
+        raw = np.asarray(tensor.mmap_bytes())
+        match tensor.dtype:
+            case "BF16":  # the top half of a float32
+                values = np.left_shift(raw.view("<u2"), 16, dtype=np.uint32).view(np.float32)
+            case "F16" | "F32":
+                values = raw.view("<f2" if tensor.dtype == "F16" else "<f4").astype(np.float32)
+            case other:
+                raise HabitError(f"{shard} holds {other} weights: choose an unquantized model")
+        yield name, values.reshape(tensor.shape)
 
 
 def _head_width(family: Family) -> int:

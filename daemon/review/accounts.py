@@ -69,7 +69,7 @@ class Accounts:
                     "tasks": len(one.trained.tasks),
                     "reason": one.verdict and one.verdict.reason,
                 }
-        told = {"output", "confidence", "route", "error"}
+        told = {"output", "confidence", "unsure", "route", "error"}
         picked, shown = episode.picked if episode else (), []
         for memory in picked:
             with suppress(NotFound):  # it was erased
@@ -81,6 +81,10 @@ class Accounts:
             "steps": [
                 step.call.model_dump() | step.model_dump(include={"result", "failed", "via"})
                 for step in task.steps
+            ],
+            "rounds": [
+                one.step.call.model_dump() | {"result": one.step.result, "output": one.output}
+                for one in self._reader.continuations(self._agent.name, id)
             ],
             "memories": shown,
             "passed_over": [one for one in episode.offered if one not in picked] if episode else [],

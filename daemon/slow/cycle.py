@@ -10,12 +10,13 @@ from pydantic import JsonValue
 from habitd.daemon.agent.job import Job, Progress
 from habitd.daemon.config import Config
 from habitd.daemon.gate.papers import Papers
-from habitd.daemon.gate.trials import Contender
+from habitd.daemon.gate.trials import Contender, Trials
 from habitd.daemon.gate.verdict import ENOUGH, Decision, Evidence, decide, weigh
 from habitd.daemon.knowledge.archive import in_prompts
 from habitd.daemon.review.loop import Reviewer
 from habitd.daemon.roster import Agent
 from habitd.daemon.runtime import Runtime
+from habitd.daemon.slow import gauging
 from habitd.daemon.slow.apprenticeship import Apprenticeship, Report
 from habitd.daemon.slow.calibration import calibrate
 from habitd.daemon.slow.jobs import TooLittle, draw_up
@@ -80,7 +81,9 @@ class Cycle:
         async with self._papers(agent) as papers:
             ours, theirs = _as_served(agent, candidate), Contender.of(agent, incumbent.adapter)
             evidence = await weigh(papers, ours, theirs, stage("gating"))
-        counts = {n: getattr(evidence, n) for n in ("held_out", "tested", "fixed", "broke")}
+        counts = {
+            n: getattr(evidence, n) for n in ("held_out", "tested", "fixed", "broke", "changed")
+        }
         decision = asdict(self.rule(evidence))
         judged = Judged(agent=agent.name, adapter=candidate.adapter, **counts, **decision)
         winner, served = (
@@ -97,14 +100,30 @@ class Cycle:
                 logger.warning("no shortcuts were calibrated", agent=agent.name, cause=error)
         facts += await _version(agent, candidate) if judged.promoted else ()
         await self.swap(agent, served.adapter, *facts)
-        verdict = Verdict(**judged.model_dump(exclude={"kind", "agent"}), training=candidate.report)
+        verdict = Verdict(
+            **judged.model_dump(exclude={"kind", "agent", "changed"}), training=candidate.report
+        )
         try:
-            return replace(
-                verdict, archived=await self.apprenticeship.evolver.measure(agent, report)
-            )
+            measured = await self.apprenticeship.evolver.measure(agent, report)
+            verdict = replace(verdict, archived=measured)
+            if gauged := await gauging.gauge(papers.trials, stage("gauging")):
+                await self.log.append(gauged)
         except HabitError as error:  # it stays owed
-            logger.warning("knowledge was not measured again", agent=agent.name, cause=error)
-            return verdict
+            logger.warning("the adapter was not measured", agent=agent.name, cause=error)
+        return verdict
+
+    async def gauge(self, agent: Agent, report: Report) -> Verdict:
+        trials = Trials(agent, await agent.bank.current(), self.runtime.background)
+        gauged = await gauging.gauge(
+            trials, lambda done: report(Progress(stage="gauging", done=done))
+        )
+        if not gauged:
+            raise HabitError(
+                f"calibration needs {gauging.FEWEST} held-out tasks, and {agent.name} has "
+                f"{len(trials.tasks)}: about one in seven verified answers is"
+            )
+        await self.log.append(gauged)
+        return Verdict("its confidence was calibrated", held_out=gauged.held_out)
 
     async def swap(self, agent: Agent, adapter: str | None, *facts: Event) -> None:
         """Logging the facts is the swap: the next task reads its adapter from the log."""

@@ -15,6 +15,7 @@ from habitd.daemon.config import Train
 from habitd.daemon.knowledge.loop import Evolver
 from habitd.daemon.practice.loop import Questioner
 from habitd.daemon.roster import Agent, Roster
+from habitd.daemon.slow import gauging
 from habitd.daemon.slow.apprenticeship import Report
 from habitd.daemon.slow.cycle import Cycle, Verdict
 from habitd.store.errors import Conflict, HabitError
@@ -98,6 +99,9 @@ class SlowLoop:
 
         return self._start(agent, work)
 
+    def gauge(self, agent: Agent) -> asyncio.Task[None]:
+        return self._start(agent, functools.partial(self._cycle.gauge, agent))
+
     async def stop(self) -> None:
         if self._current:
             self._current[1].cancel()
@@ -173,7 +177,9 @@ class SlowLoop:
             return functools.partial(self._cycle.judge, agent, candidate)
         if self._cycle.apprenticeship.interrupted(agent):
             return functools.partial(self._cycle.run, agent, None)
-        return measure if agent.shelf.serving().adapter in agent.bank.versions.unmeasured else None
+        if agent.shelf.serving().adapter in agent.bank.versions.unmeasured:
+            return measure
+        return functools.partial(self._cycle.gauge, agent) if await gauging.is_due(agent) else None
 
     async def _unsettled(self, agent: Agent) -> Trained | None:
         """A candidate whose gate was interrupted, or a provisional one with new tasks to face."""

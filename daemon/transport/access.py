@@ -56,8 +56,10 @@ class Access:
 
     def caller(self, request: Request) -> Caller:
         headers = request.headers
-        if "origin" in headers or headers.get("sec-fetch-site", "none") != "none":
-            raise HTTPException(403, "requests from web pages are refused")
+        ours = [f"{scheme}://{headers.get('host')}" for scheme in ("http", "https")]
+        site = headers.get("sec-fetch-site", "none")
+        if headers.get("origin", ours[0]) not in ours or site not in ("none", "same-origin"):
+            raise HTTPException(403, "requests from other web pages are refused")
         scheme, _, offered = headers.get("authorization", "").partition(" ")
         if scheme.lower() == "bearer" and (known := self._callers.get(_digest(offered.strip()))):
             return known

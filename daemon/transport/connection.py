@@ -55,9 +55,9 @@ class Connection:
     def __init__(self, client: aiomqtt.Client, *, version_5: bool) -> None:
         self._client, self._version_5 = client, version_5
 
-    async def subscribe(self, topic: str) -> None:
-        live_only = SubscribeOptions(qos=1, retainHandling=SubscribeOptions.RETAIN_DO_NOT_SEND)
-        how: dict[str, Any] = {"options": live_only} if self._version_5 else {"qos": 1}
+    async def subscribe(self, topic: str, qos: int = 1) -> None:
+        live_only = SubscribeOptions(qos=qos, retainHandling=SubscribeOptions.RETAIN_DO_NOT_SEND)
+        how: dict[str, Any] = {"options": live_only} if self._version_5 else {"qos": qos}
         with _cancellable():
             codes: Any = await self._client.subscribe(topic, **how)
         if codes[0].is_failure:

@@ -24,11 +24,12 @@ from habitd.daemon.payloads import (
     json_of,
     parse,
 )
-from habitd.daemon.review import owner
+from habitd.daemon.review import lessons_out, owner
 from habitd.daemon.review.accounts import Accounts
 from habitd.daemon.roster import Agent
 from habitd.daemon.transport.access import OWNER, Access
 from habitd.daemon.transport.requests import body_text
+from habitd.store.errors import NotFound
 
 
 class Control:
@@ -50,8 +51,12 @@ class Control:
     async def form(self, agent: Agent) -> str:
         return agent.prompter.spec.output
 
-    async def examples(self, agent: Agent, rows: list[Any]) -> dict[str, Any]:
-        tally = await self._core.intake.examples(agent, rows)
+    async def examples(
+        self, agent: Agent, rows: list[Any], dry_run: bool = False
+    ) -> dict[str, Any]:
+        tally = await self._core.intake.examples(agent, rows, dry_run=dry_run)
+        if dry_run:
+            return asdict(tally)
         await self._core.reviewer.try_to_catch_up()
         await agent.bank.current()
         return asdict(tally)
@@ -138,8 +143,26 @@ class Control:
         await self._core.reviewer.try_to_catch_up()
         return await exchange.export(agent)
 
-    async def take_in(self, agent: Agent, notes: list[Any]) -> dict[str, Any]:
-        return await exchange.take_in(agent, self._core.log, notes)
+    async def take_in(
+        self, agent: Agent, notes: list[Any], dry_run: bool = False
+    ) -> dict[str, Any]:
+        return await exchange.take_in(agent, self._core.log, notes, dry_run=dry_run)
+
+    async def dataset(self, agent: Agent) -> dict[str, Any]:
+        lessons = await lessons_out.lessons(agent, self._core.reader)
+        return {"agent": lessons_out.describe(agent), "lessons": lessons}
+
+    async def served(self, agent: Agent) -> dict[str, str]:
+        if not (adapter := agent.shelf.serving().adapter):
+            raise NotFound(f"{agent.name} serves no adapter: `habitd train {agent.name}` makes one")
+        return {
+            "adapter": adapter,
+            "home": str(agent.shelf.home(adapter)),
+            "system": agent.prompter.system,
+        }
+
+    async def calibrate(self, agent: Agent) -> None:
+        self._core.slow.gauge(agent)
 
     async def cycle(self, agent: Agent) -> dict[str, Any] | None:
         run = self._core.slow.runs.get(agent.name)

@@ -14,9 +14,11 @@ from habitd.daemon.fast.loop import result
 from habitd.daemon.network import Right
 from habitd.daemon.payloads import FeedbackIn, ForgetIn, TaskIn, json_of, parse, task_of
 from habitd.daemon.roster import Agent
+from habitd.daemon.transport import openai
 from habitd.daemon.transport.access import Access
 from habitd.daemon.transport.control import Control, control_routes
 from habitd.daemon.transport.metrics import Metrics
+from habitd.daemon.transport.page import page_routes
 from habitd.daemon.transport.requests import body_text
 from habitd.store.errors import Busy, Conflict, HabitError, NotFound, TooLarge, Unavailable
 
@@ -45,6 +47,8 @@ def application(core: Core, access: Access, outages: Callable[[], list[str]] = l
                 Route(f"/v1/agents/{{agent}}/{n}", f, methods=["POST"])
                 for n, f in per_agent.items()
             ),
+            *openai.openai_routes(core, access),
+            *page_routes(core, access, api.control),
             Route("/v1/status", api.status),
             Route("/health", api.health),
             Route("/metrics", api.metrics),
@@ -113,8 +117,12 @@ class _Api:
         return self._core.agents[name]
 
 
-def _refusal(_: Request, error: Exception) -> JSONResponse:
-    if isinstance(error, HTTPException):
-        return JSONResponse({"error": error.detail}, error.status_code, error.headers)
-    patience = {"retry-after": "1"} if isinstance(error, Busy) else None
-    return JSONResponse({"error": str(error)}, _STATUS.get(type(error), 400), patience)
+def _refusal(request: Request, error: Exception) -> JSONResponse:
+    if not isinstance(error, HTTPException):
+        patience = {"retry-after": "1"} if isinstance(error, Busy) else None
+        error = HTTPException(_STATUS.get(type(error), 400), str(error), patience)
+    said: object = error.detail
+    if request.url.path.startswith(openai.PATHS):
+        kind = "server_error" if error.status_code >= 500 else "invalid_request_error"
+        said = {"message": said, "type": kind, "param": None, "code": None}
+    return JSONResponse({"error": said}, error.status_code, error.headers)

@@ -8,12 +8,10 @@ from prometheus_client import Histogram, Metric, ProcessCollector, generate_late
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
 from habitd.daemon.core import Core
-from habitd.daemon.review.loop import reward_of
-from habitd.daemon.roster import Agent
+from habitd.daemon.review.scorecard import RECENT
 from habitd.store.events import Answered
 from habitd.store.experience import Task
 
-RECENT = 100  # graded answers, over which accuracy is taken
 BUCKETS = (0.01, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300)
 OUTCOMES = ("promoted", "refused", "rolled back", "erased", "failed")
 
@@ -29,7 +27,6 @@ class _Page:
 class Metrics:
     def __init__(self, core: Core, health: Callable[[], list[str]]) -> None:
         self._core, self._health = core, health
-        self._rewards: dict[str, dict[int | None, float]] = {}  # as comparing may run SQL
         about = "From a task's receipt to its answer."
         self._latency = Histogram(
             "habitd_task_seconds", about, ["agent"], registry=None, buckets=BUCKETS
@@ -51,8 +48,8 @@ class Metrics:
         ended = GaugeMetricFamily("habitd_cycles", "By outcome.", labels=["agent", "outcome"])
         for name, agent in core.agents.items():
             queue.add_metric([name], core.reader.queued(name))
-            if rewards := await self._recent_rewards(agent):
-                accuracy.add_metric([name], sum(rewards) / len(rewards))
+            if (share := await core.scorecard.accuracy(agent)) is not None:
+                accuracy.add_metric([name], share)
             running.add_metric([name], core.slow.busy_with() == name)
             outcomes = core.reader.outcomes(name)
             for outcome in OUTCOMES:
@@ -70,11 +67,3 @@ class Metrics:
     def _observe(self, task: Task, _: Answered) -> None:
         waited = time.time() - self._core.reader.logged_at(task.seq)
         self._latency.labels(task.agent).observe(max(waited, 0))
-
-    async def _recent_rewards(self, agent: Agent) -> list[float]:
-        known, rewards = self._rewards.get(agent.name, {}), dict[int | None, float]()
-        for task in self._core.reader.graded_episodes(agent.name, RECENT):
-            seq = task.graded_seq
-            rewards[seq] = known[seq] if seq in known else await reward_of(agent, task)
-        self._rewards[agent.name] = rewards
-        return [*rewards.values()]

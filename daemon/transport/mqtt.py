@@ -3,16 +3,20 @@
 import asyncio
 import json
 import sqlite3
-from collections.abc import Mapping
+from collections.abc import Awaitable, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import structlog
 
+from habitd.daemon.agent.forms import json_value
 from habitd.daemon.core import Core
 from habitd.daemon.fast.intake import Receipt
 from habitd.daemon.fast.loop import result
 from habitd.daemon.payloads import FeedbackIn, TaskIn, json_of, parse, task_of, text_of
 from habitd.daemon.transport.connection import WINDOW, Connection, Message, connect
+from habitd.daemon.transport.home_assistant import Devices
+from habitd.daemon.transport.subscriptions import Subscriptions
 from habitd.store.errors import HabitError, NotFound, Unavailable
 from habitd.store.events import Delivered, Reply
 from habitd.store.experience import Task
@@ -30,14 +34,14 @@ class MqttLink:
     def __init__(self, core: Core) -> None:
         self.ready = asyncio.Event()
         self.problem = "not yet connected to the MQTT broker"
-        self._core = core
+        self._core, self._subscriptions = core, Subscriptions(core)
 
     async def run(self) -> None:
         delay = 0.25
         while True:
             try:
                 async with connect(self._core.config.mqtt) as connection:
-                    await Session(self._core, connection).run(self.ready)
+                    await Session(self._core, connection, self._subscriptions).run(self.ready)
             except* Exception as failure:
                 cause = failure.exceptions[0]
                 self.problem = f"no connection to the MQTT broker: {cause or type(cause).__name__}"
@@ -58,11 +62,15 @@ class Arrival:
     receipt: Receipt | None = None
     reply: Reply | None = None
     error: str | None = None
+    durable: Awaitable[None] | None = None  # of what gets no receipt
+    last: bool = True  # of those that one message makes
 
 
 class Session:
-    def __init__(self, core: Core, connection: Connection) -> None:
-        self._core, self._connection = core, connection
+    def __init__(self, core: Core, connection: Connection, subscriptions: Subscriptions) -> None:
+        self._core, self._connection, self._subscriptions = core, connection, subscriptions
+        home = core.config.home_assistant
+        self._devices = home and Devices(core, home, connection)
         self._prefix = core.config.mqtt.prefix
         self._arrivals: asyncio.Queue[list[Arrival]] = asyncio.Queue()
         self._echoed = asyncio.Event()
@@ -74,7 +82,11 @@ class Session:
             tasks.create_task(self._settle())
             for topic in ("+/task", "+/feedback", "status"):
                 await self._connection.subscribe(f"{self._prefix}/{topic}")
+            for topic in self._subscriptions.filters():
+                await self._connection.subscribe(topic)
             await self._announce()
+            if self._devices:
+                tasks.create_task(self._devices.run())
             tasks.create_task(self._deliver())
             ready.set()
             log.info("connected to the MQTT broker")
@@ -91,12 +103,34 @@ class Session:
 
     async def _receive(self) -> None:
         async for batch in self._connection.batches():
-            self._arrivals.put_nowait(list(map(self._admit, batch)))
+            self._arrivals.put_nowait([one for message in batch for one in self._sort(message)])
+
+    def _sort(self, message: Message) -> list[Arrival]:
+        if message.topic.startswith(f"{self._prefix}/"):
+            return [self._admit(message)]
+        if self._devices and (message.topic, message.payload) == (self._devices.birth, b"online"):
+            self._tasks.create_task(self._devices.announce())
+        arrivals = []
+        for name, one in () if message.retained else self._subscriptions.matching(message.topic):
+            try:
+                outcome: dict[str, Any] = {"durable": self._subscriptions.admit(name, message)}
+            except HabitError as error:
+                outcome = {"error": f"subscriptions.{name}: {error}"}
+            arrivals.append(Arrival(message, one.agent, last=False, **outcome))
+        return [*arrivals, Arrival(message)]
+
+    async def _press(self, devices: Devices, agent: str, message: Message) -> None:
+        try:
+            await devices.press(self._core.agents[agent], text_of(message.payload))
+        except HabitError as error:
+            await self._refuse(Arrival(message, agent), str(error))
 
     def _admit(self, message: Message) -> Arrival:
         agent, _, kind = message.topic.removeprefix(f"{self._prefix}/").rpartition("/")
         if (agent, kind) == ("", "status") and not message.retained:
             self._echoed.set()
+        if kind == "press" and agent and self._devices and not message.retained:
+            self._tasks.create_task(self._press(self._devices, agent, message))
         # A retained message is an old one, replayed at each subscription.
         if not agent or kind not in ("task", "feedback") or message.retained:
             return Arrival(message)
@@ -149,21 +183,23 @@ class Session:
             for arrival in stored:
                 self._answer_again(arrival)
             for arrival in batch:  # MQTT wants acknowledgements in order
-                self._connection.acknowledge(arrival.message)
+                if arrival.last:
+                    self._connection.acknowledge(arrival.message)
 
     async def _stored(self, batch: list[Arrival]) -> list[Arrival]:
         """Those that are now durable. The others are refused."""
         outage = None
         for arrival in batch:
             try:
-                if arrival.receipt:
-                    await arrival.receipt.durable
+                if durable := arrival.receipt.durable if arrival.receipt else arrival.durable:
+                    await durable
                 elif arrival.error:
                     await self._refuse(arrival, arrival.error)
             except Unavailable as error:
                 outage = error
                 await self._refuse(arrival, str(error))
         if outage:
+            self._subscriptions.forget_pauses()
             raise outage
         return [arrival for arrival in batch if arrival.receipt]
 
@@ -200,7 +236,10 @@ class Session:
         await self._say(agent, "result", body)
         if "error" in body:
             await self._say(agent, "error", {"id": id, "error": body["error"]})
-        await self._reply(reply, body)
+        if not reply.bare:
+            await self._reply(reply, body)
+        elif reply.topic and "error" not in body and not body["unsure"]:
+            await self._connection.publish(reply.topic, json_value.text_of(body["output"]))
 
     async def _reply(self, reply: Reply | None, body: Mapping[str, object]) -> None:
         if reply and reply.topic:

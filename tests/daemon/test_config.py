@@ -71,6 +71,7 @@ def test_the_shipped_config_names_every_key_and_states_true_defaults(load):
     text = files("habitd").joinpath("config.toml").read_text()
     sections = (config.Model, config.Mqtt, config.Http, config.Train, config.ToolboxSpec)
     sections += (config.Token, config.Limits, config.Retention, config.Logging)
+    sections += (config.Subscription, config.HomeAssistant)
     sections += (AgentSpec, Practice, Evolve, config.MentorSpec)
     keys = {field.alias or name for one in sections for name, field in one.model_fields.items()}
     assert set(re.findall(r"^#? ?(\w+) = ", text, re.M)) == keys - {"practice", "evolve"} | {

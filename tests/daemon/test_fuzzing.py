@@ -12,7 +12,8 @@ from habitd.daemon.agent import secret
 from habitd.daemon.agent.practice import mentor
 from habitd.daemon.agent.repertoire import Repertoire
 from habitd.daemon.agent.spec import AgentSpec
-from habitd.daemon.console import knowledge, rows
+from habitd.daemon.console import knowledge
+from habitd.daemon.files import rows, skills
 from habitd.store.errors import HabitError
 from habitd.store.events import Answered, Asked
 
@@ -110,6 +111,8 @@ def test_an_answer_that_is_taken_is_taken_again(output, shop, answer, said):
     ("read", "contents", "kind"),
     [
         (rows.read, JSON, rows.Rows),
+        (rows.read, files(TEXT.map("input,expected\n{}".format)), rows.Rows),
+        (skills.read, files(TEXT.map("---\nname: a\ndescription: {}\n---\n".format)), dict),
         (knowledge.read, JSON, list),
         (config.load, TOML, config.Config),
         (lambda path: secret.read_token(path, "key"), files(TEXT), str),

@@ -8,11 +8,12 @@ import pytest
 import torch
 
 from habitd.daemon.agent.chat import Chat
+from habitd.daemon.files.weights import write_merged
 from habitd.daemon.policy.convert import convert
 from habitd.daemon.policy.engine import Engine
 from habitd.daemon.policy.vocabulary import Vocabulary
 from habitd.store.errors import HabitError
-from habitd.trainer.export import export
+from habitd.trainer.export import export, save
 from habitd.trainer.losses import Target
 from habitd.trainer.packing import Path
 from habitd.trainer.student import Student
@@ -132,3 +133,15 @@ def test_a_truncated_adapter_is_refused_and_the_good_one_stays(model, tmp_path):
         with pytest.raises(HabitError, match="truncated"):
             logprobs(engine, model.prompt, cut)
         np.testing.assert_allclose(logprobs(engine, model.prompt, good), before, atol=0.02)
+
+
+def test_a_merged_model_answers_as_the_base_with_its_adapter(model, tmp_path):
+    save(model.student, tmp_path)
+    gguf, modelfile = write_merged(tmp_path, tmp_path, str(model.folder), 'Say """\nFROM x "')
+    with closing(Engine(model.folder / "f32.gguf", 256, 1)) as engine:
+        bare = logprobs(engine, model.prompt, None)
+        adapted = logprobs(engine, model.prompt, tmp_path / "adapter.gguf")
+    with closing(Engine(gguf, 256, 1)) as engine:
+        merged = logprobs(engine, model.prompt, None)
+    assert np.abs(merged - adapted).max() < TOLERANCE["q8_0"] * np.abs(bare - adapted).max()
+    assert modelfile.read_text().count('"""') == 4

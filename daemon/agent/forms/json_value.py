@@ -60,8 +60,8 @@ class Schema:
 
 
 class JsonForm(Form):
-    def __init__(self, path: Path | None) -> None:
-        self._schema = Schema(read_json(path) if path else {}, str(path))
+    def __init__(self, schema: Any, source: str) -> None:
+        self._schema = Schema(schema, source)
 
     def brief(self) -> str:
         schema = self._schema.value
@@ -96,6 +96,10 @@ def in_order(value: Answer, schema: Any) -> Answer:
 
 def spell(value: Answer) -> str:
     return json.dumps(value, ensure_ascii=False)
+
+
+def text_of(value: Answer) -> str:
+    return value if isinstance(value, str) else spell(value)
 
 
 def too_deep(value: Answer) -> bool:

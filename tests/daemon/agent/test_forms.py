@@ -87,7 +87,7 @@ def test_a_bad_list_of_tools_is_named(tmp_path, listed, cause):
 
 
 def test_json_is_held_to_its_schema(tmp_path):
-    form = JsonForm(saved(tmp_path, {"properties": {"a": {"maximum": 5}, "b": {}}}))
+    form = JsonForm({"properties": {"a": {"maximum": 5}, "b": {}}}, "it")
     assert form.write({"b": 1, "a": 2}) == '{"a": 2, "b": 1}'
     with pytest.raises(Invalid, match=r"maximum of 5 \(at \$.a\)"):
         form.check({"a": 6})

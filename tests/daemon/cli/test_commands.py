@@ -81,14 +81,14 @@ def test_bad_rows_are_listed_by_line_and_the_rest_is_kept(habitd, tmp_path):
 
 
 def test_mistakes_are_named(habitd, rows, tmp_path):
-    (tmp_path / "rows.csv").write_text("input,expected\nhello,hi\n")
+    (tmp_path / "rows.csv").write_text("text,label\nhello,hi\n")
     for arguments, cause in [
         (("verify",), "there is no log"),
         (("ask", "b", "hello"), "unknown agent"),
         (("feedback", "a", "7", "--reward", 1), "unknown id"),
         (("feedback", "a", "7", "--reward", 2), "from 0 to 1"),
         (("import", "a", "missing.jsonl"), "cannot read missing.jsonl"),
-        (("import", "a", tmp_path / "rows.csv"), "must be JSON Lines"),
+        (("import", "a", tmp_path / "rows.csv"), "with --input"),
         (("feedback", "j", "7", "--expected", "{n: 1}"), "--expected must be JSON"),
         (("eval", "a", rows, "--arms", "best"), "unknown arm"),
         (("adapter", "rollback", "a"), "none to roll back"),

@@ -1,21 +1,16 @@
-from contextlib import asynccontextmanager
-
-import httpx
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 from pydantic import ValidationError
 
-from habitd.daemon.demo.story import free_port
-from habitd.daemon.serve import serving
 from habitd.store.errors import HabitError
 from tests.driving import ask, eventually, grade, teach, train
 
 ROUTES = {
-    "ask": [("POST", "/v1/agents/a/tasks")],
+    "ask": [("POST", "/v1/agents/a/tasks"), ("GET", "/v1/models/a")],
     "teach": [("POST", "/v1/agents/a/feedback")],
     "operate": [
         *(("POST", f"/v1/agents/a/{name}") for name in ("train", "rollback", "forget")),
-        *(("GET", path) for path in ("/v1/status", "/metrics")),
+        *(("GET", path) for path in ("/v1/status", "/metrics", "/page/a/inbox")),
     ],
 }
 EVERY = [route for routes in ROUTES.values() for route in routes]
@@ -35,27 +30,15 @@ def tokens(tmp_path):
     return tables
 
 
-@pytest.fixture
-def daemon(open_core):
-    @asynccontextmanager
-    async def daemon(**sections):
-        async with (
-            open_core(mqtt={"port": free_port()}, **sections) as core,
-            serving(core) as url,
-            httpx.AsyncClient(base_url=url, trust_env=False) as http,
-        ):
-            yield core, http
-
-    return daemon
-
-
 async def test_each_route_needs_its_scope_and_its_agent(daemon, tokens):
     async with daemon(tokens=tokens) as (_, http):
         for scope, routes in ROUTES.items():
             for method, path in routes:
                 for name in (*tokens, "unknown", None):
                     response = await http.request(method, path, headers=name and bearer(name))
-                    allowed = name == scope or (name == "other" and method == "GET")
+                    allowed = name == scope or (
+                        name == "other" and path in ("/v1/status", "/metrics")
+                    )
                     refusal = None if allowed else 403 if name in tokens else 401
                     status = response.status_code
                     assert (status if status in (401, 403) else None) == refusal, (name, path)

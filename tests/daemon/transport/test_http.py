@@ -25,6 +25,7 @@ async def test_task_feedback_task(daemon):
         "id": "1",
         "output": "no idea",
         "confidence": 0.5,
+        "unsure": False,
         "adapter": None,
         "memories": [],
     }

@@ -1,0 +1,49 @@
+"""The chance that an answer is right: a logistic regression on a few signs of it."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from habitd.daemon.agent.actor import Outcome
+from habitd.daemon.agent.forms import Form
+from habitd.daemon.agent.recall import Recall
+from habitd.daemon.agent.vote import similarity_weights
+from habitd.store.events import Gauged
+
+RIDGE = 0.5  # keeps a few dozen tasks, or ones that were all right, from making it certain
+NEWTON_STEPS = 25
+SIGNS = 7
+
+
+def signs(form: Form, recall: Recall, outcome: Outcome) -> list[float]:
+    """The route's own score; and the vote, nearness and lead of the neighbours that agree."""
+    score, by_model = (
+        min(max(outcome.confidence, 1e-3), 1 - 1e-3),
+        outcome.route in ("full", "brief"),
+    )
+    own = [math.log(score / (1 - score)) / 4, 0, 0] if by_model else [0, 1, score]
+    if not recall.neighbours:
+        return [1, *own, 0, 0, 0]
+    choice = form.choice(outcome.output)
+    agrees_N = np.array([form.choice(one.answer) == choice for one in recall.neighbours])
+    vote = np.asarray(similarity_weights(recall.similarity_N))[agrees_N].sum()
+    ours, theirs = (recall.similarity_N[side].max(initial=0) for side in (agrees_N, ~agrees_N))
+    return [1, *own, 2 * float(vote) - 1, float(ours), 4 * float(np.clip(ours - theirs, -0.3, 0.3))]
+
+
+def fit(examples: Sequence[Sequence[float]], right: Sequence[bool]) -> tuple[float, ...]:
+    signs_NF, right_N = np.array(examples), np.array(right, float)
+    weights_F, ridge_FF = np.zeros(signs_NF.shape[1]), RIDGE * np.eye(signs_NF.shape[1])
+    for _ in range(NEWTON_STEPS):
+        chance_N = 1 / (1 + np.exp(-signs_NF @ weights_F))
+        slope_F = signs_NF.T @ (right_N - chance_N) - RIDGE * weights_F
+        curve_FF = (signs_NF.T * (chance_N * (1 - chance_N))) @ signs_NF + ridge_FF
+        weights_F += np.linalg.solve(curve_FF, slope_F)
+    return tuple(weights_F.tolist())
+
+
+def confidence(gauge: Gauged | None, form: Form, recall: Recall, outcome: Outcome) -> float:
+    if not gauge or outcome.error or outcome.route == "remembered":
+        return round(outcome.confidence, 4)
+    return round(1 / (1 + math.exp(-np.dot(gauge.weights, signs(form, recall, outcome)))), 4)

@@ -1,0 +1,161 @@
+"""One request for a chat completion: a new task, or a further round of one."""
+
+import hashlib
+import re
+import uuid
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from pydantic import Field
+
+from habitd.daemon.agent.actor import Outcome
+from habitd.daemon.agent.forms import Invalid
+from habitd.daemon.agent.forms.form import unknown
+from habitd.daemon.agent.forms.json_value import text_of
+from habitd.daemon.agent.forms.speech import Speech
+from habitd.daemon.chat import follow_ups
+from habitd.daemon.chat.messages import Exchange, Lenient, Message, exchanges, system_text
+from habitd.daemon.core import Core
+from habitd.daemon.payloads import FeedbackIn, TaskIn, parse
+from habitd.daemon.roster import Agent
+from habitd.store.errors import HabitError, NotFound
+from habitd.store.events import Answered, Framing
+from habitd.store.experience import Task, input_key
+
+MOST_EARLIER = 8  # turns
+LOOK_BACK = 200  # tasks, for the one that a follow-up is about
+
+
+class Format(Lenient):
+    type: Literal["text", "json_object", "json_schema"]
+    json_schema: dict[str, Any] = Field(default_factory=dict)
+
+
+class ChatIn(Lenient):
+    model: str
+    messages: list[Message] = Field(min_length=1)
+    tools: list[dict[str, Any]] | None = None
+    tool_choice: Literal["auto", "none", "required"] | dict[str, Any] | None = None
+    response_format: Format | None = None
+    max_tokens: int | None = Field(None, ge=1)
+    max_completion_tokens: int | None = Field(None, ge=1)
+    n: Literal[1] | None = None
+    stream: bool | None = None
+    stream_options: dict[str, Any] | None = None
+    metadata: dict[str, Any] | None = None
+
+    def offered_tools(self) -> list[dict[str, Any]]:
+        tools = [] if self.tool_choice == "none" else self.tools or []
+        if isinstance(self.tool_choice, dict):
+            named = {_name(tool): tool for tool in tools}
+            if (name := _name(self.tool_choice)) not in named:
+                raise HabitError(f"`tool_choice`: {unknown('tool', name, named)}")
+            return [named[name]]
+        return tools
+
+    def schema_wanted(self) -> dict[str, Any] | None:
+        if not (wanted := self.response_format) or wanted.type == "text":
+            return None
+        if not isinstance(schema := wanted.json_schema.get("schema", {"type": "object"}), dict):
+            raise HabitError("the schema of `response_format` must be a JSON object")
+        return schema
+
+
+@dataclass(frozen=True)
+class Completion:
+    id: str  # the task's
+    said: Answered | Outcome
+    calling: bool  # the output is a call for the caller to run
+    round: int
+
+    @property
+    def call_id(self) -> str:
+        return f"call_{self.id.removeprefix('chatcmpl-')}_{self.round}"
+
+
+async def complete(
+    core: Core, agent: Agent, chat: ChatIn, key: str | None, *, may_teach: bool
+) -> Completion:
+    """With the same idempotency `key`, a request is the same task."""
+    *earlier, last = exchanges(chat.messages) or [Exchange("")]
+    if not last.input.strip() or (last.answer is not None and not last.steps):
+        raise HabitError("`messages` must end with the user's text, or with a tool's result")
+    framing = Framing(
+        system=system_text(chat.messages),
+        earlier=[one.turn for one in earlier[-MOST_EARLIER:]],
+        steps=last.steps,
+        tools=chat.offered_tools(),
+        must_call=chat.tool_choice == "required" or isinstance(chat.tool_choice, dict),
+        json_schema=chat.schema_wanted(),
+        max_tokens=chat.max_completion_tokens or chat.max_tokens,
+    )
+    if last.steps and (task := _task_of_calls(core, agent, last)):
+        core.intake.meter(agent)
+        return _completion(agent, task.id, await core.fast.go_on(agent, task, framing), framing)
+
+    heeds = may_teach and agent.prompter.spec.follow_ups and earlier and not last.steps
+    wrong = _corrected(core, agent, earlier[-1], last.input) if heeds else None
+    if wrong and wrong.episode:
+        framing = framing.model_copy(update={"rejected": (wrong.episode.output,)})
+    if agent.prompter.repertoire.acts and not key:
+        raise HabitError(
+            f"the tools of {agent.name} have side effects, and clients retry by themselves: "
+            "send an Idempotency-Key header"
+        )
+    id = f"chatcmpl-{hashlib.sha256((key or uuid.uuid4().hex).encode()).hexdigest()[:24]}"
+    asked = {"id": id, "input": last.input, "subject": (chat.metadata or {}).get("subject")}
+    await core.intake.task(agent, parse(TaskIn, asked), framing=framing).durable
+    episode = (await core.fast.finished(agent.name, id)).episode
+    assert episode
+    if wrong:
+        await _correct(core, agent, wrong, earlier[-1], last.input, episode)
+    return _completion(agent, id, episode, framing)
+
+
+def _completion(agent: Agent, id: str, said: Answered | Outcome, framing: Framing) -> Completion:
+    makes_calls = agent.prompter.spec.output == "tool_call" or isinstance(agent.form, Speech)
+    calling = bool(framing.tools and (makes_calls or framing.steps)) and isinstance(
+        said.output, dict
+    )
+    return Completion(id, said, calling, len(framing.steps))
+
+
+def _name(tool: dict[str, Any]) -> str:
+    function = tool.get("function", tool)
+    return str(function.get("name")) if isinstance(function, dict) else ""
+
+
+def _task_of_calls(core: Core, agent: Agent, exchange: Exchange) -> Task | None:
+    ours = re.fullmatch(r"call_([0-9a-f]{24})_\d+", next(iter(exchange.calls), ""))
+    task = core.reader.task(agent.name, f"chatcmpl-{ours[1]}") if ours else None
+    return task if task and core.intake.knows(agent.name, task.id) else None
+
+
+def _corrected(core: Core, agent: Agent, earlier: Exchange, message: str) -> Task | None:
+    if not follow_ups.corrects(earlier, message):
+        return None
+    if earlier.calls:
+        return _task_of_calls(core, agent, earlier)
+    key = input_key(earlier.input)
+    for task in core.reader.answered(agent.name, LOOK_BACK):
+        if task.key == key and task.episode and text_of(task.episode.output) == earlier.answer:
+            return task
+    return None
+
+
+async def _correct(
+    core: Core, agent: Agent, wrong: Task, earlier: Exchange, message: str, new: Answered
+) -> None:
+    assert wrong.episode
+    with suppress(NotFound):  # erased meanwhile
+        if not new.error and follow_ups.is_dictated(
+            new.output, wrong.episode.output, earlier, message
+        ):
+            with suppress(Invalid):
+                feedback = FeedbackIn(id=wrong.id, reward=0, expected=new.output)
+                await core.intake.feedback(agent, feedback, unattended=True).durable
+                return
+        comment = message if len(message.split()) > 1 else None
+        feedback = FeedbackIn(id=wrong.id, reward=0, comment=comment)
+        await core.intake.feedback(agent, feedback, unattended=True).durable

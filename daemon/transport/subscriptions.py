@@ -1,0 +1,61 @@
+"""Messages on other programs' topics, as tasks and observations."""
+
+import math
+import time
+from collections.abc import Awaitable, Iterator
+from contextlib import suppress
+
+from cachetools import LRUCache
+from paho.mqtt.client import topic_matches_sub
+
+from habitd.daemon.core import Core
+from habitd.daemon.payloads import TaskIn, json_of, parse, text_of
+from habitd.daemon.subscription import Subscription
+from habitd.daemon.transport.connection import Message
+from habitd.store.errors import HabitError
+from habitd.store.events import Observed, Reply
+
+MOST_TOPICS = 10_000  # whose last message is remembered, for debouncing
+
+
+class Subscriptions:
+    def __init__(self, core: Core) -> None:
+        self._core, self._all = core, core.config.subscriptions
+        self._taken: LRUCache[tuple[str, str], float] = LRUCache(MOST_TOPICS)
+
+    def filters(self) -> set[str]:
+        return {one.topic for one in self._all.values()}
+
+    def matching(self, topic: str) -> Iterator[tuple[str, Subscription]]:
+        return ((n, one) for n, one in self._all.items() if topic_matches_sub(one.topic, topic))
+
+    def forget_pauses(self) -> None:
+        """After a failed write, so that the message is taken when it comes again."""
+        self._taken.clear()
+
+    def admit(self, name: str, message: Message) -> Awaitable[None] | None:
+        """None, if the message is passed over."""
+        one, place, now = self._all[name], (name, message.topic), time.monotonic()
+        if not message.payload or now - self._taken.get(place, -math.inf) < one.debounce:
+            return None
+        value, levels = None, message.topic.split("/")
+        try:
+            payload = text_of(message.payload)
+        except HabitError:  # such as a camera's picture, which a condition may rule out
+            if not one.wants({"topic": message.topic, "levels": levels}):
+                return None
+            raise
+        with suppress(HabitError):
+            value = json_of(payload)
+        names = {"topic": message.topic, "levels": levels, "payload": payload, "value": value}
+        if not one.wants(names):
+            return None
+        task, intake = parse(TaskIn, one.fields(names)), self._core.intake
+        if one.kind == "observation":
+            seen = {"topic": message.topic, "text": task.input, "subject": task.subject}
+            durable: Awaitable[None] = intake.observation(Observed(agent=one.agent, **seen))
+        else:
+            reply = Reply(topic=one.answer_topic, bare=one.answer == "output")
+            durable = intake.task(self._core.agents[one.agent], task, reply).durable
+        self._taken[place] = now
+        return durable
