@@ -1,6 +1,7 @@
 """Commands that give an agent tasks and feedback."""
 
 import json
+import re
 from enum import StrEnum
 from typing import Annotated, Any
 
@@ -69,7 +70,7 @@ def feedback(
     id: Annotated[str, typer.Argument(help="The task's id.")],
     reward: Annotated[float | None, typer.Option(help="From 0 (wrong) to 1 (right).")] = None,
     expected: Annotated[
-        str | None, typer.Option(help="The right answer; JSON for json and tool_call.")
+        str | None, typer.Option(help="The right answer; JSON for json, and for a call.")
     ] = None,
     comment: Annotated[str | None, typer.Option(help="A remark, which becomes a tip.")] = None,
     as_json: AsJson = False,
@@ -77,7 +78,11 @@ def feedback(
     """Grade a task's answer, or correct it."""
 
     async def send(client: Client) -> Any:
-        structured = await client.control("form", agent=agent) in ("json", "tool_call")
+        form = await client.control("form", agent=agent)
+        a_call = form == "text" and re.match(
+            r'\s*\{\s*"name"\s*:.*"arguments"', expected or "", re.S
+        )
+        structured = a_call or form in ("json", "tool_call")
         try:
             answer = json_of(expected) if structured and expected is not None else expected
         except HabitError as error:
