@@ -29,8 +29,10 @@ FAULTS = [
     *(("worker", moment) for moment in ("ingest", "promotion")),
     ("trainer", "training"),
     ("mosquitto", "ingest"),
+    *(("worker", moment) for moment in ("ingest", "training")),
+    *(("mosquitto", moment) for moment in ("ingest", "promotion")),
 ]
-BURST, MOST_PENDING = 12, 100
+BURST, MOST_PENDING, GRADED = 8, 100, 0.4
 
 
 async def measure(site: Site, kills: int, seed: int, *, real: bool) -> dict[str, int]:
@@ -65,7 +67,7 @@ async def _load(sender: Sender, rng: random.Random, real: bool) -> None:
             id, agent = f"t{next(numbers)}", rng.choice(["talker", "learner", "buyer"][: 3 - real])
             text = f"order {id} now" if agent == "buyer" else f"say something about {id}"
             sender.send(agent, "task", id=id, input=text)
-            ungraded += [id] * (agent == "talker")
+            ungraded += [id] * (agent == "talker" and rng.random() < GRADED)
         for id in [id for id in ungraded if ("talker", "task", id) in sender.receipted]:
             ungraded.remove(id)
             sender.send("talker", "feedback", id=id, expected=f"this is {id}")
