@@ -72,10 +72,10 @@ def _rows(path: Path, columns: Columns) -> Iterator[Found]:
         text = decode(raw)
     except ValueError as error:
         raise HabitError(f"it is not UTF-8 text: {error}") from None
-    if "\0" in text[:4096]:
+    if "\0" in text.partition("\n")[0]:
         raise HabitError("it is not text: the formats are CSV, TSV, xlsx, JSON and JSON Lines")
     suffix = path.suffix.lower()
     is_json = suffix in (".json", ".jsonl", ".ndjson") or text.lstrip().startswith(("{", "["))
     if is_json and suffix not in (".csv", ".tsv"):
         return records.from_json(text, columns)
-    return tables.from_text(text, columns) if text.strip() else iter(())
+    return tables.from_text(text.replace("\0", ""), columns) if text.strip() else iter(())

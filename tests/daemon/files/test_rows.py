@@ -34,6 +34,7 @@ def pairs(found):
     ("name", "content"),
     [
         ("a.csv", CLEAN),
+        ("a.csv", CLEAN.replace("delivery", "delivery\0\0")),
         ("a.csv", CLEAN.replace("\n", "\r\n")),
         (
             "a.csv",
