@@ -168,6 +168,9 @@ class Config(Section):
                 topic and topic.startswith(f"{self.mqtt.prefix}/") for topic in (one.topic, answers)
             ):
                 raise ValueError(f"{at}: no topic may lie under {self.mqtt.prefix}/")
+            ours = [f"{self.mqtt.prefix}/{agent}/task" for agent in self.agents]
+            if any(topic_matches_sub(one.topic, topic) for topic in ours):
+                raise ValueError(f"{at}.topic: it would take in habitd's own topics")
             asking = (other for other in self.subscriptions.values() if other.kind == "task")
             if answers and any(topic_matches_sub(other.topic, answers) for other in asking):
                 raise ValueError(f"{at}.answer_topic: a subscription would make a task of it")

@@ -78,10 +78,10 @@ class Subscription(Section):
         return self
 
     def wants(self, message: Mapping[str, object]) -> bool:
-        """A condition on a field that the message lacks is false."""
+        """A condition on a field that is missing, or null, is false."""
         try:
             return bool(_as_test(self.when).render(message))
-        except UndefinedError:
+        except (UndefinedError, TypeError):
             return False
         except Exception as error:
             raise HabitError(f"`when` failed: {error}") from None

@@ -201,7 +201,7 @@ def _private_terms(walk: _Walk, seeds: Collection[int], vocabulary: str) -> set[
         if seq in seeds and hasattr(event, "id"):
             ids.add(getattr(event, "id", ""))
             subjects.add(getattr(event, "subject", None))
-        if seq in seeds or (_task_of(event) in ids and isinstance(event, events.Stepped)):
+        if seq in seeds or (_task_of(event) in ids and hasattr(event, "step")):
             private.update(_terms(_said(event)))
         elif _task_of(event) in ids:
             private.update(_terms(_sent(event)))
@@ -236,6 +236,8 @@ def _said(event: Event) -> JsonValue:
         calls: list[JsonValue] = [[step.call.arguments, step.result] for step in steps]
     else:
         calls = []
+    if isinstance(event, events.Asked) and event.framing:
+        calls += [event.framing.system, *(step.result for step in event.framing.steps)]
     fields = ("input", "subject", "expected", "comment", "output", "partial", "text", "error")
     return [calls, *(getattr(event, name, None) for name in fields)]
 

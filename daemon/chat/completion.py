@@ -20,7 +20,7 @@ from habitd.daemon.core import Core
 from habitd.daemon.payloads import FeedbackIn, TaskIn, parse
 from habitd.daemon.roster import Agent
 from habitd.store.errors import HabitError, NotFound
-from habitd.store.events import Answered, Framing
+from habitd.store.events import Answer, Answered, Framing
 from habitd.store.experience import Task, input_key
 
 MOST_EARLIER = 8  # turns
@@ -90,22 +90,23 @@ async def complete(
         json_schema=chat.schema_wanted(),
         max_tokens=chat.max_completion_tokens or chat.max_tokens,
     )
-    if last.steps and (task := _task_of_calls(core, agent, last)):
+    id = f"chatcmpl-{hashlib.sha256((key or uuid.uuid4().hex).encode()).hexdigest()[:24]}"
+    subject = (chat.metadata or {}).get("subject")
+    asked = parse(TaskIn, {"id": id, "input": last.input, "subject": subject})
+    if last.steps and (task := _task_of_calls(core, agent, last, asked.subject)):
         core.intake.meter(agent)
         return _completion(agent, task.id, await core.fast.go_on(agent, task, framing), framing)
 
     heeds = may_teach and agent.prompter.spec.follow_ups and earlier and not last.steps
-    wrong = _corrected(core, agent, earlier[-1], last.input) if heeds else None
+    wrong = _corrected(core, agent, earlier[-1], asked) if heeds else None
     if wrong and wrong.episode:
-        framing = framing.model_copy(update={"rejected": (wrong.episode.output,)})
+        framing = _correcting(framing, wrong.episode.output, last.input)
     if agent.prompter.repertoire.acts and not key:
         raise HabitError(
             f"the tools of {agent.name} have side effects, and clients retry by themselves: "
             "send an Idempotency-Key header"
         )
-    id = f"chatcmpl-{hashlib.sha256((key or uuid.uuid4().hex).encode()).hexdigest()[:24]}"
-    asked = {"id": id, "input": last.input, "subject": (chat.metadata or {}).get("subject")}
-    await core.intake.task(agent, parse(TaskIn, asked), framing=framing).durable
+    await core.intake.task(agent, asked, framing=framing).durable
     episode = (await core.fast.finished(agent.name, id)).episode
     assert episode
     if wrong:
@@ -126,20 +127,39 @@ def _name(tool: dict[str, Any]) -> str:
     return str(function.get("name")) if isinstance(function, dict) else ""
 
 
-def _task_of_calls(core: Core, agent: Agent, exchange: Exchange) -> Task | None:
+def _correcting(framing: Framing, wrong: Answer, message: str) -> Framing:
+    changes: dict[str, object] = {"rejected": (wrong,)}
+    named = {_name(tool): tool for tool in framing.tools}
+    match wrong:
+        case {"name": str(tool), "arguments": dict(given)} if given and tool in named:
+            if message.split()[1:] and follow_ups.keeps_the_tool(tool, named, message):
+                changes |= {"tools": (named[tool],), "must_call": True}
+    return framing.model_copy(update=changes)
+
+
+def _task_of_calls(
+    core: Core, agent: Agent, exchange: Exchange, subject: str | None
+) -> Task | None:
     ours = re.fullmatch(r"call_([0-9a-f]{24})_\d+", next(iter(exchange.calls), ""))
     task = core.reader.task(agent.name, f"chatcmpl-{ours[1]}") if ours else None
-    return task if task and core.intake.knows(agent.name, task.id) else None
+    if task and subject in (None, task.subject) and core.intake.knows(agent.name, task.id):
+        return task
+    return None
 
 
-def _corrected(core: Core, agent: Agent, earlier: Exchange, message: str) -> Task | None:
-    if not follow_ups.corrects(earlier, message):
+def _corrected(core: Core, agent: Agent, earlier: Exchange, asked: TaskIn) -> Task | None:
+    """Never another subject's, where an erasure would miss what this one said."""
+    if not follow_ups.corrects(earlier, asked.input):
         return None
     if earlier.calls:
-        return _task_of_calls(core, agent, earlier)
+        return _task_of_calls(core, agent, earlier, asked.subject)
     key = input_key(earlier.input)
     for task in core.reader.answered(agent.name, LOOK_BACK):
-        if task.key == key and task.episode and text_of(task.episode.output) == earlier.answer:
+        if (
+            (task.key, task.subject) == (key, asked.subject)
+            and task.episode
+            and text_of(task.episode.output) == earlier.answer
+        ):
             return task
     return None
 

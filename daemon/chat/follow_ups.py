@@ -1,10 +1,11 @@
 """Telling when a user's next message corrects the last answer."""
 
 import re
+from collections.abc import Iterable
 
 from habitd.daemon.chat.messages import Exchange
 from habitd.store.events import Answer
-from habitd.store.wording import COMMON, plain, words
+from habitd.store.wording import plain, words
 
 _DENIAL = re.compile(
     r"(?:(?:no|nope|nein|non|nee|wrong)\s*(?:[,.!:;\u2013\u2014]|-\s|$)|no (?=the |not |i mean)"
@@ -23,8 +24,17 @@ def corrects(earlier: Exchange, message: str) -> bool:
 
 def is_dictated(new: Answer, old: Answer, earlier: Exchange, message: str) -> bool:
     """Whether the user said all that is new in it. Else it is only the model's next guess."""
-    told, news = set(words(message)), _words(new) - _words(old)
-    return bool(news & told) and news - COMMON <= told | set(words(earlier.input))
+    told, news = _wanted(message), _words(new) - _words(old)
+    return type(new) is type(old) and bool(news & told) and news <= told | _words(earlier.input)
+
+
+def keeps_the_tool(tool: str, others: Iterable[str], message: str) -> bool:
+    """Unless the user speaks of another. A small model would turn "off" into "on" meanwhile."""
+    return (_wanted(message) - {"the"}).isdisjoint(_words([*others]) - _words(tool))
+
+
+def _wanted(message: str) -> set[str]:
+    return set(words(re.sub(r"\b(not|nicht|pas)\b.*?(,|;|\bbut\b|$)", " ", plain(message))))
 
 
 def _words(answer: Answer) -> set[str]:

@@ -92,6 +92,8 @@ def dataset(
     as_json: AsJson = False,
 ) -> None:
     """Write the verified answers: OpenAI's training or preference JSON Lines, or CSV."""
+    if file.suffix.lower() in (".xlsx", ".xls", ".tsv"):
+        raise typer.BadParameter("a dataset is .jsonl or .csv, which spreadsheets open too")
     format = format or (Dataset.csv if file.suffix.lower() == ".csv" else Dataset.training)
     taught = through_core(context, lambda client: client.control("dataset", agent=agent))
     count = datasets.write(file, format, taught["agent"], taught["lessons"])

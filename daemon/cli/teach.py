@@ -1,7 +1,6 @@
 """Commands that give an agent tasks and feedback."""
 
 import json
-import re
 from enum import StrEnum
 from typing import Annotated, Any
 
@@ -78,11 +77,7 @@ def feedback(
     """Grade a task's answer, or correct it."""
 
     async def send(client: Client) -> Any:
-        form = await client.control("form", agent=agent)
-        a_call = form == "text" and re.match(
-            r'\s*\{\s*"name"\s*:.*"arguments"', expected or "", re.S
-        )
-        structured = a_call or form in ("json", "tool_call")
+        structured = await client.control("form", agent=agent) in ("json", "tool_call")
         try:
             answer = json_of(expected) if structured and expected is not None else expected
         except HabitError as error:

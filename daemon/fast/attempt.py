@@ -32,7 +32,7 @@ async def attempt(
     prompter, shortcuts = framed(agent.prompter, framing), serving.shortcuts
     if framing:
         recall = fitting(prompter.form, recall, framing)
-    if facts:  # what was right at another time is only an example
+    if facts or _taught_in_another_context(reader, task, recall):  # so it is only an example
         recall = replace(recall, lesson=replace(recall.lesson, memory=None))
     earlier = framing.earlier if framing else ()
     if earlier or facts or prompter.system != agent.prompter.system:
@@ -54,6 +54,16 @@ def record(agent: Agent, task: Task, outcome: Outcome, **lineage: object) -> Ans
     facts = asdict(outcome) | {"confidence": round(outcome.confidence, 4)} | lineage
     unsure = round(outcome.confidence, 4) < agent.prompter.spec.unsure_below
     return Answered(agent=task.agent, id=task.id, base=agent.shelf.base, unsure=unsure, **facts)
+
+
+def _taught_in_another_context(reader: Reader, task: Task, recall: Recall) -> bool:
+    """An input that answers a question or corrects an answer means something else elsewhere."""
+    memory, here = recall.lesson.memory, task.framing.earlier[-1:] if task.framing else ()
+    for taught in reader.tasks_at([memory.seq] if memory else []):
+        if (framing := taught.framing) and framing.earlier[-1:] not in ((), here):
+            asked = framing.earlier[-1][1].rstrip().endswith("?")
+            return asked or bool(framing.rejected) or COMMON.issuperset(words(task.input))
+    return False
 
 
 def _observed(reader: Reader, task: Task) -> dict[int, str]:

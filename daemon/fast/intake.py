@@ -10,6 +10,7 @@ from typing import Any
 
 from habitd.daemon.agent.forms import Invalid
 from habitd.daemon.agent.forms.form import shorten
+from habitd.daemon.agent.forms.speech import Speech
 from habitd.daemon.agent.framing import framed
 from habitd.daemon.config import Config
 from habitd.daemon.fast.throttle import Throttle
@@ -187,6 +188,8 @@ class Intake:
 
 
 def checked(agent: Agent, expected: Answer) -> Answer:
+    if isinstance(agent.form, Speech):
+        expected = agent.form.as_meant(expected)
     try:
         return agent.form.check(expected)
     except Invalid as error:

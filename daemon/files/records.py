@@ -18,6 +18,7 @@ _ROLES = {
     "model": "assistant",
 }
 _SPACE, _GAP = re.compile(r"[\s\ufeff]*"), re.compile(r"[\s,]*")
+_WRAPPER = re.compile(r'\{\s*"(?:data|rows|examples|items|records)"\s*:\s*(?=\[)')
 _DECODER = json.JSONDecoder()
 
 
@@ -39,9 +40,7 @@ def from_json(text: str, columns: Columns) -> Iterator[Found]:
 def _records(text: str) -> Iterator[tuple[int, Any]]:
     """Each with the line on which it starts: of an array, or one after another."""
     at = _skip(_SPACE, text, 0)
-    if wrapper := re.compile(r'\{\s*"(?:data|rows|examples|items|records)"\s*:\s*(?=\[)').match(
-        text, at
-    ):
+    if (wrapper := _WRAPPER.match(text, at)) and _is_only_a_wrapper(text):
         at = wrapper.end()
     in_array = text.startswith("[", at)
     at, line, counted = at + in_array, 1, 0
@@ -61,6 +60,13 @@ def _records(text: str) -> Iterator[tuple[int, Any]]:
         yield line, record
     if in_array:
         raise HabitError("broken JSON: the array is cut off")
+
+
+def _is_only_a_wrapper(text: str) -> bool:
+    try:
+        return not {"input", "expected"} & {key.casefold() for key in json.loads(text)}
+    except (ValueError, RecursionError):  # as in JSON Lines
+        return False
 
 
 def _skip(pattern: re.Pattern[str], text: str, at: int) -> int:

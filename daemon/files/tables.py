@@ -19,6 +19,7 @@ MOST_UNPACKED = 2_000_000_000
 Line = tuple[int, list[str] | str]
 """Its number, and its cells or what is wrong with it."""
 
+_FAILED = re.compile(r"#(N/A|(VALUE|REF|DIV/0|NUM|NULL|SPILL)!|NAME\?)")
 _GUARDED = re.compile(r"^'(?='*[=+\-@\t\r])")
 
 
@@ -40,7 +41,9 @@ def from_text(text: str, columns: Columns) -> Iterator[Found]:
     for number, mark, header in headers:
         if not columns.lacking(header):
             lines.seek(0)
-            return _examples(header, _cells([*lines][number:], mark, number), columns)
+            rest = _cells([*lines][number - 1 :], mark, number - 1)
+            _, whole = next(rest)  # a title of a column may have a line break too
+            return _examples(header if isinstance(whole, str) else whole, rest, columns)
     raise HabitError(columns.complaint(_likeliest([header for _, _, header in headers], columns)))
 
 
@@ -91,6 +94,8 @@ def _cells(lines: list[str], mark: str, above: int) -> Iterator[Line]:
         try:
             cells: list[str] | str = [_GUARDED.sub("", cell) for cell in next(reader)]
             taken = reader.line_num
+            if mark == "\t" and any("\t" in cell and "\n" in cell for cell in cells):
+                raise csv.Error  # two stray quotes would make one row of several
         except csv.Error:
             cells, taken = "a quote is left open, or text follows a closing one", 1
             if mark == "\t" and lines[start].count("\t"):  # where quotes are mostly just text
@@ -112,6 +117,8 @@ def _examples(header: Sequence[str], lines: Iterable[Line], columns: Columns) ->
             row = {f: re.sub(r"\r\n?", "\n", text).strip() for f, text in texts.items()}
             empty = next((field for field in ("input", "expected") if not row[field]), None)
             gap = empty and f"the column {columns.names[empty]} is empty"
+            if broken := next(filter(_FAILED.fullmatch, row.values()), None):
+                gap = f"a cell holds the spreadsheet's error {broken}"
             yield Found(number, {field: text or None for field, text in row.items()}, True, gap)
 
 

@@ -54,9 +54,8 @@ export function editor(actions, text, save) {
   field.select();
 }
 
-export function parsed(text, agent, old) {
-  const structured = ["json", "tool_call"].includes(agent.output);
-  if (!structured && !(old && typeof old === "object" && text.startsWith("{"))) return text;
+export function parsed(text, agent) {
+  if (!["json", "tool_call"].includes(agent.output)) return text;
   try {
     return JSON.parse(text);
   } catch (error) {

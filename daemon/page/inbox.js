@@ -32,7 +32,7 @@ export function inbox(root, agent, refresh) {
     const actions = h("div", { class: "actions" });
     const correct = () =>
       editor(actions, item.error ? "" : spelt(item.output), async (text) =>
-        grade(item, { expected: parsed(text, agent, item.output) }),
+        grade(item, { expected: parsed(text, agent) }),
       );
     show(
       actions,

@@ -45,7 +45,7 @@ export function memories(root, agent) {
     const act = (label, action) => button(label, () => save({ id, action }), { tone: "quiet" });
     const edit = () =>
       memory.level === "trajectory"
-        ? editor(actions, spelt(answer ?? ""), async (text) => save({ id, answer: parsed(text, agent, answer) }))
+        ? editor(actions, spelt(answer ?? ""), async (text) => save({ id, answer: parsed(text, agent) }))
         : editor(actions, memory.text, (text) => save({ id, text }));
     show(
       actions,

@@ -32,13 +32,20 @@ def remark(
     )
 
 
-async def add(agent: Agent, log: Log, text: str, level: Level) -> str:
+async def add(
+    agent: Agent, log: Log, text: str, level: Level, *, instead_of: Note | None = None
+) -> str:
     """Returns its id, or that of the note which already says so."""
-    noted = remark(agent, text, level)
+    noted, retired = remark(agent, text, level), []
+    if instead_of:  # it keeps the origin, by which it is recalled and erased
+        origin = instead_of.noted.model_dump(include={"task", "input"})
+        cue = f"{text}\n{origin['input']}" if origin["input"] else text
+        noted = noted.model_copy(update=origin | {"cue": cue})
+        retired = [Tended(agent=agent.name, memory=instead_of.id, action="retire")]
     if not agent.prompter.pick_notes("", [Note(0, noted)]):
         most = agent.prompter.room("")
         raise TooLarge(f"the {level} does not fit the {most} tokens that a prompt has for memories")
-    await log.append(noted)
+    await log.append(*retired, noted)
     await agent.bank.current()
     catalogue = agent.bank.catalogue
     return catalogue.survivor(

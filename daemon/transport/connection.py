@@ -49,15 +49,20 @@ class Message:
     correlation: bytes | None
     mid: int
     qos: int
+    filters: Sequence[int] = ()  # the identifiers of those that it came by, if the broker says
 
 
 class Connection:
     def __init__(self, client: aiomqtt.Client, *, version_5: bool) -> None:
         self._client, self._version_5 = client, version_5
 
-    async def subscribe(self, topic: str, qos: int = 1) -> None:
+    async def subscribe(self, topic: str, qos: int = 1, identifier: int | None = None) -> None:
         live_only = SubscribeOptions(qos=qos, retainHandling=SubscribeOptions.RETAIN_DO_NOT_SEND)
         how: dict[str, Any] = {"options": live_only} if self._version_5 else {"qos": qos}
+        if identifier and self._version_5:
+            how["properties"] = _properties(
+                PacketTypes.SUBSCRIBE, SubscriptionIdentifier=identifier
+            )
         with _cancellable():
             codes: Any = await self._client.subscribe(topic, **how)
         if codes[0].is_failure:
@@ -144,6 +149,7 @@ def _message(message: aiomqtt.Message) -> Message:
         correlation=getattr(message.properties, "CorrelationData", None),
         mid=message.mid,
         qos=message.qos,
+        filters=getattr(message.properties, "SubscriptionIdentifier", ()),
     )
 
 

@@ -82,8 +82,8 @@ class Session:
             tasks.create_task(self._settle())
             for topic in ("+/task", "+/feedback", "status"):
                 await self._connection.subscribe(f"{self._prefix}/{topic}")
-            for topic in self._subscriptions.filters():
-                await self._connection.subscribe(topic)
+            for topic, identifier in self._subscriptions.filters().items():
+                await self._connection.subscribe(topic, identifier=identifier)
             await self._announce()
             if self._devices:
                 tasks.create_task(self._devices.run())
@@ -111,7 +111,7 @@ class Session:
         if self._devices and (message.topic, message.payload) == (self._devices.birth, b"online"):
             self._tasks.create_task(self._devices.announce())
         arrivals = []
-        for name, one in () if message.retained else self._subscriptions.matching(message.topic):
+        for name, one in () if message.retained else self._subscriptions.matching(message):
             try:
                 outcome: dict[str, Any] = {"durable": self._subscriptions.admit(name, message)}
             except HabitError as error:

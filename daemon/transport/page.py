@@ -65,12 +65,11 @@ def page_routes(core: Core, access: Access, control: Control) -> list[Route]:
             return await core.intake.feedback(agent, feedback).durable
         if not change.text or old.get("level") == "tool":
             raise HabitError("a note needs `text`, and a learnt tool can only be retired")
-        new = await control.add(
-            agent, change.text, old.get("level", "tip"), bool(old.get("pinned"))
+        replaced = agent.bank.catalogue.notes.get(change.id or "")
+        id = await owner.add(
+            agent, core.log, change.text, old.get("level", "tip"), instead_of=replaced
         )
-        if change.id and new["id"] != change.id:
-            await control.tend(agent, change.id, "retire")
-        return new
+        return await control.tend(agent, id, "pin") if old.get("pinned") else None
 
     def route(work: Callable[[Agent, Request], Awaitable[Any]], *rights: Right) -> Route:
         async def endpoint(request: Request) -> Response:

@@ -2,6 +2,7 @@
 
 import math
 import time
+import zlib
 from collections.abc import Awaitable, Iterator
 from contextlib import suppress
 
@@ -23,11 +24,17 @@ class Subscriptions:
         self._core, self._all = core, core.config.subscriptions
         self._taken: LRUCache[tuple[str, str], float] = LRUCache(MOST_TOPICS)
 
-    def filters(self) -> set[str]:
-        return {one.topic for one in self._all.values()}
+    def filters(self) -> dict[str, int]:
+        """Each with an identifier that outlives a restart, as the broker's session does."""
+        return {one.topic: zlib.crc32(one.topic.encode()) % 2**27 + 1 for one in self._all.values()}
 
-    def matching(self, topic: str) -> Iterator[tuple[str, Subscription]]:
-        return ((n, one) for n, one in self._all.items() if topic_matches_sub(one.topic, topic))
+    def matching(self, message: Message) -> Iterator[tuple[str, Subscription]]:
+        """A broker may send a copy for each filter that fits, also for those of an old config."""
+        identifiers = self.filters()
+        for name, one in self._all.items():
+            meant = not message.filters or identifiers[one.topic] in message.filters
+            if meant and topic_matches_sub(one.topic, message.topic):
+                yield name, one
 
     def forget_pauses(self) -> None:
         """After a failed write, so that the message is taken when it comes again."""

@@ -21,6 +21,13 @@ class Speech(Form):
                     return {"name": name, "arguments": arguments}
         return super().check(answer)
 
+    def as_meant(self, expected: Answer) -> Answer:
+        """A cell, a flag or a form's field can only spell a call."""
+        with suppress(Invalid):
+            if isinstance(expected, str) and isinstance(call := parse(expected), dict):
+                return self.check(call)
+        return expected
+
     def write(self, answer: Answer) -> str:
         if isinstance(answer, dict):
             return f"{self.choice(answer)} {spell(answer['arguments'])}"

@@ -7,6 +7,7 @@ import yaml
 from tests.scripted import write_rows
 
 NASTY = {"=SUM(A1)": "-5", "'=quoted": "a;@b", 'two\nlines, "é"': "+1"}
+NASTY["a call"] = {"name": "on", "arguments": {"room": "hall"}}
 
 
 def test_a_dry_run_stores_nothing_and_a_second_import_adds_nothing(habitd, tmp_path):

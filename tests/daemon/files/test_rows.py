@@ -34,6 +34,8 @@ def pairs(found):
     ("name", "content"),
     [
         ("a.csv", CLEAN),
+        ("a.csv", CLEAN.replace("expected", 'expected,"Made\nat",by')),
+        ("a.jsonl", lines({"items": [1]} | row for row in PLAIN)),
         ("a.csv", CLEAN.replace("delivery", "delivery\0\0")),
         ("a.csv", CLEAN.replace("\n", "\r\n")),
         (
@@ -126,3 +128,8 @@ def test_calls_come_from_chats_and_from_cells(tmp_path):
 def test_a_file_that_cannot_be_read_says_why(tmp_path, name, content, cause):
     with pytest.raises(HabitError, match=cause):
         read(tmp_path, name, content)
+
+
+def test_stray_quotes_merge_no_rows_and_an_error_is_no_answer(tmp_path):
+    found = read(tmp_path, "a.tsv", 'input\texpected\n"a\tb\nc\t#N/A\n55"\tf\n')
+    assert (pairs(found), [*found.bad]) == ([('"a', "b"), ('55"', "f")], [3])

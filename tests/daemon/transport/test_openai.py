@@ -7,12 +7,12 @@ import openai
 import pytest
 from pydantic import BaseModel
 
-from habitd.daemon.chat.follow_ups import corrects
+from habitd.daemon.chat.follow_ups import corrects, is_dictated
 from habitd.daemon.chat.messages import Exchange
 from habitd.daemon.payloads import ForgetIn
 from habitd.daemon.review.accounts import Accounts
 from habitd.store.verify import verify
-from tests.driving import memories, teach, train
+from tests.driving import grade, memories, teach, train
 
 NAMED = {"type": "object", "properties": {"name": {"type": "string"}}, "required": ["name"]}
 TOOLS = [{"type": "function", "function": {"name": n, "parameters": NAMED}} for n in ("on", "off")]
@@ -137,6 +137,7 @@ async def test_a_follow_up_corrects_only_where_allowed_and_only_in_the_users_wor
         await say(
             client, user("light on"), message, *done, user("No, the reading lamp"), tools=TOOLS
         )
+        assert ('"off {"' in models.policy.requests[-1].grammar) != allowed
         assert core.reader.task("a", first.id).reward == (0 if allowed else None)
         assert [
             m["answer"]["arguments"]["name"] for m in await memories(core, "trajectory")
@@ -242,3 +243,36 @@ async def test_mistakes_are_named_in_openais_shape_and_store_nothing(chatting):
         assert core.log.head.seq == 0
         once = {"extra_headers": {"Idempotency-Key": "k"}}
         assert len({(await say(client, user("hi"), **once)).id for _ in range(2)}) == 1
+
+
+@pytest.mark.parametrize(
+    ("message", "new", "is_so"),
+    [
+        ("no, not the oven but the fan", ("HassTurnOff", "fan"), True),
+        ("no, not the oven", ("HassTurnOff", "oven"), False),
+        ("no, the fan", ("HassTurnOn", "fan"), False),
+        ("no, the fan", None, False),
+    ],
+)
+def test_what_the_user_has_dictated(message, new, is_so):
+    old = {"name": "HassTurnOff", "arguments": {"name": "ceiling"}}
+    new = {"name": new[0], "arguments": {"name": new[1]}} if new else "the fan"
+    assert is_dictated(new, old, Exchange("turn off the light"), message) == is_so
+
+
+async def test_a_follow_up_stays_with_its_subject_and_a_yes_with_its_question(chatting, models):
+    models.policy.says = ["no idea", "sorry"]
+
+    def after(question):
+        return user("help"), {"role": "assistant", "content": question}
+
+    async with chatting(follow_ups=True) as (core, _, client):
+        asked = [await say(client, user("help"), metadata={"subject": who}) for who in "ab"]
+        await say(client, *after("no idea"), user("no, with my rash"), metadata={"subject": "a"})
+        assert [core.reader.task("a", one.id).reward for one in asked] == [0, None]
+
+        await grade(core, (await say(client, *after("Call?"), user("yes"))).id, expected="Calling")
+        for question, said in [("Call?", "Calling"), ("Delete?", "no idea")]:
+            assert (await say(client, *after(question), user("yes"))).choices[
+                0
+            ].message.content == said

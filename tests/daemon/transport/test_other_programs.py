@@ -143,3 +143,13 @@ async def test_discovery_returns_with_home_assistant_and_with_the_broker(house, 
         async with sender(mosquitto.port) as later:
             await later.client.subscribe(DEVICE)
             assert (await later.heard(DEVICE)).payload == first.payload
+
+
+async def test_filters_that_overlap_or_were_dropped_repeat_nothing(house):
+    for before, filters in [(0, ["z/+", "z/door"]), (3, ["z/#"])]:
+        tables = {str(n): {"agent": "a", "topic": topic} for n, topic in enumerate(filters)}
+        async with house(subscriptions=tables) as (core, owner):
+            await publish(owner, "z/door", "open")
+            await owner.send("a/task", "after it")
+            await owner.next("a/receipt")
+            assert core.reader.counts("a").tasks == before + len(filters) + 1

@@ -8,6 +8,7 @@ from contextlib import asynccontextmanager
 import pytest
 from playwright.async_api import async_playwright, expect
 
+from habitd.daemon.payloads import ForgetIn
 from tests.driving import ask, eventually, grade, memories, teach, train
 
 MARKUP = "<img src=x onerror=alert(1)> & <b>bold</b>"
@@ -108,3 +109,13 @@ async def test_on_a_dark_phone_it_asks_for_a_token_and_draws_the_curve(daemon, t
             await expect(page.get_by_role("status")).to_contain_text("lacks the scope teach")
             assert await page.evaluate("document.documentElement.scrollWidth") == 360
             await expect(page.locator("body")).to_have_css("background-color", "rgb(18, 22, 21)")
+
+
+async def test_an_edit_counts_however_small_and_stays_within_reach_of_erasure(daemon):
+    async with daemon() as (core, http):
+        await grade(core, (await ask(core, "hello", subject="s"))["id"], comment="greet mr zed")
+        [tip] = await memories(core)
+        await http.post("/page/a/memory", json={"id": tip["id"], "text": "Greet Mr Zed."})
+        assert [one["text"] for one in await memories(core)] == ["Greet Mr Zed."]
+        await core.eraser.forget(None, ForgetIn(subject="s", confirm=True))
+        assert await memories(core, everything=True) == []
