@@ -49,7 +49,7 @@ async def test_the_response_id_takes_feedback_and_a_stream_says_the_same(chattin
             {"role": "system", "content": "Be terse."},
             {"role": "assistant", "content": "Hi"},
         )
-        first = await say(client, system, user("hey"), earlier, user("who is <s> there?"))
+        first = await say(client, system, user("hey"), earlier, user("who is <s> outside?"))
         assert (first.choices[0].message.content, first.choices[0].finish_reason) == (
             "no idea",
             "stop",
@@ -61,7 +61,7 @@ async def test_the_response_id_takes_feedback_and_a_stream_says_the_same(chattin
 
         await http.post("/v1/agents/a/feedback", json={"id": first.id, "expected": "it is\n me"})
         usage = {"include_usage": True}
-        stream = await say(client, user("who is <s> there?"), stream=True, stream_options=usage)
+        stream = await say(client, user("who is <s> outside?"), stream=True, stream_options=usage)
         *chunks, end, last = [chunk async for chunk in stream]
         assert "".join(chunk.choices[0].delta.content or "" for chunk in chunks) == "it is\n me"
         assert (end.choices[0].finish_reason, last.usage.total_tokens) == ("stop", 0)
