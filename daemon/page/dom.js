@@ -25,11 +25,18 @@ export const pill = (text, tone = "") => h("span", { class: `pill ${tone}` }, te
 export const empty = (text) => h("p", { class: "card empty" }, text);
 
 export function button(label, onclick, { key, tone } = {}) {
-  const attributes = { type: "button", class: tone, onclick, "aria-keyshortcuts": key };
+  const attributes = { type: "button", class: tone, title: label, onclick, "aria-keyshortcuts": key };
   return h("button", attributes, key && h("kbd", { "aria-hidden": true }, key), h("span", {}, label));
 }
 
 export const spelt = (answer) => (typeof answer === "string" ? answer : JSON.stringify(answer));
+
+// For reading, where a call in JSON would be mostly punctuation.
+export function worded(answer) {
+  if (typeof answer?.name !== "string" || !answer.arguments) return spelt(answer);
+  const given = Object.entries(answer.arguments).map(([name, value]) => `${name}: ${spelt(value)}`);
+  return `${answer.name}(${given.join(", ")})`;
+}
 
 // A field for an answer or a note, in the place of a row's buttons.
 export function editor(actions, text, save) {

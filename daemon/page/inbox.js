@@ -1,5 +1,5 @@
 import { get, post } from "./api.js";
-import { $, button, editor, empty, h, parsed, percent, pill, show, spelt } from "./dom.js";
+import { $, button, editor, empty, h, parsed, percent, pill, show, spelt, worded } from "./dom.js";
 import { trace } from "./trace.js";
 
 export function inbox(root, agent, refresh) {
@@ -38,7 +38,7 @@ export function inbox(root, agent, refresh) {
       actions,
       !item.error && button("Right", () => grade(item, { reward: 1 }), { key: "y", tone: "primary" }),
       button("Wrong", () => grade(item, { reward: 0 }), { key: "n" }),
-      item.choices.map((expected, n) => button(spelt(expected), () => grade(item, { expected }), { key: `${n + 1}` })),
+      item.choices.map((expected, n) => button(worded(expected), () => grade(item, { expected }), { key: `${n + 1}` })),
       button("Correct…", correct, { key: "e" }),
       button("Why?", () => trace(agent, item.id), { key: "w", tone: "quiet" }),
     );
@@ -48,7 +48,7 @@ export function inbox(root, agent, refresh) {
       "li",
       { class: isChosen ? "chosen" : "other", onclick: isChosen ? null : () => choose(item) },
       h("div", { class: "heading" }, h("p", {}, item.input), sureness),
-      h("p", { class: "answer" }, item.error ?? spelt(item.output)),
+      h("p", { class: "answer" }, item.error ?? worded(item.output)),
       isChosen && actions,
     );
   }

@@ -1,5 +1,5 @@
 import { change, get } from "./api.js";
-import { button, editor, empty, h, parsed, pill, show, spelt } from "./dom.js";
+import { button, editor, empty, h, parsed, pill, show, spelt, worded } from "./dom.js";
 
 export function memoryCard(memory) {
   const { value } = memory;
@@ -7,7 +7,7 @@ export function memoryCard(memory) {
   const marks = [memory.pinned && pill("pinned", "good"), memory.state !== "live" && pill(memory.state, "warn")];
   return [
     h("div", { class: "heading" }, h("p", {}, memory.text), h("span", { class: "marks" }, marks, worth)),
-    memory.answer != null && h("p", { class: "answer" }, spelt(memory.answer)),
+    memory.answer != null && h("p", { class: "answer" }, worded(memory.answer)),
     h("small", {}, `${memory.level} ${memory.id} · by the ${memory.author} · graded in ${memory.picked} answers`),
   ];
 }
