@@ -44,8 +44,9 @@ async def daemon(config):
         environment = os.environ | {"NOTIFY_SOCKET": f"{short}/notify"}
         process = await start(config, "serve", env=environment)
         try:
-            said = asyncio.get_running_loop().sock_recv(systemd, 64)
-            assert await asyncio.wait_for(said, 600) == b"READY=1"
+            async with asyncio.timeout(600):
+                while await asyncio.get_running_loop().sock_recv(systemd, 64) != b"READY=1":
+                    assert process.returncode is None
             yield process
         finally:
             if process.returncode is None:

@@ -5,6 +5,7 @@ from importlib.resources import files
 import pytest
 
 from habitd.daemon import config
+from habitd.daemon.policy.models import weights
 from tests.scripted import write_rows
 from tests.tiny import SMALL_MODEL
 
@@ -83,7 +84,8 @@ def test_doctor_names_each_fault_and_what_to_do(habitd, tmp_path, mosquitto):
 
 
 @pytest.mark.model
-def test_doctor_runs_the_model_and_sees_an_adapter_of_another_base(habitd, tmp_path):
+def test_doctor_runs_the_model_and_sees_an_adapter_of_another_base(habitd, tmp_path, monkeypatch):
+    monkeypatch.setattr("habitd.daemon.policy.models.weights", weights)  # the real ones again
     with (tmp_path / "config.toml").open("a") as file:
         file.write(f"\n[model]\nbase = '{SMALL_MODEL}'")
     assert habitd("doctor")["ok"]
