@@ -10,7 +10,7 @@ demo: install
 	$(BIN)/habitd demo
 
 test: install
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: install
 	$(BIN)/ruff check .
