@@ -10,6 +10,8 @@ from contextlib import asynccontextmanager, suppress
 from habitd.daemon.upkeep import running
 
 LONGEST_BEAT = 2.0  # seconds
+PATIENCE = 5  # seconds
+STATES = ("READY=1", "RELOADING=1", "STOPPING=1")
 EXTENSION = 120_000_000  # microseconds
 
 
@@ -23,9 +25,12 @@ class Notifier:
         self.beat = min(self._watched / 3 or LONGEST_BEAT, LONGEST_BEAT)
 
     def say(self, *lines: str) -> None:
+        """A change of state waits for room in a full socket. What is said often does not."""
         if self._address:
             with suppress(OSError), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as sender:
-                sender.sendto("\n".join(lines).encode(), socket.MSG_DONTWAIT, self._address)
+                sender.settimeout(PATIENCE if lines[0] in STATES else 0)
+                sender.connect(self._address)
+                sender.send("\n".join(lines).encode())
 
     def alive(self) -> None:
         if self._watched:
