@@ -30,8 +30,7 @@ _MEMBER = re.compile(
 
 def back_up(folder: Folder, target: Path) -> Findings:
     """Safe beside a running daemon. The target is replaced only by a copy whose log verifies."""
-    if target.resolve().is_relative_to(folder.root.resolve()):
-        raise HabitError(f"{target} lies in the data folder, where no erasure would reach it")
+    folder.check_outside(target)
     if target.is_dir() or not target.absolute().parent.is_dir():
         raise HabitError(f"cannot write {target}: name a file in a folder that exists")
     if replacing := target.exists() and target.stat().st_size > 0:

@@ -56,6 +56,10 @@ class Folder:
             with suppress(PermissionError):  # as on a mount without modes; `doctor` says so
                 self.root.chmod(0o700)
 
+    def check_outside(self, copy: Path) -> None:
+        if copy.resolve().is_relative_to(self.root.resolve()):
+            raise HabitError(f"{copy} lies in the data folder, where no erasure would reach it")
+
     def shortage(self) -> str | None:
         if (free := shutil.disk_usage(self.root).free) >= LOW_SPACE:
             return None

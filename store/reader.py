@@ -124,12 +124,8 @@ class Reader:
         return [(seq, text) for seq, text in self._db.execute(query, (agent, limit))]
 
     def gauge(self, agent: str, setup: str, adapter: str | None) -> Gauged | None:
-        query = (
-            "SELECT event FROM gauges WHERE agent = ? AND setup = ? AND adapter IS ?"
-            " ORDER BY seq DESC LIMIT 1"
-        )
-        row = self._db.execute(query, (agent, setup, adapter)).fetchone()
-        return Gauged.model_validate_json(row[0]) if row else None
+        body = self._last_measured("event FROM gauges", agent, setup, adapter)
+        return Gauged.model_validate_json(body) if body else None
 
     def unreviewed(self, agent: str, limit: int) -> list[Task]:
         where = "agent = ? AND graded_seq > ? ORDER BY graded_seq LIMIT ?"
@@ -213,12 +209,8 @@ class Reader:
         return [(id, sha256, base) for id, sha256, base in self._db.execute(query, (agent,))]
 
     def calibration(self, agent: str, setup: str, adapter: str | None) -> Calibrated | None:
-        query = (
-            "SELECT calibrated FROM calibrations WHERE agent = ? AND setup = ? AND adapter IS ?"
-            " ORDER BY seq DESC LIMIT 1"
-        )
-        row = self._db.execute(query, (agent, setup, adapter)).fetchone()
-        return Calibrated.model_validate_json(row[0]) if row else None
+        body = self._last_measured("calibrated FROM calibrations", agent, setup, adapter)
+        return Calibrated.model_validate_json(body) if body else None
 
     def counts(self, agent: str) -> Counts:
         query = (
@@ -321,6 +313,11 @@ class Reader:
         query = "SELECT saw FROM reviews WHERE agent = ? AND maintained = ? ORDER BY seq DESC"
         row = self._db.execute(f"{query} LIMIT 1", (agent, maintained)).fetchone()
         return int(row[0]) if row else 0
+
+    def _last_measured(self, what: str, agent: str, setup: str, adapter: str | None) -> str | None:
+        query = f"SELECT {what} WHERE agent = ? AND setup = ? AND adapter IS ? ORDER BY seq DESC"
+        row = self._db.execute(f"{query} LIMIT 1", (agent, setup, adapter)).fetchone()
+        return row[0] if row else None
 
     def _tasks(self, where: str, *values: object, index: str | None = None) -> list[Task]:
         """`index` is for where SQLite would choose one that walks all of an agent's tasks."""

@@ -8,7 +8,7 @@ from habitd.daemon.agent.forms.database import PATIENCE, Database
 from habitd.daemon.agent.forms.form import literal
 from habitd.daemon.agent.forms.tool_call import ToolCallForm
 from habitd.daemon.agent.spec import AgentSpec
-from habitd.daemon.agent.tools import CALL, QUERY, SQLITE, ToolSpec
+from habitd.daemon.agent.tools import CALL, HOW_TO_CALL, QUERY, SQLITE, ToolSpec
 from habitd.store.events import Answer, Call
 from habitd.store.experience import Memory
 from habitd.store.notes import Note
@@ -39,7 +39,7 @@ class Repertoire:
     def brief(self) -> str:
         lines = [f"{table}({', '.join(columns)})" for table, columns in self._tables.items()]
         if self.calls:
-            lines.append(f"To use a tool, write {CALL}and then its name and arguments.")
+            lines.append(HOW_TO_CALL)
             lines.append(self.calls.menu())
         return "\n".join(lines)
 

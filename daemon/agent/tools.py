@@ -9,6 +9,7 @@ from habitd.store.errors import HabitError
 from habitd.store.events import Call, Record
 
 CALL = "CALL "  # what the model opens a call with
+HOW_TO_CALL = f"To use a tool, write {CALL}and then its name and arguments."
 SQLITE = "sqlite"  # the built-in toolbox
 QUERY = "query"  # its one tool
 NO_ROWS = "no rows"

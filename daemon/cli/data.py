@@ -16,7 +16,7 @@ from habitd.daemon.console.client import Client
 from habitd.daemon.console.terminal import say
 from habitd.store import backup as backups
 from habitd.store import verify as checks
-from habitd.store.errors import HabitError, NotFound
+from habitd.store.errors import NotFound
 from habitd.store.export import entries
 from habitd.store.folder import Folder
 
@@ -121,8 +121,7 @@ def export(
     if not file:
         _write(entries(folder), sys.stdout, as_array=as_json)
         return
-    if file.resolve().is_relative_to(folder.root.resolve()):
-        raise HabitError(f"{file} lies in the data folder, where no erasure would reach it")
+    folder.check_outside(file)
     file.touch(mode=0o600)
     if file.is_file():  # and no pipe or device
         file.chmod(0o600)

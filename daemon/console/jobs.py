@@ -3,6 +3,7 @@
 import asyncio
 import statistics
 from collections.abc import Sequence
+from itertools import islice
 from typing import Any
 
 from habitd.daemon.agent.policy import BATCH
@@ -23,7 +24,7 @@ async def import_rows(
     client: Client, agent: str, rows: Rows, bar: Bar, *, dry_run: bool = False
 ) -> dict[str, Any]:
     rows = rows.for_form(await client.control("form", agent=agent))
-    errors, imported, duplicates, taken = dict(rows.bad), 0, 0, []
+    errors, imported, duplicates = dict(rows.bad), 0, 0
     size = max(len(rows.good), 1) if dry_run else CHUNK  # or it would miss the file's own repeats
     for start in range(0, len(rows.good), size):
         bar("checking" if dry_run else "importing", start / len(rows.good))
@@ -33,8 +34,8 @@ async def import_rows(
         imported += tally["imported"]
         duplicates += tally["duplicates"]
         errors |= {chunk[int(place)].line: error for place, error in tally["errors"].items()}
-        taken += [{"line": one.line, **one.row} for one in chunk if one.line not in errors]
-    preview = {"preview": taken[:PREVIEW]} if dry_run else {}
+    taken = ({"line": one.line, **one.row} for one in rows.good if one.line not in errors)
+    preview = {"preview": [*islice(taken, PREVIEW)]} if dry_run else {}
     return {"imported": imported, "duplicates": duplicates, **_rejections(errors), **preview}
 
 

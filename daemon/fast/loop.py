@@ -31,7 +31,7 @@ class FastLoop:
         self._agents, self._log, self._reader = agents, log, reader
         self._policy, self._brake = policy, brake
         self.turn = asyncio.Lock()  # held for each batch
-        self.on_answer: Callable[[Task, Answered], None] = lambda *_: None
+        self.on_answer: Callable[[Task], None] = lambda _: None
         self._outage: Unavailable | None = None
         self._stopped: Unavailable | None = None
         self._progress: float | None = None  # when the batch in hand last got anywhere
@@ -103,7 +103,7 @@ class FastLoop:
             for task, run in zip(tasks, runs, strict=True):
                 await self._log.append(episode := await run)
                 self._progress = time.monotonic()
-                self.on_answer(task, episode)
+                self.on_answer(task)
                 ms = round(1000 * (time.monotonic() - start))
                 logger.debug(
                     "answered", agent=episode.agent, id=episode.id, ms=ms, ok=not episode.error

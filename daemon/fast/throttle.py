@@ -10,20 +10,14 @@ RECOUNT_SECONDS = 0.1
 
 
 class Throttle:
-    def __init__(
-        self,
-        agent: str,
-        limits: Limits,
-        waiting: Callable[[], int],
-        clock: Callable[[], float] = time.monotonic,
-    ) -> None:
-        self._agent, self._limits, self._waiting, self._clock = agent, limits, waiting, clock
-        self._credit, self._credited = float(limits.rate), clock()
+    def __init__(self, agent: str, limits: Limits, waiting: Callable[[], int]) -> None:
+        self._agent, self._limits, self._waiting = agent, limits, waiting
+        self._credit, self._credited = float(limits.rate), time.monotonic()
         self._room, self._full_until = 0, 0.0
 
     def admit_message(self) -> None:
         """A minute's worth may come at once."""
-        rate, now = self._limits.rate, self._clock()
+        rate, now = self._limits.rate, time.monotonic()
         self._credit = min(self._credit + (now - self._credited) * rate / 60, rate)
         self._credited = now
         if self._credit < 1:
@@ -34,9 +28,9 @@ class Throttle:
 
     def admit_task(self) -> None:
         """Counting a long queue is slow, so it is counted only when its known room is used up."""
-        if self._room <= 0 and self._clock() >= self._full_until:
+        if self._room <= 0 and time.monotonic() >= self._full_until:
             self._room = self._limits.queue - self._waiting()
-            self._full_until = self._clock() + (RECOUNT_SECONDS if self._room <= 0 else 0)
+            self._full_until = time.monotonic() + (RECOUNT_SECONDS if self._room <= 0 else 0)
         if self._room <= 0:
             raise Busy(
                 f"{self._limits.queue} tasks of {self._agent} are waiting (limits.queue): "

@@ -9,7 +9,6 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
 from habitd.daemon.core import Core
 from habitd.daemon.review.scorecard import RECENT
-from habitd.store.events import Answered
 from habitd.store.experience import Task
 
 BUCKETS = (0.01, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300)
@@ -64,6 +63,6 @@ class Metrics:
         ]
         return generate_latest(_Page(families))
 
-    def _observe(self, task: Task, _: Answered) -> None:
+    def _observe(self, task: Task) -> None:
         waited = time.time() - self._core.reader.logged_at(task.seq)
         self._latency.labels(task.agent).observe(max(waited, 0))

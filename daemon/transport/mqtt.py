@@ -82,7 +82,7 @@ class Session:
             tasks.create_task(self._settle())
             for topic in ("+/task", "+/feedback", "status"):
                 await self._connection.subscribe(f"{self._prefix}/{topic}")
-            for topic, identifier in self._subscriptions.filters().items():
+            for topic, identifier in self._subscriptions.filters.items():
                 await self._connection.subscribe(topic, identifier=identifier)
             await self._announce()
             if self._devices:

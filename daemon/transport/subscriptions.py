@@ -23,16 +23,14 @@ class Subscriptions:
     def __init__(self, core: Core) -> None:
         self._core, self._all = core, core.config.subscriptions
         self._taken: LRUCache[tuple[str, str], float] = LRUCache(MOST_TOPICS)
-
-    def filters(self) -> dict[str, int]:
+        topics = (one.topic for one in self._all.values())
+        self.filters = {topic: zlib.crc32(topic.encode()) % 2**27 + 1 for topic in topics}
         """Each with an identifier that outlives a restart, as the broker's session does."""
-        return {one.topic: zlib.crc32(one.topic.encode()) % 2**27 + 1 for one in self._all.values()}
 
     def matching(self, message: Message) -> Iterator[tuple[str, Subscription]]:
         """A broker may send a copy for each filter that fits, also for those of an old config."""
-        identifiers = self.filters()
         for name, one in self._all.items():
-            meant = not message.filters or identifiers[one.topic] in message.filters
+            meant = not message.filters or self.filters[one.topic] in message.filters
             if meant and topic_matches_sub(one.topic, message.topic):
                 yield name, one
 

@@ -6,7 +6,7 @@ from contextlib import suppress
 from habitd.daemon.agent.forms.form import Form, Invalid, literal
 from habitd.daemon.agent.forms.json_value import JsonForm, parse, spell
 from habitd.daemon.agent.forms.tool_call import ToolCallForm
-from habitd.daemon.agent.tools import CALL
+from habitd.daemon.agent.tools import CALL, HOW_TO_CALL
 from habitd.store.events import Answer
 
 
@@ -54,7 +54,7 @@ class SpeechWithTools(Speech):
         self._tools, self._must_call = tools, must_call
 
     def brief(self) -> str:
-        return f"To use a tool, write {CALL}and then its name and arguments." if self._tools else ""
+        return HOW_TO_CALL if self._tools else ""
 
     def menu(self) -> str:
         return self._tools.menu() if self._tools else ""
