@@ -46,7 +46,7 @@ async def test_train_export_swap_and_continue(device, tmp_path):
             gguf=gguf,
             parent=parent,
             examples=tuple(Example(memory=memory) for memory in memories),
-            threads=2,
+            threads=torch.get_num_threads(),  # more than its cores would stall every later test
         )
         return await run_trainer(job, folder, report, brake)
 
