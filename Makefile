@@ -25,12 +25,12 @@ install: .venv/installed
 	$(BIN)/pip install --constraint requirements.lock --editable '.[dev]'
 	touch $@
 
-# What bench/speed.py compares with. TRL gets an environment of its own, which borrows this torch.
+# What the benchmarks compare with. The libraries get an environment that borrows this torch.
 peers: install
 	micromamba create --yes --prefix $(CURDIR)/.peers/llama --channel conda-forge 'llama.cpp=*=cpu*'
-	$(BIN)/python -m venv .peers/trl
-	realpath .venv/lib/*/site-packages > $$(echo .peers/trl/lib/*/site-packages)/habitd.pth
-	.peers/trl/bin/pip install trl==1.20.0
+	$(BIN)/python -m venv .peers/python
+	realpath .venv/lib/*/site-packages > $$(echo .peers/python/lib/*/site-packages)/habitd.pth
+	.peers/python/bin/pip install mem0ai==2.2.1 scikit-learn==1.9.1 trl==1.20.0
 
 # Pins what .venv holds. torch's build tag and CUDA libraries depend on the machine, so they stay out.
 lock:

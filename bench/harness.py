@@ -9,6 +9,7 @@ import re
 import shutil
 import subprocess
 import sys
+import time
 import tomllib
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -17,7 +18,7 @@ from pathlib import Path
 from typing import Any
 
 import habitd
-from habitd.daemon.stats import paired_interval
+from habitd.daemon.stats import paired_interval, wilson_interval
 
 HERE = Path(__file__).parent
 
@@ -42,10 +43,14 @@ class Stream:
         return self._agent.get("output") == "tool_call"
 
     @property
+    def has_labels(self) -> bool:
+        return self._agent.get("output") == "label"
+
+    @property
     def _agent(self) -> dict[str, Any]:
         return self.config["agents"][self.agent]
 
-    def rows(self, split: str, most: int) -> list[dict[str, Any]]:
+    def rows(self, split: str, most: int | None = None) -> list[dict[str, Any]]:
         lines = (self.folder / f"{split}.jsonl").read_text("utf-8").splitlines()
         return [json.loads(line) for line in lines[:most]]
 
@@ -93,13 +98,13 @@ class Parts:
 
 
 def parser(
-    description: str | None, *, minutes: bool = True, train_rows: bool = True
+    description: str | None, *, minutes: bool = True, train_rows: bool = True, test_rows: int = 300
 ) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("data", type=Path, help="one stream's folder, or a folder of them")
     if train_rows:
         parser.add_argument("--train-rows", type=int, default=1000)
-    parser.add_argument("--test-rows", type=int, default=300)
+    parser.add_argument("--test-rows", type=int, default=test_rows)
     if minutes:
         parser.add_argument("--minutes", type=float, default=20.0)
     parser.add_argument("--out", type=Path, default=HERE / "results")
@@ -117,10 +122,24 @@ def first_cycle(stream: Stream, parts: Parts, options: argparse.Namespace) -> An
     def learn() -> Any:
         shutil.rmtree(parts.data, ignore_errors=True)  # an interrupted cycle must not count twice
         rows = (stream.folder / "train.jsonl", "--limit", options.train_rows)
-        imported = stream.habitd(parts.data, "import", *rows)
-        return imported | stream.habitd(parts.data, "train", "--minutes", options.minutes)
+        start, imported = time.monotonic(), stream.habitd(parts.data, "import", *rows)
+        verdict = stream.habitd(parts.data, "train", "--minutes", options.minutes)
+        return imported | verdict | {"seconds": time.monotonic() - start}
 
     return parts.once("cycle", learn)
+
+
+def scored(stream: Stream, parts: Parts, arm: str, count: int) -> tuple[Any, list[Any]]:
+    """`habitd eval` of `parts.data` on the first test rows: its report, and each row's score."""
+    saved = parts.folder / f"{arm}-{count}.jsonl"
+    rows = (stream.folder / "test.jsonl", "--limit", count, "--arms", arm, "--save", saved)
+    report = parts.once(f"{arm}-{count}", lambda: stream.habitd(parts.data, "eval", *rows))
+    return report, [json.loads(line) for line in saved.read_text().splitlines()]
+
+
+def share(name: str, right: list[bool]) -> dict[str, float]:
+    low, high = wilson_interval(sum(right), len(right))
+    return {name: sum(right) / len(right), f"{name}_low": low, f"{name}_high": high}
 
 
 def gain(name: str, ours: list[bool], theirs: list[bool]) -> dict[str, float]:

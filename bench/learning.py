@@ -2,24 +2,13 @@
 
 import argparse
 import json
-from functools import partial
-from typing import Any
 
 from habitd.daemon.payloads import ARMS
-from harness import Stream, cpu, find_streams, first_cycle, gain, parser, parts_of
+from harness import Stream, cpu, find_streams, first_cycle, gain, parser, parts_of, scored
 
 
 def measure(stream: Stream, options: argparse.Namespace) -> dict[str, float]:
-    parts, count = parts_of(stream, options), options.test_rows
-
-    def score(arm: str) -> Any:
-        rows = (stream.folder / "test.jsonl", "--limit", count)
-        saving = ("--save", parts.folder / f"{arm}-{count}.jsonl")
-        return stream.habitd(parts.data, "eval", *rows, "--arms", arm, *saving)
-
-    def right(arm: str) -> list[bool]:
-        lines = (parts.folder / f"{arm}-{count}.jsonl").read_text().splitlines()
-        return [json.loads(line)["correct"] for line in lines]
+    parts, right = parts_of(stream, options), {}
 
     cycle = first_cycle(stream, parts, options)
     figures = {
@@ -27,12 +16,12 @@ def measure(stream: Stream, options: argparse.Namespace) -> dict[str, float]:
         "train_minutes": cycle["training"].get("minutes", 0),
     }
     for arm in reversed(ARMS):  # what users get comes first, in case the run is cut short
-        report = parts.once(f"{arm}-{count}", partial(score, arm))
-        scored = report["arms"][arm]
+        report, scores = scored(stream, parts, arm, options.test_rows)
+        summary, right[arm] = report["arms"][arm], [score["correct"] for score in scores]
         figures |= {"rows": report["rows"], "rejected_rows": report["rejected"]}
-        figures |= {arm: scored.pop("correct")} | {f"{arm}_{k}": v for k, v in scored.items()}
+        figures |= {arm: summary.pop("correct")} | {f"{arm}_{k}": v for k, v in summary.items()}
     for arm in ARMS[:-1]:
-        figures |= gain(f"gain_over_{arm}", right("served"), right(arm))
+        figures |= gain(f"gain_over_{arm}", right["served"], right[arm])
     return figures
 
 

@@ -23,8 +23,7 @@ STEPS = 5  # the first is not timed
 
 
 def measure(stream: Stream, data: Path) -> dict[str, float]:
-    if not (python := rig.PEERS / "trl" / "bin" / "python").exists():
-        sys.exit("TRL is not installed: run `make peers`")
+    python = rig.peers_python()
     with rig.scratch(stream, data) as path:
         asyncio.run(_write_jobs(path, stream.agent))
         allocator = {"GLIBC_TUNABLES": KEEP_MEMORY}  # it helps TRL too

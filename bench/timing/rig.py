@@ -36,6 +36,11 @@ def program(name: str, hint: str) -> str:
     return shutil.which(name, path=places) or sys.exit(f"{name} is not installed: {hint}")
 
 
+def peers_python() -> Path:
+    python = PEERS / "python" / "bin" / "python"
+    return python if python.exists() else sys.exit("the peers are not installed: run `make peers`")
+
+
 @contextmanager
 def running(*command: object, ready: Callable[[], object]) -> Iterator[psutil.Popen]:
     with tempfile.TemporaryFile("w+") as output:
@@ -74,6 +79,20 @@ def mosquitto() -> Iterator[int]:
         print(f"listener {port} 127.0.0.1\nallow_anonymous true", file=config, flush=True)
         with running(program("mosquitto", "install it"), "-c", config.name, ready=listening):
             yield port
+
+
+@contextmanager
+def llama_server(
+    gguf: Path, adapter: object, threads: int, context: int, slots: int = 1
+) -> Iterator[str]:
+    port = free_port()
+    command = [program("llama-server", "run `make peers`"), "--model", gguf]
+    command += ["--host", "127.0.0.1", "--port", port, "--threads", threads]
+    command += ["--ctx-size", context * slots, "--parallel", slots, "--flash-attn", "on"]
+    command += ["--lora", adapter] if adapter else []
+    url = f"http://127.0.0.1:{port}"
+    with running(*command, ready=lambda: healthy(url)):
+        yield url
 
 
 def no_delay(mqtt: paho.Client) -> None:

@@ -3,8 +3,7 @@
 import asyncio
 import itertools
 import time
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
@@ -18,7 +17,6 @@ from habitd.daemon.agent.forms import Form, Invalid
 from habitd.daemon.agent.policy import Tokens
 from habitd.daemon.agent.prompt import Prompter
 from habitd.daemon.core import Core
-from habitd.daemon.demo.story import free_port
 from harness import Stream, gain
 from timing import rig
 
@@ -37,6 +35,10 @@ class Setup:
     max_tokens: int
     prompts: list[Tokens]  # made beforehand, so the peers pay nothing for recall
 
+    @property
+    def context(self) -> int:
+        return max(map(len, self.prompts)) + self.max_tokens
+
 
 def measure(stream: Stream, data: Path, count: int) -> dict[str, float]:
     rows = stream.rows("test", count)
@@ -47,7 +49,7 @@ def measure(stream: Stream, data: Path, count: int) -> dict[str, float]:
         with (
             rig.daemon(stream, data) as daemon,
             rig.daemon(stream, data, shortcuts=False) as thorough,
-            _llama_server(setup) as url,
+            rig.llama_server(setup.gguf, setup.adapter, setup.threads, setup.context) as url,
         ):
             try:
                 for start in range(0, len(inputs), BLOCK):
@@ -104,18 +106,6 @@ async def _set_up(path: Path, name: str, inputs: list[str]) -> Setup:
         return Setup(*model, agent.form, chat.stop, spec.max_output_tokens, prompts)
 
 
-@contextmanager
-def _llama_server(setup: Setup) -> Iterator[str]:
-    port, context = free_port(), max(map(len, setup.prompts)) + setup.max_tokens
-    command = [rig.program("llama-server", "run `make peers`"), "--model", setup.gguf]
-    command += ["--host", "127.0.0.1", "--port", port, "--threads", setup.threads]
-    command += ["--ctx-size", context, "--parallel", 1, "--flash-attn", "on"]
-    command += ["--lora", setup.adapter] if setup.adapter else []
-    url = f"http://127.0.0.1:{port}"
-    with rig.running(*command, ready=lambda: rig.healthy(url)):
-        yield url
-
-
 def _complete(url: str, setup: Setup, prompt: Tokens) -> tuple[Any, float]:
     body = {"prompt": prompt, "n_predict": setup.max_tokens, "cache_prompt": True}
     start = time.perf_counter()
@@ -132,7 +122,7 @@ def _same_build(setup: Setup) -> list[float]:
     model = llama_cpp.Llama(
         str(setup.gguf),
         lora_path=setup.adapter,
-        n_ctx=max(map(len, setup.prompts)) + setup.max_tokens,
+        n_ctx=setup.context,
         n_threads=setup.threads,
         n_threads_batch=setup.threads,
         verbose=False,

@@ -1,0 +1,103 @@
+"""What every peer is given, and how its answers are marked."""
+
+import json
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+
+from habitd.daemon import config
+from habitd.daemon.agent.chat import Chat
+from habitd.daemon.agent.forms import Invalid
+from habitd.daemon.agent.prompt import Prompter
+from habitd.daemon.console.jobs import TIMED
+from habitd.daemon.memory.embedder import OnnxEmbedder
+from habitd.daemon.policy import models
+from habitd.daemon.policy.vocabulary import Vocabulary
+from harness import HERE, Stream
+from timing import rig
+
+SLOTS = 4  # requests that llama-server answers at once, after the timed ones
+
+Messages = list[dict[str, str]]
+Marks = dict[str, Any]
+"""`right` for each row, mean `ms` for a task, and `minutes` of learning."""
+
+
+class Field:
+    """The rows, the base model and the embedder of one stream."""
+
+    def __init__(self, stream: Stream, train_rows: int, test_rows: int) -> None:
+        self.settings = config.load(stream.folder / "config.toml")
+        self.train, self.test = stream.rows("train", train_rows), stream.rows("test", test_rows)
+        model, self.spec = self.settings.model, self.settings.agents[stream.agent]
+        self.gguf = model.gguf or models.quantized(model.base)
+        prompter = Prompter(stream.agent, self.spec, Chat(Vocabulary(self.gguf)))
+        self.form, self.system = prompter.form, prompter.system
+        self.inputs = [row["input"] for row in self.train]
+        self.answers = [self.form.write(self.form.check(row["expected"])) for row in self.train]
+
+    @cached_property
+    def _embedder(self) -> OnnxEmbedder:
+        return OnnxEmbedder(self.settings.model.embedder)
+
+    def embed(self, texts: Sequence[str]) -> tuple[np.ndarray, float]:
+        """With the seconds that it took."""
+        embed, start = self._embedder.embed, time.perf_counter()
+        return np.array([embed(text) for text in texts]), time.perf_counter() - start
+
+    def marks(self, texts: Sequence[str], seconds: float, learning: float) -> Marks:
+        def is_right(text: str, expected: Any) -> bool:
+            try:
+                output = self.form.check(self.form.read(text.strip()))
+                return self.form.same(output, self.form.check(expected))
+            except Invalid:
+                return False
+
+        right = [is_right(t, row["expected"]) for t, row in zip(texts, self.test, strict=True)]
+        return {"right": right, "ms": 1000 * seconds, "minutes": learning / 60}
+
+    def chat(
+        self, dialogues: Sequence[Messages], adapter: Path | None = None
+    ) -> tuple[list[str], float]:
+        """llama-server's greedy answers, and the mean seconds of the first few, asked singly."""
+        context = self.spec.max_prompt_tokens + self.spec.max_output_tokens
+        most = min(self.spec.max_output_tokens, max(map(len, self.answers)))
+
+        def ask(messages: Messages) -> str:
+            body = {"messages": messages, "temperature": 0, "max_tokens": most}
+            reply = rig.HTTP.post(f"{url}/v1/chat/completions", json=body).raise_for_status()
+            return reply.json()["choices"][0]["message"]["content"] or ""
+
+        threads = self.settings.model.cores
+        with rig.llama_server(self.gguf, adapter, threads, 2 * context, SLOTS) as url:
+            ask(dialogue(dialogues[0][0]["content"], "Hello"))  # it warms the cache
+            texts, seconds = zip(*(_timed(ask, one) for one in dialogues[:TIMED]), strict=True)
+            with ThreadPoolExecutor(SLOTS) as pool:
+                return [*texts, *pool.map(ask, dialogues[TIMED:])], fmean(seconds)
+
+
+def dialogue(system: str, *turns: str) -> Messages:
+    roles = ("user", "assistant")
+    said = ({"role": roles[n % 2], "content": text} for n, text in enumerate(turns))
+    return [{"role": "system", "content": system}, *said]
+
+
+def side(name: str, **job: object) -> Any:
+    """What the script NAME_side.py prints for that job."""
+    with tempfile.TemporaryDirectory() as folder:
+        (path := Path(folder, "job.json")).write_text(json.dumps(job, default=np.ndarray.tolist))
+        script = HERE / "scoreboard" / f"{name}_side.py"
+        quiet = {"MEM0_TELEMETRY": "False", "MEM0_DIR": folder}
+        return rig.json_from(rig.peers_python(), "-P", script, path, **quiet)
+
+
+def _timed(ask: Callable[[Messages], str], messages: Messages) -> tuple[str, float]:
+    start = time.perf_counter()
+    return ask(messages), time.perf_counter() - start
