@@ -50,7 +50,6 @@ class Roster(dict[str, Agent]):
 
 
 def _setup(prompter: Prompter, runtime: Runtime) -> str:
-    """Changes with whatever would make a calibration say nothing any more."""
     spec, menu = prompter.spec, prompter.form.menu()
     prompt = (
         spec.output,
@@ -58,6 +57,7 @@ def _setup(prompter: Prompter, runtime: Runtime) -> str:
         spec.max_steps,
         spec.select,
         spec.write,
+        spec.tune_retriever,
         prompter.system,
         menu,
     )

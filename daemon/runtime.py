@@ -50,7 +50,7 @@ async def load(config: Config) -> AsyncIterator[Runtime]:
         threads=model.cores,
         gpu_layers=None if model.gpu_layers == "auto" else model.gpu_layers,
     )
-    room = {"beside_trainer": config.train.device != "cpu"}
+    room = {"beside_trainer": config.train.device != "cpu", "qlora": config.train.qlora}
     live, brake = Supervisor(settings.model_copy(update=room), model.timeout), Brake()
     background = Supervisor(settings, model.timeout, brake)
     spare = {"threads": max(model.cores // 2, 1)} | room

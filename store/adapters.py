@@ -13,7 +13,8 @@ from habitd.store.folder import Folder, sync
 SERVED = "adapter.gguf"
 WEIGHTS = "adapter_model.safetensors"
 SETTINGS = "adapter_config.json"
-FILES = (SERVED, WEIGHTS, SETTINGS)
+RETRIEVER = "retriever.safetensors"  # only if one was tuned
+FILES = (SERVED, WEIGHTS, SETTINGS, RETRIEVER)
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,8 @@ def install(folder: Folder, agent: str, adapter: str, source: Path) -> str:
     target = home(folder, agent, adapter)
     shutil.rmtree(target, ignore_errors=True)  # left by a crash, and never named by the log
     target.mkdir(parents=True)
-    moved = [(source / name).replace(target / name) for name in FILES]
+    names = (name for name in FILES if name != RETRIEVER or (source / name).exists())
+    moved = [(source / name).replace(target / name) for name in names]
     sync(*moved, target, target.parent, folder.adapters, folder.root)
     return sha256(target / SERVED)
 
@@ -52,9 +54,11 @@ def keep_only(folder: Folder, agent: str, logged: Iterable[Adapter]) -> None:
             sync(path.parent)
 
 
-def fault(folder: Folder, agent: str, adapter: str, expected_sha256: str) -> str | None:
+def fault(
+    folder: Folder, agent: str, adapter: str, expected_sha256: str, name: str = SERVED
+) -> str | None:
     """Why this adapter's file cannot be served, if it cannot."""
-    path = home(folder, agent, adapter) / SERVED
+    path = home(folder, agent, adapter) / name
     try:
         if sha256(path) == expected_sha256:
             return None

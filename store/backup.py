@@ -17,7 +17,7 @@ from habitd.store.events import Answered
 from habitd.store.folder import Folder, sync
 from habitd.store.log import FORMAT, Log
 from habitd.store.reader import Reader, read_only
-from habitd.store.verify import Findings, verify
+from habitd.store.verify import Findings, damaged_adapters, verify
 
 MANIFEST, KIND = "habitd-backup.json", "habitd-backup"
 NOT_RUN_AGAIN = "this task was waiting when a backup was made: check whether it took effect"
@@ -44,10 +44,7 @@ def back_up(folder: Folder, target: Path) -> Findings:
                 live.backup(db)
                 named = db.execute("SELECT agent, id FROM adapters WHERE state != 'erased'")
                 homes = [adapters.home(folder, *one) for one in named]
-                served = db.execute(
-                    "SELECT agent, id, sha256 FROM adapters WHERE state = 'promoted'"
-                )
-                faults = [fault for one in served if (fault := adapters.fault(folder, *one))]
+                faults = damaged_adapters(db, folder)
         except sqlite3.Error as error:
             raise HabitError(f"cannot copy the log {folder.log}: {error}") from None
         chain.record_head(copy.head, recorded)

@@ -35,6 +35,7 @@ class Scope:
     memories: set[str] = field(default_factory=set)
     answers: dict[str, Answered] = field(default_factory=dict)  # of tasks that stay
     adapters: dict[str, Trained] = field(default_factory=dict)
+    jobs: list[str] = field(default_factory=list)  # exported, so their copies are out of reach
     unsent: set[str] = field(default_factory=set)  # of those answers
     observations: int = 0
     unlearnt: int = 0  # of those too: the ones that a reward had made memories
@@ -50,6 +51,7 @@ class Scope:
             "memories": len(self.memories) + self.unlearnt,
             "answers": [*sorted(self.answers)],
             "adapters": [*self.adapters],
+            "jobs": [*self.jobs],
             "events": len(self.events),
             "retrain": self.retrain,
         }
@@ -135,6 +137,11 @@ class _Tracer:
                 return self._touches(event.tasks, named)
             case events.Staged():
                 return self._touches(event.tasks, event.notes)
+            case events.Shipped() if event.parent in scope.adapters or self._touches(
+                event.tasks, event.notes
+            ):
+                scope.jobs.append(event.job)
+                return True
             case Trained() if event.parent in scope.adapters or self._touches(
                 event.tasks, (*event.notes, *event.evolved)
             ):

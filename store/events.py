@@ -340,18 +340,40 @@ class CycleRan(Record):
     error: str | None = None
 
 
-class Trained(Record):
-    kind: Literal["adapter"] = "adapter"
+class Lineage(Record):
+    """What a job holds, and so what its adapter will have learnt."""
+
     agent: str
-    adapter: str
-    sha256: str
     base: str  # SHA-256 of the GGUF that it was trained for
     parent: str | None
     tasks: tuple[str, ...]
     notes: tuple[str, ...] = ()  # that its prompts showed, or that it was quizzed on
-    evolved: tuple[str, ...] = ()  # notes that are adopted if it is promoted
     saw: int  # the last event before its job was drawn up
     held_out_below: float
+
+
+class Shipped(Lineage):
+    """A job went to another machine. Its adapter is taken back only while this is not erased."""
+
+    kind: Literal["shipment"] = "shipment"
+    job: str
+    weights: str  # a digest of the base model's safetensors
+    parts: dict[str, JsonValue] = {}
+
+
+class Retriever(Record):
+    """Tuned weights for the embedder, in an adapter's folder. They passed a test of their own."""
+
+    sha256: str
+    embedder: str
+
+
+class Trained(Lineage):
+    kind: Literal["adapter"] = "adapter"
+    adapter: str
+    sha256: str
+    retriever: Retriever | None = None
+    evolved: tuple[str, ...] = ()  # notes that are adopted if it is promoted
     report: dict[str, JsonValue] = {}
 
 
@@ -439,6 +461,7 @@ Event: TypeAlias = (
     | Revised
     | Staged
     | CycleRan
+    | Shipped
     | Trained
     | Judged
     | Calibrated

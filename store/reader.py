@@ -22,6 +22,8 @@ from habitd.store.events import (
     Invention,
     Judged,
     Reply,
+    Retriever,
+    Shipped,
     Staged,
     Step,
     Trained,
@@ -207,6 +209,21 @@ class Reader:
             " WHERE agent = ? AND state = 'promoted' ORDER BY seq DESC"
         )
         return [(id, sha256, base) for id, sha256, base in self._db.execute(query, (agent,))]
+
+    def retrievers(self, agent: str) -> list[tuple[str, Retriever]]:
+        """Each with its adapter, newest first. A refusal of the adapter leaves it standing."""
+        query = (
+            "SELECT id, retriever FROM adapters WHERE agent = ? AND retriever IS NOT NULL"
+            " AND state NOT IN ('rolled back', 'erased') ORDER BY seq DESC"
+        )
+        rows = self._db.execute(query, (agent,))
+        return [(id, Retriever.model_validate_json(body)) for id, body in rows]
+
+    def shipment(self, agent: str, job: str) -> Shipped | None:
+        rows = self._db.execute(
+            "SELECT event FROM shipments WHERE agent = ? AND job = ?", (agent, job)
+        )
+        return next((Shipped.model_validate_json(event) for (event,) in rows), None)
 
     def calibration(self, agent: str, setup: str, adapter: str | None) -> Calibrated | None:
         body = self._last_measured("calibrated FROM calibrations", agent, setup, adapter)

@@ -101,10 +101,20 @@ CREATE TABLE IF NOT EXISTS adapters (
     base    TEXT NOT NULL,
     trained TEXT NOT NULL,
     verdict TEXT,
+    retriever TEXT,
     UNIQUE (agent, id)
 );
 -- It answers for each task which adapter serves, without a look at the long rows.
 CREATE INDEX IF NOT EXISTS adapters_by_state ON adapters (agent, state, seq, id, sha256, base);
+CREATE INDEX IF NOT EXISTS retrievers ON adapters (agent, seq, state, id, retriever)
+    WHERE retriever IS NOT NULL;
+
+CREATE TABLE IF NOT EXISTS shipments (
+    seq   INTEGER PRIMARY KEY,
+    agent TEXT NOT NULL,
+    job   TEXT NOT NULL UNIQUE,
+    event TEXT NOT NULL
+);
 
 CREATE TABLE IF NOT EXISTS calibrations (
     seq        INTEGER PRIMARY KEY,

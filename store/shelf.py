@@ -29,8 +29,21 @@ class Shelf:
     def __init__(
         self, agent: str, base: str, setup: Callable[[], str], folder: Folder, reader: Reader
     ) -> None:
-        self.base, self.setup = base, setup
+        self.base, self._setup = base, setup
         self._agent, self._folder, self._reader = agent, folder, reader
+
+    def setup(self) -> str:
+        """Changes with whatever would make a calibration say nothing any more."""
+        newest = self._reader.retrievers(self._agent)[:1]
+        return " ".join([self._setup(), *(retriever.sha256 for _, retriever in newest)])
+
+    def retriever(self, embedder: str) -> Path | None:
+        """The newest one that is whole, and was tuned from this embedder."""
+        for id, one in self._reader.retrievers(self._agent):
+            whose = (self._folder, self._agent, id, one.sha256, adapters.RETRIEVER)
+            if one.embedder == embedder and not adapters.fault(*whose):
+                return self.home(id) / adapters.RETRIEVER
+        return None
 
     def all(self) -> list[adapters.Adapter]:
         return self._reader.adapters(self._agent)

@@ -31,6 +31,17 @@ def verify(folder: Folder, *, files: bool = True) -> Findings:
     return Findings(count, problems)
 
 
+def damaged_adapters(db: sqlite3.Connection, folder: Folder) -> list[str]:
+    """Of the files that could be served."""
+    query = (
+        "SELECT agent, id, sha256, ? FROM adapters WHERE state = 'promoted' UNION ALL"
+        " SELECT agent, id, json_extract(retriever, '$.sha256'), ? FROM adapters"
+        " WHERE retriever IS NOT NULL AND state NOT IN ('rolled back', 'erased')"
+    )
+    files = db.execute(query, (adapters.SERVED, adapters.RETRIEVER))
+    return [fault for one in files if (fault := adapters.fault(folder, *one))]
+
+
 def _chain(db: sqlite3.Connection, recorded: chain.Head) -> Iterator[str]:
     head = chain.Head()
     query = (
@@ -72,8 +83,6 @@ def _views(db: sqlite3.Connection) -> Iterator[str]:
 
 
 def _files(db: sqlite3.Connection, folder: Folder) -> Iterator[str]:
-    for promoted in db.execute("SELECT agent, id, sha256 FROM adapters WHERE state = 'promoted'"):
-        if fault := adapters.fault(folder, *promoted):
-            yield fault
+    yield from damaged_adapters(db, folder)
     if db.execute("SELECT 1 FROM erasures WHERE owed IS NOT NULL").fetchone():
         yield "an erasure is unfinished, so files may still hold its text: start habitd"

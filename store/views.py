@@ -12,7 +12,7 @@ from habitd.store.experience import input_key
 TABLES = (
     *("tasks", "notes", "samples", "reviews", "rounds", "stages"),
     *("adapters", "calibrations", "sittings", "cycles", "erasures"),
-    *("continuations", "observations", "gauges"),
+    *("continuations", "observations", "gauges", "shipments"),
 )
 WHOSE = "agent = coalesce(?, agent)"  # None is everyone's
 REPLAY = f"SELECT seq, at, body FROM events JOIN payloads USING (seq) WHERE {WHOSE} ORDER BY seq"
@@ -100,7 +100,11 @@ def changes(seq: int, at: float, event: events.Event) -> Iterator[Statement]:
         case events.Trained():
             facts = {"state": "candidate", "trained": event.model_dump_json()}
             facts |= event.model_dump(include={"sha256", "base"})
+            facts |= {"retriever": event.retriever.model_dump_json()} if event.retriever else {}
             yield _insert("adapters", seq=seq, agent=event.agent, id=event.adapter, at=at, **facts)
+        case events.Shipped():
+            whose = event.model_dump(include={"agent", "job"})
+            yield _insert("shipments", seq=seq, event=event.model_dump_json(), **whose)
         case events.Judged():
             state, verdict = "promoted" if event.promoted else "refused", event.model_dump_json()
             yield _update("adapters", event.agent, event.adapter, state=state, verdict=verdict)

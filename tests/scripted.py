@@ -40,7 +40,7 @@ class Bytes:
 class Words:
     """Texts are near if they share words."""
 
-    identity, width = "words", 128
+    identity, width, folder = "words", 128, None
 
     def __init__(self):
         self.calls = 0

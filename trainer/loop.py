@@ -13,10 +13,11 @@ from pathlib import Path as Folder
 
 from pydantic import JsonValue
 
-from habitd.daemon.agent.job import Job, Progress, Stage
+from habitd.daemon.agent.job import Job, Progress, Report, Stage
 from habitd.daemon.agent.prompt import Prompter
 from habitd.trainer.abilities import Exam, Quizmaster, Teacher
 from habitd.trainer.coach import Coach
+from habitd.trainer.crew import ALONE, Crew
 from habitd.trainer.curriculum import Curriculum, drill
 from habitd.trainer.losses import Exercise, Target
 from habitd.trainer.rollouts import Rollouts
@@ -25,7 +26,6 @@ from habitd.trainer.stages import Stages
 from habitd.trainer.student import Student
 from habitd.trainer.updates import Updater
 
-DRILLS_PER_STEP = 2
 FEWEST_STEPS = 40  # a handful of examples needs more passes than a thousand do
 STEPS_PER_CHECK, FEWEST_CHECKS, MOST_CHECKS = 3, 4, 256  # cases on which a teacher is measured
 
@@ -36,12 +36,15 @@ def train(
     prompter: Prompter,
     folder: Folder,
     seconds: float,
-    report: Callable[[Progress], None],
+    report: Report,
     clock: Callable[[], float],
     begin: Callable[[float], Stage] | None = None,
+    crew: Crew = ALONE,
 ) -> dict[str, JsonValue]:
-    recipe, rng = job.recipe, random.Random(job.recipe.seed)
-    curriculum, updater = Curriculum(job.examples, recipe.rehearsal, rng), Updater(student)
+    """A crew shares out the drills of each step. Each member samples for itself."""
+    recipe, rng = job.recipe, random.Random(f"{job.recipe.seed} {crew.place}")
+    curriculum = Curriculum(job.examples, recipe.rehearsal, random.Random(recipe.seed))
+    updater, batch = Updater(student, crew), max(recipe.batch, crew.size)
     sampler = Sampler(job, student, folder, rng)
     rollouts = Rollouts(job, student, prompter, sampler, rng)
     teachers: dict[str, Teacher] = {"use": rollouts}
@@ -62,6 +65,7 @@ def train(
                 report(Progress(stage="testing the teachers", done=done))
                 checks = min(max(len(losses) // STEPS_PER_CHECK, FEWEST_CHECKS), MOST_CHECKS)
                 exams = {name: Exam.of(teacher, checks) for name, teacher in teachers.items()}
+                exams = crew.leaders(exams)
                 turns = itertools.cycle([name for name, one in exams.items() if not one.skipped])
 
             stage, groups = "warming up", list[Sequence[Exercise]]()
@@ -73,12 +77,12 @@ def train(
                     "reinforcing",
                     [*(stages.exercises(done) if stages else coach.exercises())],
                 )
-            for _ in range(DRILLS_PER_STEP - (stage != "warming up")):
-                groups.insert(0, [Target(path) for path in drill(curriculum.next(), prompter)])
+            drawn = [curriculum.next() for _ in range(max(batch - (stage != "warming up"), 1))]
+            groups[:0] = ([*map(Target, drill(one, prompter))] for one in crew.share(drawn))
             losses.append(updater.step(groups, recipe.learning_rate * pace(len(losses) + 1, done)))
 
             learnt = min(curriculum.passes / recipe.passes, len(losses) / FEWEST_STEPS)
-            done = job.done + max((clock() - start) / seconds, learnt)
+            done = crew.leaders(job.done + max((clock() - start) / seconds, learnt))
             report(Progress(stage=stage, done=min(done, 1)))
 
     untested = "no time was left for distilling"

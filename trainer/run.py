@@ -1,71 +1,120 @@
 """One job, from loading the model to the adapter's files."""
 
+import random
 import resource
 from collections.abc import Callable
 from pathlib import Path
 
+import safetensors.numpy
 import torch
 import transformers
 from pydantic import JsonValue
 from tokenizers import Tokenizer
 
 from habitd.daemon.agent.chat import Chat
-from habitd.daemon.agent.job import Job, Progress, Stage
+from habitd.daemon.agent.job import Job, Progress, Report, Stage
 from habitd.daemon.agent.prompt import Prompter
+from habitd.daemon.policy import models
 from habitd.daemon.policy.placement import training_bytes
 from habitd.daemon.policy.vocabulary import Vocabulary
+from habitd.store import adapters
 from habitd.store.errors import HabitError
+from habitd.trainer.crew import ALONE, Crew
+from habitd.trainer.encoder import Encoder
 from habitd.trainer.export import save
 from habitd.trainer.loop import train
+from habitd.trainer.retriever import tune
 from habitd.trainer.student import Student, choose_device, has_bf16
+
+_TUNED = "retriever.part"  # until the end, or a checkpoint would take it along
 
 
 def run(
     job: Job,
     folder: Path,
     clock: Callable[[], float],
-    report: Callable[[Progress], None],
-    wait: Callable[[], Stage],
+    report: Report,
+    wait: Callable[[], Stage] | None = None,
+    crew: Crew = ALONE,
 ) -> dict[str, JsonValue]:
+    """Each member of a crew needs a folder of its own. Only the leader tunes the retriever."""
+
     def begin(done: float) -> Stage:
+        assert wait
         save(student, folder)
         report(Progress(stage="evolving knowledge", done=done, checkpoint=True))
         return wait()
 
-    budget = job.recipe.minutes * 60
+    budget, retriever = job.recipe.minutes * 60, dict[str, JsonValue]()
     try:
-        student, prompter = load(job)
+        student, prompter = load(job, crew)
         # Loading counts against the budget, but may not use up more than half of it.
-        seconds = max(budget - clock(), budget / 2)
-        figures = train(job, student, prompter, folder, seconds, report, clock, begin)
+        end = clock() + max(budget - clock(), budget / 2)
+        if job.embedder and job.recipe.retriever_share and not (job.done or crew.place):
+            seconds = job.recipe.retriever_share * (end - clock())
+            retriever = _tune(job, student, prompter, folder / _TUNED, seconds, report, clock)
+        seconds = max(end - clock(), budget / 20)
+        figures = train(job, student, prompter, folder, seconds, report, clock, begin, crew)
     except torch.OutOfMemoryError:
         raise HabitError(
             "the GPU ran out of memory, even with the smallest batch: lower model.gpu_layers "
-            'or max_prompt_tokens, or set train.device = "cpu"'
+            'or max_prompt_tokens, or set train.qlora = true, or train.device = "cpu"'
         ) from None
     save(student, folder)
+    if (folder / _TUNED).exists():
+        (folder / _TUNED).replace(folder / adapters.RETRIEVER)
     return {
         "device": str(student.device),
+        "processes": crew.size,
         "bf16": student.dtype == torch.bfloat16,
         "minutes": round(clock() / 60, 2),
         "peak_mb": round(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e6),
         **figures,
+        **({"retriever": retriever} if retriever else {}),
     }
 
 
-def load(job: Job) -> tuple[Student, Prompter]:
+def load(job: Job, crew: Crew = ALONE) -> tuple[Student, Prompter]:
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     torch.manual_seed(job.recipe.seed)
     torch.set_num_threads(job.threads)
 
-    vocabulary = Vocabulary(job.gguf)
+    vocabulary, recipe = Vocabulary(job.gguf), job.recipe
     _check_same_vocabulary(vocabulary, job)
     prompter = Prompter(job.agent, job.spec, Chat(vocabulary), job.tools)
-    parameters = sum(shard.stat().st_size for shard in job.base.glob("model*.safetensors")) // 2
-    device = choose_device(job.recipe.device, training_bytes(parameters))
-    bf16, parent = has_bf16(device), job.checkpoint or job.parent
-    return Student(job.base, device, rank=job.recipe.rank, parent=parent, bf16=bf16), prompter
+    needs = training_bytes(models.parameters(job.base), qlora=recipe.qlora)
+    device = crew.device or choose_device(recipe.device, needs)
+    settings = {"bf16": has_bf16(device), "qlora": recipe.qlora}
+    parent = job.checkpoint or job.parent
+    return Student(job.base, device, rank=recipe.rank, parent=parent, **settings), prompter
+
+
+def _tune(
+    job: Job,
+    student: Student,
+    prompter: Prompter,
+    target: Path,
+    seconds: float,
+    report: Report,
+    clock: Callable[[], float],
+) -> dict[str, JsonValue]:
+    assert job.embedder
+    start = clock()
+    try:
+        with torch.random.fork_rng(devices=()):
+            encoder = Encoder(job.embedder, student.device, bf16=student.dtype == torch.bfloat16)
+    except HabitError as error:
+        return {"reason": str(error)}
+    passes = tune(
+        encoder,
+        [(one.memory.input, prompter.form.choice(one.memory.answer)) for one in job.examples],
+        random.Random(job.recipe.seed),
+        lambda: (clock() - start) / seconds,
+        lambda done: report(Progress(stage="tuning the retriever", done=done)),
+    )
+    safetensors.numpy.save_file(encoder.tuned(), target)
+    return {"passes": round(passes, 2), "minutes": round((clock() - start) / 60, 2)}
 
 
 def _check_same_vocabulary(vocabulary: Vocabulary, job: Job) -> None:

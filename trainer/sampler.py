@@ -16,7 +16,9 @@ class Sampler:
         self._student, self._adapter, self._rng = student, folder / "sampler.gguf", rng
         context = job.spec.max_prompt_tokens + job.spec.max_output_tokens
         on_gpu = student.device.type != "cpu"
-        layers = planned_layers(job.gguf, beside_trainer=True) if on_gpu else 0
+        layers = (
+            planned_layers(job.gguf, beside_trainer=True, qlora=job.recipe.qlora) if on_gpu else 0
+        )
         self._engine = placed_engine(job.gguf, context, job.threads, layers)
 
     def refresh(self) -> None:

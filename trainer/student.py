@@ -1,5 +1,6 @@
 """The base model in torch, with the LoRA that is being trained."""
 
+import importlib.util
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path as Folder
@@ -7,7 +8,7 @@ from typing import Any, TypeVar
 
 import torch
 from peft import LoraConfig, PeftModel, get_peft_model
-from transformers import AutoModelForCausalLM
+from transformers import AutoModelForCausalLM, BitsAndBytesConfig
 
 from habitd.daemon.agent.policy import Tokens
 from habitd.daemon.policy.families import Family
@@ -42,9 +43,27 @@ def has_bf16(device: torch.device) -> bool:
     return device.type == "cpu" and bool(torch.cpu._is_avx512_bf16_supported())
 
 
+def _four_bits(dtype: torch.dtype) -> BitsAndBytesConfig:
+    if not importlib.util.find_spec("bitsandbytes"):
+        raise HabitError("train.qlora needs bitsandbytes: install habitd with its `qlora` extra")
+    return BitsAndBytesConfig(
+        load_in_4bit=True,
+        bnb_4bit_quant_type="nf4",
+        bnb_4bit_use_double_quant=True,
+        bnb_4bit_compute_dtype=dtype,
+    )
+
+
 class Student:
     def __init__(
-        self, base: Folder, device: torch.device, *, rank: int, parent: Folder | None, bf16: bool
+        self,
+        base: Folder,
+        device: torch.device,
+        *,
+        rank: int,
+        parent: Folder | None,
+        bf16: bool,
+        qlora: bool = False,
     ) -> None:
         self.family, self.device = Family.of(base), device
         self.dtype = torch.bfloat16 if bf16 else torch.float32
@@ -54,6 +73,8 @@ class Student:
             use_safetensors=True,
             trust_remote_code=False,
             attn_implementation=attention.NAME,
+            device_map={"": device},
+            quantization_config=_four_bits(self.dtype) if qlora else None,
         )
         model.activation_checkpointing_enable()
         self._layers = list(model.model.layers)

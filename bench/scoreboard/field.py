@@ -94,7 +94,7 @@ def side(name: str, **job: object) -> Any:
     with tempfile.TemporaryDirectory() as folder:
         (path := Path(folder, "job.json")).write_text(json.dumps(job, default=np.ndarray.tolist))
         script = HERE / "scoreboard" / f"{name}_side.py"
-        quiet = {"MEM0_TELEMETRY": "False", "MEM0_DIR": folder}
+        quiet = {"MEM0_TELEMETRY": "False", "MEM0_DIR": folder, "HF_HUB_OFFLINE": "1"}
         return rig.json_from(rig.peers_python(), "-P", script, path, **quiet)
 
 

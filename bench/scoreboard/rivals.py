@@ -9,6 +9,8 @@ import numpy as np
 from habitd.daemon.agent.recall import nearest
 from habitd.daemon.agent.vote import similarity_weights, tally
 from habitd.daemon.policy import models
+from habitd.daemon.policy.families import Family
+from habitd.daemon.policy.lora import Lora
 from scoreboard.field import Field, Marks, dialogue, side
 
 EXAMPLES = 6
@@ -52,13 +54,8 @@ def mem0(field: Field) -> Marks:
 
 def trl(field: Field, minutes: float) -> Marks:
     """Its prompt has the instructions alone: a schema would cost it most of its passes."""
-    import torch
-
-    from habitd.trainer.export import export
-    from habitd.trainer.student import Student
-
     settings, system = field.settings, field.spec.instructions
-    base, rank = models.weights(settings.model.base), settings.train.rank
+    base = models.weights(settings.model.base)
     turns = [dialogue(system, *pair) for pair in zip(field.inputs, field.answers, strict=True)]
     with tempfile.TemporaryDirectory() as name:
         done = side(
@@ -70,7 +67,7 @@ def trl(field: Field, minutes: float) -> Marks:
             out=name,
         )
         adapter = Path(name, "adapter.gguf")
-        export(Student(base, torch.device("cpu"), rank=rank, parent=Path(name), bf16=True), adapter)
+        Lora.read(Path(name)).write_gguf(Family.of(base), adapter)
         texts, seconds = field.chat([dialogue(system, row["input"]) for row in field.test], adapter)
     return field.marks(texts, seconds, done["seconds"]) | {"passes": done["passes"]}
 

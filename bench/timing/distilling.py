@@ -36,7 +36,7 @@ def measure(stream: Stream, data: Path) -> dict[str, float]:
 async def _write_jobs(path: Path, name: str) -> None:
     async with Core.open(config.load(path)) as core:
         agent = core.agents[name]
-        job = await core.cycle.job(agent, None, (await agent.bank.current()).held_out_share)
+        job, _ = await core.cycle.job(agent, None)
         tasks, prompter = [e.memory for e in job.examples[: BATCH * STEPS]], agent.prompter
         if len(tasks) < BATCH * STEPS:
             sys.exit(f"timing the trainer takes {BATCH * STEPS} examples, and there are fewer")

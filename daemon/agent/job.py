@@ -1,5 +1,6 @@
 """What the daemon hands to the trainer, and what the trainer says back."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Literal
 
@@ -21,8 +22,11 @@ class Recipe(Section):
     passes: float = Field(8, gt=0)
     distill_share: float = Field(0.15, ge=0, lt=1)
     reinforce_share: float = Field(0.2, ge=0, lt=1)
+    retriever_share: float = Field(0.4, ge=0, lt=1)
     rehearsal: float = Field(0.25, ge=0, lt=1)
     rank: int = Field(16, ge=1, le=256)
+    batch: int = Field(2, ge=1, le=1024)
+    qlora: bool = False
     learning_rate: float = Field(6e-4, gt=0)
     device: Literal["auto", "cpu", "cuda", "mps"] = "auto"
     seed: int = Field(0, ge=0)
@@ -72,6 +76,7 @@ class Job(Record):
     parent: Path | None  # PEFT folder to continue from
     examples: tuple[Example, ...]
     threads: int
+    embedder: Path | None = None  # its folder, if it is to be tuned
     tools: tuple[ToolSpec, ...] = ()
     quizzes: tuple[Quiz, ...] = ()
     setting: Setting | None = None  # of the sandbox in which its invented examples can be tried
@@ -107,3 +112,6 @@ class Progress(Record):
     report: dict[str, JsonValue] | None = None
     error: str | None = None
     checkpoint: bool = False  # the adapter so far is in the folder, and it waits for a Stage
+
+
+Report = Callable[[Progress], None]

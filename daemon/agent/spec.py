@@ -74,6 +74,7 @@ class AgentSpec(Section):
     write: bool = True
     maintain: bool = True
     attribute: bool = True
+    tune_retriever: bool = True
     memories: int = Field(4, ge=0, le=32)
     shortcuts: bool = True
     unsure_below: float = Field(0, ge=0, le=1)

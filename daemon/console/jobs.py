@@ -151,6 +151,9 @@ def describe_verdict(verdict: dict[str, Any]) -> str:
         )
         fate = "skipped, {skipped}" if one["skipped"] else "distilled in {steps} steps"
         lines.append(f"  {name}: {(measured + fate).format(**one)}")
+    if retriever := verdict["training"].get("retriever"):
+        fate = "is now served" if retriever.get("kept") else "is not served"
+        lines.append(f"A tuned retriever {fate}: {retriever['reason']}.")
     if verdict["archived"]:
         lines.append(f"It does without {len(verdict['archived'])} notes, which are archived.")
     return "\n".join(lines)

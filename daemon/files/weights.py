@@ -6,7 +6,8 @@ from pathlib import Path
 
 from habitd.daemon.agent.chat import Chat
 from habitd.daemon.policy import models
-from habitd.daemon.policy.convert import convert, lora_updates
+from habitd.daemon.policy.convert import convert
+from habitd.daemon.policy.lora import Lora
 from habitd.daemon.policy.vocabulary import Vocabulary
 from habitd.store.adapters import SETTINGS, WEIGHTS
 
@@ -18,7 +19,7 @@ def write_peft(home: Path, target: Path, base: str) -> list[Path]:
 
 
 def write_merged(home: Path, target: Path, base: str, system: str) -> list[Path]:
-    convert(models.weights(base), gguf := target / "model.gguf", updates=lora_updates(home))
+    convert(models.weights(base), gguf := target / "model.gguf", updates=Lora.read(home).updates())
     vocabulary = Vocabulary(gguf)
     try:
         modelfile = _modelfile(Chat(vocabulary), system)

@@ -4,7 +4,7 @@ import asyncio
 from dataclasses import replace
 
 from habitd.daemon.agent.prompt import Prompter
-from habitd.daemon.agent.recall import Recall
+from habitd.daemon.agent.recall import NEIGHBOURS, Recall
 from habitd.daemon.memory.attribution import proven
 from habitd.daemon.memory.embedder import Embedder
 from habitd.daemon.memory.examples import Tailor
@@ -13,6 +13,7 @@ from habitd.daemon.memory.ledger import Ledger, Worth
 from habitd.daemon.memory.lessons import Lessons
 from habitd.daemon.memory.notebook import Notebook
 from habitd.daemon.memory.projection import Projection
+from habitd.daemon.memory.retriever import POOL, Retrievers, reranked
 from habitd.store.events import Noted, Tended
 from habitd.store.experience import SEEING, Blind, lesson
 from habitd.store.knowledge import Knowledge, Versions
@@ -34,7 +35,7 @@ class Bank:
         self._reader, self._embedder = reader, embedder
         descriptions = prompter.form.descriptions().items()
         self._described = {name: embedder.embed(text) for name, text in descriptions}
-        self._catching_up = asyncio.Lock()
+        self._retrievers, self._catching_up = Retrievers(shelf, embedder), asyncio.Lock()
         self._empty()
 
     def _empty(self) -> None:
@@ -51,6 +52,9 @@ class Bank:
     async def embed(self, text: str) -> Vector:
         return await asyncio.to_thread(self._embedder.embed, text)
 
+    async def retriever(self) -> Embedder | None:
+        return await self._retrievers.serving() if self._prompter.spec.tune_retriever else None
+
     @property
     def versions(self) -> Versions:
         return self.catalogue.versions
@@ -65,10 +69,13 @@ class Bank:
         blind: Blind = SEEING,
         *,
         tools: bool = True,
+        tuned: bool = True,
         knowledge: Knowledge | None = None,
     ) -> Recall:
         spec, vector = self._prompter.spec, await self.embed(input)
-        recall = (await self.current()).recall(input, vector, blind)
+        retriever = await self.retriever() if tuned else None
+        most = POOL if retriever else NEIGHBOURS
+        recall = (await self.current()).recall(input, vector, blind, most)
         known = knowledge or self.knowledge()
         offers, templates = self.notebook.recall(input, vector, blind, known, written=spec.write)
         recall = replace(recall, offers=tuple(offers))
@@ -76,6 +83,8 @@ class Bank:
         if tools and (fitting := [(note, source) for note, source in sourced if source]):
             tailor = self._tailor.with_examples
             recall = await asyncio.to_thread(tailor, recall, vector, fitting, blind)
+        if retriever:
+            recall = await asyncio.to_thread(reranked, recall, retriever)
         if not spec.attribute:
             return recall
         adapter = self._shelf.newest()

@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 from cachetools import TTLCache, cached
 
-from habitd.daemon.agent.recall import Recall, nearest
+from habitd.daemon.agent.recall import NEIGHBOURS, Recall, nearest
 from habitd.daemon.agent.repertoire import Repertoire
 from habitd.daemon.agent.routines import worked_example
 from habitd.daemon.memory.embedder import Embedder
@@ -55,7 +55,8 @@ class Tailor:
             relevance_N=np.append(rest.relevance_N, similarity_N + bonus),
             vectors_ND=np.vstack([rest.vectors_ND, vectors_ND]),
         )
-        return merged.ordered(nearest(merged.relevance_N).tolist())
+        most = max(len(recall.neighbours), NEIGHBOURS)
+        return merged.ordered(nearest(merged.relevance_N, most).tolist())
 
     def _value(self, blind: Blind, kind: str, folded: str) -> str | None:
         return self._stored(kind).get(folded) or self._notebook.known_value(kind, folded, blind)

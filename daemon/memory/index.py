@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from habitd.daemon.agent.forms import Form
-from habitd.daemon.agent.recall import Recall, nearest
+from habitd.daemon.agent.recall import NEIGHBOURS, Recall, nearest
 from habitd.daemon.memory.keywords import Keywords
 from habitd.daemon.memory.lessons import Lessons
 from habitd.daemon.memory.matrix import Matrix
@@ -83,13 +83,15 @@ class Index:
         self._known.clear()
         self._memories(np.array([self._rows[seq] for seq in tended if seq in self._rows], np.intp))
 
-    def recall(self, input: str, vector: Vector, blind: Blind = SEEING) -> Recall:
+    def recall(
+        self, input: str, vector: Vector, blind: Blind = SEEING, most: int = NEIGHBOURS
+    ) -> Recall:
         lesson = self._lessons.about(input) if blind == SEEING else Lesson()
-        return self._recall(input, vector, blind, lesson, self._choices(blind.below))
+        return self._recall(input, vector, blind, lesson, self._choices(blind.below), most)
 
     def recall_nothing(self, input: str, vector: Vector) -> Recall:
         """No examples. The labels stay known, since a label agent could not answer otherwise."""
-        return self._recall(input, vector, Blind(below=1), Lesson(), self._choices(0))
+        return self._recall(input, vector, Blind(below=1), Lesson(), self._choices(0), 1)
 
     def closeness(self, vector: Vector) -> float:
         """The mean similarity of the nearest few."""
@@ -97,16 +99,22 @@ class Index:
         return float(np.vecdot(self._matrix[rows], vector).sum() / 4)
 
     def _recall(
-        self, input: str, vector: Vector, blind: Blind, lesson: Lesson, known: Collection[str]
+        self,
+        input: str,
+        vector: Vector,
+        blind: Blind,
+        lesson: Lesson,
+        known: Collection[str],
+        most: int,
     ) -> Recall:
         bonuses = self._keywords.bonuses(input, len(self._draws_M))
         while True:
             hidden_M = self._hidden(blind)
             worded = np.array([row for row in bonuses if not hidden_M[row]], np.intp)
-            rows = np.union1d(self._matrix.nearest(vector, hidden_M), worded)
+            rows = np.union1d(self._matrix.nearest(vector, hidden_M, most), worded)
             similarity_N = np.vecdot(self._matrix[rows], vector)
             relevance_N = similarity_N + np.array([bonuses.get(r, 0) for r in rows], np.float32)
-            best = nearest(relevance_N)
+            best = nearest(relevance_N, most)
             if len(neighbours := self._memories(rows[best])) == len(best):
                 break
         return Recall(

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from habitd.daemon.agent.recall import nearest
+from habitd.daemon.agent.recall import NEIGHBOURS, nearest
 from habitd.store.vectors import Vector
 
 EXACT_UP_TO = 20_000
@@ -36,14 +36,16 @@ class Matrix:
     def similarities(self, query: Vector) -> NDArray[np.float32]:
         return np.asarray(np.vecdot(self._vectors_MD[: self._count], query))
 
-    def nearest(self, query: Vector, hidden_M: NDArray[np.bool_]) -> NDArray[np.intp]:
+    def nearest(
+        self, query: Vector, hidden_M: NDArray[np.bool_], most: int = NEIGHBOURS
+    ) -> NDArray[np.intp]:
         rows = (
             slice(self._count) if self._count <= EXACT_UP_TO else self._shortlist(query, hidden_M)
         )
         # Not `@`, whose BLAS threads would go on spinning on the policy's cores.
         similarity = np.vecdot(self._vectors_MD[rows], query)
         similarity[hidden_M[rows]] = -np.inf
-        return np.asarray(np.arange(self._count)[rows][nearest(similarity)])
+        return np.asarray(np.arange(self._count)[rows][nearest(similarity, most)])
 
     def _shortlist(self, query: Vector, hidden_M: NDArray[np.bool_]) -> NDArray[np.intp]:
         sketched = self._bits_WM.shape[1]

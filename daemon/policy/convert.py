@@ -1,6 +1,5 @@
 """A folder of safetensors to a GGUF, without torch."""
 
-import json
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -11,7 +10,6 @@ from gguf.utility import SafetensorsLocal
 
 from habitd.daemon.policy.convert_tokenizer import add_tokenizer
 from habitd.daemon.policy.families import Family, Weights
-from habitd.store.adapters import SETTINGS, WEIGHTS
 from habitd.store.errors import HabitError
 
 Q8_0 = gguf.GGMLQuantizationType.Q8_0
@@ -52,20 +50,6 @@ def convert(
     finish(writer)
 
 
-def lora_updates(folder: Path) -> dict[str, Update]:
-    """Of a PEFT folder."""
-    settings = json.loads((folder / SETTINGS).read_text())
-    tensors, scale = dict(_shard(folder / WEIGHTS)), settings["lora_alpha"] / settings["r"]
-    return {
-        name.removeprefix("base_model.model.").removesuffix(".lora_A.weight"): (
-            scale * tensors[name.replace("_A.", "_B.")],
-            down,
-        )
-        for name, down in tensors.items()
-        if name.endswith(".lora_A.weight")
-    }
-
-
 def finish(writer: gguf.GGUFWriter) -> None:
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
@@ -77,10 +61,10 @@ def _tensors(folder: Path) -> Iterator[tuple[str, Weights]]:
     if not (shards := sorted(folder.glob("model*.safetensors"))):
         raise HabitError(f"{folder} has no model.safetensors; pickled weights are never loaded")
     for shard in shards:
-        yield from _shard(shard)
+        yield from read_shard(shard)
 
 
-def _shard(shard: Path) -> Iterator[tuple[str, Weights]]:
+def read_shard(shard: Path) -> Iterator[tuple[str, Weights]]:
     for name, tensor in SafetensorsLocal(shard).tensors.items():
         raw = np.asarray(tensor.mmap_bytes())
         match tensor.dtype:

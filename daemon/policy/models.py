@@ -1,14 +1,17 @@
 """Finding the model's files: on disk, or on the hub the first time."""
 
 import hashlib
+import math
 from pathlib import Path
 
 import platformdirs
 import structlog
 from filelock import FileLock
+from gguf.utility import SafetensorsLocal
 
 from habitd.daemon.hub import fetch
 from habitd.daemon.policy.convert import convert
+from habitd.store.adapters import sha256
 from habitd.store.folder import sync
 
 log = structlog.get_logger()
@@ -20,6 +23,17 @@ CONVERTER = 1
 def weights(base: str) -> Path:
     needed = ("config.json", "tokenizer.json", "tokenizer_config.json", "model*.safetensors")
     return fetch(base, needed, optional=("*.json", "*.jinja"))
+
+
+def parameters(folder: Path) -> int:
+    shards = (SafetensorsLocal(shard) for shard in folder.glob("model*.safetensors"))
+    return sum(math.prod(tensor.shape) for shard in shards for tensor in shard.tensors.values())
+
+
+def digest(folder: Path) -> str:
+    """The same for the same weights on any machine."""
+    shards = sorted(folder.glob("model*.safetensors"))
+    return hashlib.sha256(" ".join(map(sha256, shards)).encode()).hexdigest()
 
 
 def quantized(base: str) -> Path:

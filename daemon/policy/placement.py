@@ -16,8 +16,9 @@ TRAINING_ROOM = 2 * GB  # checkpointed activations, logits and the optimiser
 _GPU = 1  # GGML_BACKEND_DEVICE_TYPE_GPU
 
 
-def training_bytes(parameters: int) -> int:
-    return 2 * parameters + TRAINING_ROOM  # bf16
+def training_bytes(parameters: int, *, qlora: bool = False) -> int:
+    """In bf16; or in 4 bits, with their scales and the embeddings, which stay in bf16."""
+    return round((0.75 if qlora else 2) * parameters) + TRAINING_ROOM
 
 
 def layers_that_fit(free: int, reserved: int, weights: int, layers: int) -> int:
@@ -26,13 +27,13 @@ def layers_that_fit(free: int, reserved: int, weights: int, layers: int) -> int:
     return max(min(layers * room // weights, layers), 0)
 
 
-def planned_layers(model: Path, *, beside_trainer: bool) -> int:
+def planned_layers(model: Path, *, beside_trainer: bool, qlora: bool = False) -> int:
     if not (free := free_video_memory()):
         return 0
     reader = gguf.GGUFReader(model)
     blocks = reader.fields[f"{reader.fields['general.architecture'].contents()}.block_count"]
     parameters = sum(int(tensor.n_elements) for tensor in reader.tensors)
-    reserved = training_bytes(parameters) if beside_trainer else 0
+    reserved = training_bytes(parameters, qlora=qlora) if beside_trainer else 0
     # llama.cpp counts the output as one more layer.
     return layers_that_fit(free, reserved, model.stat().st_size, blocks.contents() + 1)
 

@@ -21,6 +21,7 @@ class Settings(Record):
     threads: int
     gpu_layers: int | None = None  # None plans them
     beside_trainer: bool = False
+    qlora: bool = False  # of that trainer
 
 
 class Order(Record):
@@ -41,7 +42,8 @@ def main(settings: Settings) -> None:
 
     try:
         if (layers := settings.gpu_layers) is None:
-            layers = planned_layers(settings.gguf, beside_trainer=settings.beside_trainer)
+            room = settings.model_dump(include={"beside_trainer", "qlora"})
+            layers = planned_layers(settings.gguf, **room)
         engine = placed_engine(settings.gguf, settings.context, settings.threads, layers)
     except HabitError as error:
         say(Reply(error=str(error)).model_dump_json())

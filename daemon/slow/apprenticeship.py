@@ -1,7 +1,5 @@
 """From a job to a candidate adapter, with knowledge evolving beside it if the agent has that."""
 
-import asyncio
-import shutil
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
@@ -9,16 +7,16 @@ from pathlib import Path
 
 from pydantic import JsonValue
 
-from habitd.daemon.agent.job import Job, Progress, Stage
+from habitd.daemon.agent.job import Job, Report, Stage
 from habitd.daemon.brake import Brake
 from habitd.daemon.knowledge.loop import Evolver
 from habitd.daemon.knowledge.stages import Stager
 from habitd.daemon.roster import Agent
 from habitd.daemon.slow import parts
+from habitd.daemon.slow.candidates import learnt, shelve, workroom
 from habitd.daemon.upkeep import running
-from habitd.store.events import Staged, Trained
+from habitd.store.events import Lineage, Staged, Trained
 
-Report = Callable[[Progress], None]
 Staging = Callable[[float, Path], Awaitable[Stage]]
 Trainer = Callable[[Job, Path, Report, Brake, Staging | None], Awaitable[dict[str, JsonValue]]]
 
@@ -37,43 +35,26 @@ class Apprenticeship:
         whole = stages and agent.shelf.is_whole(stages[-1].checkpoint, stages[-1].sha256)
         return stages if whole else []
 
-    async def serve(
-        self, agent: Agent, job: Job, saw: int, share: float, report: Report
-    ) -> Trained:
-        adapter, folder = f"v{len(agent.shelf.all()) + 1}", self.evolver.folder.jobs
+    async def serve(self, agent: Agent, job: Job, lineage: Lineage, report: Report) -> Trained:
         if stages := self.interrupted(agent):
             resumed = {"checkpoint": agent.shelf.home(stages[-1].checkpoint)}
             job = job.model_copy(update=resumed | {"done": stages[-1].done})
-        shutil.rmtree(folder, ignore_errors=True)  # left by a crash
-        folder.mkdir()
-        try:
+        runtime, evolved = self.evolver.runtime, frozenset[str]()
+        with workroom(self.evolver.folder) as folder:
             async with self._stager(agent, job, stages) as stager:
-                brake, staging = self.evolver.runtime.brake, stager.begin if stager else None
-                figures = await self.trainer(job, folder, report, brake, staging)
-            sha256 = await asyncio.to_thread(agent.shelf.install, adapter, folder)
-        finally:
-            shutil.rmtree(folder, ignore_errors=True)  # it holds the owner's text
+                staging = stager.begin if stager else None
+                figures = await self.trainer(job, folder, report, runtime.brake, staging)
+            if stager:
+                figures |= {"knowledge": stager.describe()}
+                evolved = stager.knowledge.adopted - agent.bank.versions.of(lineage.parent).adopted
+            figures |= {"parts": parts.account(job, figures, self.evolver.reader)}
+            candidate = await shelve(agent, runtime.embedder, folder, lineage, figures, report)
 
-        figures |= {"knowledge": stager.describe()} if stager else {}
         tasks, notes = job.lineage
         for stage in stages:
             tasks, notes = tasks.union(stage.tasks), notes.union(stage.notes)
-        parent = job.parent.name if job.parent else None
-        evolved = (
-            stager.knowledge.adopted - agent.bank.versions.of(parent).adopted if stager else ()
-        )
-        return Trained(
-            agent=agent.name,
-            adapter=adapter,
-            sha256=sha256,
-            base=agent.shelf.base,
-            parent=parent,
-            tasks=tuple(sorted(tasks)),
-            notes=tuple(id for id in agent.bank.catalogue.notes if id in notes),
-            evolved=tuple(sorted(evolved)),
-            saw=saw,
-            held_out_below=share,
-            report=figures | {"parts": parts.account(job, figures, self.evolver.reader)},
+        return candidate.model_copy(
+            update=learnt(agent, tasks, notes) | {"evolved": tuple(sorted(evolved))}
         )
 
     @asynccontextmanager

@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass, field, replace
 import structlog
 from pydantic import JsonValue
 
-from habitd.daemon.agent.job import Job, Progress
+from habitd.daemon.agent.job import Job, Progress, Report
 from habitd.daemon.config import Config
 from habitd.daemon.gate.papers import Papers
 from habitd.daemon.gate.trials import Contender, Trials
@@ -17,11 +17,12 @@ from habitd.daemon.review.loop import Reviewer
 from habitd.daemon.roster import Agent
 from habitd.daemon.runtime import Runtime
 from habitd.daemon.slow import gauging
-from habitd.daemon.slow.apprenticeship import Apprenticeship, Report
+from habitd.daemon.slow.apprenticeship import Apprenticeship
 from habitd.daemon.slow.calibration import calibrate
+from habitd.daemon.slow.candidates import learnt
 from habitd.daemon.slow.jobs import TooLittle, draw_up
 from habitd.store.errors import HabitError, Unavailable
-from habitd.store.events import CycleRan, Event, Judged, Revised, Trained
+from habitd.store.events import CycleRan, Event, Judged, Lineage, Revised, Trained
 from habitd.store.folder import Folder
 from habitd.store.log import Log
 
@@ -60,9 +61,8 @@ class Cycle:
         try:
             if shortage := self.folder.shortage():
                 raise Unavailable(f"no training was started: {shortage}")
-            share = (await agent.bank.current()).held_out_share
-            job = await self.job(agent, minutes, share)
-            candidate = await self.apprenticeship.serve(agent, job, ran.saw, share, report)
+            job, lineage = await self.job(agent, minutes)
+            candidate = await self.apprenticeship.serve(agent, job, lineage, report)
         except TooLittle as why:
             await self._end(agent, ran)
             return Verdict(str(why))
@@ -131,13 +131,22 @@ class Cycle:
             await self.runtime.policy.prepare(agent.prompter.probe(adapter))
         await self.log.append(*facts)
 
-    async def job(self, agent: Agent, minutes: float | None, share: float) -> Job:
+    async def job(self, agent: Agent, minutes: float | None) -> tuple[Job, Lineage]:
+        saw, share = self.log.head.seq, (await agent.bank.current()).held_out_share
         for stage in self.apprenticeship.interrupted(agent)[-1:]:
             minutes = minutes or stage.minutes
         job = await draw_up(agent, self.config, self.runtime, minutes, share)
+        lineage = Lineage(
+            agent=agent.name,
+            base=agent.shelf.base,
+            parent=job.parent.name if job.parent else None,
+            saw=saw,
+            held_out_below=share,
+            **learnt(agent, *job.lineage),
+        )
         async with self._papers(agent) as papers:
             if papers.held_out:
-                return job
+                return job, lineage
         raise TooLittle(
             "too few verified answers: none is held out yet (about one in seven is), so no "
             "adapter could be tested. Memory already uses them all"

@@ -35,7 +35,9 @@ async def gather(
                 and len(prompter.completion(task)) <= spec.max_output_tokens + 1
             ):
                 tools = len(examples) < WITH_TOOLS
-                recall = await agent.bank.recall(task.input, Blind(share, task.draw), tools=tools)
+                # A tuned retriever knows this task by heart, and would make it look too easy.
+                blind = Blind(share, task.draw)
+                recall = await agent.bank.recall(task.input, blind, tools=tools, tuned=False)
                 recall = _fit_for(task, recall)
                 scene = Scene.of(prompter, _without_twins(selection.select(prompter, recall, {})))
                 fresh = not parent or task.task not in learnt or task.since > parent.saw

@@ -15,6 +15,8 @@ from habitd.daemon.runtime import Runtime
 from habitd.daemon.slow import examples
 from habitd.store.errors import HabitError
 
+FEWEST_TO_TUNE = 200  # examples; with fewer, too few are held out to test a retriever
+
 
 class TooLittle(Exception):
     """There is not enough experience for a cycle."""
@@ -39,6 +41,7 @@ async def draw_up(
     recipe = config.train.model_dump(include=set(Recipe.model_fields))
     cores = config.model.cores
     sharing = agent.prompter.spec.evolve.schedule == "asynchronous"
+    tunable = agent.form.has_classes and agent.prompter.spec.tune_retriever
     return Job(
         agent=agent.name,
         spec=agent.prompter.spec,
@@ -50,6 +53,7 @@ async def draw_up(
         quizzes=quizzes,
         tools=tuple(agent.kit.tools),
         threads=cores - cores // 2 if sharing else cores,
+        embedder=runtime.embedder.folder if tunable and len(drills) >= FEWEST_TO_TUNE else None,
         setting=_setting(agent, config, drills),
         mentor=config.mentor,
     )

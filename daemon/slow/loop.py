@@ -10,13 +10,12 @@ from typing import Any
 
 import structlog
 
-from habitd.daemon.agent.job import Progress
+from habitd.daemon.agent.job import Progress, Report
 from habitd.daemon.config import Train
 from habitd.daemon.knowledge.loop import Evolver
 from habitd.daemon.practice.loop import Questioner
 from habitd.daemon.roster import Agent, Roster
 from habitd.daemon.slow import gauging
-from habitd.daemon.slow.apprenticeship import Report
 from habitd.daemon.slow.cycle import Cycle, Verdict
 from habitd.store.errors import Conflict, HabitError
 from habitd.store.events import RolledBack, Trained

@@ -5,9 +5,9 @@ from pathlib import Path
 from pydantic import JsonValue
 
 from habitd.daemon import child
-from habitd.daemon.agent.job import Job, Progress
+from habitd.daemon.agent.job import Job, Progress, Report
 from habitd.daemon.brake import Brake
-from habitd.daemon.slow.apprenticeship import Report, Staging
+from habitd.daemon.slow.apprenticeship import Staging
 from habitd.store.errors import HabitError, Unavailable
 
 # glibc hands blocks back to the kernel, and torch then pays a page fault for each page of each

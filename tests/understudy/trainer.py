@@ -6,12 +6,12 @@ from pathlib import Path
 from statistics import mode
 
 from habitd.daemon.agent.job import Job, Progress
-from habitd.store.adapters import FILES
+from habitd.store.adapters import SERVED, SETTINGS, WEIGHTS
 
 if __name__ == "__main__":
     folder = Path(sys.argv[1])
     job = Job.model_validate_json((folder / "job.json").read_bytes())
-    for name in FILES:
+    for name in (SERVED, WEIGHTS, SETTINGS):
         time.sleep(0.1)
         (folder / name).write_text(mode(example.memory.answer for example in job.examples))
     print(Progress(stage="trained", report={"passes": 1}).model_dump_json(), flush=True)

@@ -20,6 +20,7 @@ class Form:
     vote_over_adapter = 1.0
     after_choice: tuple[str, ...] = ()  # how an answer goes on, if the choice is not all of it
     menu_tokens = 300  # a longer one stays out of the prompt; the vote and the grammar carry it
+    has_classes = False  # whether its choices are few, and each comes up again and again
     learns_choices = False  # whether the grammar admits just the choices that feedback has named
 
     def __init__(self, reserved: str = "") -> None:

@@ -9,6 +9,7 @@ from habitd.store.events import Answer
 class LabelForm(Form):
     vote_over_base = 60.0
     vote_over_adapter = 10.0
+    has_classes = True
 
     def __init__(self, labels: tuple[str, ...] | None) -> None:
         self._labels = tuple(label.strip() for label in labels or ())

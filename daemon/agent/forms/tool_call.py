@@ -33,6 +33,7 @@ class Tool:
 class ToolCallForm(Form):
     vote_over_base = 40.0
     vote_over_adapter = 6.0
+    has_classes = True
     after_choice = (' {"', " {}")
 
     def __init__(self, tools: dict[str, Tool]) -> None:

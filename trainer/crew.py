@@ -1,0 +1,52 @@
+"""The processes that train one adapter together. Accelerate says which they are."""
+
+from collections.abc import Sequence
+from typing import TypeVar
+
+import torch
+from accelerate import PartialState
+from accelerate.utils import broadcast_object_list, gather_object, reduce
+
+T = TypeVar("T")
+
+
+class Crew:
+    """Every member must make the same calls in the same order. Without a launcher, it is one.
+
+    The model gets no DDP wrapper, which would have each member make as many backward passes.
+    """
+
+    def __init__(self, state: PartialState | None = None) -> None:
+        self._state = state
+        self.place: int = state.process_index if state else 0
+        self.size: int = state.num_processes if state else 1
+        self.device: torch.device | None = state.device if state else None
+
+    @classmethod
+    def launched(cls, *, cpu: bool) -> "Crew":
+        state = PartialState(cpu=cpu)
+        return cls(state if state.num_processes > 1 else None)
+
+    def share(self, items: Sequence[T]) -> Sequence[T]:
+        return items[self.place :: self.size]
+
+    def gather(self, value: T) -> list[T]:
+        return list(gather_object([value])) if self._state else [value]
+
+    def leaders(self, value: T) -> T:
+        agreed: list[T] = broadcast_object_list([value]) if self._state else [value]
+        return agreed[0]
+
+    def add_gradients(self, weights: Sequence[torch.Tensor]) -> None:
+        if self._state:
+            own = [torch.zeros_like(one) if one.grad is None else one.grad for one in weights]
+            total = reduce(torch.cat([one.flatten() for one in own]), "sum")
+            for weight, part in zip(weights, total.split([w.numel() for w in own]), strict=True):
+                weight.grad = part.view_as(weight)
+
+    def disband(self) -> None:
+        if self._state:
+            self._state.destroy_process_group()
+
+
+ALONE = Crew()
