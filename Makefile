@@ -26,11 +26,14 @@ install: .venv/installed
 	touch $@
 
 # What the benchmarks compare with. The libraries get an environment that borrows this torch.
-peers: install
-	micromamba create --yes --prefix $(CURDIR)/.peers/llama --channel conda-forge 'llama.cpp=*=cpu*'
+peers: install .peers/llama
 	$(BIN)/python -m venv .peers/python
 	realpath .venv/lib/*/site-packages > $$(echo .peers/python/lib/*/site-packages)/habitd.pth
 	.peers/python/bin/pip install mem0ai==2.2.1 scikit-learn==1.9.1 trl==1.20.0
+
+# llama-server, which the tests of a remote policy use too.
+.peers/llama:
+	micromamba create --quiet --yes --prefix $(CURDIR)/$@ --channel conda-forge 'llama.cpp=*=cpu*'
 
 # Pins what .venv holds. torch's build tag and CUDA libraries depend on the machine, so they stay out.
 lock:

@@ -24,7 +24,8 @@ from habitd.daemon.agent.practice.mentor import MentorSpec
 from habitd.daemon.agent.spec import AgentSpec, ConfigPath, Section, beside_config
 from habitd.daemon.agent.text import decode
 from habitd.daemon.agent.tools import SQLITE
-from habitd.daemon.network import HomeAssistant, Http, Mqtt, Token, Topic, is_loopback
+from habitd.daemon.network import HomeAssistant, Http, Mqtt, Remote, Token, Topic, is_loopback
+from habitd.daemon.presets import Preset, with_preset
 from habitd.daemon.subscription import Subscription
 from habitd.store.errors import HabitError
 
@@ -44,10 +45,6 @@ class Model(Section):
     @classmethod
     def _folder_or_hub_id(cls, name: str, info: ValidationInfo) -> str:
         return str(path) if (path := beside_config(Path(name), info)).is_dir() else name
-
-    @property
-    def served(self) -> str:
-        return str(self.gguf or self.base)
 
     @property
     def cores(self) -> int:
@@ -106,7 +103,9 @@ class ToolboxSpec(Section):
 
 class Config(Section):
     data_dir: ConfigPath = Field(default_factory=lambda: platformdirs.user_data_path("habitd"))
+    preset: Preset = Preset.cpu
     model: Model = Model()
+    remote: Remote | None = None
     mqtt: Mqtt = Mqtt()
     http: Http = Http()
     tokens: dict[str, Token] = Field(default_factory=dict)
@@ -119,6 +118,11 @@ class Config(Section):
     mentor: MentorSpec | None = None
     agents: dict[str, AgentSpec] = Field(default_factory=dict)
     toolboxes: dict[str, ToolboxSpec] = Field(default_factory=dict)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _preset_fills_in(cls, table: Any) -> Any:
+        return with_preset(table) if isinstance(table, dict) else table
 
     @field_validator("agents", "toolboxes", "tokens")
     @classmethod
@@ -176,11 +180,20 @@ class Config(Section):
                 raise ValueError(f"{at}.answer_topic: a subscription would make a task of it")
         return self
 
+    @property
+    def served(self) -> str:
+        return (
+            f"{self.remote.model} (remote)"
+            if self.remote
+            else str(self.model.gguf or self.model.base)
+        )
+
     def secret_files(self) -> dict[str, Path]:
         """By their keys."""
         named = {f"mqtt.{key}": value for key, value in self.mqtt if key.endswith("_file")}
         named |= {f"tokens.{name}.file": token.file for name, token in self.tokens.items()}
         named["mentor.key_file"] = self.mentor and self.mentor.key_file
+        named["remote.key_file"] = self.remote and self.remote.key_file
         return {key: path for key, path in named.items() if path}
 
 

@@ -140,7 +140,7 @@ class Core:
     async def status(self) -> dict[str, Any]:
         return {
             "data_dir": str(self.folder.root),
-            "model": self.config.model.served,
+            "model": self.config.served,
             "events": self.log.head.seq,
             "problems": self.outages() + self.warnings(),
             "agents": {name: await self._describe(agent) for name, agent in self.agents.items()},

@@ -1,14 +1,16 @@
-"""The config's sections on who can reach habitd: the broker, the HTTP address, and tokens."""
+"""The config's sections on the network: the broker, the HTTP address, tokens, a remote model."""
 
 import ipaddress
 import re
 import ssl
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import unquote, urlsplit
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, JsonValue, field_validator, model_validator
 
 from habitd.daemon.agent import secret
+from habitd.daemon.agent.endpoint import Endpoint
 from habitd.daemon.agent.spec import ConfigPath, Section
 from habitd.store.errors import HabitError
 
@@ -112,3 +114,25 @@ def is_loopback(host: str) -> bool:
         return host.lower() == "localhost" or ipaddress.ip_address(host.strip("[]")).is_loopback
     except ValueError:
         return False
+
+
+class Remote(Endpoint):
+    server: Literal["openai", "llama-server", "vllm"] = "openai"
+    adapters: bool = False
+    adapters_dir: str | None = None  # where the server sees the data folder's `adapters`
+    extra: dict[str, JsonValue] = Field(default_factory=dict)
+
+    def path_there(self, adapter: Path) -> str:
+        if not self.adapters_dir:
+            return str(adapter)
+        return "/".join([self.adapters_dir.rstrip("/"), *adapter.parts[-3:]])
+
+    @model_validator(mode="after")
+    def _can_be_reached(self) -> Self:
+        if self.adapters and self.server == "openai":
+            raise ValueError('`adapters` needs server = "llama-server" or "vllm"')
+        try:
+            _ = urlsplit(self.url).port
+        except ValueError as error:
+            raise ValueError(f"url: {error}") from None
+        return self

@@ -2,26 +2,28 @@
 
 import asyncio
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, closing
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, closing
 from dataclasses import dataclass
 from pathlib import Path
 
 from habitd.daemon.agent.chat import Chat
 from habitd.daemon.agent.policy import Policy
 from habitd.daemon.brake import Brake
-from habitd.daemon.config import Config
-from habitd.daemon.memory.embedder import Embedder, OnnxEmbedder
+from habitd.daemon.config import Config, Model
+from habitd.daemon.network import Remote
 from habitd.daemon.policy import models
+from habitd.daemon.policy.embedder import Embedder, OnnxEmbedder
 from habitd.daemon.policy.supervisor import Supervised, Supervisor
 from habitd.daemon.policy.vocabulary import Vocabulary
 from habitd.daemon.policy.worker import Settings
+from habitd.daemon.remote.policy import RemotePolicy, Yielding
 from habitd.store.adapters import sha256
 from habitd.store.errors import HabitError
 
 
 @dataclass(frozen=True)
 class Runtime:
-    gguf: Path
+    gguf: Path | None  # None if the policy is remote, and takes no adapters
     base: str  # the GGUF's SHA-256, which ties adapters to it
     chat: Chat
     embedder: Embedder
@@ -31,13 +33,15 @@ class Runtime:
     beside_trainer: Policy  # like the background's, on the cores that a trainer leaves
 
 
-@asynccontextmanager
-async def load(config: Config) -> AsyncIterator[Runtime]:
+def load(config: Config) -> AbstractAsyncContextManager[Runtime]:
     """Downloads and converts what is missing. The weights load at the policy's first request."""
+    return _remote(config, config.remote) if config.remote else _local(config)
+
+
+@asynccontextmanager
+async def _local(config: Config) -> AsyncIterator[Runtime]:
     model = config.model
-    gguf = model.gguf or await asyncio.to_thread(models.quantized, model.base)
-    if not gguf.is_file():
-        raise HabitError(f"model.gguf: {gguf} is not a file")
+    gguf = await _gguf(model)
     base, embedder, vocabulary = await asyncio.gather(
         asyncio.to_thread(sha256, gguf),
         asyncio.to_thread(OnnxEmbedder, model.embedder),
@@ -60,3 +64,24 @@ async def load(config: Config) -> AsyncIterator[Runtime]:
             yield Runtime(gguf, base, Chat(vocabulary), embedder, live, background, brake, beside)
         finally:
             await asyncio.gather(live.close(), background.close(), beside.close())
+
+
+@asynccontextmanager
+async def _remote(config: Config, remote: Remote) -> AsyncIterator[Runtime]:
+    """With adapters, the server must serve the very model that they are trained on here."""
+    gguf = await _gguf(config.model) if remote.adapters else None
+    base = await asyncio.to_thread(sha256, gguf) if gguf else f"remote {remote.model}"
+    embedder = await asyncio.to_thread(OnnxEmbedder, config.model.embedder)
+    live, brake = RemotePolicy(remote, config.model.timeout), Brake()
+    background, chat = Yielding(live, brake), Chat(live.tokenizer)
+    try:
+        yield Runtime(gguf, base, chat, embedder, live, background, brake, background)
+    finally:
+        await live.close()
+
+
+async def _gguf(model: Model) -> Path:
+    gguf = model.gguf or await asyncio.to_thread(models.quantized, model.base)
+    if not gguf.is_file():
+        raise HabitError(f"model.gguf: {gguf} is not a file")
+    return gguf

@@ -32,6 +32,7 @@ from habitd.store.experience import Task, input_key
 
 _OPEN = "state != 'done' AND state = ?"  # the first half selects the partial index
 _OBSERVED = "events JOIN payloads USING (seq) WHERE kind = 'observation'"
+ERASABLE = "kind IN ('task', 'example', 'invention', 'note', 'observation')"
 _REAL = "invention IS NULL"
 
 
@@ -250,10 +251,7 @@ class Reader:
 
     def holder(self, seq: int) -> str | None:
         """The agent whose task or note this event brought."""
-        query = (
-            "SELECT agent FROM events JOIN payloads USING (seq)"
-            " WHERE seq = ? AND kind IN ('task', 'example', 'invention', 'note', 'observation')"
-        )
+        query = f"SELECT agent FROM events JOIN payloads USING (seq) WHERE seq = ? AND {ERASABLE}"
         return next((name for (name,) in self._db.execute(query, (seq,))), None)
 
     def of_subject(self, subject: str) -> list[tuple[str, int]]:

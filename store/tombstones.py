@@ -4,11 +4,11 @@ import sqlite3
 from contextlib import closing, suppress
 
 from habitd.store.folder import Folder, sync
-from habitd.store.reader import read_only
+from habitd.store.reader import ERASABLE, read_only
 
 _SEEDS = (
     "SELECT hash, agent, seq FROM events LEFT JOIN payloads USING (seq)"
-    " WHERE kind IN ('task', 'example', 'invention', 'note', 'observation') AND body IS {}"
+    f" WHERE {ERASABLE} AND body IS {{}}"
 )
 
 

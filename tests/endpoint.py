@@ -1,4 +1,4 @@
-"""A mentor's endpoint, on loopback."""
+"""An OpenAI-compatible endpoint, on loopback."""
 
 import json
 import threading
@@ -13,11 +13,16 @@ def saying(text, finish="stop"):
 
 @contextmanager
 def listening():
-    """Its `reply` goes from a request's body to a status, headers and a body."""
+    """Its `reply` goes from a request's body, if it has one, to a status, headers and a body."""
 
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
-            asked = json.loads(self.rfile.read(int(self.headers["content-length"])))
+            self.answer(json.loads(self.rfile.read(int(self.headers["content-length"]))))
+
+        def do_GET(self):
+            self.answer(None)
+
+        def answer(self, asked):
             server.heard.append((self.path, self.headers["authorization"], asked))
             status, headers, body = server.reply(asked)
             self.send_response(status)

@@ -49,7 +49,6 @@ def main(folder: Path) -> None:
         say(progress.model_dump_json())
 
     report(Progress(stage="loading"))
-    os.environ["HF_HUB_OFFLINE"] = "1"  # or bitsandbytes would look there for code to run
     from habitd.trainer.run import run  # torch starts its threads on import
 
     try:

@@ -85,7 +85,7 @@ def load(job: Job, crew: Crew = ALONE) -> tuple[Student, Prompter]:
     prompter = Prompter(job.agent, job.spec, Chat(vocabulary), job.tools)
     needs = training_bytes(models.parameters(job.base), qlora=recipe.qlora)
     device = crew.device or choose_device(recipe.device, needs)
-    settings = {"bf16": has_bf16(device), "qlora": recipe.qlora}
+    settings = {"bf16": recipe.bf16 and has_bf16(device), "qlora": recipe.qlora}
     parent = job.checkpoint or job.parent
     return Student(job.base, device, rank=recipe.rank, parent=parent, **settings), prompter
 

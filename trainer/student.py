@@ -72,6 +72,7 @@ class Student:
             dtype=self.dtype,
             use_safetensors=True,
             trust_remote_code=False,
+            use_kernels=False,
             attn_implementation=attention.NAME,
             device_map={"": device},
             quantization_config=_four_bits(self.dtype) if qlora else None,

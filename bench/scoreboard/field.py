@@ -17,8 +17,8 @@ from habitd.daemon.agent.chat import Chat
 from habitd.daemon.agent.forms import Invalid
 from habitd.daemon.agent.prompt import Prompter
 from habitd.daemon.console.jobs import TIMED
-from habitd.daemon.memory.embedder import OnnxEmbedder
 from habitd.daemon.policy import models
+from habitd.daemon.policy.embedder import OnnxEmbedder
 from habitd.daemon.policy.vocabulary import Vocabulary
 from harness import HERE, Stream
 from timing import rig

@@ -15,8 +15,8 @@ import numpy as np
 
 from habitd.daemon import config
 from habitd.daemon.core import Core
-from habitd.daemon.memory.embedder import OnnxEmbedder
 from habitd.daemon.memory.projection import Projection
+from habitd.daemon.policy.embedder import OnnxEmbedder
 from habitd.store.events import Imported
 from habitd.store.folder import Folder
 from habitd.store.log import Log

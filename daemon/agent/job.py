@@ -26,6 +26,7 @@ class Recipe(Section):
     rehearsal: float = Field(0.25, ge=0, lt=1)
     rank: int = Field(16, ge=1, le=256)
     batch: int = Field(2, ge=1, le=1024)
+    bf16: bool = True
     qlora: bool = False
     learning_rate: float = Field(6e-4, gt=0)
     device: Literal["auto", "cpu", "cuda", "mps"] = "auto"
@@ -111,6 +112,7 @@ class Progress(Record):
     done: float = 0.0
     report: dict[str, JsonValue] | None = None
     error: str | None = None
+    estimate: dict[str, JsonValue] | None = None  # the daemon's own, before the trainer starts
     checkpoint: bool = False  # the adapter so far is in the folder, and it waits for a Stage
 
 

@@ -23,6 +23,7 @@ class Request(Record):
     prompt: Tokens
     fixed: int = 0  # how many of the prompt's tokens open every prompt of this agent
     grammar: str  # llguidance's Lark
+    options: tuple[str, ...] = ()  # all that the grammar admits, if that is a list
     stop: int
     max_tokens: int
     adapter: str | None = None  # path of a LoRA GGUF

@@ -155,6 +155,7 @@ class Prompter:
             prompt=self.prompt(input, shown, notes, steps),
             fixed=self._fixed,
             grammar=f"start: {lead}{move}\n{rules}",
+            options=self.form.options(known, rejected) if move == "answer" else (),
             stop=self.chat.stop,
             max_tokens=self.spec.max_output_tokens,
         )

@@ -39,7 +39,7 @@ async def decide(
     """With the probability of the choice."""
     most = max(len(option.encode()) for option in options) + 1
     choice, probability = await complete(
-        actor, ability, _BRIEFS[ability], question, one_of(options), most
+        actor, ability, _BRIEFS[ability], question, one_of(options), most, options
     )
     if choice is None or choice not in options:
         raise HabitError(f"asked to {ability}, the model gave none of the answers: {choice!r}")
@@ -51,7 +51,13 @@ def one_of(options: Sequence[str]) -> str:
 
 
 async def complete(
-    actor: Actor, purpose: str, brief: str, question: str, pattern: str, max_tokens: int
+    actor: Actor,
+    purpose: str,
+    brief: str,
+    question: str,
+    pattern: str,
+    max_tokens: int,
+    options: Sequence[str] = (),
 ) -> tuple[str | None, float]:
     """A reply that fits a Lark terminal, or None if it was cut off; and its probability."""
     chat = actor.prompter.chat
@@ -61,6 +67,7 @@ async def complete(
         prompt=chat.prompt(brief, (), question),
         fixed=len(chat.opening(brief)),
         grammar=f"start: {lead}OPTION\nOPTION: {pattern}",
+        options=tuple(options),
         stop=chat.stop,
         max_tokens=max_tokens,
         adapter=actor.adapter,

@@ -77,6 +77,7 @@ def _account(plan: dict[str, Any]) -> str:
         f"  memories: {scope['memories']}\n"
         f"  invented tasks: {scope['invented']}\n"
         f"  answers to other tasks that repeat them: {some(scope['answers'])}\n"
+        f"  exported jobs, whose copies you must delete: {len(scope['jobs'])}\n"
         f"  adapters: {some(scope['adapters'])}"
         + ("; the daemon will train a new one" if scope["retrain"] else "")
         for agent, scope in plan["agents"].items()

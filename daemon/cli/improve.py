@@ -18,7 +18,7 @@ from habitd.daemon.cli.options import (
     show,
     through_core,
 )
-from habitd.daemon.console import jobs
+from habitd.daemon.console import cycles, jobs
 from habitd.daemon.console.terminal import note_rejections, progress, say, table
 from habitd.daemon.files import rows
 from habitd.daemon.files.columns import Columns
@@ -27,19 +27,29 @@ from habitd.store.errors import HabitError
 
 commands = typer.Typer()
 adapter = typer.Typer(
-    help="List an agent's adapters; export or withdraw the one in service.", no_args_is_help=True
+    help="List, test, export or withdraw an agent's adapters.", no_args_is_help=True
 )
 commands.add_typer(adapter, name="adapter")
 
 
 @commands.command()
 def train(
-    context: typer.Context, agent: AgentName, minutes: Minutes = None, as_json: AsJson = False
+    context: typer.Context,
+    agent: AgentName,
+    minutes: Minutes = None,
+    estimate: Annotated[
+        bool, typer.Option("--estimate", help="Only say what time and memory it would take.")
+    ] = False,
+    as_json: AsJson = False,
 ) -> None:
     """Run one cycle now: train an adapter, and serve it if it passes the gate."""
+    if estimate:
+        cost = through_core(context, lambda c: c.control("estimate", agent=agent, minutes=minutes))
+        show(cost, as_json, lambda cost: say(cycles.describe_estimate(cost)))
+        return
     with progress() as bar:
-        verdict = through_core(context, lambda client: jobs.train(client, agent, minutes, bar))
-    show(verdict, as_json, lambda verdict: say(jobs.describe_verdict(verdict)))
+        verdict = through_core(context, lambda client: cycles.train(client, agent, minutes, bar))
+    show(verdict, as_json, lambda verdict: say(cycles.describe_verdict(verdict)))
 
 
 @commands.command()
@@ -53,9 +63,9 @@ def practice(
     """Explore a sandbox, invent tasks there, and train on them."""
     with progress() as bar:
         report = through_core(
-            context, lambda client: jobs.practise(client, agent, minutes, bar, train=train)
+            context, lambda client: cycles.practise(client, agent, minutes, bar, train=train)
         )
-    show(report, as_json, lambda report: say(jobs.describe_practice(report)))
+    show(report, as_json, lambda report: say(cycles.describe_practice(report)))
 
 
 @commands.command("eval")
@@ -111,7 +121,7 @@ def evaluate(
 def calibrate(context: typer.Context, agent: AgentName, as_json: AsJson = False) -> None:
     """Make `confidence` the chance of being right, on held-out tasks. Each cycle does this too."""
     with progress() as bar:
-        done = through_core(context, lambda client: jobs.calibrate(client, agent, bar))
+        done = through_core(context, lambda client: cycles.calibrate(client, agent, bar))
     show(done, as_json, lambda _: say(f"Calibrated on {done['held_out']} held-out tasks."))
 
 
@@ -143,6 +153,14 @@ def list_(context: typer.Context, agent: AgentName, as_json: AsJson = False) -> 
         as_json,
         for_people,
     )
+
+
+@adapter.command()
+def gate(context: typer.Context, agent: AgentName, as_json: AsJson = False) -> None:
+    """Test an adapter whose gate was cut short, and serve it if it passes."""
+    with progress() as bar:
+        verdict = through_core(context, lambda client: cycles.gated(client, "gate", agent, bar))
+    show(verdict, as_json, lambda verdict: say(cycles.describe_verdict(verdict)))
 
 
 @adapter.command()

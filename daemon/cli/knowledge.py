@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from habitd.daemon.cli.options import AgentName, AsJson, Minutes, show, through_core
-from habitd.daemon.console import jobs
+from habitd.daemon.console import cycles
 from habitd.daemon.console import knowledge as files
 from habitd.daemon.console.terminal import note, progress, say, table
 from habitd.daemon.files import skills
@@ -24,7 +24,7 @@ def evolve(
 ) -> None:
     """Write notes on the agent's mistakes, and adopt those that are shown to help."""
     with progress() as bar:
-        report = through_core(context, lambda client: jobs.evolve(client, agent, minutes, bar))
+        report = through_core(context, lambda client: cycles.evolve(client, agent, minutes, bar))
     show(report, as_json, lambda report: say(files.describe_rounds(report)))
 
 

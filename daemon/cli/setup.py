@@ -11,6 +11,7 @@ import typer
 from habitd.daemon import config
 from habitd.daemon.cli.options import AsJson, Where, settings, show
 from habitd.daemon.console.terminal import note, say
+from habitd.daemon.presets import Preset
 from habitd.daemon.service import first_config
 from habitd.store.errors import HabitError, NotFound
 
@@ -28,6 +29,7 @@ def init(
     mosquitto: Annotated[
         bool, typer.Option("--mosquitto", help="Use a Mosquitto here, and write its settings too.")
     ] = False,
+    preset: Annotated[Preset, typer.Option(help="The size of the model.")] = Preset.cpu,
     system: Annotated[bool, typer.Option("--system", help="Write to /etc/habitd.")] = False,
     as_json: AsJson = False,
 ) -> None:
@@ -36,7 +38,7 @@ def init(
     named = None if system and not where.config else config.named(where.config)
     path = (named or (config.SYSTEM_CONFIG if system else config.users_own())).absolute()
     url = broker or (first_config.MOSQUITTO if mosquitto else "embedded")
-    written = first_config.write(path, url, where.data_dir, mosquitto=mosquitto)
+    written = first_config.write(path, url, where.data_dir, preset, mosquitto=mosquitto)
     steps = [f"Declare your agents in {path}, and then run `habitd doctor`."]
     if mosquitto:
         copy = shlex.join(["cp", str(written[-1]), "/etc/mosquitto/conf.d/habitd.conf"])

@@ -1,6 +1,5 @@
-"""Long operations, driven from the client's side a step at a time so that they show progress."""
+"""Rows, sent from the client's side a few at a time so that they show progress."""
 
-import asyncio
 import statistics
 from collections.abc import Sequence
 from itertools import islice
@@ -17,7 +16,6 @@ CHUNK = 100
 PREVIEW = 5
 CURVE_POINTS = 10
 TIMED = 25  # rows that are scored one at a time, as live tasks would be; the others go in batches
-MENTOR_FAILED = "The mentor failed {failed} of {asked} times; last, {problem}."
 
 
 async def import_rows(
@@ -98,75 +96,6 @@ def summarise(scores: Sequence[dict[str, Any]]) -> dict[str, float]:
         "p50_ms": round(statistics.median(score["ms"] for score in scores[:TIMED]), 1),
         "prompt_tokens": round(statistics.fmean(score["prompt_tokens"] for score in scores), 1),
     }
-
-
-async def train(client: Client, agent: str, minutes: float | None, bar: Bar) -> dict[str, Any]:
-    await client.control("train", agent=agent, minutes=minutes)
-    return _less_parts(await _verdict(client, agent, bar))
-
-
-async def practise(
-    client: Client, agent: str, minutes: float | None, bar: Bar, *, train: bool
-) -> dict[str, Any]:
-    await client.control("practice", agent=agent, minutes=minutes, train=train)
-    verdict = await _verdict(client, agent, bar)
-    return {**verdict["practice"], **_less_parts(verdict)}
-
-
-async def evolve(client: Client, agent: str, minutes: float | None, bar: Bar) -> dict[str, Any]:
-    await client.control("evolve", agent=agent, minutes=minutes)
-    return dict((await _verdict(client, agent, bar))["evolution"])
-
-
-async def calibrate(client: Client, agent: str, bar: Bar) -> dict[str, Any]:
-    await client.control("calibrate", agent=agent)
-    return {"held_out": (await _verdict(client, agent, bar))["held_out"]}
-
-
-def _less_parts(verdict: dict[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in verdict.items() if key not in ("practice", "evolution")}
-
-
-async def _verdict(client: Client, agent: str, bar: Bar) -> dict[str, Any]:
-    while cycle := await client.control("cycle", agent=agent):
-        if cycle["error"]:
-            raise HabitError(cycle["error"])
-        if cycle["verdict"]:
-            return dict(cycle["verdict"])
-        bar(cycle["stage"], cycle["done"])
-        await asyncio.sleep(0.5)
-    raise Unavailable("the daemon restarted during the cycle")
-
-
-def describe_verdict(verdict: dict[str, Any]) -> str:
-    if not verdict["adapter"]:
-        return f"No adapter was trained: {verdict['reason']}."
-    fate = "is now served" if verdict["promoted"] else "was refused"
-    lines = [f"Adapter {verdict['adapter']} {fate}. It {verdict['reason']}."]
-    for name, part in verdict["training"].get("parts", {}).items():
-        lines.append(f"  {name}: {'' if part['ran'] else 'skipped, '}{part['detail']}")
-    for name, one in verdict["training"].get("abilities", {}).items():
-        measured = (
-            "" if one["teacher"] is None else "teacher {teacher:.2f}, student {student:.2f}; "
-        )
-        fate = "skipped, {skipped}" if one["skipped"] else "distilled in {steps} steps"
-        lines.append(f"  {name}: {(measured + fate).format(**one)}")
-    if retriever := verdict["training"].get("retriever"):
-        fate = "is now served" if retriever.get("kept") else "is not served"
-        lines.append(f"A tuned retriever {fate}: {retriever['reason']}.")
-    if verdict["archived"]:
-        lines.append(f"It does without {len(verdict['archived'])} notes, which are archived.")
-    return "\n".join(lines)
-
-
-def describe_practice(report: dict[str, Any]) -> str:
-    lines = [
-        "Invented {invented} tasks in {environment}; dropped {duplicates} duplicates, and "
-        "{unconfirmed} that a replay did not confirm.".format(**report)
-    ]
-    if (mentor := report.get("mentor")) and mentor["failed"]:
-        lines.append(MENTOR_FAILED.format(**mentor))
-    return "\n".join([*lines, describe_verdict(report)])
 
 
 async def _accepted(client: Client, agent: str, rows: Rows) -> Rows:

@@ -6,7 +6,8 @@ from typing import Any
 
 from habitd.daemon.agent.forms.json_value import read_json
 from habitd.daemon.console.client import Client
-from habitd.daemon.console.jobs import CHUNK, MENTOR_FAILED
+from habitd.daemon.console.cycles import MENTOR_FAILED
+from habitd.daemon.console.jobs import CHUNK
 from habitd.daemon.files import skills
 from habitd.store.errors import HabitError, TooLarge
 

@@ -15,7 +15,7 @@ import aiomqtt
 import httpx
 
 from habitd.daemon.config import Model
-from habitd.daemon.console import jobs
+from habitd.daemon.console import cycles, jobs
 from habitd.daemon.console.client import Client, daemon_address
 from habitd.daemon.console.terminal import Bar, note, progress, say, table
 from habitd.daemon.files import rows
@@ -50,7 +50,7 @@ async def run(model: Model, minutes: float | None, limit: int | None) -> dict[st
             await client.control("review")
             await score("neighbour", "neighbour")
             await score("memory", "served")
-            verdict = await jobs.train(client, AGENT, minutes, bar)
+            verdict = await cycles.train(client, AGENT, minutes, bar)
             if verdict["promoted"]:
                 await score("adapter", "served")
     seconds = round(time.monotonic() - start)
@@ -65,7 +65,7 @@ async def run(model: Model, minutes: float | None, limit: int | None) -> dict[st
 
 def tell(report: dict[str, Any]) -> None:
     say(f"Taught {report['streamed']} commands over MQTT.")
-    say(f"{jobs.describe_verdict(report['cycle'])}\n")
+    say(f"{cycles.describe_verdict(report['cycle'])}\n")
     table(
         (f"{report['rows']} unseen commands", "right"),
         ((STAGES[stage], f"{share:.0%}") for stage, share in report["correct"].items()),

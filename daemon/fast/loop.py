@@ -127,7 +127,8 @@ class FastLoop:
         except Exception as error:  # a task that cannot be answered must not block those behind it
             if not isinstance(error, HabitError):
                 logger.exception("a task failed", agent=task.agent, id=task.id)
-            return record(agent, task, Outcome(error=str(error) or repr(error)))
+            failed = Outcome(error=str(error) or repr(error))
+            return record(agent, task, failed, adapter=agent.shelf.serving().adapter)
 
 
 def result(task: Task) -> dict[str, JsonValue]:

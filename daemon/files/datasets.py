@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from habitd.daemon.agent.forms.json_value import spell, text_of
+from habitd.daemon.agent.forms.tool_call import as_openai
 from habitd.daemon.files.tables import guarded
 
 Lesson = dict[str, Any]
@@ -58,11 +59,7 @@ def _asked(agent: dict[str, Any], lesson: Lesson) -> dict[str, Any]:
 def _answer(agent: dict[str, Any], answer: Any) -> dict[str, Any]:
     if agent["output"] == "json" or not isinstance(answer, dict):
         return {"role": "assistant", "content": _text(agent, answer)}
-    function = {"name": answer["name"], "arguments": spell(answer["arguments"])}
-    return {
-        "role": "assistant",
-        "tool_calls": [{"id": "call_0", "type": "function", "function": function}],
-    }
+    return {"role": "assistant", "tool_calls": [as_openai("call_0", answer)]}
 
 
 def _text(agent: dict[str, Any], answer: Any) -> str:

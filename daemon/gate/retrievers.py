@@ -12,8 +12,8 @@ from habitd.daemon.agent.forms import Form
 from habitd.daemon.agent.recall import NEIGHBOURS, Recall
 from habitd.daemon.agent.vote import ridge_weights, tally
 from habitd.daemon.gate.verdict import SIGNIFICANT
-from habitd.daemon.memory.embedder import Embedder
 from habitd.daemon.memory.retriever import POOL, reranked
+from habitd.daemon.policy.embedder import Embedder
 from habitd.daemon.roster import Agent
 from habitd.daemon.stats import mean_test
 from habitd.store.experience import Blind, Memory

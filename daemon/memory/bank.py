@@ -6,7 +6,6 @@ from dataclasses import replace
 from habitd.daemon.agent.prompt import Prompter
 from habitd.daemon.agent.recall import NEIGHBOURS, Recall
 from habitd.daemon.memory.attribution import proven
-from habitd.daemon.memory.embedder import Embedder
 from habitd.daemon.memory.examples import Tailor
 from habitd.daemon.memory.index import Index
 from habitd.daemon.memory.ledger import Ledger, Worth
@@ -14,6 +13,7 @@ from habitd.daemon.memory.lessons import Lessons
 from habitd.daemon.memory.notebook import Notebook
 from habitd.daemon.memory.projection import Projection
 from habitd.daemon.memory.retriever import POOL, Retrievers, reranked
+from habitd.daemon.policy.embedder import Embedder
 from habitd.store.events import Noted, Tended
 from habitd.store.experience import SEEING, Blind, lesson
 from habitd.store.knowledge import Knowledge, Versions

@@ -11,8 +11,8 @@ from cachetools import TTLCache, cached
 from habitd.daemon.agent.recall import NEIGHBOURS, Recall, nearest
 from habitd.daemon.agent.repertoire import Repertoire
 from habitd.daemon.agent.routines import worked_example
-from habitd.daemon.memory.embedder import Embedder
 from habitd.daemon.memory.notebook import PER_LEVEL, Notebook
+from habitd.daemon.policy.embedder import Embedder
 from habitd.store.experience import Blind, Memory, draw
 from habitd.store.notes import Note
 from habitd.store.vectors import Vector

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from habitd.daemon.agent.recall import NEIGHBOURS, Recall, nearest
-from habitd.daemon.memory.embedder import Embedder
+from habitd.daemon.policy.embedder import Embedder
 from habitd.store.shelf import Shelf
 
 POOL = 2 * NEIGHBOURS  # that the plain embedder finds for it

@@ -73,7 +73,9 @@ class Doctor:
             await loaded.policy.prepare(
                 Prompter("doctor", AgentSpec(), loaded.chat, ()).probe(None)
             )
-        return f"{self._config.model.served} loads and runs"
+            if problem := loaded.policy.problem:
+                raise Ailment(problem, "Check that the server runs, and [remote]: url, key_file.")
+        return f"{self._config.served} {'answers' if self._config.remote else 'loads and runs'}"
 
     async def broker(self) -> str:
         mqtt = self._config.mqtt
@@ -118,9 +120,8 @@ class Doctor:
             raise Ailment("torch does not load", "Install habitd again; the cause is above.")
         if "error" in (found := json.loads(said)):
             raise HabitError(found["error"])
-        return (
-            f"training runs on the {found['device']}, in {'bf16' if found['bf16'] else 'float32'}"
-        )
+        bf16 = found["bf16"] and self._config.train.bf16
+        return f"training runs on the {found['device']}, in {'bf16' if bf16 else 'float32'}"
 
     async def adapter(self) -> str:
         if not (self._folder.log.exists() and self._base):

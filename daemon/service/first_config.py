@@ -9,12 +9,15 @@ from pydantic import ValidationError
 
 from habitd.daemon.config import explain
 from habitd.daemon.network import Mqtt
+from habitd.daemon.presets import Preset
 from habitd.store.errors import Conflict, HabitError
 
 MOSQUITTO = "mqtt://127.0.0.1:1883"
 
 
-def write(path: Path, broker: str, data_dir: Path | None, *, mosquitto: bool) -> list[Path]:
+def write(
+    path: Path, broker: str, data_dir: Path | None, preset: Preset, *, mosquitto: bool
+) -> list[Path]:
     """Overwrites nothing. A password in the broker's URL gets a private file of its own."""
     try:
         url = urlsplit(Mqtt(url=broker).url)
@@ -24,6 +27,7 @@ def write(path: Path, broker: str, data_dir: Path | None, *, mosquitto: bool) ->
     bare = url._replace(netloc=url.netloc.rpartition("@")[2]).geturl()
     text = shipped.joinpath("config.toml").read_text(encoding="utf-8")
     text = text.replace('\nurl = "embedded"', f"\nurl = {_toml(bare)}")
+    text = text.replace('\npreset = "cpu"', f"\npreset = {_toml(preset)}")
     if data_dir:
         line = f"data_dir = {_toml(str(data_dir.expanduser().absolute()))}"
         text = text.replace('# data_dir = "~/.local/share/habitd"', line)

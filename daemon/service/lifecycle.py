@@ -56,7 +56,7 @@ class Daemon:
 
     async def _start(self, config: Config, stack: AsyncExitStack) -> Core:
         start_logging(config.log.level, text=config.log.text)
-        about = {"data_dir": str(config.data_dir), "model": config.model.served}
+        about = {"data_dir": str(config.data_dir), "model": config.served}
         log.info("starting", **about, agents=list(config.agents))
         async with self._systemd.taking_long():
             core = await stack.enter_async_context(self._open_core(config))

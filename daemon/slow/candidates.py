@@ -10,7 +10,7 @@ from typing import Any
 
 from habitd.daemon.agent.job import Progress, Report
 from habitd.daemon.gate.retrievers import weigh_retriever
-from habitd.daemon.memory.embedder import Embedder
+from habitd.daemon.policy.embedder import Embedder
 from habitd.daemon.roster import Agent
 from habitd.store import adapters
 from habitd.store.events import Lineage, Retriever, Trained

@@ -20,11 +20,13 @@ from habitd.daemon.slow import gauging
 from habitd.daemon.slow.apprenticeship import Apprenticeship
 from habitd.daemon.slow.calibration import calibrate
 from habitd.daemon.slow.candidates import learnt
+from habitd.daemon.slow.estimate import estimate
 from habitd.daemon.slow.jobs import TooLittle, draw_up
 from habitd.store.errors import HabitError, Unavailable
 from habitd.store.events import CycleRan, Event, Judged, Lineage, Revised, Trained
 from habitd.store.folder import Folder
 from habitd.store.log import Log
+from habitd.store.reader import Reader
 
 logger = structlog.get_logger()
 
@@ -42,6 +44,7 @@ class Verdict:
     archived: list[str] = field(default_factory=list)
     training: dict[str, JsonValue] = field(default_factory=dict)
     practice: dict[str, JsonValue] = field(default_factory=dict)
+    job: dict[str, JsonValue] = field(default_factory=dict)  # that was exported
     evolution: dict[str, JsonValue] = field(default_factory=dict)
 
 
@@ -55,6 +58,10 @@ class Cycle:
     apprenticeship: Apprenticeship
     rule: Callable[[Evidence], Decision] = decide
 
+    @property
+    def reader(self) -> Reader:
+        return self.apprenticeship.evolver.reader
+
     async def run(self, agent: Agent, minutes: float | None, report: Report) -> Verdict:
         await self.reviewer.try_to_catch_up()
         ran = CycleRan(agent=agent.name, saw=self.log.head.seq, base=agent.shelf.base)
@@ -62,6 +69,9 @@ class Cycle:
             if shortage := self.folder.shortage():
                 raise Unavailable(f"no training was started: {shortage}")
             job, lineage = await self.job(agent, minutes)
+            cost = asdict(estimate(agent, job))
+            logger.info("training starts", agent=agent.name, **cost)
+            report(Progress(stage="starting", estimate=cost))
             candidate = await self.apprenticeship.serve(agent, job, lineage, report)
         except TooLittle as why:
             await self._end(agent, ran)

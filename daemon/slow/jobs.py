@@ -18,13 +18,15 @@ from habitd.store.errors import HabitError
 FEWEST_TO_TUNE = 200  # examples; with fewer, too few are held out to test a retriever
 
 
-class TooLittle(Exception):
+class TooLittle(HabitError):
     """There is not enough experience for a cycle."""
 
 
 async def draw_up(
     agent: Agent, config: Config, runtime: Runtime, minutes: float | None, share: float
 ) -> Job:
+    if not runtime.gguf:
+        raise TooLittle("the remote model learns by memory alone, as `remote.adapters` is off")
     seed = config.train.seed + len(agent.shelf.all())
     serving = agent.shelf.serving().adapter
     parent = next((one.trained for one in agent.shelf.all() if one.id == serving), None)

@@ -6,16 +6,18 @@ import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection
 from contextlib import asynccontextmanager
 from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 import structlog
+from pydantic import JsonValue
 
 from habitd.daemon.agent.job import Progress, Report
 from habitd.daemon.config import Train
 from habitd.daemon.knowledge.loop import Evolver
 from habitd.daemon.practice.loop import Questioner
 from habitd.daemon.roster import Agent, Roster
-from habitd.daemon.slow import gauging
+from habitd.daemon.slow import gauging, shipping
 from habitd.daemon.slow.cycle import Cycle, Verdict
 from habitd.store.errors import Conflict, HabitError
 from habitd.store.events import RolledBack, Trained
@@ -38,12 +40,17 @@ class Run:
     progress: Progress = field(default_factory=lambda: Progress(stage="preparing"))
     verdict: Verdict | None = None
     error: str | None = None
+    estimate: dict[str, JsonValue] | None = None
+
+    def report(self, progress: Progress) -> None:
+        self.progress, self.estimate = progress, progress.estimate or self.estimate
 
     def describe(self) -> dict[str, Any]:
         verdict = self.verdict and asdict(self.verdict)
         return {
             "stage": self.progress.stage,
             "done": self.progress.done,
+            "estimate": self.estimate,
             "verdict": verdict,
             "error": self.error,
         }
@@ -100,6 +107,18 @@ class SlowLoop:
 
     def gauge(self, agent: Agent) -> asyncio.Task[None]:
         return self._start(agent, functools.partial(self._cycle.gauge, agent))
+
+    async def gate(self, agent: Agent) -> asyncio.Task[None]:
+        if not (candidate := await self._unsettled(agent)):
+            raise Conflict(f"no adapter of {agent.name} is waiting for the gate")
+        return self._start(agent, functools.partial(self._cycle.judge, agent, candidate))
+
+    def ship(self, agent: Agent, minutes: float | None, into: Path) -> asyncio.Task[None]:
+        work = functools.partial(shipping.ship, self._cycle, agent, minutes, into)
+        return self._start(agent, work)
+
+    def take_back(self, agent: Agent, folder: Path) -> asyncio.Task[None]:
+        return self._start(agent, functools.partial(shipping.take_back, self._cycle, agent, folder))
 
     async def stop(self) -> None:
         if self._current:
@@ -207,7 +226,7 @@ class SlowLoop:
         async def watched() -> None:
             logger.info("cycle started", agent=agent.name)
             try:
-                run.verdict = await work(lambda progress: setattr(run, "progress", progress))
+                run.verdict = await work(run.report)
                 logger.info(
                     "cycle ended",
                     agent=agent.name,

@@ -27,6 +27,11 @@ def account(job: Job, figures: dict[str, Any], reader: Reader) -> dict[str, Any]
     return {name: {"ran": ran, "detail": detail} for name, (ran, detail) in parts.items()}
 
 
+def of_shipped(job: Job, reader: Reader) -> dict[str, Any]:
+    left = {"ran": False, "detail": "it needs the daemon, and this job ran elsewhere"}
+    return account(job, {}, reader) | dict.fromkeys(("grpo", "knowledge", "contrast"), left)
+
+
 def _taught(count: int, what: str, why_not: str) -> Part:
     return (True, f"{count} {what}") if count else (False, f"no {what}; {why_not}")
 

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 from dataclasses import asdict
+from pathlib import Path
 from typing import Any
 
 from starlette.exceptions import HTTPException
@@ -13,6 +14,7 @@ from starlette.routing import Route
 from habitd.daemon.core import Core
 from habitd.daemon.fast import arms
 from habitd.daemon.fast.intake import checked_example
+from habitd.daemon.files import lessons
 from habitd.daemon.knowledge import exchange
 from habitd.daemon.payloads import (
     MOST_BYTES,
@@ -24,9 +26,10 @@ from habitd.daemon.payloads import (
     json_of,
     parse,
 )
-from habitd.daemon.review import lessons_out, owner
+from habitd.daemon.review import owner
 from habitd.daemon.review.accounts import Accounts
 from habitd.daemon.roster import Agent
+from habitd.daemon.slow.estimate import estimate
 from habitd.daemon.transport.access import OWNER, Access
 from habitd.daemon.transport.requests import body_text
 from habitd.store.errors import NotFound
@@ -128,6 +131,19 @@ class Control:
     async def train(self, agent: Agent, minutes: float | None) -> None:
         self._core.slow.start(agent, minutes)
 
+    async def estimate(self, agent: Agent, minutes: float | None) -> dict[str, Any]:
+        job, _ = await self._core.cycle.job(agent, minutes)
+        return asdict(estimate(agent, job))
+
+    async def gate(self, agent: Agent) -> None:
+        await self._core.slow.gate(agent)
+
+    async def ship(self, agent: Agent, minutes: float | None, hatch: str) -> None:
+        self._core.slow.ship(agent, minutes, self._core.folder.scratch / Path(hatch).name)
+
+    async def take_back(self, agent: Agent, hatch: str) -> None:
+        self._core.slow.take_back(agent, self._core.folder.scratch / Path(hatch).name)
+
     async def practice(self, agent: Agent, minutes: float | None, train: bool) -> None:
         self._core.slow.practise(agent, minutes, train=train)
 
@@ -149,8 +165,8 @@ class Control:
         return await exchange.take_in(agent, self._core.log, notes, dry_run=dry_run)
 
     async def dataset(self, agent: Agent) -> dict[str, Any]:
-        lessons = await lessons_out.lessons(agent, self._core.reader)
-        return {"agent": lessons_out.describe(agent), "lessons": lessons}
+        taught = await lessons.verified(agent, self._core.reader)
+        return {"agent": lessons.describe(agent), "lessons": taught}
 
     async def served(self, agent: Agent) -> dict[str, str]:
         if not (adapter := agent.shelf.serving().adapter):

@@ -12,6 +12,7 @@ from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
 from habitd.daemon.agent.forms.json_value import spell, text_of
+from habitd.daemon.agent.forms.tool_call import as_openai
 from habitd.daemon.chat.completion import ChatIn, Completion, complete
 from habitd.daemon.core import Core
 from habitd.daemon.payloads import json_of, parse
@@ -62,8 +63,7 @@ def _body(model: str, done: Completion, *, as_json: bool) -> dict[str, Any]:
     if said.error:
         message["content"], reason = said.partial, "length"
     elif done.calling and isinstance(said.output, dict):
-        function = {"name": said.output["name"], "arguments": spell(said.output["arguments"])}
-        message["tool_calls"] = [{"id": done.call_id, "type": "function", "function": function}]
+        message["tool_calls"] = [as_openai(done.call_id, said.output)]
         reason = "tool_calls"
     else:
         message["content"] = (spell if as_json and not done.round else text_of)(said.output)

@@ -71,10 +71,19 @@ def test_the_shipped_config_names_every_key_and_states_true_defaults(load):
     text = files("habitd").joinpath("config.toml").read_text()
     sections = (config.Model, config.Mqtt, config.Http, config.Train, config.ToolboxSpec)
     sections += (config.Token, config.Limits, config.Retention, config.Logging)
-    sections += (config.Subscription, config.HomeAssistant)
+    sections += (config.Subscription, config.HomeAssistant, config.Remote)
     sections += (AgentSpec, Practice, Evolve, config.MentorSpec)
     keys = {field.alias or name for one in sections for name, field in one.model_fields.items()}
     assert set(re.findall(r"^#? ?(\w+) = ", text, re.M)) == keys - {"practice", "evolve"} | {
-        "data_dir"
+        "data_dir",
+        "preset",
     }
     assert load(text).model_copy(update={"agents": {}}) == config.Config()
+
+
+def test_a_preset_sets_what_the_config_does_not(load):
+    loaded = load("preset = 'gpu-8gb'\ntrain.rank = 8")
+    assert (loaded.train.rank, loaded.train.qlora) == (8, True)
+    assert loaded.model.base != load("").model.base
+    with pytest.raises(HabitError, match=r"preset: .*'gpu-24gb'"):
+        load("preset = 'gpu'")

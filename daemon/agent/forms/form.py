@@ -38,6 +38,10 @@ class Form:
         """Each declared choice, in words that an input may resemble."""
         return {}
 
+    def options(self, known: Collection[str], rejected: Collection[Answer] = ()) -> tuple[str, ...]:
+        """Every answer that there is, if they can be listed."""
+        return ()
+
     def grammar(self, known: Collection[str], rejected: Collection[Answer] = ()) -> str:
         """Lark rules that define `answer`. They leave out rejected answers where they can."""
         unless = rf" & ~/{self._reserved}(.|\n)*/" if self._reserved else ""

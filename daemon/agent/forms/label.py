@@ -21,14 +21,17 @@ class LabelForm(Form):
     def descriptions(self) -> dict[str, str]:
         return {label: words(label) for label in self._labels}
 
-    def grammar(self, known: Collection[str], rejected: Collection[Answer] = ()) -> str:
+    def options(self, known: Collection[str], rejected: Collection[Answer] = ()) -> tuple[str, ...]:
         if not (labels := self._labels or sorted(known)):
             raise Invalid(
                 "no labels are known yet: declare `labels`, or give feedback that names one"
             )
         if not (labels := [label for label in labels if label not in rejected]):
             raise Invalid("feedback has rejected every label for this input")
-        return f"answer: LABEL\nLABEL: {' | '.join(map(literal, labels))}"
+        return tuple(labels)
+
+    def grammar(self, known: Collection[str], rejected: Collection[Answer] = ()) -> str:
+        return f"answer: LABEL\nLABEL: {' | '.join(map(literal, self.options(known, rejected)))}"
 
     def reusable(self, answer: Answer) -> bool:
         return True

@@ -171,3 +171,8 @@ def _read_tools(listed: Any, source: str) -> dict[str, Tool]:
         schema = Schema(parameters, f"`parameters` of {name} in {source}")
         tools[name] = Tool(name, str(entry.get("description") or ""), schema)
     return tools
+
+
+def as_openai(id: str, call: Mapping[str, Any]) -> dict[str, Any]:
+    function = {"name": call["name"], "arguments": spell(call["arguments"])}
+    return {"id": id, "type": "function", "function": function}

@@ -1,35 +1,28 @@
 """A larger model behind an OpenAI-compatible endpoint. When it fails, that round has no advice."""
 
 import asyncio
-import json
 import re
 import time
 from collections.abc import Sequence
-from typing import Annotated
 
 import httpx
 from pydantic import Field, JsonValue
 
-from habitd.daemon.agent import secret
-from habitd.daemon.agent.spec import ConfigPath, Section
+from habitd.daemon.agent.endpoint import Completion, Endpoint, bounded
 from habitd.store.errors import HabitError
 
-MOST_BYTES = 1_000_000  # of a reply
 LONGEST_PAUSE = 600  # seconds that a rate limit may ask for
 AT_ONCE = 4
 HANGS = 3  # time-outs in a row, after which it is left alone for as long again
 
 
-class MentorSpec(Section):
-    url: Annotated[str, Field(pattern=r"^https?://[^\s/]")]
-    model: Annotated[str, Field(min_length=1)]
-    key_file: ConfigPath | None = None
+class MentorSpec(Endpoint):
     timeout: float = Field(60, gt=0)
 
 
 class Mentor:
     def __init__(self, spec: MentorSpec) -> None:
-        self._spec, self._headers = spec, _authorization(spec)
+        self._spec, self._headers = spec, spec.authorization("mentor")
         self._asked = self._failed = self._hung = 0
         self._problem: str | None = None
         self._not_before, self._turns = 0.0, asyncio.Semaphore(AT_ONCE)
@@ -60,12 +53,11 @@ class Mentor:
     async def _post(self, brief: str, question: str) -> bytes:
         if time.monotonic() < self._not_before:
             raise HabitError(self._problem)
-        url, body = f"{self._spec.url.rstrip('/')}/chat/completions", b""
         messages = [{"role": "system", "content": brief}, {"role": "user", "content": question}]
         asked = {"model": self._spec.model, "messages": messages}
         async with (
             httpx.AsyncClient(headers=self._headers, timeout=None) as http,
-            http.stream("POST", url, json=asked) as response,
+            http.stream("POST", self._spec.at("chat/completions"), json=asked) as response,
         ):
             if response.status_code == 429:
                 pause = re.fullmatch(r"\d{1,9}", response.headers.get("retry-after", ""))
@@ -74,31 +66,14 @@ class Mentor:
                 )
             if not response.is_success:
                 raise HabitError(f"it answered HTTP {response.status_code}")
-            async for chunk in response.aiter_bytes():
-                if len(body := body + chunk) > MOST_BYTES:
-                    raise HabitError(f"its reply is past the limit of {MOST_BYTES} bytes")
-        return body
+            return await bounded(response)
 
 
 def _read(body: bytes, options: Sequence[str]) -> str:
-    try:
-        choice = json.loads(body)["choices"][0]
-        text = (choice["message"]["content"] or "").encode().decode()
-    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
-        raise HabitError("its reply is no chat completion") from None
-    text = text.rpartition("</think>")[2].strip()
-    if choice.get("finish_reason") == "length" or text.startswith("<think>"):
+    if (said := Completion.read(body)).cut_off:
         raise HabitError("its reply was cut off")
-    if text.startswith("```") and text.endswith("```"):
-        text = re.sub(r"^\w*\n", "", text[3:-3]).strip()
-    if not text:
+    if not (text := said.text):
         raise HabitError("its reply was empty")
     if options and (text := text.strip("*\"'`. ").casefold()) not in options:
         raise HabitError(f"its reply was none of: {', '.join(options)}")
     return text
-
-
-def _authorization(spec: MentorSpec) -> dict[str, str]:
-    if not spec.key_file:
-        return {}
-    return {"authorization": f"Bearer {secret.read_token(spec.key_file, 'mentor.key_file')}"}

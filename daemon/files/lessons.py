@@ -21,7 +21,7 @@ def describe(agent: Agent) -> dict[str, Any]:
     }
 
 
-async def lessons(agent: Agent, reader: Reader) -> list[dict[str, Any]]:
+async def verified(agent: Agent, reader: Reader) -> list[dict[str, Any]]:
     """Oldest first. None that was invented, or that rests on a tool's result."""
     await agent.bank.current()
     found, before = list[dict[str, Any]](), None

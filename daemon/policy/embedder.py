@@ -9,12 +9,12 @@ from typing import Protocol
 import numpy as np
 import onnxruntime
 import safetensors.numpy
+from numpy.typing import NDArray
 from tokenizers import Tokenizer
 
 from habitd.daemon.hub import fetch
 from habitd.store.adapters import sha256
 from habitd.store.errors import HabitError
-from habitd.store.vectors import Vector
 
 MOST_TOKENS = 256
 GRAPH, TOKENIZER, SHAPE = "onnx/model.onnx", "tokenizer.json", "config.json"
@@ -25,7 +25,7 @@ class Embedder(Protocol):
     width: int
     folder: Path | None  # from which the trainer can tune it
 
-    def embed(self, text: str) -> Vector:
+    def embed(self, text: str) -> NDArray[np.float32]:
         """Blocking, and safe in any thread."""
 
     def tuned(self, weights: Path) -> "Embedder":
@@ -52,7 +52,7 @@ class OnnxEmbedder:
         self.identity = sha256(self._graph)
         self.width = len(self.embed("width"))
 
-    def embed(self, text: str) -> Vector:
+    def embed(self, text: str) -> NDArray[np.float32]:
         return self._recent(unicodedata.normalize("NFC", text[: MOST_TOKENS * 16]))
 
     def tuned(self, weights: Path) -> "OnnxEmbedder":
@@ -75,7 +75,7 @@ class OnnxEmbedder:
         self._session = onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
         self._recent = lru_cache(maxsize=cached)(self._embed)
 
-    def _embed(self, text: str) -> Vector:
+    def _embed(self, text: str) -> NDArray[np.float32]:
         ids_1T = np.array([self._tokenizer.encode(text).ids], np.int64)
         feeds = {
             "input_ids": ids_1T,

@@ -1,0 +1,121 @@
+"""Speaking to each kind of server: how it is held to a shortlist, and given an adapter."""
+
+import asyncio
+import json
+import re
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+import httpx
+
+from habitd.daemon.agent.endpoint import bounded
+from habitd.daemon.agent.text import abridged
+from habitd.daemon.network import Remote, is_loopback
+from habitd.daemon.remote.shortlist import Shortlist
+from habitd.store.adapters import sha256
+from habitd.store.errors import HabitError, Unavailable
+
+Body = dict[str, Any]
+
+_THE_REQUESTS_FAULT = (400, 413, 422, 500)
+LISTED = 20  # answers; a longer list is not put in the prompt
+LOADED = 3  # adapters of one agent that vLLM keeps
+
+
+class Server:
+    """Any OpenAI-compatible one. Raises Unavailable for what is no single request's fault."""
+
+    def __init__(self, spec: Remote) -> None:
+        self.spec = spec
+        proxied = not is_loopback(httpx.URL(spec.url).host)
+        headers = spec.authorization("remote")
+        self.http = httpx.AsyncClient(headers=headers, timeout=None, trust_env=proxied)
+
+    async def call(self, url: str, body: Body | None = None) -> bytes:
+        try:
+            async with self.http.stream("POST" if body else "GET", url, json=body) as response:
+                reply = await bounded(response)
+        except httpx.HTTPError as error:
+            raise Unavailable(f"it cannot be reached: {type(error).__name__}") from None
+        if response.is_success:
+            return reply
+        kind = HabitError if body and response.status_code in _THE_REQUESTS_FAULT else Unavailable
+        said = abridged(" ".join(reply.decode(errors="replace").split()), 300)
+        raise kind(f"it answered HTTP {response.status_code}: {said}")
+
+    async def models(self) -> list[str]:
+        try:
+            listed = json.loads(await self.call(self.spec.at("models")))["data"]
+            return [str(model["id"]) for model in listed]
+        except (ValueError, LookupError, TypeError):
+            raise Unavailable("its list of models cannot be read: check remote.url") from None
+
+    def restrict(self, body: Body, shortlist: Shortlist) -> None:
+        if shortlist.closed and len(shortlist.answers) <= LISTED:
+            body["messages"][-1]["content"] += (
+                f"\nAnswer with one of: {', '.join(shortlist.answers)}"
+            )
+
+    async def adapt(self, body: Body, adapter: Path | None) -> None:
+        """The config admits adapters only for the servers below."""
+
+
+class LlamaServer(Server):
+    def restrict(self, body: Body, shortlist: Shortlist) -> None:
+        def quoted(text: str) -> str:
+            return '"' + re.sub(r'["\\\x00-\x1f]', lambda c: f"\\x{ord(c[0]):02x}", text) + '"'
+
+        rules = [*map(quoted, shortlist.answers), *(f"{quoted(o)} .*" for o in shortlist.openings)]
+        body["grammar"] = f"root ::= {' | '.join(rules)}"
+
+    async def adapt(self, body: Body, adapter: Path | None) -> None:
+        """Its API switches among the adapters that it was started with, and loads no other."""
+        root = self.spec.url.rstrip("/").removesuffix("/v1")
+        try:
+            listed = json.loads(await self.call(f"{root}/lora-adapters"))
+            loaded = {one["id"]: PurePosixPath(one["path"]).parts[-3:] for one in listed}
+        except (ValueError, LookupError, TypeError):
+            raise Unavailable("its list of adapters cannot be read: check remote.server") from None
+        wanted = adapter and adapter.parts[-3:]
+        if adapter and wanted not in loaded.values():
+            path = self.spec.path_there(adapter)
+            raise Unavailable(
+                f"it loads adapters only at its start: restart it with `--lora {path}` too. "
+                f"For a new adapter, then run `habitd adapter gate {adapter.parts[-3]}`"
+            )
+        body["lora"] = [{"id": id, "scale": float(path == wanted)} for id, path in loaded.items()]
+
+
+class Vllm(Server):
+    def __init__(self, spec: Remote) -> None:
+        super().__init__(spec)
+        self._loading = asyncio.Lock()
+
+    def restrict(self, body: Body, shortlist: Shortlist) -> None:
+        openings = (re.sub(r"[][\\.^$|?*+(){}]", r"\\\g<0>", o) + ".*" for o in shortlist.openings)
+        if shortlist.closed:
+            body["structured_outputs"] = {"choice": shortlist.answers}
+        elif not shortlist.answers:
+            body["structured_outputs"] = {"regex": f"({'|'.join(openings)})"}
+
+    async def adapt(self, body: Body, adapter: Path | None) -> None:
+        """It asks each time what is loaded, since the server may have restarted."""
+        if not adapter:
+            return
+        agent, version = adapter.parts[-3:-1]
+        ours = f"habitd.{agent}."
+        body["model"] = name = f"{ours}{version}.{sha256(adapter)[:12]}"
+        async with self._loading:
+            if name in (loaded := [one for one in await self.models() if one.startswith(ours)]):
+                return
+            try:
+                for old in loaded[: 1 - LOADED]:
+                    await self.call(self.spec.at("unload_lora_adapter"), {"lora_name": old})
+                new = {"lora_name": name, "lora_path": self.spec.path_there(adapter)}
+                new["lora_path"] = new["lora_path"].rpartition("/")[0]
+                await self.call(self.spec.at("load_lora_adapter"), new)
+            except HabitError as error:
+                raise Unavailable(f"adapter {version} did not load, as {error}") from None
+
+
+SERVERS = {"openai": Server, "llama-server": LlamaServer, "vllm": Vllm}

@@ -1,0 +1,73 @@
+"""A shipped job, by real processes."""
+
+import os
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from habitd.daemon.agent import parcel
+from habitd.daemon.cli.shipping import _add_models
+from habitd.daemon.config import Config
+from habitd.daemon.core import Core
+from habitd.daemon.demo.story import free_port
+from habitd.daemon.policy.lora import Lora
+from habitd.store.errors import HabitError
+from habitd.trainer import shipped
+from tests import tiny
+from tests.driving import teach
+
+pytestmark = pytest.mark.model
+ALONE = (sys.executable, "-m", "habitd.train")
+
+
+@pytest.fixture
+async def exported(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    tiny.build("llama", base := tmp_path / "base")
+    table = {
+        "data_dir": tmp_path / "data",
+        "model": {"base": str(base)},
+        "train": {"passes": 1, "batch": 3, "distill_share": 0, "rank": 4, "learning_rate": 1e-2},
+        "agents": {"a": {"memories": 1, "write": False, "max_output_tokens": 12}},
+    }
+    table["train"]["bf16"] = False  # Adam would magnify its rounding
+    async with Core.open(config := Config.model_validate(table)) as core:
+        await teach(core, {f"question {n}?": "yes" + " sir" * (n % 3) for n in range(40)})
+        (job := tmp_path / "job").mkdir()
+        await core.slow.ship(core.agents["a"], None, job)
+        _add_models(config.model, job, always=False, retriever=False)
+        yield core, job
+
+
+async def test_two_processes_make_the_update_of_one_and_it_comes_back(exported, tmp_path):
+    core, job = exported
+    twin, port = shutil.copytree(job, tmp_path / "twin"), str(free_port())
+    launcher = (sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", "2")
+    launcher += ("--master-addr", "127.0.0.1", "--master-port", port, "-m", "habitd.train")
+    loopback = os.environ | {"GLOO_SOCKET_IFNAME": "lo"}
+    for command, folder in ((ALONE, twin), (launcher, job)):
+        subprocess.run([*command, folder, "--device", "cpu"], check=True, env=loopback)
+
+    one, two = (parcel.read(parcel.Result, f / "adapter/result.json").report for f in (twin, job))
+    assert (one["processes"], two["processes"]) == (1, 2)
+    assert one["steps"] == two["steps"] and two["loss"] == pytest.approx(one["loss"], abs=1e-3)
+    alone, together = (Lora.read(folder / "adapter").updates() for folder in (twin, job))
+    for module, (up, down) in alone.items():
+        update, difference = up @ down, np.matmul(*together[module]) - up @ down
+        assert np.linalg.norm(difference) < 0.01 * np.linalg.norm(update)
+
+    await core.slow.take_back(core.agents["a"], job / "adapter")
+    run = core.slow.runs["a"]
+    assert run.error is None
+    assert run.verdict.tested > 0 and run.verdict.training["processes"] == 2
+
+
+async def test_it_is_not_trained_on_other_weights(exported):
+    _, job = exported
+    weights = job / "model" / "model.safetensors"
+    weights.write_bytes(weights.read_bytes()[:-4] + bytes(4))
+    with pytest.raises(HabitError, match="other weights than the base model"):
+        shipped.train(job, None, "cpu")
