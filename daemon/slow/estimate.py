@@ -13,7 +13,7 @@ from habitd.daemon.roster import Agent
 
 SAMPLED = 200  # examples whose tokens are counted
 # Operations a second in training. The CPU's are for one core, and measured; a GPU's is assumed.
-RATES = {"float32": 45e9, "bf16": 130e9, "gpu": 12e12}
+RATES = {"float32": 60e9, "bf16": 105e9, "gpu": 12e12}
 CPU_ROOM = 2.2e9  # bytes of torch itself, activations and the optimiser
 
 

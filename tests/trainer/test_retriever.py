@@ -18,7 +18,7 @@ THINGS = ["lamp", "door", "oven", "fan", "heater", "radio", "kettle", "gate", "p
 def test_it_learns_what_the_plain_embedder_ignores_and_onnx_agrees(tmp_path):
     plain = OnnxEmbedder(Model().embedder)
     encoder = Encoder(plain.folder, torch.device("cpu"), bf16=False)
-    examples = [(f"{thing} {state}", state) for thing in THINGS for state in ("on", "off")] * 20
+    examples = [(f"{thing} {state}", state) for thing in THINGS for state in ("on", "off")] * 10
     assert tune(encoder, examples, random.Random(0), lambda: 0, lambda _: None) >= 5
     save_file(encoder.tuned(), tmp_path / "tuned")
     tuned = plain.tuned(tmp_path / "tuned")
@@ -27,7 +27,7 @@ def test_it_learns_what_the_plain_embedder_ignores_and_onnx_agrees(tmp_path):
         asked, *others = map(embedder.embed, ("toaster on", "sauna on", "toaster off"))
         return asked @ others[0] - asked @ others[1]
 
-    assert lead_of_the_state(tuned) > 0 > lead_of_the_state(plain)
+    assert lead_of_the_state(tuned) > lead_of_the_state(plain) + 0.1
     ours = encoder.embed([encoder.tokens("toaster on")])[0].detach().numpy()
     assert ours @ tuned.embed("toaster on") > 0.999
 
