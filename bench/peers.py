@@ -5,6 +5,7 @@ import json
 from functools import partial
 from statistics import fmean
 
+from habitd.daemon.console.jobs import TIMED
 from harness import (
     Stream,
     cpu,
@@ -44,7 +45,7 @@ def ours(stream: Stream, options: argparse.Namespace) -> Marks:
     return {
         "right": [line in by_line and by_line[line]["correct"] for line in lines],
         "outputs": [line in by_line and by_line[line]["output"] for line in lines],
-        "ms": fmean(score["ms"] for score in scores if score["ms"] is not None),
+        "ms": fmean(one["ms"] for one in scores[1:TIMED] or scores),  # the first loads the model
         "minutes": cycle["seconds"] / 60,
     }
 

@@ -85,7 +85,7 @@ class Core:
         async with AsyncExitStack() as stack:
             stack.enter_context(folder.locked())
             folder.make_private()
-            for leftover in (folder.sandboxes, folder.jobs, folder.scratch):  # of a crash
+            for leftover in (folder.sandboxes, folder.jobs, folder.scratch, folder.transit):
                 shutil.rmtree(leftover, ignore_errors=True)
             log = await stack.enter_async_context(Log.open(folder))
             if mending:

@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+import shutil
 import time
 from collections.abc import AsyncIterator, Collection
 from contextlib import asynccontextmanager
@@ -156,7 +157,8 @@ class Eraser:
         loads = [self.agents[name].bank.load(self.projection) for name in names & {*self.agents}]
         await asyncio.gather(self.projection.erase(owed), *loads)
         for name in names:
-            adapters.keep_only(self.folder, name, self.reader.adapters(name))
+            shutil.rmtree(self.folder.transit / name, ignore_errors=True)
+            adapters.keep_only(self.folder, name, self.reader.cycles.adapters(name))
         await asyncio.to_thread(tombstones.update, self.folder)
         self._swept = owed
 

@@ -73,7 +73,7 @@ async def _remote(config: Config, remote: Remote) -> AsyncIterator[Runtime]:
     base = await asyncio.to_thread(sha256, gguf) if gguf else f"remote {remote.model}"
     embedder = await asyncio.to_thread(OnnxEmbedder, config.model.embedder)
     live, brake = RemotePolicy(remote, config.model.timeout), Brake()
-    background, chat = Yielding(live, brake), Chat(live.tokenizer)
+    background, chat = Yielding(live, brake), Chat(live.tokenizer, long_menus=not gguf)
     try:
         yield Runtime(gguf, base, chat, embedder, live, background, brake, background)
     finally:

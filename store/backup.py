@@ -124,7 +124,7 @@ async def _bring_up_to_date(staged: Folder, erased: set[str], acting: Collection
                 await log.append(*(Answered(agent=t.agent, id=t.id, **unknown) for t in tasks))
             if owed := reader.unpurged():
                 for agent in {one.agent for one in owed}:
-                    adapters.keep_only(staged, agent, reader.adapters(agent))
+                    adapters.keep_only(staged, agent, reader.cycles.adapters(agent))
                 await log.purge(owed)
         await log.checkpoint()
 

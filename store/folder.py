@@ -25,6 +25,7 @@ class Folder:
         self.sandboxes = root / "sandboxes"
         self.tombstones = root / "erased"
         self.scratch = root / "scratch"
+        self.transit = root / "transit"
         self.address = root / "daemon.json"
 
     @contextmanager

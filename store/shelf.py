@@ -34,19 +34,19 @@ class Shelf:
 
     def setup(self) -> str:
         """Changes with whatever would make a calibration say nothing any more."""
-        newest = self._reader.retrievers(self._agent)[:1]
+        newest = self._reader.cycles.retrievers(self._agent)[:1]
         return " ".join([self._setup(), *(retriever.sha256 for _, retriever in newest)])
 
     def retriever(self, embedder: str) -> Path | None:
         """The newest one that is whole, and was tuned from this embedder."""
-        for id, one in self._reader.retrievers(self._agent):
+        for id, one in self._reader.cycles.retrievers(self._agent):
             whose = (self._folder, self._agent, id, one.sha256, adapters.RETRIEVER)
             if one.embedder == embedder and not adapters.fault(*whose):
                 return self.home(id) / adapters.RETRIEVER
         return None
 
     def all(self) -> list[adapters.Adapter]:
-        return self._reader.adapters(self._agent)
+        return self._reader.cycles.adapters(self._agent)
 
     def home(self, adapter: str) -> Path:
         return adapters.home(self._folder, self._agent, adapter)
@@ -70,12 +70,18 @@ class Shelf:
         return not adapters.fault(self._folder, self._agent, adapter, sha256)
 
     def newest(self) -> str | None:
-        """What a rollback withdraws, whether or not it can be served. This base's come first."""
-        promoted = self._reader.promoted(self._agent)
+        """The last one promoted, whether or not it can be served. This base's come first."""
+        promoted = self._reader.cycles.promoted(self._agent)
         return min(promoted, key=lambda one: one[2] != self.base)[0] if promoted else None
 
+    def last_change(self) -> str | None:
+        """What a rollback withdraws: that one, or a later one whose retriever alone is served."""
+        tuned = [id for id, _ in self._reader.cycles.retrievers(self._agent)[:1]]
+        ids = filter(None, [self.newest(), *tuned])
+        return max(ids, key=lambda id: int(id.removeprefix("v")), default=None)
+
     def serving(self, without: str | None = None) -> Serving:
-        skipped, promoted = list[str](), self._reader.promoted(self._agent)
+        skipped, promoted = list[str](), self._reader.cycles.promoted(self._agent)
         for id, sha256, base in promoted:
             if id == without or base != self.base:
                 continue
@@ -90,7 +96,7 @@ class Shelf:
         return Serving(shortcuts=self._shortcuts(None), skipped=tuple(skipped))
 
     def gauge(self, adapter: str | None) -> Gauged | None:
-        return self._reader.gauge(self._agent, self.setup(), adapter)
+        return self._reader.cycles.gauge(self._agent, self.setup(), adapter)
 
     def _shortcuts(self, adapter: str | None) -> Calibrated | None:
-        return self._reader.calibration(self._agent, self.setup(), adapter)
+        return self._reader.cycles.calibration(self._agent, self.setup(), adapter)

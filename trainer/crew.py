@@ -1,11 +1,14 @@
 """The processes that train one adapter together. Accelerate says which they are."""
 
+import os
 from collections.abc import Sequence
 from typing import TypeVar
 
 import torch
 from accelerate import PartialState
 from accelerate.utils import broadcast_object_list, gather_object, reduce
+
+from habitd.store.errors import HabitError
 
 T = TypeVar("T")
 
@@ -24,8 +27,12 @@ class Crew:
 
     @classmethod
     def launched(cls, *, cpu: bool) -> "Crew":
-        state = PartialState(cpu=cpu)
-        return cls(state if state.num_processes > 1 else None)
+        if (wanted := int(os.environ.get("WORLD_SIZE", "1"))) == 1:
+            return cls()
+        state = PartialState(cpu=cpu or not torch.cuda.is_available())  # or none would join up
+        if state.num_processes < wanted:
+            raise HabitError("the launcher started several processes, and they cannot join up")
+        return cls(state)
 
     def share(self, items: Sequence[T]) -> Sequence[T]:
         return items[self.place :: self.size]

@@ -45,7 +45,7 @@ def train(
     recipe, rng = job.recipe, random.Random(f"{job.recipe.seed} {crew.place}")
     curriculum = Curriculum(job.examples, recipe.rehearsal, random.Random(recipe.seed))
     updater, batch = Updater(student, crew), max(recipe.batch, crew.size)
-    sampler = Sampler(job, student, folder, rng)
+    sampler = Sampler(job, student, folder, rng, crew)
     rollouts = Rollouts(job, student, prompter, sampler, rng)
     teachers: dict[str, Teacher] = {"use": rollouts}
     for ability in ("select", "write", "maintain"):

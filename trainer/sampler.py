@@ -6,19 +6,20 @@ from pathlib import Path
 
 from habitd.daemon.agent.job import Job
 from habitd.daemon.agent.policy import Generation, Request
-from habitd.daemon.policy.placement import placed_engine, planned_layers
+from habitd.daemon.policy.placement import placed_engine, samplers_layers
+from habitd.trainer.crew import ALONE, Crew
 from habitd.trainer.export import export
 from habitd.trainer.student import Student
 
 
 class Sampler:
-    def __init__(self, job: Job, student: Student, folder: Path, rng: random.Random) -> None:
+    def __init__(
+        self, job: Job, student: Student, folder: Path, rng: random.Random, crew: Crew = ALONE
+    ) -> None:
         self._student, self._adapter, self._rng = student, folder / "sampler.gguf", rng
         context = job.spec.max_prompt_tokens + job.spec.max_output_tokens
-        on_gpu = student.device.type != "cpu"
-        layers = (
-            planned_layers(job.gguf, beside_trainer=True, qlora=job.recipe.qlora) if on_gpu else 0
-        )
+        on_gpu = student.device.type != "cpu" and crew.size == 1  # it would spread over all cards
+        layers = samplers_layers(job.gguf) if on_gpu else 0
         self._engine = placed_engine(job.gguf, context, job.threads, layers)
 
     def refresh(self) -> None:

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+import rig
 from habitd.daemon import config
 from habitd.daemon.agent.chat import Chat
 from habitd.daemon.agent.forms import Invalid
@@ -21,7 +22,6 @@ from habitd.daemon.policy import models
 from habitd.daemon.policy.embedder import OnnxEmbedder
 from habitd.daemon.policy.vocabulary import Vocabulary
 from harness import HERE, Stream
-from timing import rig
 
 SLOTS = 4  # requests that llama-server answers at once, after the timed ones
 

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
+import rig
 from harness import Stream
-from timing import rig
 
 ROWS, GAP = 40, 0.3  # seconds between a result and the next task, in which the cycle can work
 

@@ -11,13 +11,13 @@ import sys
 import time
 from pathlib import Path
 
+import rig
 from habitd.daemon import config
 from habitd.daemon.agent.job import Job
 from habitd.daemon.agent.policy import BATCH
 from habitd.daemon.core import Core
 from habitd.daemon.slow.training import KEEP_MEMORY
 from harness import Stream
-from timing import rig
 
 STEPS = 5  # the first is not timed
 

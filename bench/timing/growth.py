@@ -13,6 +13,7 @@ from statistics import fmean, median
 
 import numpy as np
 
+import rig
 from habitd.daemon import config
 from habitd.daemon.core import Core
 from habitd.daemon.memory.projection import Projection
@@ -22,7 +23,6 @@ from habitd.store.folder import Folder
 from habitd.store.log import Log
 from habitd.store.reader import Reader
 from harness import Stream
-from timing import rig
 
 SIZES, REAL_ROWS, QUERIES, STARTS = (10_000, 100_000), 3000, 200, 3
 

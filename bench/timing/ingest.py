@@ -18,9 +18,9 @@ import psutil
 from paho.mqtt.packettypes import PacketTypes
 from paho.mqtt.properties import Properties
 
+import rig
 from habitd.daemon.transport.connection import WINDOW
 from harness import Stream
-from timing import rig
 
 EVENTS, ROUNDS = 10_000, 3
 PEERS = ("mqtt3", "mqtt5", "receipting")  # the last shows what paho alone makes receipts cost

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import llama_cpp as llama
 
+import rig
 from habitd.daemon import config
 from habitd.daemon.agent.policy import BATCH
 from habitd.daemon.core import Core
@@ -18,7 +19,6 @@ from habitd.daemon.policy.convert import convert
 from habitd.daemon.policy.supervisor import Supervisor
 from habitd.daemon.policy.worker import Settings
 from harness import Stream, gain
-from timing import rig
 
 ROWS = 64
 SMALLER = {"q4_0": llama.LLAMA_FTYPE_MOSTLY_Q4_0, "q4_k_m": llama.LLAMA_FTYPE_MOSTLY_Q4_K_M}

@@ -12,13 +12,13 @@ from typing import Any
 import llama_cpp
 import numpy as np
 
+import rig
 from habitd.daemon import config
 from habitd.daemon.agent.forms import Form, Invalid
 from habitd.daemon.agent.policy import Tokens
 from habitd.daemon.agent.prompt import Prompter
 from habitd.daemon.core import Core
 from harness import Stream, gain
-from timing import rig
 
 EXAMPLES = 6
 BLOCK = 10  # rows that one side answers before the other's turn, so that both meet the same noise

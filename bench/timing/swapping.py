@@ -12,6 +12,7 @@ from collections.abc import Coroutine
 from pathlib import Path
 from statistics import median
 
+import rig
 from habitd.daemon import config
 from habitd.daemon.core import Core
 from habitd.daemon.payloads import TaskIn
@@ -19,7 +20,6 @@ from habitd.daemon.policy.seats import KEPT
 from habitd.daemon.roster import Agent
 from habitd.store.events import Event
 from harness import Stream
-from timing import rig
 
 ROWS, SWAPS, GAP = 21, KEPT + 1, 0.05  # enough swaps for a rollback to find no cache
 

@@ -23,8 +23,10 @@ class Chat:
     Content is tokenized apart from that markup, so no text can forge a turn.
     """
 
-    def __init__(self, tokenizer: Tokenizer) -> None:
+    def __init__(self, tokenizer: Tokenizer, *, long_menus: bool = False) -> None:
         self.tokenizer = tokenizer
+        self.long_menus = long_menus
+        """For a model that has neither a grammar nor an adapter to tell it the choices."""
         self.markup = _markup(tokenizer)
         pieces = [tokenizer.markup(piece) for piece in self.markup]
         self._open, self._after_system, self._after_user, self._after_answer, self._cue = pieces

@@ -166,7 +166,9 @@ class Prompter:
         return request.model_copy(update={"adapter": adapter})
 
     def _compose(self) -> None:
-        menu, most = self.form.menu(), min(self.form.menu_tokens, self.spec.max_prompt_tokens // 2)
+        menu, most = self.form.menu(), self.spec.max_prompt_tokens // 2
+        if not self.chat.long_menus:
+            most = min(most, self.form.menu_tokens)
         if len(self.chat.tokenizer.text(menu)) > most:
             menu = ""
         parts = (self.spec.instructions, self.form.brief(), menu, self.repertoire.brief())

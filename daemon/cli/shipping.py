@@ -39,7 +39,10 @@ def export(
     ] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Write a cycle's job, for `python -m habitd.train FOLDER`. It holds your examples."""
+    """Write a cycle's job, for `python -m habitd.train FOLDER`.
+
+    It holds your examples, and a copy of the agent's database if it has one.
+    """
     config = settings(context)
     data = Folder(config.data_dir)
     data.check_outside(folder)
@@ -47,7 +50,7 @@ def export(
         raise Conflict(f"{folder} is not empty")
 
     async def work(client: Client) -> dict[str, Any]:
-        with _hatch(data) as hatch:
+        with _hatch(data, agent) as hatch:
             await client.control("ship", agent=agent, minutes=minutes, hatch=hatch.name)
             done: dict[str, Any] = (await cycles.verdict(client, agent, bar))["job"]
             await asyncio.to_thread(shutil.copytree, hatch, folder, dirs_exist_ok=True)
@@ -56,7 +59,10 @@ def export(
     with progress() as bar:
         done = through_core(context, work)
         _add_models(config.model, folder, always=with_models, retriever=done["retriever"])
-    told = f"Wrote {done['examples']} examples. Elsewhere, run: python -m habitd.train {folder}"
+    also = ", and a copy of the database" if config.agents[agent].database else ""
+    told = (
+        f"Wrote {done['examples']} examples{also}. Elsewhere, run: python -m habitd.train {folder}"
+    )
     show(done, as_json, lambda _: say(told))
 
 
@@ -74,7 +80,7 @@ def import_(
     parcel.read(parcel.Result, source / parcel.RESULT)
 
     async def work(client: Client) -> dict[str, Any]:
-        with _hatch(Folder(settings(context).data_dir)) as hatch:
+        with _hatch(Folder(settings(context).data_dir), agent) as hatch:
             for name in (parcel.RESULT, adapters.WEIGHTS, adapters.SETTINGS, adapters.RETRIEVER):
                 if name != adapters.RETRIEVER or (source / name).exists():
                     await asyncio.to_thread(shutil.copyfile, source / name, hatch / name)
@@ -86,9 +92,9 @@ def import_(
 
 
 @contextmanager
-def _hatch(data: Folder) -> Iterator[Path]:
-    data.scratch.mkdir(exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=data.scratch) as name:
+def _hatch(data: Folder, agent: str) -> Iterator[Path]:
+    (own := data.transit / Path(agent).name).mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=own) as name:
         yield Path(name)
 
 

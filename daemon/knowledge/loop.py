@@ -101,7 +101,7 @@ class Evolver:
     ) -> dict[str, Any]:
         adapter, clock = agent.shelf.serving().adapter, asyncio.get_running_loop().time
         weights, start, done = adapter or agent.shelf.base, clock(), list[Evolved]()
-        earlier = self.reader.rounds(agent.name, weights)
+        earlier = self.reader.cycles.rounds(agent.name, weights)
         async with self.workshop(agent, self.runtime.background, weights, earlier) as workshop:
             if not workshop.papers.held_out:
                 reason = "no verified task is held out yet, so no update could be validated"

@@ -30,12 +30,16 @@ def layers_that_fit(free: int, reserved: int, weights: int, layers: int) -> int:
 def planned_layers(model: Path, *, beside_trainer: bool, qlora: bool = False) -> int:
     if not (free := free_video_memory()):
         return 0
-    reader = gguf.GGUFReader(model)
-    blocks = reader.fields[f"{reader.fields['general.architecture'].contents()}.block_count"]
-    parameters = sum(int(tensor.n_elements) for tensor in reader.tensors)
+    layers, parameters = _shape(model)
     reserved = training_bytes(parameters, qlora=qlora) if beside_trainer else 0
-    # llama.cpp counts the output as one more layer.
-    return layers_that_fit(free, reserved, model.stat().st_size, blocks.contents() + 1)
+    return layers_that_fit(free, reserved, model.stat().st_size, layers)
+
+
+def samplers_layers(model: Path) -> int:
+    """The trainer's weights are on the card by then, but not its activations."""
+    if (free := free_video_memory() - TRAINING_ROOM) <= 0:
+        return 0
+    return layers_that_fit(free, 0, model.stat().st_size, _shape(model)[0])
 
 
 def placed_engine(model: Path, context: int, threads: int, gpu_layers: int) -> Engine:
@@ -58,3 +62,10 @@ def free_video_memory() -> int:
     free, total = ctypes.c_size_t(), ctypes.c_size_t()
     ggml.ggml_backend_dev_memory(ctypes.c_void_p(device), ctypes.byref(free), ctypes.byref(total))
     return free.value
+
+
+def _shape(model: Path) -> tuple[int, int]:
+    """Layers and parameters. llama.cpp counts the output as one more layer."""
+    reader = gguf.GGUFReader(model)
+    blocks = reader.fields[f"{reader.fields['general.architecture'].contents()}.block_count"]
+    return blocks.contents() + 1, sum(int(tensor.n_elements) for tensor in reader.tensors)

@@ -1,8 +1,8 @@
 """Requests as chat completions. The form checks each answer afterwards, as it does a local one."""
 
 import asyncio
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,7 +16,7 @@ from habitd.daemon.remote.shortlist import Shortlist
 from habitd.store.errors import HabitError, Unavailable
 
 UNKNOWN = 0.5  # the probability of an answer, if the server does not say
-PROBE_SECONDS = 10
+PROBE_SECONDS = 10  # between probes of a server that is down
 SPARE_TOKENS = 16  # its tokens are not ours
 
 
@@ -25,7 +25,8 @@ class RemotePolicy:
         self.tokenizer = Pieces()
         self.problem: str | None = None
         self._server, self._timeout = SERVERS[spec.server](spec), timeout
-        self._turns = asyncio.Semaphore(2 * BATCH)
+        self._turns, self._alone = asyncio.Semaphore(BATCH), asyncio.Lock()
+        self._watching: asyncio.Task[None] | None = None
 
     async def generate(self, request: Request) -> Generation:
         shortlist = Shortlist.of(request, self.tokenizer)
@@ -34,64 +35,85 @@ class RemotePolicy:
         else:
             said = await self._complete(request, shortlist)
         if shortlist.closed and said.text not in shortlist.answers:
-            said = Completion(shortlist.nearest(said.text), cut_off=False, probability=None)
+            whole = bool(said.text) and not said.cut_off
+            if meant := shortlist.named_in(said.text) or (whole and shortlist.answers[0]):
+                said = Completion(meant, cut_off=False, probability=None)
         tokens = self.tokenizer.text(said.text) + (() if said.cut_off else (request.stop,))
         probability = UNKNOWN if said.probability is None else said.probability
         return Generation(tokens=tokens, probability=probability, closest_call=len(tokens) - 1)
 
     async def prepare(self, request: Request) -> None:
         """A server that is down does not stop the daemon: tasks wait for it."""
-        with suppress(Unavailable):
-            async with self._watched():
-                await self._probe()
+        with suppress(Unavailable), self._watched():
+            await self._probe()
 
     async def close(self) -> None:
+        if self._watching:
+            self._watching.cancel()
+            await asyncio.wait([self._watching])
         await self._server.http.aclose()
 
     async def _complete(self, request: Request, shortlist: Shortlist) -> Completion:
-        server, sampled = self._server, request.seed is not None or bool(request.banned)
-        body: Body = {
-            "model": server.spec.model,
-            "messages": self.tokenizer.messages(request.prompt),
-            "max_tokens": request.max_tokens + SPARE_TOKENS,
-            "temperature": float(sampled),
-            "seed": len(request.banned) if request.seed is None else request.seed,
-            "logprobs": True,
-            "top_logprobs": 1,
-        }
+        """A request is to blame only if it fails twice, and a trivial one passes between."""
+        body = self._body(
+            self.tokenizer.messages(request.prompt), request.max_tokens + SPARE_TOKENS
+        )
+        if request.seed is not None or request.banned:
+            body |= {"temperature": 1, "seed": request.seed or len(request.banned)}
         if shortlist != Shortlist():
-            server.restrict(body, shortlist)
-        async with self._turns, self._watched():
-            try:
-                async with asyncio.timeout(self._timeout):
-                    if server.spec.adapters:
-                        await server.adapt(body, Path(request.adapter) if request.adapter else None)
-                    asked = server.call(
-                        server.spec.at("chat/completions"), body | server.spec.extra
-                    )
-                    return Completion.read(await asked)
-            except TimeoutError:
-                await self._probe()  # if the server is well, this request is to blame
-                raise HabitError(
-                    f"it gave no answer within model.timeout ({self._timeout:g} s)"
-                ) from None
+            self._server.restrict(body, shortlist)
+        async with self._turns:
+            with self._watched():
+                try:
+                    return await self._ask(body, request.adapter)
+                except Unavailable:
+                    raise
+                except HabitError:
+                    async with self._alone:  # it may have timed out in the server's queue
+                        await self._probe()
+                        return await self._ask(body, request.adapter)
+
+    def _body(self, messages: list[dict[str, str]], most: int) -> Body:
+        asked = {"model": self._server.spec.model, "messages": messages, "max_tokens": most}
+        return asked | {"temperature": 0, "logprobs": True, "top_logprobs": 1}
+
+    async def _ask(self, body: Body, adapter: str | None) -> Completion:
+        server = self._server
+        try:
+            async with asyncio.timeout(self._timeout):
+                if server.spec.adapters:
+                    await server.adapt(body, Path(adapter) if adapter else None)
+                whole = server.always | body | server.spec.extra
+                return Completion.read(await server.call(server.spec.at("chat/completions"), whole))
+        except TimeoutError:
+            raise HabitError(
+                f"it gave no answer within model.timeout ({self._timeout:g} s)"
+            ) from None
 
     async def _probe(self) -> None:
         try:
-            async with asyncio.timeout(PROBE_SECONDS):
-                await self._server.models()
-        except TimeoutError:
-            raise Unavailable("it does not answer") from None
+            await self._ask(self._body([{"role": "user", "content": "Hello"}], 1), None)
+        except HabitError as error:
+            raise Unavailable(str(error)) from None
 
-    @asynccontextmanager
-    async def _watched(self) -> AsyncIterator[None]:
+    @contextmanager
+    def _watched(self) -> Iterator[None]:
         try:
             yield
         except HabitError as error:
             told = f"the remote model failed: {error}"
             self.problem = told if isinstance(error, Unavailable) else None
+            if self.problem and (not self._watching or self._watching.done()):
+                self._watching = asyncio.create_task(self._watch())
             raise type(error)(told) from None
         self.problem = None
+
+    async def _watch(self) -> None:
+        """Or its health would be that of the last task, however long ago."""
+        while self.problem:
+            await asyncio.sleep(PROBE_SECONDS)
+            with suppress(Unavailable), self._watched():
+                await self._probe()
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ import asyncio
 import json
 import re
 from pathlib import Path, PurePosixPath
-from typing import Any
+from typing import Any, ClassVar
 
 import httpx
 
@@ -17,13 +17,16 @@ from habitd.store.errors import HabitError, Unavailable
 
 Body = dict[str, Any]
 
-_THE_REQUESTS_FAULT = (400, 413, 422, 500)
+_OUTAGES = (401, 404, 429, 503)
+_NO_THINKING = {"chat_template_kwargs": {"enable_thinking": False}}  # as in training
 LISTED = 20  # answers; a longer list is not put in the prompt
 LOADED = 3  # adapters of one agent that vLLM keeps
 
 
 class Server:
     """Any OpenAI-compatible one. Raises Unavailable for what is no single request's fault."""
+
+    always: ClassVar[Body] = {}
 
     def __init__(self, spec: Remote) -> None:
         self.spec = spec
@@ -39,7 +42,7 @@ class Server:
             raise Unavailable(f"it cannot be reached: {type(error).__name__}") from None
         if response.is_success:
             return reply
-        kind = HabitError if body and response.status_code in _THE_REQUESTS_FAULT else Unavailable
+        kind = Unavailable if response.status_code in _OUTAGES else HabitError
         said = abridged(" ".join(reply.decode(errors="replace").split()), 300)
         raise kind(f"it answered HTTP {response.status_code}: {said}")
 
@@ -51,16 +54,18 @@ class Server:
             raise Unavailable("its list of models cannot be read: check remote.url") from None
 
     def restrict(self, body: Body, shortlist: Shortlist) -> None:
-        if shortlist.closed and len(shortlist.answers) <= LISTED:
-            body["messages"][-1]["content"] += (
-                f"\nAnswer with one of: {', '.join(shortlist.answers)}"
-            )
+        starts = dict.fromkeys(opening.partition(" {")[0] for opening in shortlist.openings)
+        if len(listed := [*shortlist.answers, *starts]) <= LISTED:
+            verb = "Answer" if shortlist.closed else "Begin"
+            body["messages"][-1]["content"] += f"\n{verb} with one of: {', '.join(listed)}"
 
     async def adapt(self, body: Body, adapter: Path | None) -> None:
         """The config admits adapters only for the servers below."""
 
 
 class LlamaServer(Server):
+    always = _NO_THINKING
+
     def restrict(self, body: Body, shortlist: Shortlist) -> None:
         def quoted(text: str) -> str:
             return '"' + re.sub(r'["\\\x00-\x1f]', lambda c: f"\\x{ord(c[0]):02x}", text) + '"'
@@ -87,6 +92,8 @@ class LlamaServer(Server):
 
 
 class Vllm(Server):
+    always = _NO_THINKING
+
     def __init__(self, spec: Remote) -> None:
         super().__init__(spec)
         self._loading = asyncio.Lock()
@@ -111,8 +118,8 @@ class Vllm(Server):
             try:
                 for old in loaded[: 1 - LOADED]:
                     await self.call(self.spec.at("unload_lora_adapter"), {"lora_name": old})
-                new = {"lora_name": name, "lora_path": self.spec.path_there(adapter)}
-                new["lora_path"] = new["lora_path"].rpartition("/")[0]
+                home = self.spec.path_there(adapter).rpartition("/")[0]
+                new = {"lora_name": name, "lora_path": home}
                 await self.call(self.spec.at("load_lora_adapter"), new)
             except HabitError as error:
                 raise Unavailable(f"adapter {version} did not load, as {error}") from None

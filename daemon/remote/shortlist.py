@@ -37,7 +37,6 @@ class Shortlist:
     def closed(self) -> bool:
         return bool(self.answers and not self.openings)
 
-    def nearest(self, said: str) -> str:
-        """For a server that cannot be held to the list: the answer it names, else the vote's."""
+    def named_in(self, said: str) -> str | None:
         named = (one for one in self.answers if one == said or has_phrase(said, one))
-        return max(named, key=len, default=self.answers[0])
+        return max(named, key=len, default=None)

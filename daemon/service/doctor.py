@@ -1,6 +1,7 @@
 """Tries each thing that the daemon depends on, and says what to do about a failure."""
 
 import asyncio
+import importlib.util
 import json
 import os
 import shutil
@@ -115,6 +116,8 @@ class Doctor:
         return f"{free / 1e9:.1f} GB are free for {root}"
 
     async def device(self) -> str:
+        if self._config.train.qlora and not importlib.util.find_spec("bitsandbytes"):
+            raise Ailment("train.qlora needs bitsandbytes", "Install habitd's `qlora` extra.")
         process = await child.spawn("habitd.trainer.probe", self._config.train.device)
         if not (said := (await process.communicate())[0]):
             raise Ailment("torch does not load", "Install habitd again; the cause is above.")

@@ -30,7 +30,7 @@ class Apprenticeship:
         """The stages of a cycle that can go on: from the same weights, with a whole checkpoint."""
         if agent.prompter.spec.evolve.schedule == "off":
             return []
-        logged = self.evolver.reader.stages(agent.name)
+        logged = self.evolver.reader.cycles.stages(agent.name)
         stages = [one for one in logged if one.copy_id == self._copy_id(agent)]
         whole = stages and agent.shelf.is_whole(stages[-1].checkpoint, stages[-1].sha256)
         return stages if whole else []
@@ -65,7 +65,7 @@ class Apprenticeship:
         runtime, beside = evolver.runtime, job.spec.evolve.schedule == "asynchronous"
         async with AsyncExitStack() as stack:
             if job.staged:
-                rounds = evolver.reader.rounds(agent.name, copy_id)
+                rounds = evolver.reader.cycles.rounds(agent.name, copy_id)
                 policy = runtime.beside_trainer if beside else runtime.background
                 restart = stages[-1].restarted_at if stages else None
                 opening = evolver.workshop(agent, policy, copy_id, rounds[restart:])
@@ -78,4 +78,4 @@ class Apprenticeship:
     def _copy_id(self, agent: Agent) -> str:
         """The same until a cycle ends without an error, or other weights come into service."""
         weights = agent.shelf.serving().adapter or agent.shelf.base
-        return f"{weights} after {self.evolver.reader.last_cycle(agent.name)}"
+        return f"{weights} after {self.evolver.reader.cycles.last_cycle(agent.name)}"

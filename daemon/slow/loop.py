@@ -19,9 +19,10 @@ from habitd.daemon.practice.loop import Questioner
 from habitd.daemon.roster import Agent, Roster
 from habitd.daemon.slow import gauging, shipping
 from habitd.daemon.slow.cycle import Cycle, Verdict
+from habitd.store.cycles import Backlog
 from habitd.store.errors import Conflict, HabitError
 from habitd.store.events import RolledBack, Trained
-from habitd.store.reader import Backlog, Reader
+from habitd.store.reader import Reader
 
 logger = structlog.get_logger()
 
@@ -138,7 +139,7 @@ class SlowLoop:
 
     async def roll_back(self, agent: Agent) -> dict[str, str | None]:
         async with self.held():  # or a cycle could start from the adapter meanwhile
-            if not (withdrawn := agent.shelf.newest()):
+            if not (withdrawn := agent.shelf.last_change()):
                 raise Conflict(f"{agent.name} serves no adapter, so there is none to roll back")
             if self.busy_with() == agent.name:  # that cycle builds on it, or is testing it
                 await self.stop()
@@ -160,7 +161,7 @@ class SlowLoop:
             if head != self._cycle.log.head.seq:
                 head, active = self._cycle.log.head.seq, clock()
             for name, agent in self._agents.items():
-                backlog = self._reader.backlog(name, agent.shelf.base)
+                backlog = self._reader.cycles.backlog(name, agent.shelf.base)
                 lull, earlier[name] = earlier.get(name) == backlog.graded, backlog.graded
                 unfinished = await self._unfinished(agent)
                 if self.busy_with() or self._held.locked():
@@ -177,7 +178,10 @@ class SlowLoop:
 
     def _use_the_lull(self, agent: Agent, now: float) -> None:
         """It practises only if its owner has given it a `practice` table."""
-        spec, last = agent.prompter.spec, functools.partial(self._reader.last_sitting, agent.name)
+        spec, last = (
+            agent.prompter.spec,
+            functools.partial(self._reader.cycles.last_sitting, agent.name),
+        )
         if spec.practice and 0 < spec.practice.every_hours * 3600 <= now - last("practice"):
             self.practise(agent)
         elif 0 < spec.evolve.every_hours * 3600 <= now - last("evolution"):
@@ -205,11 +209,8 @@ class SlowLoop:
         for adapter in adapters:
             trained = adapter.trained
             if adapter is adapters[-1] and adapter.state == "candidate":
-                return (
-                    trained
-                    if (trained.parent, trained.base) == (serving, agent.shelf.base)
-                    else None
-                )
+                current = trained.parent == serving or "job" in trained.report
+                return trained if current and trained.base == agent.shelf.base else None
             if adapter.id == serving and adapter.verdict and adapter.verdict.provisional:
                 held_out = len((await agent.bank.current()).held_out())
                 if held_out >= adapter.verdict.held_out + RETEST_AFTER:

@@ -63,14 +63,14 @@ async def take_back(cycle: Cycle, agent: Agent, folder: Path, report: Report) ->
         raise HabitError(f"this adapter cannot be served on model.base: {error}") from None
     figures = result.report | {"job": shipped.job, "parts": shipped.parts}
     candidate = await shelve(agent, cycle.runtime.embedder, folder, shipped, figures, report)
-    latest = cycle.reader.last_cycle(agent.name) <= shipped.saw
+    latest = cycle.reader.cycles.last_cycle(agent.name) <= shipped.saw
     ran = [CycleRan(agent=agent.name, saw=shipped.saw, base=shipped.base)] if latest else []
     await cycle.log.append(*ran, candidate)
     return await cycle.judge(agent, candidate, report)
 
 
 def _admitted(cycle: Cycle, agent: Agent, result: Result) -> Shipped:
-    if not (shipped := cycle.reader.shipment(agent.name, result.id)):
+    if not (shipped := cycle.reader.cycles.shipment(agent.name, result.id)):
         raise HabitError(
             f"{agent.name} has no record of this job: something that it held was erased since, or "
             "it is another agent's or another data folder's. Delete it, and export a new one"

@@ -139,10 +139,10 @@ class Control:
         await self._core.slow.gate(agent)
 
     async def ship(self, agent: Agent, minutes: float | None, hatch: str) -> None:
-        self._core.slow.ship(agent, minutes, self._core.folder.scratch / Path(hatch).name)
+        self._core.slow.ship(agent, minutes, self._hatch(agent, hatch))
 
     async def take_back(self, agent: Agent, hatch: str) -> None:
-        self._core.slow.take_back(agent, self._core.folder.scratch / Path(hatch).name)
+        self._core.slow.take_back(agent, self._hatch(agent, hatch))
 
     async def practice(self, agent: Agent, minutes: float | None, train: bool) -> None:
         self._core.slow.practise(agent, minutes, train=train)
@@ -205,6 +205,9 @@ class Control:
 
     async def rollback(self, agent: Agent) -> dict[str, str | None]:
         return await self._core.slow.roll_back(agent)
+
+    def _hatch(self, agent: Agent, name: str) -> Path:
+        return self._core.folder.transit / agent.name / Path(name).name
 
     def _accounts(self, agent: Agent) -> Accounts:
         return Accounts(agent, self._core.reader)

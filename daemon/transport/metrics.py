@@ -50,7 +50,7 @@ class Metrics:
             if (share := await core.scorecard.accuracy(agent)) is not None:
                 accuracy.add_metric([name], share)
             running.add_metric([name], core.slow.busy_with() == name)
-            outcomes = core.reader.outcomes(name)
+            outcomes = core.reader.cycles.outcomes(name)
             for outcome in OUTCOMES:
                 ended.add_metric([name, outcome], outcomes.get(outcome, 0))
         families = [queue, *self._latency.collect(), accuracy, running, ended]

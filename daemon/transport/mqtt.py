@@ -1,31 +1,26 @@
 """The MQTT topics. A message is acknowledged only once what it brought is in the log."""
 
 import asyncio
-import json
 import sqlite3
-from collections.abc import Awaitable, Mapping
+from collections.abc import Awaitable
 from dataclasses import dataclass
 from typing import Any
 
 import structlog
 
-from habitd.daemon.agent.forms import json_value
 from habitd.daemon.core import Core
 from habitd.daemon.fast.intake import Receipt
-from habitd.daemon.fast.loop import result
 from habitd.daemon.payloads import FeedbackIn, TaskIn, json_of, parse, task_of, text_of
-from habitd.daemon.transport.connection import WINDOW, Connection, Message, connect
+from habitd.daemon.transport.connection import Connection, Message, connect
 from habitd.daemon.transport.home_assistant import Devices
+from habitd.daemon.transport.outbox import Outbox, encode
 from habitd.daemon.transport.subscriptions import Subscriptions
-from habitd.store.errors import HabitError, NotFound, Unavailable
-from habitd.store.events import Delivered, Reply
-from habitd.store.experience import Task
+from habitd.store.errors import HabitError, Unavailable
+from habitd.store.events import Reply
 
 log = structlog.get_logger()
 
 ECHO_SECONDS = 10
-
-_JSON = json.JSONEncoder(ensure_ascii=False)
 
 
 class MqttLink:
@@ -71,7 +66,7 @@ class Session:
         self._core, self._connection, self._subscriptions = core, connection, subscriptions
         home = core.config.home_assistant
         self._devices = home and Devices(core, home, connection)
-        self._prefix = core.config.mqtt.prefix
+        self._prefix, self._outbox = core.config.mqtt.prefix, Outbox(core, connection)
         self._arrivals: asyncio.Queue[list[Arrival]] = asyncio.Queue()
         self._echoed = asyncio.Event()
         self._tasks = asyncio.TaskGroup()
@@ -87,7 +82,7 @@ class Session:
             await self._announce()
             if self._devices:
                 tasks.create_task(self._devices.run())
-            tasks.create_task(self._deliver())
+            tasks.create_task(self._outbox.deliver())
             ready.set()
             log.info("connected to the MQTT broker")
 
@@ -175,7 +170,7 @@ class Session:
                 [
                     (
                         f"{self._prefix}/{one.agent}/receipt",
-                        _encode({"id": one.id, "kind": one.kind}),
+                        encode({"id": one.id, "kind": one.kind}),
                     )
                     for one in stored
                 ]
@@ -207,51 +202,12 @@ class Session:
         if arrival.receipt and arrival.receipt.repeated and arrival.reply:
             task = self._core.reader.task(arrival.agent, arrival.receipt.id)
             if task and (task.state == "done" or task.reply != arrival.reply):  # not in the outbox
-                self._tasks.create_task(self._send_result(arrival.agent, task.id, arrival.reply))
+                self._tasks.create_task(
+                    self._outbox.send_result(arrival.agent, task.id, arrival.reply)
+                )
 
     async def _refuse(self, arrival: Arrival, error: str) -> None:
         log.warning("refused a message", topic=arrival.message.topic[:200], detail=error)
         named = {"id": arrival.id} if isinstance(arrival.id, str | int) else {}
-        await self._say(arrival.agent, "error", named | {"error": error})
-        await self._reply(arrival.reply, named | {"error": error})
-
-    async def _deliver(self) -> None:
-        """Empties the outbox. A crash between sending and logging repeats the same result."""
-        while True:
-            seen, unsent = self._core.log.head.seq, self._core.reader.unsent(WINDOW)
-            for task in self._still_known(unsent):
-                await self._send_result(task.agent, task.id, task.reply or Reply())
-            if sent := self._still_known(unsent):
-                await self._core.log.append(*(Delivered(agent=t.agent, id=t.id) for t in sent))
-            await self._core.log.beyond(seen)
-
-    def _still_known(self, tasks: list[Task]) -> list[Task]:
-        return [task for task in tasks if self._core.intake.knows(task.agent, task.id)]
-
-    async def _send_result(self, agent: str, id: str, reply: Reply) -> None:
-        try:
-            body = result(await self._core.fast.finished(agent, id, outwait_outages=True))
-        except NotFound:  # erased meanwhile
-            return
-        await self._say(agent, "result", body)
-        if "error" in body:
-            await self._say(agent, "error", {"id": id, "error": body["error"]})
-        if not reply.bare:
-            await self._reply(reply, body)
-        elif reply.topic and "error" not in body and not body["unsure"]:
-            await self._connection.publish(reply.topic, json_value.text_of(body["output"]))
-
-    async def _reply(self, reply: Reply | None, body: Mapping[str, object]) -> None:
-        if reply and reply.topic:
-            correlation = None if reply.correlation is None else bytes.fromhex(reply.correlation)
-            await self._connection.publish(reply.topic, _encode(body), correlation=correlation)
-
-    async def _say(self, agent: str, kind: str, body: Mapping[str, object]) -> None:
-        topic = f"{self._prefix}/{agent}/{kind}"
-        if len(topic.encode()) <= 0xFFFF:  # a sender's topic may have had the longest name there is
-            await self._connection.publish(topic, _encode(body))
-
-
-def _encode(body: Mapping[str, object]) -> str:
-    # A refused id may hold a lone surrogate, which only an escape can carry.
-    return _JSON.encode(body).encode(errors="backslashreplace").decode()
+        await self._outbox.say(arrival.agent, "error", named | {"error": error})
+        await self._outbox.reply(arrival.reply, named | {"error": error})

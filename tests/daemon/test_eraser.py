@@ -96,7 +96,7 @@ async def test_adapters_that_saw_it_go_with_their_heirs_and_a_new_one_is_trained
         async with running(core.slow.schedule(0.01)):
             await eventually(lambda: core.agents["a"].shelf.serving().adapter == "v4")
         assert MARKER not in models.jobs[-1].model_dump_json()
-        assert not core.reader.backlog("a").owed
+        assert not core.reader.cycles.backlog("a").owed
         assert verify(core.folder).problems == []
 
 

@@ -47,9 +47,9 @@ async def test_two_processes_make_the_update_of_one_and_it_comes_back(exported, 
     twin, port = shutil.copytree(job, tmp_path / "twin"), str(free_port())
     launcher = (sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", "2")
     launcher += ("--master-addr", "127.0.0.1", "--master-port", port, "-m", "habitd.train")
-    loopback = os.environ | {"GLOO_SOCKET_IFNAME": "lo"}
+    loopback = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "CUDA_VISIBLE_DEVICES": ""}
     for command, folder in ((ALONE, twin), (launcher, job)):
-        subprocess.run([*command, folder, "--device", "cpu"], check=True, env=loopback)
+        subprocess.run([*command, folder], check=True, env=loopback)
 
     one, two = (parcel.read(parcel.Result, f / "adapter/result.json").report for f in (twin, job))
     assert (one["processes"], two["processes"]) == (1, 2)

@@ -81,7 +81,7 @@ def test_a_copy_that_was_cut_short_is_named_and_can_be_made_again(habitd, job, n
     path.write_bytes(whole[:-9])
     error = habitd("job", "import", "a", job, status=1)["error"]
     assert "damaged" in error or "not JSON" in error
-    assert not [*(tmp_path / "data").glob("scratch/*")]
+    assert not [*(tmp_path / "data").glob("transit/*/*")]
     path.write_bytes(whole)
     assert habitd("job", "import", "a", job)["adapter"] == "v1"
 

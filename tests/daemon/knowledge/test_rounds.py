@@ -148,7 +148,7 @@ async def test_it_evolves_when_idle_if_it_may(open_core, pupil, monkeypatch, hou
     async with open_core(agents=agents) as core:
         await teach(core, PARCELS)
         async with running(core.slow.schedule(0.02, time.time)):
-            await eventually(lambda: core.reader.last_sitting("a1", "evolution"))
+            await eventually(lambda: core.reader.cycles.last_sitting("a1", "evolution"))
         assert await answer(core) == ("depot 900" if hours else "shed 900")
 
 

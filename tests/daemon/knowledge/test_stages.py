@@ -82,7 +82,7 @@ async def test_asynchronous_rounds_run_while_the_trainer_works(open_core, models
 
         async def work():
             await eventually(
-                lambda: any(r.adopted for r in core.reader.rounds("a", "base-1 after 0"))
+                lambda: any(r.adopted for r in core.reader.cycles.rounds("a", "base-1 after 0"))
             )
 
         trainee.between = work

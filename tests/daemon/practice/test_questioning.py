@@ -41,7 +41,7 @@ async def test_it_invents_from_the_schema_and_from_the_owners_words(clerk, shop)
             tasks["what is the total amount of all stocks"]["answer"]
             == "SELECT SUM(amount) FROM stock"
         )
-        assert core.reader.counts("a").graded == core.reader.backlog("a").graded == 1
+        assert core.reader.counts("a").graded == core.reader.cycles.backlog("a").graded == 1
         assert not any(core.folder.sandboxes.iterdir())
     with closing(sqlite3.connect(shop)) as db:
         assert all(db.execute(task["answer"]).fetchall() for task in tasks.values())

@@ -46,7 +46,7 @@ async def test_a_plug_ins_fault_is_named_and_counts_as_a_sitting(open_core, corr
     async with open_core(agents={"a": corridor({"broken": True})}) as core:
         with pytest.raises(HabitError, match=r"environment corridor: .*the floor gave way"):
             await practise(core)
-        assert core.reader.last_sitting("a", "practice") > 0
+        assert core.reader.cycles.last_sitting("a", "practice") > 0
 
 
 class Judge:

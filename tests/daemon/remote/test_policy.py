@@ -75,21 +75,38 @@ async def test_a_clear_vote_spares_the_server_and_a_close_one_is_put_to_it(remot
         assert (await ask(core, "red"))["output"] == "fruit"
 
 
-async def test_a_task_outlasts_an_outage_but_not_its_own_fault(remote, endpoint):
-    endpoint.reply = lambda _: (503, {}, "loading")
+async def test_a_reply_that_is_all_thought_is_no_label(remote, endpoint):
+    endpoint.reply = lambda _: saying("<think>well", finish="length")
+    async with remote({"output": "label", "labels": ["up", "down"]}) as core:
+        assert "ran past" in (await ask(core, "which way?"))["error"]
+
+
+@pytest.mark.parametrize("status", [500, 503])
+async def test_a_task_outlasts_an_outage_but_not_its_own_fault(remote, endpoint, status):
+    endpoint.reply = lambda _: (status, {}, "loading")
     async with remote() as core:
-        with pytest.raises(Unavailable, match="HTTP 503: loading"):
+        with pytest.raises(Unavailable, match=f"HTTP {status}: loading"):
             await ask(core, "hello", id="kept")
         assert "the remote model failed" in core.outages()[0]
         endpoint.reply = lambda _: saying("hi")
         await eventually(lambda: not core.outages())
         assert core.reader.task("a", "kept").episode.output == "hi"
 
-        for reply, cause in [((400, {}, "too long"), "too long"), ((200, {}, "[]"), "no chat")]:
-            endpoint.reply = lambda _, reply=reply: reply
+        for reply, cause in [((403, {}, "too long"), "too long"), ((200, {}, "[]"), "no chat")]:
+            endpoint.reply = lambda asked, r=reply: r if asked["max_tokens"] > 1 else saying("hi")
             assert cause in (await ask(core, cause))["error"]
         endpoint.reply = lambda _: saying("and so", finish="length")
         assert "ran past max_output_tokens" in (await ask(core, "go on"))["error"]
+
+
+async def test_health_returns_with_the_server_and_with_no_task(remote, endpoint, monkeypatch):
+    monkeypatch.setattr("habitd.daemon.remote.policy.PROBE_SECONDS", 0.05)
+    endpoint.reply = lambda _: (400, {}, "no logprobs here")
+    async with remote() as core:
+        await core.warm_up()
+        assert "no logprobs here" in core.outages()[0]
+        endpoint.reply = lambda _: saying("hi")
+        await eventually(lambda: not core.outages())
 
 
 async def test_the_daemon_starts_while_the_server_is_down(remote):

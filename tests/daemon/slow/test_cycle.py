@@ -6,8 +6,8 @@ from habitd.daemon.config import Train
 from habitd.daemon.gate.trials import Contender, Trials
 from habitd.daemon.slow.loop import is_due
 from habitd.daemon.upkeep import running
+from habitd.store.cycles import Backlog
 from habitd.store.errors import Conflict, HabitError
-from habitd.store.reader import Backlog
 from habitd.store.verify import verify
 from tests.driving import add, ask, eventually, grade, review, teach, train
 from tests.scripted import Bytes
@@ -180,7 +180,7 @@ async def test_a_failed_trainer_changes_nothing_and_leaves_no_text(open_core, mo
         assert core.slow.runs["a"].error == "training diverged"
         assert await served(core) == ("no idea", None)
         assert not core.folder.jobs.exists()
-        backlog, eager = core.reader.backlog("a"), Train(after_feedback=60)
+        backlog, eager = core.reader.cycles.backlog("a"), Train(after_feedback=60)
         assert not is_due(backlog, eager, now=backlog.failed_at + 3599)
         assert is_due(backlog, eager, now=backlog.failed_at + 3600)
 
@@ -192,7 +192,7 @@ async def test_a_cycle_that_was_interrupted_stays_due(open_core, models):
         core.slow.start(core.agents["a"])
         await eventually(core.folder.jobs.exists)
     async with open_core() as core:
-        assert is_due(core.reader.backlog("a"), Train(after_feedback=60), now=0)
+        assert is_due(core.reader.cycles.backlog("a"), Train(after_feedback=60), now=0)
 
 
 async def test_twins_never_share_a_training_prompt(core, models):

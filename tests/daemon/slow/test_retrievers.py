@@ -62,6 +62,9 @@ async def test_a_better_one_is_served_though_its_adapter_is_refused(open_tuning,
         assert await nearest(core, 6) == {"new", "dim"}
     async with open_tuning(tune_retriever=False) as core:
         assert await nearest(core, 6) > {"new", "dim"}
+    async with open_tuning() as core:
+        assert (await core.slow.roll_back(core.agents["a"]))["rolled_back"] == "v1"
+        assert await nearest(core, 6) > {"new", "dim"}
 
 
 async def test_it_goes_with_damage_another_embedder_or_an_erasure(open_tuning, models):

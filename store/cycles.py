@@ -1,0 +1,130 @@
+"""Questions to the views about the slow loop: what it has made, and what it owes."""
+
+import sqlite3
+from dataclasses import dataclass
+from typing import Literal
+
+from habitd.store.adapters import Adapter
+from habitd.store.events import (
+    Calibrated,
+    Evolved,
+    Gauged,
+    Judged,
+    Retriever,
+    Shipped,
+    Staged,
+    Trained,
+)
+
+REAL = "invention IS NULL"
+
+
+@dataclass(frozen=True)
+class Backlog:
+    """What has been graded that no finished cycle has seen."""
+
+    graded: int
+    since: float  # when the last one finished; before the first, when the first task came
+    failures: int = 0  # of cycles since then
+    failed_at: float = 0.0
+    owed: bool = False  # an erasure or another base model has cost it its adapter
+
+
+class Cycles:
+    def __init__(self, db: sqlite3.Connection) -> None:
+        self._db = db
+
+    def adapters(self, agent: str) -> list[Adapter]:
+        rows = self._db.execute("SELECT * FROM adapters WHERE agent = ? ORDER BY seq", (agent,))
+        return [
+            Adapter(
+                at=row["at"],
+                state=row["state"],
+                trained=Trained.model_validate_json(row["trained"]),
+                verdict=row["verdict"] and Judged.model_validate_json(row["verdict"]),
+            )
+            for row in rows
+        ]
+
+    def promoted(self, agent: str) -> list[tuple[str, str, str]]:
+        """Id, SHA-256 and base of each adapter that is still promoted, newest first."""
+        query = (
+            "SELECT id, sha256, base FROM adapters"
+            " WHERE agent = ? AND state = 'promoted' ORDER BY seq DESC"
+        )
+        return [(id, sha256, base) for id, sha256, base in self._db.execute(query, (agent,))]
+
+    def retrievers(self, agent: str) -> list[tuple[str, Retriever]]:
+        """Each with its adapter, newest first. A refusal of the adapter leaves it standing."""
+        query = (
+            "SELECT id, retriever FROM adapters WHERE agent = ? AND retriever IS NOT NULL"
+            " AND state NOT IN ('rolled back', 'erased') ORDER BY seq DESC"
+        )
+        rows = self._db.execute(query, (agent,))
+        return [(id, Retriever.model_validate_json(body)) for id, body in rows]
+
+    def shipment(self, agent: str, job: str) -> Shipped | None:
+        rows = self._db.execute(
+            "SELECT event FROM shipments WHERE agent = ? AND job = ?", (agent, job)
+        )
+        return next((Shipped.model_validate_json(event) for (event,) in rows), None)
+
+    def calibration(self, agent: str, setup: str, adapter: str | None) -> Calibrated | None:
+        body = self._last_measured("calibrated FROM calibrations", agent, setup, adapter)
+        return Calibrated.model_validate_json(body) if body else None
+
+    def gauge(self, agent: str, setup: str, adapter: str | None) -> Gauged | None:
+        body = self._last_measured("event FROM gauges", agent, setup, adapter)
+        return Gauged.model_validate_json(body) if body else None
+
+    def outcomes(self, agent: str) -> dict[str, int]:
+        """How many adapters are in each state, and how many cycles `failed`."""
+        query = (
+            "SELECT state, count(*) FROM adapters WHERE agent = :a GROUP BY state"
+            " UNION ALL SELECT 'failed', count(error) FROM cycles WHERE agent = :a"
+        )
+        return dict(map(tuple, self._db.execute(query, {"a": agent})))
+
+    def backlog(self, agent: str, base: str | None = None) -> Backlog:
+        last = "SELECT saw, at FROM cycles WHERE agent = ? AND error IS NULL ORDER BY seq DESC"
+        first = "SELECT 0, at FROM events WHERE agent = ? ORDER BY seq LIMIT 1"
+        start = self._db.execute(f"{last} LIMIT 1", (agent,)).fetchone()
+        seq, at = start or self._db.execute(first, (agent,)).fetchone() or (0, 0.0)
+        query = f"SELECT count(*) FROM tasks WHERE agent = ? AND graded_seq > ? AND {REAL}"
+        [graded] = self._db.execute(query, (agent, seq)).fetchone()
+        query = (
+            "SELECT count(*), coalesce(max(at), 0) FROM cycles"
+            " WHERE agent = ? AND error IS NOT NULL AND seq > ?"
+        )
+        failures, failed_at = self._db.execute(query, (agent, seq)).fetchone()
+        query = "SELECT 1 FROM erasures WHERE agent = ? AND retrain AND seq > ?"
+        erased = self._db.execute(query, (agent, seq)).fetchone()
+        query = "SELECT 1 FROM cycles WHERE agent = ? AND base = ? AND error IS NULL"
+        rebased = (
+            base and self.promoted(agent) and not self._db.execute(query, (agent, base)).fetchone()
+        )
+        return Backlog(graded, at, failures, failed_at, owed=bool(erased or rebased))
+
+    def last_sitting(self, agent: str, kind: Literal["practice", "evolution"]) -> float:
+        query = "SELECT coalesce(max(at), 0) FROM sittings WHERE agent = ? AND kind = ?"
+        return float(self._db.execute(query, (agent, kind)).fetchone()[0])
+
+    def last_cycle(self, agent: str) -> int:
+        query = "SELECT coalesce(max(seq), 0) FROM cycles WHERE agent = ? AND error IS NULL"
+        return int(self._db.execute(query, (agent,)).fetchone()[0])
+
+    def rounds(self, agent: str, weights: str) -> list[Evolved]:
+        query = "SELECT event FROM rounds WHERE agent = ? AND weights = ? ORDER BY seq"
+        return [
+            Evolved.model_validate_json(e) for (e,) in self._db.execute(query, (agent, weights))
+        ]
+
+    def stages(self, agent: str) -> list[Staged]:
+        """Of a cycle that was interrupted, failed, or is under way."""
+        query = "SELECT event FROM stages WHERE agent = ? ORDER BY seq"
+        return [Staged.model_validate_json(e) for (e,) in self._db.execute(query, (agent,))]
+
+    def _last_measured(self, what: str, agent: str, setup: str, adapter: str | None) -> str | None:
+        query = f"SELECT {what} WHERE agent = ? AND setup = ? AND adapter IS ? ORDER BY seq DESC"
+        row = self._db.execute(f"{query} LIMIT 1", (agent, setup, adapter)).fetchone()
+        return row[0] if row else None
