@@ -13,7 +13,7 @@ from harness import Parts, Stream, find_streams, first_cycle, parser, parts_of, 
 from scoreboard import rivals
 from scoreboard.field import Field
 
-SIZES = (10, 30, 100, 300)
+SIZES = (10, 100)
 
 
 def measure(stream: Stream, options: argparse.Namespace) -> dict[str, list[float]]:
