@@ -74,11 +74,14 @@ class Shelf:
         promoted = self._reader.cycles.promoted(self._agent)
         return min(promoted, key=lambda one: one[2] != self.base)[0] if promoted else None
 
-    def last_change(self) -> str | None:
-        """What a rollback withdraws: that one, or a later one whose retriever alone is served."""
-        tuned = [id for id, _ in self._reader.cycles.retrievers(self._agent)[:1]]
-        ids = filter(None, [self.newest(), *tuned])
-        return max(ids, key=lambda id: int(id.removeprefix("v")), default=None)
+    def last_change(self, retriever: Path | None) -> str | None:
+        """What a rollback withdraws: that one, or a later one that gave only this retriever."""
+        newest = self.newest()
+        for one in reversed(self.all()):
+            alone = retriever and retriever.parent.name == one.id and one.state != "promoted"
+            if alone or one.id == newest:
+                return one.id
+        return None
 
     def serving(self, without: str | None = None) -> Serving:
         skipped, promoted = list[str](), self._reader.cycles.promoted(self._agent)

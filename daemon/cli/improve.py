@@ -165,9 +165,7 @@ def gate(context: typer.Context, agent: AgentName, as_json: AsJson = False) -> N
 
 @adapter.command()
 def rollback(context: typer.Context, agent: AgentName, as_json: AsJson = False) -> None:
-    """Go back to what was served before the present adapter."""
+    """Withdraw the latest adapter or retriever that came into service."""
     done = through_core(context, lambda client: client.control("rollback", agent=agent))
     now = done["adapter"] or "the base model"
-    show(
-        done, as_json, lambda _: say(f"Withdrew {done['rolled_back']}; {agent} now runs on {now}.")
-    )
+    show(done, as_json, lambda _: say(f"Withdrew {done['rolled_back']}; {agent} runs on {now}."))

@@ -53,13 +53,17 @@ def export(
         with _hatch(data, agent) as hatch:
             await client.control("ship", agent=agent, minutes=minutes, hatch=hatch.name)
             done: dict[str, Any] = (await cycles.verdict(client, agent, bar))["job"]
-            await asyncio.to_thread(shutil.copytree, hatch, folder, dirs_exist_ok=True)
+            try:
+                await asyncio.to_thread(shutil.copytree, hatch, folder, dirs_exist_ok=True)
+            except OSError:  # a full disk, or an erasure that has taken the files
+                shutil.rmtree(folder, ignore_errors=True)
+                raise
         return done
 
     with progress() as bar:
         done = through_core(context, work)
         _add_models(config.model, folder, always=with_models, retriever=done["retriever"])
-    also = ", and a copy of the database" if config.agents[agent].database else ""
+    also = ", and a copy of the database" if done["database"] else ""
     told = (
         f"Wrote {done['examples']} examples{also}. Elsewhere, run: python -m habitd.train {folder}"
     )
@@ -93,6 +97,7 @@ def import_(
 
 @contextmanager
 def _hatch(data: Folder, agent: str) -> Iterator[Path]:
+    data.make_private()
     (own := data.transit / Path(agent).name).mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=own) as name:
         yield Path(name)

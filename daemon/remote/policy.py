@@ -16,7 +16,7 @@ from habitd.daemon.remote.shortlist import Shortlist
 from habitd.store.errors import HabitError, Unavailable
 
 UNKNOWN = 0.5  # the probability of an answer, if the server does not say
-PROBE_SECONDS = 10  # between probes of a server that is down
+PREPARE_SECONDS = 10
 SPARE_TOKENS = 16  # its tokens are not ours
 
 
@@ -26,7 +26,6 @@ class RemotePolicy:
         self.problem: str | None = None
         self._server, self._timeout = SERVERS[spec.server](spec), timeout
         self._turns, self._alone = asyncio.Semaphore(BATCH), asyncio.Lock()
-        self._watching: asyncio.Task[None] | None = None
 
     async def generate(self, request: Request) -> Generation:
         shortlist = Shortlist.of(request, self.tokenizer)
@@ -34,7 +33,8 @@ class RemotePolicy:
             said = Completion(shortlist.answers[0], cut_off=False, probability=1)
         else:
             said = await self._complete(request, shortlist)
-        if shortlist.closed and said.text not in shortlist.answers:
+        thinking = said.text.startswith("<think>")
+        if shortlist.closed and said.text not in shortlist.answers and not thinking:
             whole = bool(said.text) and not said.cut_off
             if meant := shortlist.named_in(said.text) or (whole and shortlist.answers[0]):
                 said = Completion(meant, cut_off=False, probability=None)
@@ -45,12 +45,12 @@ class RemotePolicy:
     async def prepare(self, request: Request) -> None:
         """A server that is down does not stop the daemon: tasks wait for it."""
         with suppress(Unavailable), self._watched():
-            await self._probe()
+            try:
+                await asyncio.wait_for(self._probe(None), PREPARE_SECONDS)
+            except TimeoutError:
+                raise Unavailable("it is slow to answer") from None
 
     async def close(self) -> None:
-        if self._watching:
-            self._watching.cancel()
-            await asyncio.wait([self._watching])
         await self._server.http.aclose()
 
     async def _complete(self, request: Request, shortlist: Shortlist) -> Completion:
@@ -70,7 +70,7 @@ class RemotePolicy:
                     raise
                 except HabitError:
                     async with self._alone:  # it may have timed out in the server's queue
-                        await self._probe()
+                        await self._probe(request.adapter)
                         return await self._ask(body, request.adapter)
 
     def _body(self, messages: list[dict[str, str]], most: int) -> Body:
@@ -90,9 +90,9 @@ class RemotePolicy:
                 f"it gave no answer within model.timeout ({self._timeout:g} s)"
             ) from None
 
-    async def _probe(self) -> None:
+    async def _probe(self, adapter: str | None) -> None:
         try:
-            await self._ask(self._body([{"role": "user", "content": "Hello"}], 1), None)
+            await self._ask(self._body([{"role": "user", "content": "Hello"}], 1), adapter)
         except HabitError as error:
             raise Unavailable(str(error)) from None
 
@@ -103,17 +103,8 @@ class RemotePolicy:
         except HabitError as error:
             told = f"the remote model failed: {error}"
             self.problem = told if isinstance(error, Unavailable) else None
-            if self.problem and (not self._watching or self._watching.done()):
-                self._watching = asyncio.create_task(self._watch())
             raise type(error)(told) from None
         self.problem = None
-
-    async def _watch(self) -> None:
-        """Or its health would be that of the last task, however long ago."""
-        while self.problem:
-            await asyncio.sleep(PROBE_SECONDS)
-            with suppress(Unavailable), self._watched():
-                await self._probe()
 
 
 @dataclass(frozen=True)

@@ -139,7 +139,9 @@ class SlowLoop:
 
     async def roll_back(self, agent: Agent) -> dict[str, str | None]:
         async with self.held():  # or a cycle could start from the adapter meanwhile
-            if not (withdrawn := agent.shelf.last_change()):
+            embedder, tuned = self._cycle.runtime.embedder, agent.prompter.spec.tune_retriever
+            retriever = agent.shelf.retriever(embedder.identity) if tuned else None
+            if not (withdrawn := agent.shelf.last_change(retriever)):
                 raise Conflict(f"{agent.name} serves no adapter, so there is none to roll back")
             if self.busy_with() == agent.name:  # that cycle builds on it, or is testing it
                 await self.stop()

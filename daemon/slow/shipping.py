@@ -45,6 +45,7 @@ async def ship(
         "job": id,
         "examples": len(job.examples),
         "retriever": bool(job.embedder),
+        "database": bool(job.spec.database),
     }
     return Verdict("its job was exported", job=exported)
 

@@ -76,7 +76,7 @@ async def test_a_clear_vote_spares_the_server_and_a_close_one_is_put_to_it(remot
 
 
 async def test_a_reply_that_is_all_thought_is_no_label(remote, endpoint):
-    endpoint.reply = lambda _: saying("<think>well", finish="length")
+    endpoint.reply = lambda _: saying("<think>up or down", finish="length")
     async with remote({"output": "label", "labels": ["up", "down"]}) as core:
         assert "ran past" in (await ask(core, "which way?"))["error"]
 
@@ -99,14 +99,14 @@ async def test_a_task_outlasts_an_outage_but_not_its_own_fault(remote, endpoint,
         assert "ran past max_output_tokens" in (await ask(core, "go on"))["error"]
 
 
-async def test_health_returns_with_the_server_and_with_no_task(remote, endpoint, monkeypatch):
-    monkeypatch.setattr("habitd.daemon.remote.policy.PROBE_SECONDS", 0.05)
+async def test_a_server_that_refuses_every_request_is_unwell(remote, endpoint):
     endpoint.reply = lambda _: (400, {}, "no logprobs here")
     async with remote() as core:
         await core.warm_up()
         assert "no logprobs here" in core.outages()[0]
         endpoint.reply = lambda _: saying("hi")
-        await eventually(lambda: not core.outages())
+        await core.warm_up()
+        assert not core.outages()
 
 
 async def test_the_daemon_starts_while_the_server_is_down(remote):

@@ -2,6 +2,7 @@ import pytest
 
 from habitd.daemon.payloads import ForgetIn
 from habitd.store import adapters
+from habitd.store.errors import Conflict
 from habitd.store.verify import verify
 from tests.driving import teach, train
 from tests.scripted import Words
@@ -62,6 +63,8 @@ async def test_a_better_one_is_served_though_its_adapter_is_refused(open_tuning,
         assert await nearest(core, 6) == {"new", "dim"}
     async with open_tuning(tune_retriever=False) as core:
         assert await nearest(core, 6) > {"new", "dim"}
+        with pytest.raises(Conflict):
+            await core.slow.roll_back(core.agents["a"])
     async with open_tuning() as core:
         assert (await core.slow.roll_back(core.agents["a"]))["rolled_back"] == "v1"
         assert await nearest(core, 6) > {"new", "dim"}
