@@ -1,4 +1,3 @@
-import os
 import sqlite3
 from contextlib import closing
 
@@ -11,14 +10,6 @@ from tests.brokers import Mosquitto
 from tests.endpoint import listening
 from tests.pupil import Pupil
 from tests.scripted import Models
-
-
-def pytest_configure(config):
-    """Each of several workers keeps to its own cores, or their models' threads would stall."""
-    if worker := getattr(config, "workerinput", None):
-        cores = sorted(os.sched_getaffinity(0))
-        own = cores[int(worker["workerid"].removeprefix("gw")) :: worker["workercount"]]
-        os.sched_setaffinity(0, own or cores)
 
 
 @pytest.fixture(autouse=True)
