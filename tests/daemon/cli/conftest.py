@@ -7,6 +7,7 @@ import pytest
 from habitd.daemon.cli.app import main
 from habitd.daemon.core import Core
 from habitd.daemon.demo.story import free_port
+from habitd.daemon.logs import start_logging
 
 
 @pytest.fixture
@@ -18,6 +19,7 @@ def habitd(tmp_path, monkeypatch, capsys, models):
     monkeypatch.setenv("HABITD_CONFIG", str(tmp_path / "config.toml"))
     scripted = functools.partial(Core.open, load=models.load, trainer=models.trainer)
     monkeypatch.setattr(Core, "open", scripted)
+    start_logging()  # or a daemon in this process logs to stdout until the first command does this
 
     def habitd(*arguments, status=0, as_json=True):
         capsys.readouterr()
