@@ -74,7 +74,12 @@ def tell(report: dict[str, Any]) -> None:
 
 
 def free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as probe:
+    """Left in TIME_WAIT: for a minute, it goes only to a server that asks for it by number."""
+    with (
+        socket.create_server(("127.0.0.1", 0)) as probe,
+        socket.create_connection(probe.getsockname()),
+    ):
+        probe.accept()[0].close()  # the side that closes first is the one that waits
         return int(probe.getsockname()[1])
 
 
