@@ -15,7 +15,8 @@ from habitd.store import adapters, chain, erasure, tombstones
 from habitd.store.errors import Conflict, HabitError
 from habitd.store.events import Answered
 from habitd.store.folder import Folder, sync
-from habitd.store.log import FORMAT, Log
+from habitd.store.log import Log
+from habitd.store.migrations import FORMAT
 from habitd.store.reader import Reader, read_only
 from habitd.store.verify import Findings, damaged_adapters, verify
 
@@ -42,6 +43,7 @@ def back_up(folder: Folder, target: Path) -> Findings:
         try:
             with closing(read_only(folder.log)) as live, closing(sqlite3.connect(copy.log)) as db:
                 live.backup(db)
+                [version] = db.execute("PRAGMA user_version").fetchone()
                 named = db.execute("SELECT agent, id FROM adapters WHERE state != 'erased'")
                 homes = [adapters.home(folder, *one) for one in named]
                 faults = damaged_adapters(db, folder)
@@ -54,7 +56,7 @@ def back_up(folder: Folder, target: Path) -> Findings:
             raise HabitError(f"{target} stays, as it may be the last whole copy: {faults[0]}")
         draft.touch(mode=0o600)
         with zipfile.ZipFile(draft, "w", strict_timestamps=False) as archive:
-            archive.writestr(MANIFEST, json.dumps({"format": KIND, "version": FORMAT}))
+            archive.writestr(MANIFEST, json.dumps({"format": KIND, "version": version}))
             for path in (copy.log, copy.head):
                 archive.write(path, path.name, zipfile.ZIP_DEFLATED)
             for path in (home / name for home in homes for name in adapters.FILES):

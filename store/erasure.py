@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 
 from pydantic import JsonValue
 
-from habitd.store import events
+from habitd.store import events, views
 from habitd.store.events import Answered, Delivered, Erased, Event, Trained
 from habitd.store.experience import input_key
 from habitd.store.folder import Folder
@@ -84,9 +84,8 @@ def scope(
         db.execute("BEGIN")
 
         def walk() -> Iterator[tuple[int, Event]]:
-            query = "SELECT seq, body FROM events JOIN payloads USING (seq) WHERE agent = ?"
-            rows = db.execute(f"{query} ORDER BY seq", (agent,))
-            return ((seq, events.parse(body)) for seq, body in rows)
+            rows = db.execute(views.REPLAY, (agent,))
+            return ((seq, events.parse(body, version)) for seq, _, body, version in rows)
 
         found = Scope(agent, frozenset(seeds))
         tracer = _Tracer(found, _private_terms(walk, found.seeds, vocabulary) if quotes else set())

@@ -1,11 +1,13 @@
 """The facts that the log holds. Everything else is derived from these."""
 
+import json
 from typing import Annotated, Literal, TypeAlias
 
 from pydantic import BaseModel, ConfigDict, Field, JsonValue, TypeAdapter
 
-VERSION = 1
-"""Stamped on each event, so that a later release can upgrade old ones as it reads them."""
+from habitd.store.migrations import UPGRADES
+
+VERSION = len(UPGRADES) + 1  # stamped on each new event
 
 Answer: TypeAlias = JsonValue
 """An output or expected value. None always means that there is no answer."""
@@ -192,6 +194,14 @@ class Decision(Record):
     choice: str
 
 
+class Stance(Record):
+    """What an owner's note says, by the word lists of the release that wrote the note."""
+
+    topic: str
+    affirms: bool
+    points_at_task: bool  # the topic means little apart from the note's task
+
+
 class Noted(Record):
     """A memory above the level of a trajectory."""
 
@@ -210,6 +220,7 @@ class Noted(Record):
     routine: Routine | None = None
     decision: Decision | None = None
     view: str | None = None  # of the knowledge round that wrote it; it is shown only once adopted
+    stance: Stance | None = None  # every logged note of the owner has one
 
 
 class Tended(Record):
@@ -476,5 +487,16 @@ Event: TypeAlias = (
 _EVENT: TypeAdapter[Event] = TypeAdapter(Annotated[Event, Field(discriminator="kind")])
 
 
-def parse(body: str) -> Event:
-    return _EVENT.validate_json(body)
+def parse(body: str, version: int) -> Event:
+    """Reads a payload that was written at `version` as an event of today's version."""
+    if version == VERSION:
+        return _EVENT.validate_json(body)
+    if version > VERSION:
+        raise ValueError(f"an event has version {version}, newer than {VERSION}: upgrade habitd")
+    fields = json.loads(body)
+    try:
+        for upgrade in UPGRADES[version - 1 :]:
+            upgrade(fields)
+    except (KeyError, TypeError) as error:
+        raise ValueError(f"an event of version {version} is damaged: {error!r}") from None
+    return _EVENT.validate_python(fields)

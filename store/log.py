@@ -14,8 +14,8 @@ import aiosqlite
 from habitd.store import chain, events, views
 from habitd.store.errors import HabitError, Unavailable
 from habitd.store.folder import Folder
+from habitd.store.migrations import FORMAT
 
-FORMAT = 1
 READERS_SECONDS = 30  # that a purge waits for other readers, such as a backup
 
 _DELETE = "DELETE FROM payloads WHERE seq = ?"
@@ -36,9 +36,9 @@ class Log:
     """Commits whatever is waiting in one transaction, so that a burst shares one fsync."""
 
     def __init__(
-        self, db: aiosqlite.Connection, folder: Folder, head: chain.Head, clock: Callable[[], float]
+        self, db: aiosqlite.Connection, folder: Folder, clock: Callable[[], float]
     ) -> None:
-        self.head = head
+        self.head = chain.Head()
         self.problem: str | None = None
         self._db, self._folder, self._clock = db, folder, clock
         self._next: Commit | None = None
@@ -54,9 +54,10 @@ class Log:
     ) -> AsyncIterator["Log"]:
         """The caller holds the folder's lock."""
         async with aiosqlite.connect(folder.log, isolation_level=None) as db:
+            log = cls(db, folder, clock)
             try:
-                log = cls(db, folder, await _prepare(db, folder), clock)
-            except sqlite3.Error as error:
+                await log._prepare()
+            except (sqlite3.Error, ValueError) as error:
                 raise HabitError(f"cannot open the log {folder.log}: {error}") from None
             try:
                 yield log
@@ -117,6 +118,33 @@ class Log:
         elif not self._rewriting:  # which is one long statement
             await self._db.execute_fetchall("SELECT 1")
 
+    async def _prepare(self) -> None:
+        """Migrates an older log. All pending migrations and one replay share a transaction.
+
+        A replay needs the current tables, so it cannot run between two migrations.
+        """
+        db, path = self._db, self._folder.log
+        [(found,)] = await db.execute_fetchall("PRAGMA user_version")
+        if found > FORMAT:
+            raise HabitError(f"{path} has format {found}, newer than {FORMAT}: upgrade habitd")
+        await db.executescript(
+            "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;"
+            "PRAGMA secure_delete = ON; PRAGMA recursive_triggers = ON;"
+            "PRAGMA journal_size_limit = 8388608; PRAGMA busy_timeout = 1000;"
+        )
+        if found < FORMAT:  # after an error, closing the connection rolls this back
+            await db.executescript(f"BEGIN; {views.schema(found)} PRAGMA user_version = {FORMAT};")
+            await self._replay(None)
+        last = await db.execute_fetchall("SELECT seq, hash FROM events ORDER BY seq DESC LIMIT 1")
+        self.head = chain.Head(*next(iter(last), ()))
+        recorded = chain.recorded_head(self._folder.head)
+        if recorded.seq > self.head.seq:
+            raise HabitError(
+                f"the log ends at event {self.head.seq}, but {recorded.seq} were committed. "
+                f"Restore a backup, or delete {self._folder.head} to accept the loss"
+            )
+        await db.commit()
+
     async def _replay(self, agent: str | None) -> None:
         await self._execute(
             (f"DELETE FROM {t} WHERE {views.WHOSE}", (agent,)) for t in views.TABLES
@@ -125,8 +153,8 @@ class Log:
             while rows := await cursor.fetchmany(1000):
                 await self._execute(
                     change
-                    for seq, at, body in rows
-                    for change in views.changes(seq, at, events.parse(body))
+                    for seq, at, body, version in rows
+                    for change in views.changes(seq, at, events.parse(body, version))
                 )
 
     async def _drain(self) -> None:
@@ -188,25 +216,3 @@ class Log:
             except BaseException:
                 await self._db.rollback()
                 raise
-
-
-async def _prepare(db: aiosqlite.Connection, folder: Folder) -> chain.Head:
-    [(found,)] = await db.execute_fetchall("PRAGMA user_version")
-    if found > FORMAT:
-        raise HabitError(f"{folder.log} has format {found}, newer than {FORMAT}: upgrade habitd")
-    await db.executescript(
-        "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;"
-        "PRAGMA secure_delete = ON; PRAGMA recursive_triggers = ON;"
-        "PRAGMA journal_size_limit = 8388608; PRAGMA busy_timeout = 1000;"
-    )
-    if found < FORMAT:
-        await db.executescript(f"BEGIN; {views.schema()} PRAGMA user_version = {FORMAT}; COMMIT;")
-    last = list(await db.execute_fetchall("SELECT seq, hash FROM events ORDER BY seq DESC LIMIT 1"))
-    head = chain.Head(*last[0]) if last else chain.Head()
-    recorded = chain.recorded_head(folder.head)
-    if recorded.seq > head.seq:
-        raise HabitError(
-            f"the log ends at event {head.seq}, but {recorded.seq} were committed. "
-            f"Restore a backup, or delete {folder.head} to accept the loss"
-        )
-    return head

@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
 
-from habitd.store.events import Author, Event, LookedUp, Noted, Revised, Tended
+from habitd.store.events import Author, Event, LookedUp, Noted, Revised, Stance, Tended
 from habitd.store.experience import Blind, draw
 from habitd.store.knowledge import Versions
-from habitd.store.wording import plain, points_at_a_task, stance
+from habitd.store.wording import plain
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class Catalogue:
         self.standings: dict[str, Standing] = {}  # a trajectory has one only once it was tended
         self.look_ups: list[LookedUp] = []
         self.versions = Versions()
-        self._about: dict[str, list[Note]] = defaultdict(list)
+        self._by_topic: dict[str, list[tuple[Note, Stance]]] = defaultdict(list)
         self._comments: dict[str, list[Note]] = defaultdict(list)  # by task
 
     def standing(self, memory: str) -> Standing:
@@ -74,7 +74,8 @@ class Catalogue:
                 self.notes[note.id], self.standings[note.id] = note, Standing(since=seq)
                 if event.author == "owner":
                     self._replace_comment(note)
-                    self._settle(note)
+                if event.stance:
+                    self._merge_or_retire(note, event.stance)
             case Tended():
                 self.standings[event.memory] = self._tended(seq, event)
                 if event.action in ("pin", "restore") and event.memory in self.notes:
@@ -115,9 +116,8 @@ class Catalogue:
             self._retire(earlier, f"a later comment on its task replaced it: {note.id}", note.seq)
         self._comments[task].append(note)
 
-    def _settle(self, note: Note) -> None:
-        topic, affirms = stance(note.noted.text)
-        for earlier in self._about[topic]:
+    def _merge_or_retire(self, note: Note, stance: Stance) -> None:
+        for earlier, held in self._by_topic[stance.topic]:
             if (standing := self.standing(earlier.id)).state != "live":
                 continue
             if plain(earlier.noted.text) == plain(note.noted.text):
@@ -125,10 +125,10 @@ class Catalogue:
                 self.standings[note.id] = twin
                 continue
             # "This is not billing" leaves "this is billing" standing on another task.
-            apart = earlier.draw != note.draw and points_at_a_task(topic)
-            if stance(earlier.noted.text)[1] != affirms and not apart and not standing.pinned:
+            apart = earlier.draw != note.draw and stance.points_at_task
+            if held.affirms != stance.affirms and not apart and not standing.pinned:
                 self._retire(earlier, f"{note.id} says the opposite", note.seq)
-        self._about[topic].append(note)
+        self._by_topic[stance.topic].append((note, stance))
 
     def _retire(self, note: Note, reason: str, seq: int) -> None:
         self.standings[note.id] = Standing("retired", by="owner", reason=reason, since=seq)

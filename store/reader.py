@@ -21,7 +21,6 @@ from habitd.store.events import (
 )
 from habitd.store.experience import Task, input_key
 
-_OPEN = "state != 'done' AND state = ?"  # the first half selects the partial index
 _OBSERVED = "events JOIN payloads USING (seq) WHERE kind = 'observation'"
 ERASABLE = "kind IN ('task', 'example', 'invention', 'note', 'observation')"
 
@@ -71,12 +70,13 @@ class Reader:
 
     def waiting(self, agents: Iterable[str], limit: int) -> list[Task]:
         """Tasks of an agent that the config leaves out wait for its return."""
-        where = f"{_OPEN} AND +agent IN (SELECT value FROM json_each(?)) ORDER BY seq LIMIT ?"
-        return self._tasks(where, "waiting", json.dumps([*agents]), limit)
+        names = [*agents]
+        where = f"state = 'waiting' AND agent IN ({', '.join('?' * len(names))})"
+        return self._tasks(f"{where} ORDER BY seq LIMIT ?", *names, limit)
 
     def unsent(self, limit: int) -> list[Task]:
         """The outbox."""
-        return self._tasks(f"{_OPEN} ORDER BY seq LIMIT ?", "unsent", limit)
+        return self._tasks("state = 'unsent' ORDER BY seq LIMIT ?", limit)
 
     def graded_since(self, agent: str, seq: int, limit: int) -> list[Task]:
         """Graded tasks that have changed in any way."""
@@ -118,7 +118,8 @@ class Reader:
 
     def notes_since(self, agent: str, seq: int) -> list[tuple[int, events.Event]]:
         query = "SELECT seq, event FROM notes WHERE agent = ? AND seq > ? ORDER BY seq"
-        return [(at, events.parse(body)) for at, body in self._db.execute(query, (agent, seq))]
+        rows = self._db.execute(query, (agent, seq))
+        return [(at, events.parse(body, events.VERSION)) for at, body in rows]
 
     def cues_since(self, seq: int, limit: int) -> list[tuple[int, str, str]]:
         """Place, agent and cue of each new note."""
@@ -176,8 +177,8 @@ class Reader:
         return Counts(tasks, waiting, graded, self.invented(agent))
 
     def queued(self, agent: str) -> int:
-        query = f"SELECT count(*) FROM tasks WHERE {_OPEN} AND +agent = ?"
-        return int(self._db.execute(query, ("waiting", agent)).fetchone()[0])
+        query = "SELECT count(*) FROM tasks WHERE state = 'waiting' AND agent = ?"
+        return int(self._db.execute(query, (agent,)).fetchone()[0])
 
     def logged_at(self, seq: int) -> float:
         return float(self._db.execute("SELECT at FROM events WHERE seq = ?", (seq,)).fetchone()[0])
@@ -193,11 +194,12 @@ class Reader:
 
     def of_subject(self, subject: str) -> list[tuple[str, int]]:
         """Agent and place of each task and observation. Case counts, and spacing does not."""
-        rows = self._db.execute(
-            "SELECT agent, seq, subject FROM tasks WHERE subject IS NOT NULL UNION ALL"
-            f" SELECT agent, seq, json_extract(body, '$.subject') AS subject FROM {_OBSERVED}"
-            " AND subject IS NOT NULL"
-        )
+        query = "SELECT agent, seq, subject FROM tasks WHERE subject IS NOT NULL"
+        rows = self._db.execute(query).fetchall()
+        for seq, body, version in self._db.execute(f"SELECT seq, body, version FROM {_OBSERVED}"):
+            event = events.parse(body, version)
+            if isinstance(event, events.Observed) and event.subject is not None:
+                rows.append((event.agent, seq, event.subject))
         wanted = input_key(subject)
         return [(agent, seq) for agent, seq, name in rows if input_key(name) == wanted]
 

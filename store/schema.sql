@@ -1,3 +1,5 @@
+-- Migration 1. Released, so never edited: later changes go in migrations.py.
+
 -- The chain covers a salted hash of each payload, not the payload, so that a payload can be
 -- erased while the chain still verifies.
 CREATE TABLE IF NOT EXISTS events (

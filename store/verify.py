@@ -8,6 +8,7 @@ from itertools import zip_longest
 
 from habitd.store import adapters, chain, events, views
 from habitd.store.folder import Folder
+from habitd.store.migrations import FORMAT
 from habitd.store.reader import read_only
 
 
@@ -72,9 +73,11 @@ def _chain(db: sqlite3.Connection, recorded: chain.Head) -> Iterator[str]:
 def _views(db: sqlite3.Connection) -> Iterator[str]:
     with closing(sqlite3.connect("")) as replay:
         replay.executescript(views.schema())
-        for seq, at, body in db.execute(views.REPLAY, (None,)):
-            for statement in views.changes(seq, at, events.parse(body)):
+        for seq, at, body, version in db.execute(views.REPLAY, (None,)):
+            for statement in views.changes(seq, at, events.parse(body, version)):
                 replay.execute(*statement)
+        if db.execute("PRAGMA user_version").fetchone()[0] < FORMAT:
+            return  # the migration will replace these views
         for table in views.TABLES:
             query = f"SELECT * FROM {table} ORDER BY seq, rowid"
             pairs = zip_longest(db.execute(query), replay.execute(query))

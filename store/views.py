@@ -3,11 +3,11 @@
 import json
 from collections.abc import Iterator
 from functools import cache
-from importlib.resources import files
 from typing import TypeAlias, assert_never
 
 from habitd.store import events
 from habitd.store.experience import input_key
+from habitd.store.migrations import MIGRATIONS
 
 TABLES = (
     *("tasks", "notes", "samples", "reviews", "rounds", "stages"),
@@ -15,14 +15,18 @@ TABLES = (
     *("continuations", "observations", "gauges", "shipments"),
 )
 WHOSE = "agent = coalesce(?, agent)"  # None is everyone's
-REPLAY = f"SELECT seq, at, body FROM events JOIN payloads USING (seq) WHERE {WHOSE} ORDER BY seq"
+REPLAY = (
+    f"SELECT seq, at, body, version FROM events JOIN payloads USING (seq) WHERE {WHOSE}"
+    " ORDER BY seq"
+)
 
 Statement: TypeAlias = tuple[str, tuple[object, ...]]
 _Solved: TypeAlias = events.Imported | events.Invented
 
 
-def schema() -> str:
-    return files("habitd.store").joinpath("schema.sql").read_text()
+def schema(since: int = 0) -> str:
+    """The SQL script that takes a database from format `since` to the current one."""
+    return "".join(MIGRATIONS[since:])
 
 
 def changes(seq: int, at: float, event: events.Event) -> Iterator[Statement]:

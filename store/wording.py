@@ -8,6 +8,8 @@ from functools import lru_cache
 import numpy as np
 from numpy.typing import NDArray
 
+from habitd.store.events import Stance
+
 MOST_TERMS = 64
 
 # Thai, Lao, Myanmar, Khmer, kana and Han: scripts that put no space between words.
@@ -76,3 +78,9 @@ def stance(text: str) -> tuple[str, bool]:
 def points_at_a_task(topic: str) -> bool:
     """Whether it means little without the task that it was said of."""
     return len(said := words(topic)) < 2 or not _POINTING.isdisjoint(said)
+
+
+def stance_to_log(text: str) -> Stance:
+    """The `stance` field of an owner's new note, by today's word lists."""
+    topic, affirms = stance(text)
+    return Stance(topic=topic, affirms=affirms, points_at_task=points_at_a_task(topic))

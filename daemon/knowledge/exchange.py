@@ -14,6 +14,7 @@ from habitd.store.events import Answer, Call, Noted, Revised, Step, Tended
 from habitd.store.experience import Memory
 from habitd.store.log import Log
 from habitd.store.notes import Note
+from habitd.store.wording import stance_to_log
 
 
 class Entry(Payload):
@@ -114,7 +115,8 @@ def _advice(entry: Entry) -> dict[str, Any]:
     cue = entry.input or entry.text
     if entry.author == "owner" and entry.input:
         cue = f"{entry.text}\n{entry.input}"
-    return entry.model_dump(include={"author", "text", "phrase", "advice"}) | {"cue": cue}
+    fields = {"cue": cue, "stance": stance_to_log(entry.text) if entry.author == "owner" else None}
+    return entry.model_dump(include={"author", "text", "phrase", "advice"}) | fields
 
 
 def _tool(agent: Agent, entry: Entry) -> dict[str, Any]:

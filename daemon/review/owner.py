@@ -11,6 +11,7 @@ from habitd.store.experience import Task, lesson
 from habitd.store.log import Log
 from habitd.store.notes import Note
 from habitd.store.reader import Reader
+from habitd.store.wording import stance_to_log
 
 Level = Literal["tip", "skill"]
 Action = Literal["pin", "unpin", "retire", "restore"]
@@ -29,6 +30,7 @@ def remark(
         task=on and on.id,
         input=on and on.input,
         mentions=agent.prompter.repertoire.mentioned(text),
+        stance=stance_to_log(text),
     )
 
 

@@ -12,7 +12,7 @@ from habitd.daemon.core import Core
 from habitd.daemon.payloads import ForgetIn, TaskIn
 from habitd.daemon.policy import models as weights
 from habitd.store.events import Delivered, Reply
-from habitd.store.log import FORMAT
+from habitd.store.migrations import FORMAT
 from tests.driving import add, ask, evolve, grade, practise, review, teach, tend, train
 from tests.scripted import Models
 
@@ -31,6 +31,8 @@ async def fill(core, models):
     questions = [f"question {n}?" for n in range(40)]
     await teach(core, dict.fromkeys(questions, "yes"))
     await tend(core, await add(core, "Be polite to Zoë."), "pin")
+    await add(core, "Always sign with a name.")
+    await add(core, "Never sign with a name.")
     await ask(core, "where is the key?", id="kept", subject="owner")
     await grade(core, "kept", expected="under the mat", comment="keys lie under mats")
     await ask(core, "a private matter", id="erased", subject="guest")

@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from habitd.store.folder import Folder
-from habitd.store.log import FORMAT
+from habitd.store.migrations import FORMAT
 from habitd.store.verify import verify
 from tests.driving import ask, invented, memories
 from tests.formats.make import HERE, open_core

@@ -1,3 +1,5 @@
+from contextlib import closing
+
 import pytest
 
 from habitd.store.events import Imported
@@ -10,6 +12,7 @@ QUESTIONS = {
     "tasks_at": ([7, 8],),
     "waiting": (["a"], 8),
     "unsent": (8,),
+    "queued": ("a",),
     "graded_since": ("a", 1995, 8),
     "graded_alike": ("a", input_key("task 7")),
     "changed_since": (1995, 8),
@@ -28,3 +31,16 @@ async def test_what_each_task_asks_does_not_walk_the_log(folder, question):
     getattr(reader, question)(*QUESTIONS[question])
     reader.close()
     assert len(hundreds_of_steps) < 10
+
+
+@pytest.mark.parametrize(
+    ("question", "index"),
+    [("waiting", "tasks_waiting"), ("queued", "tasks_waiting"), ("unsent", "tasks_unsent")],
+)
+async def test_a_poll_reads_only_its_partial_index_and_sorts_nothing(folder, question, index):
+    async with Log.open(folder):
+        with closing(Reader(folder.log)) as reader:
+            reader._db.set_trace_callback((queries := []).append)
+            getattr(reader, question)(*QUESTIONS[question])
+            [step] = reader._db.execute(f"EXPLAIN QUERY PLAN {queries[0]}")
+    assert f"INDEX {index}" in step["detail"]
