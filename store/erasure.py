@@ -8,13 +8,15 @@ import sqlite3
 from collections.abc import Callable, Collection, Iterator
 from contextlib import closing
 from dataclasses import dataclass, field
+from typing import assert_never
 
 from pydantic import JsonValue
 
 from habitd.store import events, views
-from habitd.store.events import Answered, Delivered, Erased, Event, Trained
+from habitd.store.events import Answered, Delivered, Erased, Event, TaskEvent, Trained
 from habitd.store.experience import input_key
 from habitd.store.folder import Folder
+from habitd.store.marks import traced
 from habitd.store.reader import read_only
 from habitd.store.wording import COMMON, words
 
@@ -118,6 +120,7 @@ class _Tracer:
                 return True
             case events.Stepped() if event.id not in self._gone:
                 self._steps.setdefault(event.id, []).append((seq, event))
+                return False
             case Answered() if event.id not in self._gone:
                 return self._answer_goes(event)
             case events.Graded() if event.id in self._gone:
@@ -148,7 +151,31 @@ class _Tracer:
                 return True
             case events.CycleRan() | events.Practised() | events.EvolutionRan():
                 return self._quotes(event)
-        return getattr(event, "id", None) in self._gone
+            case (
+                events.Stepped()
+                | Answered()
+                | events.Continued()
+                | events.Graded()
+                | Delivered()
+                | events.Credited()
+                | events.Replayed()
+            ):
+                return event.id in self._gone
+            case events.Noted() | events.Shipped() | Trained():
+                return False
+            case (  # no user text
+                events.Reviewed()
+                | events.Revised()
+                | events.Judged()
+                | events.Calibrated()
+                | events.Gauged()
+                | events.RolledBack()
+                | Erased()
+                | events.Purged()
+            ):
+                return False
+            case _:
+                assert_never(event)
 
     def _task_goes(self, seq: int, task: events.Asked | events.Imported | events.Invented) -> bool:
         scope, self._places[task.id] = self._scope, seq
@@ -197,55 +224,47 @@ class _Tracer:
         return not (self._tainted.isdisjoint(tasks) and all(s.isdisjoint(memories) for s in held))
 
     def _quotes(self, event: Event) -> bool:
-        return bool(self._private) and not self._private.isdisjoint(_terms(_said(event)))
+        return bool(self._private) and not self._private.isdisjoint(_terms(traced(event)))
 
 
 def _private_terms(walk: _Walk, seeds: Collection[int], vocabulary: str) -> set[str]:
     """What the seeds brought, less all that came from someone else too."""
-    ids, subjects, private, first = set[str](), set[str | None](), set[str](), min(seeds)
+    ids, subjects, private, first = set[str](), set[str](), set[str](), min(seeds)
     for seq, event in walk():
-        if seq in seeds and hasattr(event, "id"):
-            ids.add(getattr(event, "id", ""))
-            subjects.add(getattr(event, "subject", None))
-        if seq in seeds or (_task_of(event) in ids and hasattr(event, "step")):
-            private.update(_terms(_said(event)))
-        elif _task_of(event) in ids:
+        if seq in seeds and isinstance(event, TaskEvent):
+            ids.add(event.id)
+            if isinstance(event, events.Asked | events.Imported) and event.subject is not None:
+                subjects.add(event.subject)
+        own = _task_of(event) in ids
+        if seq in seeds or (own and isinstance(event, events.Stepped | events.Continued)):
+            private.update(_terms(traced(event)))
+        elif own:
             private.update(_terms(_sent(event)))
     private.difference_update(_terms(vocabulary), COMMON)
     for seq, event in walk():
-        if hasattr(event, "id") and getattr(event, "subject", None) in subjects - {None}:
-            ids.add(getattr(event, "id", ""))
+        if isinstance(event, events.Asked | events.Imported) and event.subject in subjects:
+            ids.add(event.id)
         if seq not in seeds and _task_of(event) not in ids:
-            private.difference_update(_terms(_said(event) if seq < first else _sent(event)))
+            private.difference_update(_terms(traced(event) if seq < first else _sent(event)))
     return private
 
 
 def _task_of(event: Event) -> str | None:
-    return event.task if isinstance(event, events.Noted) else getattr(event, "id", None)
+    if isinstance(event, events.Noted):
+        return event.task
+    return event.id if isinstance(event, TaskEvent) else None
 
 
 def _sent(event: Event) -> JsonValue:
     """The part of an event's text that no model made."""
     match event:
         case events.Asked() | events.Imported() | events.Graded() | events.Noted(author="owner"):
-            return _said(event)
+            return traced(event)
         case events.Observed():
             return event.text
         case events.Stepped() if not event.step.failed and not event.step.acts:
             return event.step.result
     return None
-
-
-def _said(event: Event) -> JsonValue:
-    if isinstance(event, events.Stepped | events.Continued | events.Invented):
-        steps = event.steps if isinstance(event, events.Invented) else (event.step,)
-        calls: list[JsonValue] = [[step.call.arguments, step.result] for step in steps]
-    else:
-        calls = []
-    if isinstance(event, events.Asked) and event.framing:
-        calls += [event.framing.system, *(step.result for step in event.framing.steps)]
-    fields = ("input", "subject", "expected", "comment", "output", "partial", "text", "error")
-    return [calls, *(getattr(event, name, None) for name in fields)]
 
 
 def _terms(value: JsonValue) -> Iterator[str]:

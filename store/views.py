@@ -130,7 +130,7 @@ def changes(seq: int, at: float, event: events.Event) -> Iterator[Statement]:
 
 def _new_task(seq: int, event: events.Asked | _Solved, /, **columns: object) -> Statement:
     task = {"agent": event.agent, "id": event.id, "input": event.input}
-    columns["subject"] = getattr(event, "subject", None)
+    columns["subject"] = None if isinstance(event, events.Invented) else event.subject
     return _insert("tasks", seq=seq, changed_seq=seq, key=input_key(event.input), **task, **columns)
 
 
