@@ -30,12 +30,12 @@ class Adapter:
 
 
 def home(folder: Folder, agent: str, adapter: str) -> Path:
-    """A PEFT folder, with the GGUF that is served beside the weights."""
+    """The adapter's PEFT folder, which also holds the GGUF that is served."""
     return folder.adapters / agent / adapter
 
 
 def install(folder: Folder, agent: str, adapter: str, source: Path) -> str:
-    """Make a trainer's output durable, before the log names it. Returns the GGUF's SHA-256."""
+    """Moves a trainer's output in and syncs it, before it is logged. Returns the GGUF's SHA-256."""
     target = home(folder, agent, adapter)
     shutil.rmtree(target, ignore_errors=True)  # left by a crash, and never named by the log
     target.mkdir(parents=True)
@@ -69,7 +69,7 @@ def fault(
 
 
 def sha256(path: Path) -> str:
-    """Reads the file again only if it has changed."""
+    """The file's SHA-256, cached until the file changes."""
     stat = path.stat()
     return _sha256(path, stat.st_size, stat.st_ctime_ns)
 

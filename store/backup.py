@@ -30,7 +30,7 @@ _MEMBER = re.compile(
 
 
 def back_up(folder: Folder, target: Path) -> Findings:
-    """Safe beside a running daemon. The target is replaced only by a copy whose log verifies."""
+    """Zips the folder, even while a daemon runs. Only a verified copy replaces `target`."""
     folder.check_outside(target)
     if target.is_dir() or not target.absolute().parent.is_dir():
         raise HabitError(f"cannot write {target}: name a file in a folder that exists")
@@ -71,9 +71,9 @@ def back_up(folder: Folder, target: Path) -> Findings:
 async def restore(
     source: Path, folder: Folder, *, replace: bool, acting: Collection[str] = ()
 ) -> Findings:
-    """The folder changes only once the backup has verified. Its problems are of adapter files.
+    """Verifies a backup, then puts it in the folder. Returns any problems of its adapter files.
 
-    The `acting` agents are those that may have side effects.
+    `acting` names the agents with side effects, whose waiting tasks must not run again.
     """
     with _opened(source) as archive, folder.locked():
         folder.make_private()
@@ -107,7 +107,7 @@ def _opened(source: Path) -> Iterator[zipfile.ZipFile]:
 
 
 def _has_events(folder: Folder) -> bool:
-    """An empty log is no loss: a service makes one at its first start."""
+    """Whether a restore would lose events. A service makes an empty log at its first start."""
     try:
         with closing(Reader(folder.log)) as reader:
             return bool(reader.head_at(1).seq or chain.recorded_head(folder.head).seq)
@@ -116,7 +116,7 @@ def _has_events(folder: Folder) -> bool:
 
 
 async def _bring_up_to_date(staged: Folder, erased: set[str], acting: Collection[str]) -> None:
-    """With what may have happened since the backup was made: erasures, and side effects."""
+    """Migrates the log, repeats later erasures, and fails waiting tasks that may have acted."""
     async with Log.open(staged) as log:
         for agent, seqs in tombstones.risen(staged, erased).items():
             await log.append(*erasure.scope(staged, agent, seqs).facts())
@@ -132,7 +132,7 @@ async def _bring_up_to_date(staged: Folder, erased: set[str], acting: Collection
 
 
 def _put_in_place(staged: Folder, folder: Folder) -> None:
-    """The log goes last, so that a restore which was cut short can be run again."""
+    """Moves the staged files in, the log last, so that an interrupted restore can be run again."""
     staged.adapters.mkdir(exist_ok=True)
     sync(staged.log, staged.adapters, *staged.adapters.rglob("*"))
     for derived in (folder.vectors, folder.jobs, folder.adapters):

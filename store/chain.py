@@ -23,9 +23,9 @@ def extend(head: Head, at: float, kind: str, version: int, agent: str, digest: s
 
 
 def record_head(path: Path, head: Head) -> None:
-    """A chain that was cut short still verifies; only a head kept elsewhere shows the loss.
+    """Writes the head to a file, since a truncated chain would still verify by itself.
 
-    It is not synced, so it may lag behind the log, but it is never ahead.
+    The file is not synced, so it may lag behind the log, but is never ahead.
     """
     draft = path.with_suffix(".new")
     draft.write_text(f"{head.seq} {head.hash}\n")

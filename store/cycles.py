@@ -1,4 +1,4 @@
-"""Questions to the views about the slow loop: what it has made, and what it owes."""
+"""Queries on the views about the slow loop: its results, and the work that is due."""
 
 import sqlite3
 from dataclasses import dataclass
@@ -21,13 +21,13 @@ REAL = "invention IS NULL"
 
 @dataclass(frozen=True)
 class Backlog:
-    """What has been graded that no finished cycle has seen."""
+    """The graded tasks that no finished cycle has seen."""
 
     graded: int
-    since: float  # when the last one finished; before the first, when the first task came
+    since: float  # when the last cycle finished; if none has, the time of the first event
     failures: int = 0  # of cycles since then
     failed_at: float = 0.0
-    owed: bool = False  # an erasure or another base model has cost it its adapter
+    owed: bool = False  # the agent lost its adapter to an erasure or a new base model
 
 
 class Cycles:
@@ -55,7 +55,7 @@ class Cycles:
         return [(id, sha256, base) for id, sha256, base in self._db.execute(query, (agent,))]
 
     def retrievers(self, agent: str) -> list[tuple[str, Retriever]]:
-        """Each with its adapter, newest first. A refusal of the adapter leaves it standing."""
+        """Adapter id and retriever, newest first. A refused adapter's retriever is included."""
         query = (
             "SELECT id, retriever FROM adapters WHERE agent = ? AND retriever IS NOT NULL"
             " AND state NOT IN ('rolled back', 'erased') ORDER BY seq DESC"
@@ -120,7 +120,7 @@ class Cycles:
         ]
 
     def stages(self, agent: str) -> list[Staged]:
-        """Of a cycle that was interrupted, failed, or is under way."""
+        """The stages of a cycle that was interrupted, failed, or is under way."""
         query = "SELECT event FROM stages WHERE agent = ? ORDER BY seq"
         return [Staged.model_validate_json(e) for (e,) in self._db.execute(query, (agent,))]
 

@@ -1,7 +1,7 @@
-"""What has to go when some tasks or notes are erased: those, and all that came of them.
+"""Finds the events to delete when tasks or notes are erased: those, and all derived from them.
 
-Lineage says what derives from what. It cannot say whether an answer that was shown an erased memory
-repeats any of it, so such an answer goes only if it has words that nothing else brought.
+Lineage cannot say whether an answer that was shown an erased memory repeats any of it. Such an
+answer is erased only if it has words that came from the erased events alone.
 """
 
 import sqlite3
@@ -27,10 +27,10 @@ _Walk = Callable[[], Iterator[tuple[int, Event]]]
 
 @dataclass
 class Scope:
-    """Of one agent."""
+    """What an erasure deletes from one agent."""
 
     agent: str
-    seeds: Collection[int]  # the events that brought the tasks and notes
+    seeds: Collection[int]  # the events whose erasure was asked for
     events: set[int] = field(default_factory=set)
     tasks: set[str] = field(default_factory=set)
     invented: set[str] = field(default_factory=set)
@@ -38,9 +38,9 @@ class Scope:
     answers: dict[str, Answered] = field(default_factory=dict)  # of tasks that stay
     adapters: dict[str, Trained] = field(default_factory=dict)
     jobs: list[str] = field(default_factory=list)  # exported, so their copies are out of reach
-    unsent: set[str] = field(default_factory=set)  # of those answers
+    unsent: set[str] = field(default_factory=set)  # tasks in `answers` that await delivery
     observations: int = 0
-    unlearnt: int = 0  # of those too: the ones that a reward had made memories
+    unlearnt: int = 0  # how many of `answers` a reward had made into memories
     keys: set[str] = field(default_factory=set)
     kin: list[int] = field(default_factory=list)
     retrain: bool = False
@@ -59,9 +59,9 @@ class Scope:
         }
 
     def facts(self) -> list[Event]:
-        """Logging them is the erasure. What must stay of an erased event is said again, bare.
+        """The events that commit this erasure, with text-free copies of its answers and adapters.
 
-        Or a task would be run a second time, and an adapter's name be given to another.
+        Without the copies, a task would run again and an adapter's name would be reused.
         """
         about = {"agent": self.agent}
         facts: list[Event] = []
@@ -78,9 +78,10 @@ class Scope:
 def scope(
     folder: Folder, agent: str, seeds: Collection[int], vocabulary: str = "", *, quotes: bool = True
 ) -> Scope:
-    """Blocking. The `vocabulary` is the config's own words, which are nobody's data.
+    """Reads the log (blocking), and returns what erasing the `seeds` would delete.
 
-    Without `quotes`, only lineage counts.
+    Words of `vocabulary`, the config's text, are never private. Without `quotes`, only lineage
+    counts.
     """
     with closing(read_only(folder.log)) as db:
         db.execute("BEGIN")
@@ -94,40 +95,41 @@ def scope(
         for seq, event in walk():
             if tracer.goes(seq, event):
                 found.events.add(seq)
-        _ask_the_views(db, found)
+        _fill_from_views(db, found)
     return found
 
 
 class _Tracer:
-    """Takes the events in order, since each can derive only from earlier ones."""
+    """Decides which events are erased. Needs them in order, as each derives from earlier ones."""
 
     def __init__(self, scope: Scope, private: set[str]) -> None:
         self._scope, self._private = scope, private
-        self._gone, self._tainted = set[str](), set[str]()  # tasks: erased; or their answers are
-        self._misled = set[str]()  # memories of the latter
-        self._places: dict[str, int] = {}
+        self._erased = set[str]()  # tasks
+        self._tainted = set[str]()  # tasks that are erased, or whose answers are
+        self._tainted_memories = set[str]()  # memories of erased answers
+        self._seqs: dict[str, int] = {}
         self._steps: dict[str, list[tuple[int, Event]]] = {}  # of tasks that are not yet answered
 
     def goes(self, seq: int, event: Event) -> bool:
         scope = self._scope
         match event:
             case events.Asked() | events.Imported() | events.Invented():
-                return self._task_goes(seq, event)
+                return self._erases_task(seq, event)
             case events.Observed():
                 scope.observations += seq in scope.seeds
                 return seq in scope.seeds
             case events.Continued() if event.id in scope.answers:
                 return True
-            case events.Stepped() if event.id not in self._gone:
+            case events.Stepped() if event.id not in self._erased:
                 self._steps.setdefault(event.id, []).append((seq, event))
                 return False
-            case Answered() if event.id not in self._gone:
-                return self._answer_goes(event)
-            case events.Graded() if event.id in self._gone:
+            case Answered() if event.id not in self._erased:
+                return self._erases_answer(event)
+            case events.Graded() if event.id in self._erased:
                 if event.expected is not None or event.reward is not None:
-                    scope.memories.add(f"m{self._places[event.id]}")
+                    scope.memories.add(f"m{self._seqs[event.id]}")
                 return True
-            case events.Noted() if self._note_goes(seq, event):
+            case events.Noted() if self._erases_note(seq, event):
                 scope.memories.add(f"m{seq}")
                 return True
             case events.Tended():
@@ -136,21 +138,21 @@ class _Tracer:
                 return not scope.memories.isdisjoint({event.memory, event.found})
             case events.Evolved():
                 named = (*event.kept, *event.noise, *event.adopted, *event.waiting)
-                return self._touches(event.tasks, named)
+                return self._uses_erased(event.tasks, named)
             case events.Staged():
-                return self._touches(event.tasks, event.notes)
-            case events.Shipped() if event.parent in scope.adapters or self._touches(
+                return self._uses_erased(event.tasks, event.notes)
+            case events.Shipped() if event.parent in scope.adapters or self._uses_erased(
                 event.tasks, event.notes
             ):
                 scope.jobs.append(event.job)
                 return True
-            case Trained() if event.parent in scope.adapters or self._touches(
+            case Trained() if event.parent in scope.adapters or self._uses_erased(
                 event.tasks, (*event.notes, *event.evolved)
             ):
                 scope.adapters[event.adapter] = event
                 return True
             case events.CycleRan() | events.Practised() | events.EvolutionRan():
-                return self._quotes(event)
+                return self._has_private_terms(event)
             case (
                 events.Stepped()
                 | Answered()
@@ -160,7 +162,7 @@ class _Tracer:
                 | events.Credited()
                 | events.Replayed()
             ):
-                return event.id in self._gone
+                return event.id in self._erased
             case events.Noted() | events.Shipped() | Trained():
                 return False
             case (  # no user text
@@ -177,12 +179,16 @@ class _Tracer:
             case _:
                 assert_never(event)
 
-    def _task_goes(self, seq: int, task: events.Asked | events.Imported | events.Invented) -> bool:
-        scope, self._places[task.id] = self._scope, seq
+    def _erases_task(
+        self, seq: int, task: events.Asked | events.Imported | events.Invented
+    ) -> bool:
+        scope, self._seqs[task.id] = self._scope, seq
         if isinstance(task, events.Invented):
-            # An explorer borrows the arguments of verified calls, and names no source for that.
-            borrowed = bool(self._gone) and self._quotes(task)
-            if not (seq in scope.seeds or borrowed or self._touches(task.invention.sources, ())):
+            # Exploration reuses the arguments of verified calls without recording their source.
+            borrowed = bool(self._erased) and self._has_private_terms(task)
+            if not (
+                seq in scope.seeds or borrowed or self._uses_erased(task.invention.sources, ())
+            ):
                 return False
             scope.invented.add(task.id)
         elif seq in scope.seeds:
@@ -192,43 +198,45 @@ class _Tracer:
         if not isinstance(task, events.Asked):
             scope.memories.add(f"m{seq}")
         scope.keys.add(input_key(task.input))
-        self._gone.add(task.id)
+        self._erased.add(task.id)
         self._tainted.add(task.id)
         return True
 
-    def _answer_goes(self, episode: Answered) -> bool:
+    def _erases_answer(self, episode: Answered) -> bool:
         scope, steps = self._scope, self._steps.pop(episode.id, [])
-        # Neighbours that were only offered still vote, and lend their words as drafts.
-        shown = self._touches((), (*episode.picked, *episode.offered))
+        # Neighbours that were only offered still vote, and supply drafts for decoding.
+        shown = self._uses_erased((), (*episode.picked, *episode.offered))
         shown = shown or not scope.events.isdisjoint(episode.observed)
         exposed = shown or episode.adapter in scope.adapters
-        if not (exposed and any(map(self._quotes, (episode, *(step for _, step in steps))))):
+        if not (
+            exposed and any(map(self._has_private_terms, (episode, *(step for _, step in steps))))
+        ):
             return False
         scope.answers[episode.id] = episode
         scope.events.update(seq for seq, _ in steps)
         self._tainted.add(episode.id)
-        self._misled.add(f"m{self._places[episode.id]}")
+        self._tainted_memories.add(f"m{self._seqs[episode.id]}")
         return True
 
-    def _note_goes(self, seq: int, note: events.Noted) -> bool:
-        if seq in self._scope.seeds or note.task in self._gone:
+    def _erases_note(self, seq: int, note: events.Noted) -> bool:
+        if seq in self._scope.seeds or note.task in self._erased:
             return True
         if note.task is None:
             return False
         # A mentor merges the notes of several tasks into one.
-        merged = bool(note.view and self._gone) and self._quotes(note)
+        merged = bool(note.view and self._erased) and self._has_private_terms(note)
         return note.author == "agent" and (note.task in self._tainted or merged)
 
-    def _touches(self, tasks: Collection[str], memories: Collection[str]) -> bool:
-        held = (self._scope.memories, self._misled)
+    def _uses_erased(self, tasks: Collection[str], memories: Collection[str]) -> bool:
+        held = (self._scope.memories, self._tainted_memories)
         return not (self._tainted.isdisjoint(tasks) and all(s.isdisjoint(memories) for s in held))
 
-    def _quotes(self, event: Event) -> bool:
+    def _has_private_terms(self, event: Event) -> bool:
         return bool(self._private) and not self._private.isdisjoint(_terms(traced(event)))
 
 
 def _private_terms(walk: _Walk, seeds: Collection[int], vocabulary: str) -> set[str]:
-    """What the seeds brought, less all that came from someone else too."""
+    """The terms of the seeds and their tasks, except those that another sender also used."""
     ids, subjects, private, first = set[str](), set[str](), set[str](), min(seeds)
     for seq, event in walk():
         if seq in seeds and isinstance(event, TaskEvent):
@@ -239,13 +247,15 @@ def _private_terms(walk: _Walk, seeds: Collection[int], vocabulary: str) -> set[
         if seq in seeds or (own and isinstance(event, events.Stepped | events.Continued)):
             private.update(_terms(traced(event)))
         elif own:
-            private.update(_terms(_sent(event)))
+            private.update(_terms(_external_text(event)))
     private.difference_update(_terms(vocabulary), COMMON)
     for seq, event in walk():
         if isinstance(event, events.Asked | events.Imported) and event.subject in subjects:
             ids.add(event.id)
         if seq not in seeds and _task_of(event) not in ids:
-            private.difference_update(_terms(traced(event) if seq < first else _sent(event)))
+            private.difference_update(
+                _terms(traced(event) if seq < first else _external_text(event))
+            )
     return private
 
 
@@ -255,7 +265,7 @@ def _task_of(event: Event) -> str | None:
     return event.id if isinstance(event, TaskEvent) else None
 
 
-def _sent(event: Event) -> JsonValue:
+def _external_text(event: Event) -> JsonValue:
     """The part of an event's text that no model made."""
     match event:
         case events.Asked() | events.Imported() | events.Graded() | events.Noted(author="owner"):
@@ -268,7 +278,7 @@ def _sent(event: Event) -> JsonValue:
 
 
 def _terms(value: JsonValue) -> Iterator[str]:
-    """Words, runs of three, and whole values: a secret may be made of common words."""
+    """Yields words, trigrams and whole values, since a secret may consist of common words."""
     if isinstance(value, list | dict):
         for part in value.values() if isinstance(value, dict) else value:
             yield from _terms(part)
@@ -277,7 +287,7 @@ def _terms(value: JsonValue) -> Iterator[str]:
         yield from map(" ".join, zip(said, said[1:], said[2:], strict=False))
 
 
-def _ask_the_views(db: sqlite3.Connection, scope: Scope) -> None:
+def _fill_from_views(db: sqlite3.Connection, scope: Scope) -> None:
     query = "SELECT seq FROM tasks WHERE agent = ? AND key = ? AND graded_seq IS NOT NULL"
     alike = (seq for key in scope.keys for (seq,) in db.execute(query, (scope.agent, key)))
     scope.kin = sorted(set(alike) - scope.events)

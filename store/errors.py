@@ -2,7 +2,7 @@
 
 
 class HabitError(Exception):
-    """Something the user can put right. The message names the cause."""
+    """An error that the user can fix. The message names the cause."""
 
 
 class NotFound(HabitError):
@@ -18,7 +18,7 @@ class TooLarge(HabitError):
 
 
 class Busy(HabitError):
-    """More than a stated limit allows at once. The same request will work later."""
+    """Too many requests at once. The same request will work later."""
 
 
 class Unavailable(HabitError):

@@ -1,4 +1,4 @@
-"""The facts that the log holds. Everything else is derived from these."""
+"""The log's events and their nested records. All other state is derived from them."""
 
 import json
 from typing import Annotated, Literal, TypeAlias
@@ -15,8 +15,8 @@ Answer: TypeAlias = Annotated[JsonValue, Mark.TRACED]
 
 
 Route: TypeAlias = Literal["remembered", "tool", "voted", "brief", "full"]
-"""How an answer came about: from this very input's memory, from a learnt tool, from the neighbours
-alone, from the model with a brief prompt, or from the model with its memories."""
+"""The source of an answer: the same input's memory, a learnt tool, the neighbours' vote, the model
+with a brief prompt, or the model with its memories."""
 
 Ability: TypeAlias = Literal["select", "use", "write", "maintain"]
 Author: TypeAlias = Literal["owner", "agent"]
@@ -27,11 +27,11 @@ class Record(BaseModel):
 
 
 class Reply(Record):
-    """The result is owed to MQTT, and to this response topic too if there is one."""
+    """Asks for a task's result to be published over MQTT, and also to `topic` if that is set."""
 
     topic: Name | None = None
     correlation: Name | None = None  # hex
-    bare: bool = False  # that topic gets the output alone, and only a sure one
+    bare: bool = False  # `topic` gets only the output, and nothing if the answer is unsure
 
 
 class Call(Record):
@@ -41,16 +41,16 @@ class Call(Record):
 
 class Step(Record):
     call: Call
-    result: UserText | None = None  # None while the call is under way, and for good if that is unknown
+    result: UserText | None = None  # None while the call runs, or if its outcome is unknown
     failed: bool = False
-    acts: bool = False  # it has side effects
-    trial: bool = False  # it runs a query that the model gave as its answer
-    withheld: bool = False  # it would have had side effects, and the task was not live
-    via: Name | None = None  # the learnt tool that it is a part of
+    acts: bool = False  # the call has side effects
+    trial: bool = False  # the call runs a query that the model gave as its answer
+    withheld: bool = False  # not run: the call has side effects, and the task was not live
+    via: Name | None = None  # the learnt tool that made the call
 
 
 class Framing(Record):
-    """What a chat request brings beside its last message."""
+    """The parts of a chat request other than its last message."""
 
     system: UserText = ""
     earlier: Annotated[tuple[tuple[str, str], ...], Mark.UNTRACED] = ()  # (user, answer)
@@ -69,7 +69,7 @@ class Asked(Record):
     input: UserText
     subject: UserText | None = None
     reply: Reply | None = None
-    unattended: bool = False  # nobody waits for it, so it may have no side effects
+    unattended: bool = False  # no caller waits, so side effects are not allowed
     framing: Framing | None = None
 
 
@@ -85,7 +85,7 @@ class Imported(Record):
 
 
 class Stepped(Record):
-    """Logged before a call, and again with its result."""
+    """A tool call. Logged before the call, and again with its result."""
 
     kind: Literal["step"] = "step"
     agent: Name
@@ -95,7 +95,7 @@ class Stepped(Record):
 
 
 class Invention(Record):
-    """How the agent came by a task of its own."""
+    """The origin of a task that the agent generated."""
 
     world: Name  # of the environment
     way: Literal["explored", "varied", "quest", "mentor"]
@@ -103,7 +103,7 @@ class Invention(Record):
 
 
 class Invented(Record):
-    """A task that the agent set itself, with a solution that a replay confirmed."""
+    """A task that the agent generated, with a solution that a replay confirmed."""
 
     kind: Literal["invention"] = "invention"
     agent: Name
@@ -115,7 +115,7 @@ class Invented(Record):
 
 
 class Practised(Record):
-    """Self-questioning ended, or failed."""
+    """A run of task generation ended or failed."""
 
     kind: Literal["practice"] = "practice"
     agent: Name
@@ -134,7 +134,7 @@ class Answered(Record):
     route: Route = "full"
     offered: tuple[Name, ...] = ()  # memories that were recalled
     picked: tuple[Name, ...] = ()  # memories that were shown to the model, or returned as they are
-    chances: dict[Name, float] = {}  # of being picked, for those where a coin had a say
+    chances: dict[Name, float] = {}  # of being picked, for memories that were picked at random
     prompt_tokens: int = 0
     output_tokens: int = 0
     error: UserText | None = None
@@ -145,7 +145,7 @@ class Answered(Record):
 
 
 class Continued(Record):
-    """A caller ran a call that it was given for a task, and was told what comes next."""
+    """A caller returned the result of a task's tool call, and got the next output."""
 
     kind: Literal["continuation"] = "continuation"
     agent: Name
@@ -155,7 +155,7 @@ class Continued(Record):
 
 
 class Observed(Record):
-    """A message that asks nothing. The latest of each topic may be shown with a task."""
+    """A message that needs no answer. The latest of each topic may be shown with a task."""
 
     kind: Literal["observation"] = "observation"
     agent: Name
@@ -204,28 +204,28 @@ class Stance(Record):
 
 
 class Noted(Record):
-    """A memory above the level of a trajectory."""
+    """A note: a tip, a skill or a learnt tool."""
 
     kind: Literal["note"] = "note"
     agent: Name
     level: Literal["tip", "skill", "tool"]
     author: Author
     text: UserText
-    cue: Derived  # what a task is compared with
-    task: Name | None = None  # the one that it comes from
+    cue: Derived  # the text that retrieval compares with a task
+    task: Name | None = None  # the task that the note comes from
     input: UserText | None = None  # of that task
     rests_on: int | None = None  # fingerprint of the answer that must stay verified for that input
-    mentions: tuple[Name, ...] = ()  # the labels, tools, tables and columns that it names
-    phrase: Derived | None = None  # it applies only to tasks that have these words
-    advice: Derived | None = None  # the text, less that phrase
+    mentions: tuple[Name, ...] = ()  # the labels, tools, tables and columns that the note names
+    phrase: Derived | None = None  # the note applies only to tasks with these words
+    advice: Derived | None = None  # the text without that phrase
     routine: Routine | None = None
     decision: Decision | None = None
-    view: Name | None = None  # of the knowledge round that wrote it; it is shown only once adopted
+    view: Name | None = None  # set by a knowledge round; such a note is shown only once adopted
     stance: Stance | None = None  # every logged note of the owner has one
 
 
 class Tended(Record):
-    """`restore` undoes a retirement or a merge."""
+    """A change to a memory's state. `restore` undoes a retirement or a merge."""
 
     kind: Literal["upkeep"] = "upkeep"
     agent: Name
@@ -275,7 +275,7 @@ class Replayed(Record):
 
 
 class Reviewed(Record):
-    """All feedback up to an event has been credited and written about; or memory was maintained."""
+    """Feedback up to event `saw` was credited and turned into notes, or memory was maintained."""
 
     kind: Literal["review"] = "review"
     agent: Name
@@ -284,7 +284,7 @@ class Reviewed(Record):
 
 
 class Update(Record):
-    """What a change of knowledge did to the held-out tasks that it bears on."""
+    """The effect of a change of knowledge on the held-out tasks that it applies to."""
 
     errors: int
     corrected: int
@@ -297,9 +297,9 @@ class Evolved(Record):
 
     kind: Literal["round"] = "round"
     agent: Name
-    weights: Name  # an adapter, the base's SHA-256, or the cycle whose own copy this is
-    saw: int  # the last event before it began
-    tasks: tuple[Name, ...]  # that it is done with
+    weights: Name  # an adapter, the base's SHA-256, or a cycle's `copy_id`
+    saw: int  # the last event before the round began
+    tasks: tuple[Name, ...]  # that the round has finished with
     candidates: int
     kept: tuple[Name, ...] = ()  # notes that gained consistently
     noise: tuple[Name, ...] = ()  # notes that lost consistently
@@ -322,7 +322,7 @@ class Revised(Record):
     cause: Literal["round", "import", "promotion", "measure"]
     adapter: Name | None
     adopted: tuple[Name, ...] = ()  # for all weights; on promotion, all of that adapter's own
-    archived: tuple[Name, ...] | None = None  # all that this adapter does without, if that changes
+    archived: tuple[Name, ...] | None = None  # all notes hidden from this adapter, if changed
 
 
 class Staged(Record):
@@ -334,38 +334,38 @@ class Staged(Record):
     checkpoint: Name  # kept beside the adapters until the cycle ends
     sha256: Name
     minutes: float  # the cycle's budget
-    done: float  # the share of it that is spent
+    done: float  # the share of the budget that is spent
     informed: bool  # the cycle's copy of the knowledge beat none, and is frozen for this stage
     restarted_at: int | None  # the number of rounds after which that copy last began anew, empty
-    stalls: int  # stages in a row without it
+    stalls: int  # consecutive stages that were not informed
     tasks: tuple[Name, ...] = ()  # in the weights by now, and named by no earlier stage
     notes: tuple[Name, ...] = ()
 
 
 class CycleRan(Record):
-    """Training ended, or found nothing to do. An interrupted cycle leaves none, so it stays due."""
+    """Training ended, or found nothing to do. An interrupted cycle leaves none, and stays due."""
 
     kind: Literal["cycle"] = "cycle"
     agent: Name
-    saw: int  # the last event before it began
+    saw: int  # the last event before the cycle began
     base: Name | None = None  # SHA-256 of the GGUF in service
     error: UserText | None = None
 
 
 class Lineage(Record):
-    """What a job holds, and so what its adapter will have learnt."""
+    """The tasks and notes in a training job, and so in its adapter."""
 
     agent: Name
-    base: Name  # SHA-256 of the GGUF that it was trained for
+    base: Name  # SHA-256 of the GGUF that the adapter is for
     parent: Name | None
     tasks: tuple[Name, ...]
-    notes: tuple[Name, ...] = ()  # that its prompts showed, or that it was quizzed on
-    saw: int  # the last event before its job was drawn up
+    notes: tuple[Name, ...] = ()  # shown in the job's prompts or quizzes
+    saw: int  # the last event before the job was built
     held_out_below: float
 
 
 class Shipped(Lineage):
-    """A job went to another machine. Its adapter is taken back only while this is not erased."""
+    """A job was exported. Its adapter can be imported only while this event is not erased."""
 
     kind: Literal["shipment"] = "shipment"
     job: Name
@@ -374,7 +374,7 @@ class Shipped(Lineage):
 
 
 class Retriever(Record):
-    """Tuned weights for the embedder, in an adapter's folder. They passed a test of their own."""
+    """Tuned embedder weights in an adapter's folder, which are gated apart from the adapter."""
 
     sha256: Name
     embedder: Name
@@ -385,7 +385,7 @@ class Trained(Lineage):
     adapter: Name
     sha256: Name
     retriever: Retriever | None = None
-    evolved: tuple[Name, ...] = ()  # notes that are adopted if it is promoted
+    evolved: tuple[Name, ...] = ()  # notes that are adopted if the adapter is promoted
     report: Annotated[dict[str, JsonValue], Mark.REPORT] = {}
 
 
@@ -402,24 +402,24 @@ class Judged(Record):
     fixed: int
     broke: int
     reason: Annotated[str, Mark.REPORT]
-    changed: dict[int, bool] = {}  # tasks by their places: true if fixed, false if broken
+    changed: dict[int, bool] = {}  # by the task's seq: true if fixed, false if broken
 
 
 class Calibrated(Record):
-    """From what score each shortcut lost nothing on held-out tasks. None means from no score."""
+    """The lowest score at which each shortcut lost nothing on held-out tasks. None disables it."""
 
     kind: Literal["calibration"] = "calibration"
     agent: Name
-    setup: Name  # a digest of the models and the prompt that it was measured with
+    setup: Name  # a digest of the models and the prompt that were measured
     adapter: Name | None
-    saw: int  # it says nothing about memories since this event
+    saw: int  # the thresholds do not cover memories after this event
     held_out_below: float = 0.0  # memories with a lower draw are not in the adapter
-    agreement: float | None = None  # of the neighbours, for the model not to run
-    confidence: float | None = None  # in the answer to a brief prompt, for it to stand
+    agreement: float | None = None  # of the neighbours, needed to skip the model
+    confidence: float | None = None  # needed to accept the answer to a brief prompt
 
 
 class Gauged(Record):
-    """How the signs of an answer bear on its being right, as held-out tasks showed."""
+    """Weights that turn an answer's features into a confidence, fitted on held-out tasks."""
 
     kind: Literal["gauge"] = "gauge"
     agent: Name
@@ -436,18 +436,18 @@ class RolledBack(Record):
 
 
 class Erased(Record):
-    """Some payloads were deleted, in the transaction that logs this. It names nobody."""
+    """Payloads were deleted in the transaction that logs this event. Holds no user text."""
 
     kind: Literal["erasure"] = "erasure"
     agent: Name
     events: tuple[int, ...]
     adapters: tuple[Name, ...] = ()
-    kin: tuple[int, ...] = ()  # tasks that stay, and have the input of one that went
+    kin: tuple[int, ...] = ()  # remaining tasks with the same input as an erased one
     retrain: bool = False
 
 
 class Purged(Record):
-    """No file holds any more of what this agent's earlier erasures deleted."""
+    """The files were rewritten, so none holds text from this agent's earlier erasures."""
 
     kind: Literal["purge"] = "purge"
     agent: Name

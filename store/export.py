@@ -14,7 +14,7 @@ _ENVELOPE = ("seq", "at", "kind", "version", "agent", "hash")
 
 
 def entries(folder: Folder) -> Iterator[dict[str, Any]]:
-    """One snapshot, oldest first. An erased event has no payload."""
+    """Yields one snapshot's events as stored, oldest first. An erased event has no payload."""
     query = f"SELECT {', '.join(_ENVELOPE)}, body FROM events LEFT JOIN payloads USING (seq)"
     try:
         with closing(read_only(folder.log)) as db:

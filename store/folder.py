@@ -30,7 +30,7 @@ class Folder:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        lock = FileLock(self.root / "lock", timeout=0.2)  # outwaits a mere `in_use`
+        lock = FileLock(self.root / "lock", timeout=0.2)  # longer than `in_use` holds the lock
         try:
             self.root.mkdir(mode=0o700, parents=True, exist_ok=True)
             lock.acquire()
@@ -47,7 +47,7 @@ class Folder:
             lock.release()
 
     def make_private(self) -> None:
-        """Files that another user made here would shut the owner out."""
+        """Sets mode 700. Refuses another user's folder, as new files would lock that user out."""
         if self.log.exists() and self.log.stat().st_uid != os.geteuid():
             owner: object = self.log.stat().st_uid
             with suppress(KeyError):
@@ -75,7 +75,7 @@ class Folder:
 
 
 def sync(*paths: Path) -> None:
-    """Force files or directory entries to disk."""
+    """Forces files or directory entries to disk."""
     for path in paths:
         descriptor = os.open(path, os.O_RDONLY)
         try:

@@ -8,7 +8,7 @@ from habitd.store.events import Noted, Revised
 
 @dataclass(frozen=True)
 class Knowledge:
-    """A set of notes, as what sets it apart from those that are in force by default."""
+    """A set of notes, given as its differences from the notes that are in force by default."""
 
     adopted: frozenset[str] = frozenset()  # shown without further proof
     archived: frozenset[str] = frozenset()
@@ -27,9 +27,10 @@ NO_KNOWLEDGE = Knowledge(exclusive=True)
 
 
 class Versions:
-    """What an adapter has absorbed, or was promoted together with, holds for that adapter alone.
+    """The knowledge in force for each adapter, folded from `Revised` events.
 
-    So a rollback, or another base model, undoes both with no event of its own.
+    Notes that an adapter absorbed or was promoted with are recorded for that adapter alone, so a
+    rollback or a new base model undoes both without another event.
     """
 
     def __init__(self) -> None:
@@ -60,7 +61,7 @@ class Versions:
                     self.own[adapter] = self.own[adapter].adopting(event.adopted)
 
     def insist(self, id: str, noted: Noted) -> None:
-        """The owner's word needs no proof."""
+        """Puts a note that the owner pinned or restored in force for all adapters, untested."""
         if noted.view:
             self.adopted, self.ever = self.adopted | {id}, self.ever.adopting([id])
         self.own = {a: replace(own, archived=own.archived - {id}) for a, own in self.own.items()}

@@ -22,7 +22,7 @@ _DELETE = "DELETE FROM payloads WHERE seq = ?"
 
 
 class Commit:
-    """Events that share a transaction. Await it to know that they are durable."""
+    """Events that share a transaction. Awaiting a commit returns once they are durable."""
 
     def __init__(self) -> None:
         self.events: list[events.Event] = []
@@ -52,7 +52,7 @@ class Log:
     async def open(
         cls, folder: Folder, clock: Callable[[], float] = time.time
     ) -> AsyncIterator["Log"]:
-        """The caller holds the folder's lock."""
+        """Opens, creates or migrates the folder's log. The caller holds the folder's lock."""
         async with aiosqlite.connect(folder.log, isolation_level=None) as db:
             log = cls(db, folder, clock)
             try:
@@ -66,7 +66,7 @@ class Log:
                     await log._writer
 
     def append(self, *batch: events.Event) -> Commit:
-        """Take a place in the order now. With no events, await all that was appended before."""
+        """Queues events, which fixes their order. With none, the commit awaits earlier appends."""
         self._next = self._next or Commit()
         self._next.events += batch
         if not self._writer or self._writer.done():
@@ -74,7 +74,7 @@ class Log:
         return self._next
 
     async def beyond(self, seq: int) -> None:
-        """Wait until the log has grown past `seq`."""
+        """Waits until the log has grown past `seq`."""
         while self.head.seq <= seq:
             await self._grew.wait()
 
@@ -108,14 +108,14 @@ class Log:
             await asyncio.sleep(0.2)
 
     async def pulse(self) -> None:
-        """Returns if the writer's thread is alive. After a failure, it tries a write again."""
+        """Returns if the writer's thread is alive. After a failure, tries to write again."""
         if self.problem:
             with suppress(sqlite3.Error):
                 async with self._transaction():
                     await self._db.execute("CREATE TABLE probe AS SELECT zeroblob(300000)")
                     await self._db.execute("DROP TABLE probe")
                 self.problem = None
-        elif not self._rewriting:  # which is one long statement
+        elif not self._rewriting:  # VACUUM occupies the thread for long
             await self._db.execute_fetchall("SELECT 1")
 
     async def _prepare(self) -> None:
@@ -164,7 +164,7 @@ class Log:
                 await self._commit(commit.events)
             except Exception as error:
                 self.problem = f"cannot write to the log, so nothing was stored: {error}"
-                # Those who queued meanwhile may build on what has just been lost.
+                # Events queued meanwhile may depend on the lost ones, so they fail too.
                 lost, self._next = (commit, self._next), None
                 for one in filter(None, lost):
                     one.outcome.set_exception(Unavailable(self.problem))

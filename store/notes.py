@@ -1,4 +1,4 @@
-"""Tips, skills and tools, and the standing of every memory, as the log's events leave them."""
+"""Notes (tips, skills and tools) and the state of every memory, folded from the log's events."""
 
 from collections import defaultdict
 from dataclasses import dataclass, replace
@@ -32,18 +32,22 @@ class Note:
 class Standing:
     state: Literal["live", "merged", "retired"] = "live"
     pinned: bool = False
-    into: str | None = None  # the note that answers for a merged one
+    into: str | None = None  # the note that this one was merged into
     by: Author | None = None
     reason: str | None = None
-    since: int = 0  # the event that gave it this state
+    since: int = 0  # the event that set this state
 
 
 class Catalogue:
-    """An owner's note settles with earlier ones as it is folded in, so no race leaves twins."""
+    """An agent's notes and their states, computed from logged fields alone.
+
+    An owner's note is merged with duplicates and retires its opposites here, not in the writer,
+    so concurrent writes cannot leave both live.
+    """
 
     def __init__(self) -> None:
         self.notes: dict[str, Note] = {}
-        self.standings: dict[str, Standing] = {}  # a trajectory has one only once it was tended
+        self.standings: dict[str, Standing] = {}  # a trajectory has one only after a `Tended`
         self.look_ups: list[LookedUp] = []
         self.versions = Versions()
         self._by_topic: dict[str, list[tuple[Note, Stance]]] = defaultdict(list)
@@ -53,13 +57,13 @@ class Catalogue:
         return self.standings.get(memory, Standing())
 
     def survivor(self, memory: str) -> str:
-        """The note that it was merged into, in the end; or itself."""
+        """The id at the end of a memory's chain of merges; its own if it was never merged."""
         while into := self.standing(memory).into:
             memory = into
         return memory
 
     def speaking_for(self, note: Note) -> Note:
-        """Its survivor, in its own words where those name the phrase that it was found by."""
+        """The note's survivor, with the note's own content if that is tied to a phrase."""
         survivor = self.notes[self.survivor(note.id)]
         return Note(survivor.seq, note.noted) if note.noted.phrase else survivor
 
@@ -77,7 +81,7 @@ class Catalogue:
                 if event.stance:
                     self._merge_or_retire(note, event.stance)
             case Tended():
-                self.standings[event.memory] = self._tended(seq, event)
+                self.standings[event.memory] = self._standing_after(seq, event)
                 if event.action in ("pin", "restore") and event.memory in self.notes:
                     self.versions.insist(event.memory, self.notes[event.memory].noted)
             case LookedUp():
@@ -85,7 +89,7 @@ class Catalogue:
             case Revised():
                 self.versions.apply(event)
 
-    def _tended(self, seq: int, event: Tended) -> Standing:
+    def _standing_after(self, seq: int, event: Tended) -> Standing:
         before = self.standing(event.memory)
         match event.action:
             case "unpin":
@@ -95,7 +99,7 @@ class Catalogue:
             case "pin" | "restore":
                 return Standing(pinned=before.pinned or event.action == "pin", since=seq)
             case _ if event.by == "agent" and (before.pinned or before.state != "live"):
-                return before  # the owner spoke while the agent was making up its mind
+                return before  # the owner changed the memory while the agent was deciding
             case "merge":
                 return Standing("merged", False, event.into, event.by, event.reason, seq)
             case "retire":

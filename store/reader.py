@@ -1,4 +1,4 @@
-"""Questions to the views, over a read-only connection."""
+"""Queries on the views, over a read-only connection."""
 
 import json
 import sqlite3
@@ -30,12 +30,12 @@ class Counts:
     tasks: int
     waiting: int
     graded: int
-    invented: int  # they count as neither tasks nor graded
+    invented: int  # not counted in `tasks` or `graded`
 
 
 @dataclass(frozen=True)
 class Sample:
-    """What came of a task for which a memory was a candidate."""
+    """The outcome of a task for which a memory was a candidate."""
 
     picked: bool
     chance: float  # of being picked
@@ -52,7 +52,7 @@ def read_only(path: Path) -> sqlite3.Connection:
 
 
 class Reader:
-    """Synchronous on purpose: a look-up and the append that it permits need no lock between."""
+    """Queries are synchronous, so that a look-up and the append after it need no lock."""
 
     def __init__(self, path: Path) -> None:
         self._db = read_only(path)
@@ -69,17 +69,17 @@ class Reader:
         return self._tasks("seq IN (SELECT value FROM json_each(?))", json.dumps(seqs))
 
     def waiting(self, agents: Iterable[str], limit: int) -> list[Task]:
-        """Tasks of an agent that the config leaves out wait for its return."""
+        """The oldest unanswered tasks of these agents. Other agents' tasks keep waiting."""
         names = [*agents]
         where = f"state = 'waiting' AND agent IN ({', '.join('?' * len(names))})"
         return self._tasks(f"{where} ORDER BY seq LIMIT ?", *names, limit)
 
     def unsent(self, limit: int) -> list[Task]:
-        """The outbox."""
+        """The oldest answered tasks whose results await delivery over MQTT."""
         return self._tasks("state = 'unsent' ORDER BY seq LIMIT ?", limit)
 
     def graded_since(self, agent: str, seq: int, limit: int) -> list[Task]:
-        """Graded tasks that have changed in any way."""
+        """Graded tasks that have changed in any way since event `seq`."""
         where = "agent = ? AND graded_seq IS NOT NULL AND changed_seq > ?"
         return self._tasks(f"{where} ORDER BY changed_seq LIMIT ?", agent, seq, limit)
 
@@ -88,7 +88,7 @@ class Reader:
         return self._tasks(where, agent, seq or 2**62, limit)
 
     def graded_episodes(self, agent: str, limit: int) -> list[Task]:
-        """The latest."""
+        """Tasks that were run and graded, the most recently graded first."""
         where = "agent = ? AND graded_seq IS NOT NULL AND episode IS NOT NULL"
         return self._tasks(f"{where} ORDER BY graded_seq DESC LIMIT ?", agent, limit)
 
@@ -102,7 +102,7 @@ class Reader:
         return [Continued.model_validate_json(e) for (e,) in self._db.execute(query, (agent, id))]
 
     def observations(self, agent: str, limit: int) -> list[tuple[int, str]]:
-        """Place and text, the newest first."""
+        """Seq and text of each topic's latest observation, the newest first."""
         query = "SELECT seq, text FROM observations WHERE agent = ? ORDER BY seq DESC LIMIT ?"
         return [(seq, text) for seq, text in self._db.execute(query, (agent, limit))]
 
@@ -122,7 +122,7 @@ class Reader:
         return [(at, events.parse(body, events.VERSION)) for at, body in rows]
 
     def cues_since(self, seq: int, limit: int) -> list[tuple[int, str, str]]:
-        """Place, agent and cue of each new note."""
+        """Seq, agent and cue of each note after event `seq`."""
         query = (
             "SELECT seq, agent, json_extract(event, '$.cue') AS cue FROM notes"
             " WHERE seq > ? AND cue IS NOT NULL ORDER BY seq LIMIT ?"
@@ -130,7 +130,7 @@ class Reader:
         return [(at, agent, cue) for at, agent, cue in self._db.execute(query, (seq, limit))]
 
     def samples(self, agent: str, memory: str, limit: int) -> list[Sample]:
-        """The newest first."""
+        """A memory's samples, the newest first."""
         query = (
             "SELECT picked, chance, reward, paired, adapter, task, draw, seq FROM samples"
             " WHERE agent = ? AND memory = ? ORDER BY seq DESC LIMIT ?"
@@ -138,7 +138,7 @@ class Reader:
         return [Sample(*row) for row in self._db.execute(query, (agent, memory, limit))]
 
     def sampled_since(self, agent: str, seq: int) -> list[str]:
-        """The memories that have newer samples."""
+        """The memories that have samples after event `seq`."""
         query = "SELECT memory FROM samples WHERE seq > ? AND +agent = ?"
         return [*dict.fromkeys(memory for (memory,) in self._db.execute(query, (seq, agent)))]
 
@@ -188,12 +188,12 @@ class Reader:
         return [name for (name,) in self._db.execute(query)]
 
     def holder(self, seq: int) -> str | None:
-        """The agent whose task or note this event brought."""
+        """The agent of event `seq`, if that is a task, note or observation and is not erased."""
         query = f"SELECT agent FROM events JOIN payloads USING (seq) WHERE seq = ? AND {ERASABLE}"
         return next((name for (name,) in self._db.execute(query, (seq,))), None)
 
     def of_subject(self, subject: str) -> list[tuple[str, int]]:
-        """Agent and place of each task and observation. Case counts, and spacing does not."""
+        """Agent and seq of a subject's tasks and observations. Case counts; spacing does not."""
         query = "SELECT agent, seq, subject FROM tasks WHERE subject IS NOT NULL"
         rows = self._db.execute(query).fetchall()
         for seq, body, version in self._db.execute(f"SELECT seq, body, version FROM {_OBSERVED}"):
@@ -204,7 +204,7 @@ class Reader:
         return [(agent, seq) for agent, seq, name in rows if input_key(name) == wanted]
 
     def older_than(self, at: float, *, graded: bool) -> list[tuple[str, int]]:
-        """Agent and place of each observation, and each finished task that a sender brought."""
+        """Agent and seq of observations and finished, non-invented tasks logged before `at`."""
         query = (
             "SELECT tasks.agent, seq FROM tasks JOIN events USING (seq) WHERE at < ?"
             f" AND state = 'done' AND {REAL} AND (? OR (feedback IS NULL AND graded_seq IS NULL))"
@@ -222,7 +222,7 @@ class Reader:
         return int(row[0]) if row else 0
 
     def _tasks(self, where: str, *values: object, index: str | None = None) -> list[Task]:
-        """`index` is for where SQLite would choose one that walks all of an agent's tasks."""
+        """Selects tasks. Pass `index` where SQLite would otherwise scan all of an agent's tasks."""
         source = f"tasks INDEXED BY {index}" if index else "tasks"
         rows = self._db.execute(f"SELECT * FROM {source} WHERE {where}", values)
         return [_task(row) for row in rows]

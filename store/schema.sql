@@ -106,7 +106,7 @@ CREATE TABLE IF NOT EXISTS adapters (
     retriever TEXT,
     UNIQUE (agent, id)
 );
--- It answers for each task which adapter serves, without a look at the long rows.
+-- Covers the look-up of the serving adapter, which each task makes, so the long rows are not read.
 CREATE INDEX IF NOT EXISTS adapters_by_state ON adapters (agent, state, seq, id, sha256, base);
 CREATE INDEX IF NOT EXISTS retrievers ON adapters (agent, seq, state, id, retriever)
     WHERE retriever IS NOT NULL;
@@ -141,7 +141,7 @@ CREATE TABLE IF NOT EXISTS rounds (
 );
 CREATE INDEX IF NOT EXISTS rounds_by_weights ON rounds (agent, weights, seq);
 
--- Until their cycle has trained to its end.
+-- The stages of unfinished cycles.
 CREATE TABLE IF NOT EXISTS stages (
     seq   INTEGER PRIMARY KEY,
     agent TEXT NOT NULL,

@@ -20,10 +20,10 @@ class Serving:
 
 
 class Shelf:
-    """The newest adapter that is still promoted, whole, and made for this base is the one served.
+    """Selects the adapter to serve: the newest that is promoted, undamaged and for this base.
 
-    That is read from the log for each task. So a swap or a rollback is one committed event: it
-    cannot half happen, and a restart has nothing to restore.
+    Each task reads the choice from the log, so a swap or a rollback is one atomic event, and a
+    restart has nothing to restore.
     """
 
     def __init__(
@@ -33,12 +33,12 @@ class Shelf:
         self._agent, self._folder, self._reader = agent, folder, reader
 
     def setup(self) -> str:
-        """Changes with whatever would make a calibration say nothing any more."""
+        """A key that changes with anything that invalidates a calibration."""
         newest = self._reader.cycles.retrievers(self._agent)[:1]
         return " ".join([self._setup(), *(retriever.sha256 for _, retriever in newest)])
 
     def retriever(self, embedder: str) -> Path | None:
-        """The newest one that is whole, and was tuned from this embedder."""
+        """The file of the newest undamaged retriever that was tuned from this embedder."""
         for id, one in self._reader.cycles.retrievers(self._agent):
             whose = (self._folder, self._agent, id, one.sha256, adapters.RETRIEVER)
             if one.embedder == embedder and not adapters.fault(*whose):
@@ -70,12 +70,12 @@ class Shelf:
         return not adapters.fault(self._folder, self._agent, adapter, sha256)
 
     def newest(self) -> str | None:
-        """The last one promoted, whether or not it can be served. This base's come first."""
+        """The last promoted adapter, servable or not. Adapters for this base come first."""
         promoted = self._reader.cycles.promoted(self._agent)
         return min(promoted, key=lambda one: one[2] != self.base)[0] if promoted else None
 
     def last_change(self, retriever: Path | None) -> str | None:
-        """What a rollback withdraws: that one, or a later one that gave only this retriever."""
+        """The rollback target: `newest`, or a later unpromoted adapter with this retriever."""
         newest = self.newest()
         for one in reversed(self.all()):
             alone = retriever and retriever.parent.name == one.id and one.state != "promoted"

@@ -1,4 +1,4 @@
-"""The hashes of erased tasks and notes, kept beside the log so that they outlive it."""
+"""The hashes of erased tasks and notes, kept beside the log so that they survive a restore."""
 
 import sqlite3
 from contextlib import closing, suppress
@@ -13,7 +13,7 @@ _SEEDS = (
 
 
 def update(folder: Folder) -> set[str]:
-    """Adds those of the log, as far as it can be read. Returns all."""
+    """Adds the log's erased hashes to the file, if the log is readable. Returns all in the file."""
     path, hashes = folder.tombstones, set[str]()
     known = set(path.read_text("ascii", "replace").split()) if path.exists() else set()
     with suppress(sqlite3.Error), closing(read_only(folder.log)) as db:
@@ -27,7 +27,7 @@ def update(folder: Folder) -> set[str]:
 
 
 def risen(folder: Folder, hashes: set[str]) -> dict[str, set[int]]:
-    """Those that this folder's log still holds, by agent."""
+    """The seqs, by agent, of events with these hashes whose payloads the log still holds."""
     found: dict[str, set[int]] = {}
     with closing(read_only(folder.log)) as db:
         for hash, agent, seq in db.execute(_SEEDS.format("NOT NULL")):

@@ -1,6 +1,6 @@
 """The LanceDB projection: a vector for each interaction, live trajectory and note.
 
-It is disposable, and holds no text: rows name their task by its place in the log.
+The tables can be rebuilt from the log, and hold no text: a row names its task by seq.
 """
 
 import shutil
@@ -30,7 +30,7 @@ KEEP_VERSIONS = timedelta(0)  # safe, as this process is the only reader and nev
 class Row:
     task: Task
     vector: Vector
-    memory: Memory | None  # if this task is the source of a live one
+    memory: Memory | None  # if this task is the source of a live memory
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class Block:
     answers: NDArray[np.int64]  # fingerprints
     vectors: NDArray[np.float32]
     terms: NDArray[np.uint32]  # hashes of keywords, one memory's after another's
-    holders: NDArray[np.int64]  # for each of those, its memory's place in the block
+    holders: NDArray[np.int64]  # for each term, the index of its memory in the block
 
     @classmethod
     def of(cls, memory: Memory, vector: Vector) -> "Block":
@@ -54,11 +54,11 @@ class Block:
 
 
 class Vectors:
-    """Blocking, and for one thread at a time."""
+    """The LanceDB tables. Calls block, and only one thread may call at a time."""
 
     def __init__(self, path: Path, embedder: str, width: int) -> None:
         """Opens the tables; empties them first if another embedder filled them."""
-        import lancedb  # takes seconds, which a command that only talks to the daemon is spared
+        import lancedb  # imported late: it takes seconds, and most commands do not need it
         import pyarrow as pa
 
         stamp = path / "embedder"
@@ -86,13 +86,12 @@ class Vectors:
         )
         stamp.write_text(embedder)
         self._shape = embedder, width
-        self.head = self._last_head()
-        """How far into which log the tables reach."""
+        self.head = self._last_head()  # the last event that the tables reflect
         self.last_note = _highest(self._notes, "seq")
         self._last_task = max(_highest(one, "seq") for one in (self._interactions, self._memories))
 
     def write(self, rows: Sequence[Row], head: Head) -> None:
-        """Project every change up to `head`. Repeating a write changes nothing."""
+        """Projects every change up to `head`. Repeating a write changes nothing."""
         # Deleting and adding takes a third of the time of merge_insert, and half of its memory.
         if known := [row.task.seq for row in rows if row.task.seq <= self._last_task]:
             for table in (self._interactions, self._memories):
@@ -117,7 +116,7 @@ class Vectors:
         _compact(self._interactions, self._memories)
 
     def write_notes(self, notes: Sequence[tuple[int, str, Vector]]) -> None:
-        """New ones, each with its place in the log and its agent."""
+        """Adds new notes, each as seq, agent and vector."""
         _add(self._notes, [{"seq": n, "agent": agent, "vector": v} for n, agent, v in notes])
         self.last_note = notes[-1][0]
         _compact(self._notes)
@@ -143,7 +142,7 @@ class Vectors:
         }
 
     def copy_without(self, seqs: Collection[int], target: Path) -> None:
-        """A deleted row stays on disk, so the only way to erase one is to copy the others."""
+        """Copies all other rows to `target`. Erasure needs this, as deleted rows stay on disk."""
         discard(target)
         copy = Vectors(target, *self._shape)
         for name in ("_interactions", "_memories", "_notes"):
@@ -190,9 +189,9 @@ def _highest(table: Any, column: str) -> int:
 
 
 def _compact(*tables: Any) -> None:
-    """The first is the one that is written most often."""
+    """Compacts all the tables once the first, the most often written, has enough versions."""
     if len(tables[0].list_versions()) >= COMPACT_AT:
-        warnings.filterwarnings("ignore", r"optimize\(cleanup_older_than=0\)")  # see above
+        warnings.filterwarnings("ignore", r"optimize\(cleanup_older_than=0\)")  # see KEEP_VERSIONS
         for table in tables:
             options = {"target_rows_per_fragment": FRAGMENT_ROWS}
             table.optimize(cleanup_older_than=KEEP_VERSIONS, compaction_options=options)

@@ -1,4 +1,4 @@
-"""Check a data folder against its log."""
+"""Checks a data folder against its log."""
 
 import sqlite3
 from collections.abc import Iterator
@@ -19,21 +19,24 @@ class Findings:
 
 
 def verify(folder: Folder, *, files: bool = True) -> Findings:
-    """Safe beside a running writer: it reads one snapshot. Without `files`, only the log counts."""
+    """Checks the chain, the views and, with `files`, the adapters and unfinished erasures.
+
+    Reads one snapshot, so a writer may be running.
+    """
     recorded = chain.recorded_head(folder.head)  # first, so that it is not ahead of the snapshot
     try:
         with closing(read_only(folder.log)) as db:
             db.execute("BEGIN")
             [count] = db.execute("SELECT count(*) FROM events").fetchone()
-            problems = [*_chain(db, recorded)] or [*_views(db)]
-            problems += _files(db, folder) if files and not problems else ()
+            problems = [*_check_chain(db, recorded)] or [*_check_views(db)]
+            problems += _check_files(db, folder) if files and not problems else ()
     except (sqlite3.Error, TypeError, ValueError) as error:
         return Findings(0, [f"cannot read the log {folder.log}: {error}"])
     return Findings(count, problems)
 
 
 def damaged_adapters(db: sqlite3.Connection, folder: Folder) -> list[str]:
-    """Of the files that could be served."""
+    """A message for each adapter or retriever file that could be served and is damaged."""
     query = (
         "SELECT agent, id, sha256, ? FROM adapters WHERE state = 'promoted' UNION ALL"
         " SELECT agent, id, json_extract(retriever, '$.sha256'), ? FROM adapters"
@@ -43,7 +46,7 @@ def damaged_adapters(db: sqlite3.Connection, folder: Folder) -> list[str]:
     return [fault for one in files if (fault := adapters.fault(folder, *one))]
 
 
-def _chain(db: sqlite3.Connection, recorded: chain.Head) -> Iterator[str]:
+def _check_chain(db: sqlite3.Connection, recorded: chain.Head) -> Iterator[str]:
     head = chain.Head()
     query = (
         "SELECT value FROM events JOIN payloads USING (seq), json_each(body, '$.events')"
@@ -70,7 +73,7 @@ def _chain(db: sqlite3.Connection, recorded: chain.Head) -> Iterator[str]:
         yield f"the log ends at event {head.seq}, but {recorded.seq} were committed"
 
 
-def _views(db: sqlite3.Connection) -> Iterator[str]:
+def _check_views(db: sqlite3.Connection) -> Iterator[str]:
     with closing(sqlite3.connect("")) as replay:
         replay.executescript(views.schema())
         for seq, at, body, version in db.execute(views.REPLAY, (None,)):
@@ -85,7 +88,7 @@ def _views(db: sqlite3.Connection) -> Iterator[str]:
                 yield f"the {table} view differs from the log: run `habitd rebuild`"
 
 
-def _files(db: sqlite3.Connection, folder: Folder) -> Iterator[str]:
+def _check_files(db: sqlite3.Connection, folder: Folder) -> Iterator[str]:
     yield from damaged_adapters(db, folder)
     if db.execute("SELECT 1 FROM erasures WHERE owed IS NOT NULL").fetchone():
         yield "an erasure is unfinished, so files may still hold its text: start habitd"

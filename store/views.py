@@ -1,4 +1,4 @@
-"""How each event changes the views in schema.sql."""
+"""The SQL statements by which each event updates the views."""
 
 import json
 from collections.abc import Iterator
@@ -14,7 +14,7 @@ TABLES = (
     *("adapters", "calibrations", "sittings", "cycles", "erasures"),
     *("continuations", "observations", "gauges", "shipments"),
 )
-WHOSE = "agent = coalesce(?, agent)"  # None is everyone's
+WHOSE = "agent = coalesce(?, agent)"  # None selects all agents
 REPLAY = (
     f"SELECT seq, at, body, version FROM events JOIN payloads USING (seq) WHERE {WHOSE}"
     " ORDER BY seq"
@@ -59,7 +59,7 @@ def changes(seq: int, at: float, event: events.Event) -> Iterator[Statement]:
                 (f"$[{event.number}]", event.step.model_dump_json(), event.agent, event.id),
             )
         case events.Answered():
-            # Feedback that came before the answer only now judges it, so it is graded anew.
+            # Feedback that arrived before the answer applies only now, so graded_seq moves up.
             yield (
                 "UPDATE tasks SET episode = ?, state = iif(reply IS NULL, 'done', 'unsent'),"
                 " graded_seq = iif(graded_seq IS NULL, NULL, ?), changed_seq = ?"

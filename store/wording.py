@@ -28,7 +28,7 @@ def fold(text: str) -> str:
 
 @lru_cache(maxsize=512)
 def words(text: str) -> tuple[str, ...]:
-    """Where a script has no spaces, each character counts as a word."""
+    """The case-folded words of a text. In a script without spaces, each character is a word."""
     spaced = "".join(c if unicodedata.category(c)[0] in "LMN" else " " for c in fold(text))
     return tuple(re.findall(rf"[{_UNSPACED}]|[^ {_UNSPACED}]+", spaced))
 
@@ -48,7 +48,7 @@ def has_phrase(text: str, phrase: str) -> bool:
 
 
 def term_hashes(text: str) -> NDArray[np.uint32]:
-    """Of the first distinct keywords: words, and pairs of characters in an unspaced script."""
+    """Hashes of a text's first distinct keywords: words, or character pairs in unspaced scripts."""
     found = words(text[: 64 * MOST_TERMS])
     terms = (
         word + following if re.fullmatch(f"[{_UNSPACED}]{{2}}", word + following) else word
@@ -59,15 +59,15 @@ def term_hashes(text: str) -> NDArray[np.uint32]:
 
 
 def plain(text: str) -> str:
-    """Equal for texts that differ only in case, spacing, Unicode form or a closing stop."""
+    """The text with case, spacing and Unicode form normalised, and no closing stop."""
     return " ".join(fold(text).split()).rstrip(".!。")
 
 
 def stance(text: str) -> tuple[str, bool]:
-    """What a statement is about, and whether it is for that or against.
+    """A statement's topic, and whether the statement affirms it.
 
-    "I like tea" and "I hate tea" are about one thing, as are "use X" and "never use X". Opposite
-    actions, such as "lock" and "unlock", are about two: both may hold.
+    "I like tea" and "I hate tea" share a topic, as do "use X" and "never use X". Opposite
+    actions, such as "lock" and "unlock", are two topics: both may hold.
     """
     said = re.sub(r"n['\u2019]t\b", " not", plain(text)).split()
     against = sum(word in _DENIALS | _LOATHING for word in said) % 2 == 1
@@ -76,7 +76,7 @@ def stance(text: str) -> tuple[str, bool]:
 
 
 def points_at_a_task(topic: str) -> bool:
-    """Whether it means little without the task that it was said of."""
+    """Whether a topic, such as "this is billing", means little apart from its task."""
     return len(said := words(topic)) < 2 or not _POINTING.isdisjoint(said)
 
 
