@@ -17,7 +17,7 @@ import psutil
 from enduring.audit import audit
 from enduring.sender import Sender
 from enduring.site import PATIENCE, Site
-from habitd.daemon.upkeep import running
+from habitd.daemon.background import running
 from habitd.store.errors import HabitError
 from habitd.store.export import entries
 from habitd.store.reader import Reader

@@ -3,7 +3,7 @@
 import argparse
 import json
 
-from habitd.daemon.payloads import ARMS
+from habitd.daemon.agent.payloads import ARMS
 from harness import Stream, cpu, find_streams, first_cycle, gain, parser, parts_of, scored
 
 

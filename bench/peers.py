@@ -5,7 +5,7 @@ import json
 from functools import partial
 from statistics import fmean
 
-from habitd.daemon.console.jobs import TIMED
+from habitd.daemon.cli.batches import TIMED
 from harness import (
     Stream,
     cpu,

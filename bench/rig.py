@@ -21,8 +21,8 @@ import httpx
 import paho.mqtt.client as paho
 import psutil
 
-from habitd.daemon.console.client import daemon_address
-from habitd.daemon.demo.story import free_port
+from habitd.daemon.cli.client import daemon_address
+from habitd.daemon.cli.demo.story import free_port
 from habitd.store.folder import Folder
 from harness import HERE, Stream
 

@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from enduring.site import Site
-from habitd.daemon.console.client import Client, daemon_address
+from habitd.daemon.cli.client import DaemonClient, daemon_address
 from habitd.store.chain import recorded_head
 from harness import print_tables
 
@@ -26,7 +26,7 @@ async def measure(site: Site, events: int, swaps: int) -> list[dict[str, float]]
     """A row for each tenth of the events."""
     await site.healthy()
     rng, ids, rows, swapped = random.Random(0), map(str, itertools.count()), [], 0
-    async with Client.open(*daemon_address(site.folder)) as client:
+    async with DaemonClient.open(*daemon_address(site.folder)) as client:
         for mark in range(1, MARKS + 1):
             spent = logged = cpu = 0.0
             peaks = dict[str, float]()
@@ -45,7 +45,7 @@ async def measure(site: Site, events: int, swaps: int) -> list[dict[str, float]]
     return rows
 
 
-async def _exchange(client: Client, ids: Iterator[str], rng: random.Random) -> None:
+async def _exchange(client: DaemonClient, ids: Iterator[str], rng: random.Random) -> None:
     """Every input is new, and each one that is graded becomes a memory."""
     id, text = next(ids), " ".join(rng.choices(WORDS, k=8))
     agent, graded = rng.choice(["talker", "learner"]), rng.random() < 2 * GRADED

@@ -6,13 +6,13 @@ from typing import Literal
 
 from habitd.store.adapters import Adapter
 from habitd.store.events import (
-    Calibrated,
+    ConfidenceFitted,
     Evolved,
-    Gauged,
+    JobExported,
     Judged,
     Retriever,
-    Shipped,
     Staged,
+    ThresholdsFitted,
     Trained,
 )
 
@@ -63,19 +63,19 @@ class Cycles:
         rows = self._db.execute(query, (agent,))
         return [(id, Retriever.model_validate_json(body)) for id, body in rows]
 
-    def shipment(self, agent: str, job: str) -> Shipped | None:
+    def shipment(self, agent: str, job: str) -> JobExported | None:
         rows = self._db.execute(
             "SELECT event FROM shipments WHERE agent = ? AND job = ?", (agent, job)
         )
-        return next((Shipped.model_validate_json(event) for (event,) in rows), None)
+        return next((JobExported.model_validate_json(event) for (event,) in rows), None)
 
-    def calibration(self, agent: str, setup: str, adapter: str | None) -> Calibrated | None:
+    def calibration(self, agent: str, setup: str, adapter: str | None) -> ThresholdsFitted | None:
         body = self._last_measured("calibrated FROM calibrations", agent, setup, adapter)
-        return Calibrated.model_validate_json(body) if body else None
+        return ThresholdsFitted.model_validate_json(body) if body else None
 
-    def gauge(self, agent: str, setup: str, adapter: str | None) -> Gauged | None:
+    def gauge(self, agent: str, setup: str, adapter: str | None) -> ConfidenceFitted | None:
         body = self._last_measured("event FROM gauges", agent, setup, adapter)
-        return Gauged.model_validate_json(body) if body else None
+        return ConfidenceFitted.model_validate_json(body) if body else None
 
     def outcomes(self, agent: str) -> dict[str, int]:
         """How many adapters are in each state, and how many cycles `failed`."""

@@ -132,7 +132,7 @@ class _Tracer:
             case events.Noted() if self._erases_note(seq, event):
                 scope.memories.add(f"m{seq}")
                 return True
-            case events.Tended():
+            case events.MemoryEdited():
                 return not scope.memories.isdisjoint({event.memory, event.into})
             case events.LookedUp():
                 return not scope.memories.isdisjoint({event.memory, event.found})
@@ -141,7 +141,7 @@ class _Tracer:
                 return self._uses_erased(event.tasks, named)
             case events.Staged():
                 return self._uses_erased(event.tasks, event.notes)
-            case events.Shipped() if event.parent in scope.adapters or self._uses_erased(
+            case events.JobExported() if event.parent in scope.adapters or self._uses_erased(
                 event.tasks, event.notes
             ):
                 scope.jobs.append(event.job)
@@ -163,14 +163,14 @@ class _Tracer:
                 | events.Replayed()
             ):
                 return event.id in self._erased
-            case events.Noted() | events.Shipped() | Trained():
+            case events.Noted() | events.JobExported() | Trained():
                 return False
             case (  # no user text
                 events.Reviewed()
                 | events.Revised()
                 | events.Judged()
-                | events.Calibrated()
-                | events.Gauged()
+                | events.ThresholdsFitted()
+                | events.ConfidenceFitted()
                 | events.RolledBack()
                 | Erased()
                 | events.Purged()

@@ -49,7 +49,7 @@ class Step(Record):
     via: Name | None = None  # the learnt tool that made the call
 
 
-class Framing(Record):
+class ChatContext(Record):
     """The parts of a chat request other than its last message."""
 
     system: UserText = ""
@@ -70,7 +70,7 @@ class Asked(Record):
     subject: UserText | None = None
     reply: Reply | None = None
     unattended: bool = False  # no caller waits, so side effects are not allowed
-    framing: Framing | None = None
+    framing: ChatContext | None = None
 
 
 class Imported(Record):
@@ -179,7 +179,7 @@ class Delivered(Record):
     id: Name
 
 
-class Routine(Record):
+class AnswerTemplate(Record):
     """A learnt tool: a verified task, in which other values may take the parameters' places."""
 
     parameters: Annotated[dict[str, str], Mark.DERIVED]  # with their values in that task
@@ -218,13 +218,13 @@ class Noted(Record):
     mentions: tuple[Name, ...] = ()  # the labels, tools, tables and columns that the note names
     phrase: Derived | None = None  # the note applies only to tasks with these words
     advice: Derived | None = None  # the text without that phrase
-    routine: Routine | None = None
+    routine: AnswerTemplate | None = None
     decision: Decision | None = None
     view: Name | None = None  # set by a knowledge round; such a note is shown only once adopted
     stance: Stance | None = None  # every logged note of the owner has one
 
 
-class Tended(Record):
+class MemoryEdited(Record):
     """A change to a memory's state. `restore` undoes a retirement or a merge."""
 
     kind: Literal["upkeep"] = "upkeep"
@@ -364,7 +364,7 @@ class Lineage(Record):
     held_out_below: float
 
 
-class Shipped(Lineage):
+class JobExported(Lineage):
     """A job was exported. Its adapter can be imported only while this event is not erased."""
 
     kind: Literal["shipment"] = "shipment"
@@ -405,7 +405,7 @@ class Judged(Record):
     changed: dict[int, bool] = {}  # by the task's seq: true if fixed, false if broken
 
 
-class Calibrated(Record):
+class ThresholdsFitted(Record):
     """The lowest score at which each shortcut lost nothing on held-out tasks. None disables it."""
 
     kind: Literal["calibration"] = "calibration"
@@ -418,7 +418,7 @@ class Calibrated(Record):
     confidence: float | None = None  # needed to accept the answer to a brief prompt
 
 
-class Gauged(Record):
+class ConfidenceFitted(Record):
     """Weights that turn an answer's features into a confidence, fitted on held-out tasks."""
 
     kind: Literal["gauge"] = "gauge"
@@ -463,7 +463,7 @@ Event: TypeAlias = (
     | Graded
     | Delivered
     | Noted
-    | Tended
+    | MemoryEdited
     | LookedUp
     | Credited
     | Replayed
@@ -473,16 +473,16 @@ Event: TypeAlias = (
     | Revised
     | Staged
     | CycleRan
-    | Shipped
+    | JobExported
     | Trained
     | Judged
-    | Calibrated
+    | ThresholdsFitted
     | RolledBack
     | Erased
     | Purged
     | Continued
     | Observed
-    | Gauged
+    | ConfidenceFitted
 )
 
 TaskEvent: TypeAlias = (
@@ -515,3 +515,10 @@ def parse(body: str, version: int) -> Event:
     except (KeyError, TypeError) as error:
         raise ValueError(f"an event of version {version} is damaged: {error!r}") from None
     return _EVENT.validate_python(fields)
+
+
+class ToolSpec(Record):
+    name: str
+    description: str = ""
+    parameters: dict[str, JsonValue] = Field(default_factory=dict)  # a JSON Schema
+    safe: bool = False  # it has no side effects

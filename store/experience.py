@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
 
-from habitd.store.events import Answer, Answered, Framing, Graded, Invention, Reply, Step
+from habitd.store.events import Answer, Answered, ChatContext, Graded, Invention, Reply, Step
 from habitd.store.wording import fold
 
 HELD_OUT_SHARE = 0.15
@@ -36,7 +36,7 @@ class Task:
     expected_seq: int | None
     graded_seq: int | None
     changed_seq: int
-    framing: Framing | None = None
+    framing: ChatContext | None = None
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,7 @@ class Memory:
 
     @cached_property
     def draw(self) -> float:
-        return draw(self.origin or self.input)
+        return split_hash(self.origin or self.input)
 
     @property
     def calls(self) -> tuple[Step, ...]:
@@ -118,14 +118,14 @@ def input_key(text: str) -> str:
     return hashlib.sha256(plain.encode()).hexdigest()[:32]
 
 
-def draw(text: str) -> float:
+def split_hash(text: str) -> float:
     """A hash of an input in [0, 1) that ignores case and punctuation. Decides what is held out."""
     words = "".join(c for c in fold(text) if not unicodedata.category(c).startswith("P"))
     return int(input_key(words)[:12], 16) / 16**12
 
 
 @dataclass(frozen=True)
-class Blind:
+class HoldoutFilter:
     """The inputs that a recall excludes, along with everything derived from them."""
 
     below: float = 0.0  # lower draws are held out
@@ -135,7 +135,7 @@ class Blind:
         return draw < self.below or draw == self.own
 
 
-SEEING = Blind()
+NO_HOLDOUT = HoldoutFilter()
 
 
 def held_out_share(graded_inputs: int) -> float:

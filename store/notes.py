@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
 
-from habitd.store.events import Author, Event, LookedUp, Noted, Revised, Stance, Tended
-from habitd.store.experience import Blind, draw
+from habitd.store.events import Author, Event, LookedUp, MemoryEdited, Noted, Revised, Stance
+from habitd.store.experience import HoldoutFilter, split_hash
 from habitd.store.knowledge import Versions
 from habitd.store.wording import plain
 
@@ -22,10 +22,10 @@ class Note:
 
     @cached_property
     def draw(self) -> float | None:
-        return None if self.noted.input is None else draw(self.noted.input)
+        return None if self.noted.input is None else split_hash(self.noted.input)
 
-    def hidden_from(self, blind: Blind) -> bool:
-        return self.draw is not None and blind.hides(self.draw)
+    def hidden_from(self, holdout: HoldoutFilter) -> bool:
+        return self.draw is not None and holdout.hides(self.draw)
 
 
 @dataclass(frozen=True)
@@ -80,7 +80,7 @@ class Catalogue:
                     self._replace_comment(note)
                 if event.stance:
                     self._merge_or_retire(note, event.stance)
-            case Tended():
+            case MemoryEdited():
                 self.standings[event.memory] = self._standing_after(seq, event)
                 if event.action in ("pin", "restore") and event.memory in self.notes:
                     self.versions.insist(event.memory, self.notes[event.memory].noted)
@@ -89,7 +89,7 @@ class Catalogue:
             case Revised():
                 self.versions.apply(event)
 
-    def _standing_after(self, seq: int, event: Tended) -> Standing:
+    def _standing_after(self, seq: int, event: MemoryEdited) -> Standing:
         before = self.standing(event.memory)
         match event.action:
             case "unpin":

@@ -11,9 +11,9 @@ from habitd.store.chain import Head
 from habitd.store.cycles import REAL, Cycles
 from habitd.store.events import (
     Answered,
+    ChatContext,
     Continued,
     Erased,
-    Framing,
     Graded,
     Invention,
     Reply,
@@ -232,7 +232,7 @@ def _task(row: sqlite3.Row) -> Task:
     fields = dict(row)
     fields |= {
         "reply": row["reply"] and Reply.model_validate_json(row["reply"]),
-        "framing": row["framing"] and Framing.model_validate_json(row["framing"]),
+        "framing": row["framing"] and ChatContext.model_validate_json(row["framing"]),
         "unattended": bool(row["unattended"]),
         "steps": tuple(map(Step.model_validate, json.loads(row["steps"]))),
         "invention": row["invention"] and Invention.model_validate_json(row["invention"]),

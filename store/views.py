@@ -43,7 +43,7 @@ def changes(seq: int, at: float, event: events.Event) -> Iterator[Statement]:
             yield _insert(
                 "observations", seq=seq, **event.model_dump(include={"agent", "topic", "text"})
             )
-        case events.Gauged():
+        case events.ConfidenceFitted():
             whose = event.model_dump(include={"agent", "setup", "adapter"})
             yield _insert("gauges", seq=seq, event=event.model_dump_json(), **whose)
         case events.Imported():
@@ -78,7 +78,7 @@ def changes(seq: int, at: float, event: events.Event) -> Iterator[Statement]:
             yield _update("tasks", event.agent, event.id, **columns)
         case events.Delivered():
             yield _update("tasks", event.agent, event.id, state="done")
-        case events.Noted() | events.Tended() | events.LookedUp() | events.Revised():
+        case events.Noted() | events.MemoryEdited() | events.LookedUp() | events.Revised():
             yield _insert("notes", seq=seq, agent=event.agent, event=event.model_dump_json())
         case events.Credited():
             yield (
@@ -106,13 +106,13 @@ def changes(seq: int, at: float, event: events.Event) -> Iterator[Statement]:
             facts |= event.model_dump(include={"sha256", "base"})
             facts |= {"retriever": event.retriever.model_dump_json()} if event.retriever else {}
             yield _insert("adapters", seq=seq, agent=event.agent, id=event.adapter, at=at, **facts)
-        case events.Shipped():
+        case events.JobExported():
             whose = event.model_dump(include={"agent", "job"})
             yield _insert("shipments", seq=seq, event=event.model_dump_json(), **whose)
         case events.Judged():
             state, verdict = "promoted" if event.promoted else "refused", event.model_dump_json()
             yield _update("adapters", event.agent, event.adapter, state=state, verdict=verdict)
-        case events.Calibrated():
+        case events.ThresholdsFitted():
             whose = event.model_dump(include={"agent", "setup", "adapter"})
             yield _insert("calibrations", seq=seq, calibrated=event.model_dump_json(), **whose)
         case events.RolledBack():

@@ -4,12 +4,12 @@ from contextlib import closing
 import pytest
 import structlog
 
-from habitd.daemon.config import Config
-from habitd.daemon.core import Core
-from tests.brokers import Mosquitto
-from tests.endpoint import listening
-from tests.pupil import Pupil
-from tests.scripted import Models
+from habitd.daemon.config.schema import Config
+from habitd.daemon.server.app import Core
+from tests.support.brokers import Mosquitto
+from tests.support.endpoint import listening
+from tests.support.pupil import Pupil
+from tests.support.scripted import Models
 
 
 @pytest.fixture(autouse=True)
@@ -19,14 +19,14 @@ def _isolated(monkeypatch, tmp_path):
     monkeypatch.delenv("NOTIFY_SOCKET", raising=False)
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "xdg-config"))
     monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "xdg-data"))
-    monkeypatch.setattr("habitd.daemon.config.SYSTEM_CONFIG", tmp_path / "etc" / "config.toml")
+    monkeypatch.setattr("habitd.daemon.config.load.SYSTEM_CONFIG", tmp_path / "etc" / "config.toml")
     yield
     structlog.reset_defaults()
 
 
 @pytest.fixture
 def models(monkeypatch, tmp_path):
-    monkeypatch.setattr("habitd.daemon.policy.models.weights", lambda base: tmp_path)
+    monkeypatch.setattr("habitd.daemon.models.download.weights", lambda base: tmp_path)
     return Models()
 
 
@@ -84,10 +84,10 @@ def endpoint():
 
 @pytest.fixture
 def corridor(tmp_path, monkeypatch):
-    """Installs tests/corridor.py as a plug-in. Returns the table of an agent that lives there."""
+    """Installs support/corridor.py as a plug-in. Returns the table of an agent that lives there."""
     (info := tmp_path / "site" / "corridor-1.dist-info").mkdir(parents=True)
     (info / "METADATA").write_text("Name: corridor\nVersion: 1\n")
-    entry = "[habitd.environments]\ncorridor = tests.corridor:open_corridor\n"
+    entry = "[habitd.environments]\ncorridor = tests.support.corridor:open_corridor\n"
     (info / "entry_points.txt").write_text(entry)
     monkeypatch.syspath_prepend(info.parent)
 

@@ -8,8 +8,8 @@ from contextlib import suppress
 from pathlib import Path
 from queue import Queue
 
-from habitd.daemon.agent.job import Job, Progress, Stage
-from habitd.daemon.child import private_stdout
+from habitd.daemon.background import private_stdout
+from habitd.daemon.config.job import Progress, Stage, TrainingJob
 from habitd.store.errors import HabitError
 
 
@@ -43,7 +43,7 @@ def main(folder: Path) -> None:
     with suppress(OSError):  # when memory runs out, the kernel ends this process first
         Path("/proc/self/oom_score_adj").write_text("1000")
     threading.Thread(target=listen, args=(clock, stages), daemon=True).start()
-    job = Job.model_validate_json((folder / "job.json").read_bytes())
+    job = TrainingJob.model_validate_json((folder / "job.json").read_bytes())
 
     def report(progress: Progress) -> None:
         say(progress.model_dump_json())

@@ -9,9 +9,9 @@ from typing import Protocol
 import torch
 from pydantic import JsonValue
 
-from habitd.daemon.agent import questions
-from habitd.daemon.agent.chat import Chat
-from habitd.daemon.agent.job import Quiz
+from habitd.daemon.agent.judge import decision_prompt
+from habitd.daemon.config.job import DecisionExample
+from habitd.daemon.models.template import ChatTemplate
 from habitd.trainer.losses import Choice, Exercise, option_logprobs
 from habitd.trainer.packing import Path
 from habitd.trainer.student import Student
@@ -62,10 +62,14 @@ class Quizmaster:
     """
 
     def __init__(
-        self, quizzes: Sequence[Quiz], student: Student, chat: Chat, rng: random.Random
+        self,
+        quizzes: Sequence[DecisionExample],
+        student: Student,
+        chat: ChatTemplate,
+        rng: random.Random,
     ) -> None:
         self._quizzes, self._student, self._chat, self._rng = quizzes, student, chat, rng
-        self._advised: list[tuple[Quiz, torch.Tensor]] = []
+        self._advised: list[tuple[DecisionExample, torch.Tensor]] = []
 
     def __len__(self) -> int:
         return len(self._quizzes)
@@ -83,16 +87,16 @@ class Quizmaster:
         some = self._rng.sample(self._advised, min(QUIZZES_PER_STEP, len(self._advised)))
         return [[Choice(self._paths(quiz, hindsight=False), teacher_K)] for quiz, teacher_K in some]
 
-    def _shares(self, quizzes: Sequence[Quiz], *, hindsight: bool) -> list[torch.Tensor]:
+    def _shares(self, quizzes: Sequence[DecisionExample], *, hindsight: bool) -> list[torch.Tensor]:
         groups = [self._paths(quiz, hindsight=hindsight) for quiz in quizzes]
         scores = iter(self._student.likelihoods(groups))
         return [option_logprobs([next(scores) for _ in group]) for group in groups]
 
-    def _paths(self, quiz: Quiz, *, hindsight: bool) -> tuple[Path, ...]:
+    def _paths(self, quiz: DecisionExample, *, hindsight: bool) -> tuple[Path, ...]:
         text = f"{quiz.question}\n{quiz.hindsight}" if hindsight else quiz.question
-        prompt = questions.prompt(self._chat, quiz.ability, text)
+        prompt = decision_prompt(self._chat, quiz.ability, text)
         return tuple(Path(prompt, self._chat.completion(option)) for option in quiz.options)
 
 
-def _reward(quiz: Quiz, logprobs_K: torch.Tensor) -> float:
+def _reward(quiz: DecisionExample, logprobs_K: torch.Tensor) -> float:
     return logprobs_K[quiz.options.index(quiz.best)].exp().item()

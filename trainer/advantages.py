@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from itertools import accumulate
 from statistics import fmean, pstdev
 
-from habitd.daemon.agent.practice.labels import Label
+from habitd.daemon.agent.rollout import Label
 
 MARK = 0.2  # of a good step; a bad one has the opposite
 ALPHA = 0.1  # what the labels weigh beside the outcome

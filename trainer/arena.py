@@ -5,14 +5,11 @@ from contextlib import AsyncExitStack
 from dataclasses import dataclass
 from pathlib import Path as Folder
 
-from habitd.daemon.agent.actor import Actor
-from habitd.daemon.agent.job import Job
-from habitd.daemon.agent.moves import Scene, next_move
-from habitd.daemon.agent.practice.advisors import Advisor
-from habitd.daemon.agent.practice.labels import Label, labels
-from habitd.daemon.agent.practice.play import Playthrough, play
-from habitd.daemon.agent.practice.sandbox import Sandbox, Trace
-from habitd.daemon.agent.practice.solutions import calls_of
+from habitd.daemon.agent.generate import Actor, PromptContext, next_turn
+from habitd.daemon.agent.judge import Advisor
+from habitd.daemon.agent.rollout import Episode, Label, calls_of, label_steps, play
+from habitd.daemon.config.job import TrainingJob
+from habitd.daemon.tools.sandbox import Sandbox, Trace
 from habitd.store.events import Step
 from habitd.store.experience import Memory
 
@@ -21,11 +18,11 @@ from habitd.store.experience import Memory
 class Attempt:
     solved: bool
     pasts: Sequence[Sequence[Step]]  # the steps before each move
-    played: Playthrough | None = None
+    played: Episode | None = None
 
 
 class Arena:
-    def __init__(self, job: Job, folder: Folder, stack: AsyncExitStack) -> None:
+    def __init__(self, job: TrainingJob, folder: Folder, stack: AsyncExitStack) -> None:
         self._job, self._folder, self._stack = job, folder, stack
         self._sandbox: Sandbox | None = None
         self._solution = Trace(())
@@ -43,18 +40,18 @@ class Arena:
         self._solution = await self._sandbox.replay(task.invention.world, calls)
         return self._solution.sound
 
-    async def attempt(self, actor: Actor, scene: Scene, task: Memory) -> Attempt:
+    async def attempt(self, actor: Actor, context: PromptContext, task: Memory) -> Attempt:
         if self._sandbox and task.invention:
-            played = await play(actor, scene, self._sandbox, task.invention.world)
+            played = await play(actor, context, self._sandbox, task.invention.world)
             pasts = [played.trace.steps[:move] for move in range(len(played.moves))]
             return Attempt(played.solves(self._solution), pasts, played)
         # No real call is made again: it gets their results, and gives the answer.
-        move = await next_move(actor, scene, task.calls)
-        return Attempt(actor.prompter.form.same(move.output, task.answer), [task.calls])
+        move = await next_turn(actor, context, task.calls)
+        return Attempt(actor.prompter.format.same(move.output, task.answer), [task.calls])
 
     async def labels(
         self, task: Memory, attempt: Attempt, judge: Advisor, heard: Callable[[Label], None]
     ) -> Sequence[Label]:
         if not attempt.played or not self._job.spec.practising.attribute:
             return [None] * len(attempt.pasts)
-        return await labels(task.input, attempt.played, self._solution, judge, heard)
+        return await label_steps(task.input, attempt.played, self._solution, judge, heard)

@@ -12,14 +12,12 @@ from typing import TypeVar
 import torch
 from pydantic import JsonValue
 
-from habitd.daemon.agent.actor import Actor
-from habitd.daemon.agent.job import Briefed, Example, Job
-from habitd.daemon.agent.moves import Scene
-from habitd.daemon.agent.practice.advisors import LocalAdvisor
-from habitd.daemon.agent.practice.labels import Label
-from habitd.daemon.agent.practice.mentor import Mentor
+from habitd.daemon.agent.generate import Actor, PromptContext
+from habitd.daemon.agent.judge import LocalAdvisor, Mentor
 from habitd.daemon.agent.prompt import Prompter
-from habitd.daemon.agent.recall import Recall
+from habitd.daemon.agent.rollout import Label
+from habitd.daemon.config.job import Example, StageTask, TrainingJob
+from habitd.daemon.memory.recall import Recall
 from habitd.store.errors import HabitError
 from habitd.store.experience import Memory
 from habitd.trainer.advantages import promise, step_advantages
@@ -35,7 +33,7 @@ _COUNTED = (
     *("judged", "masked", "widened_tokens", "contrasted"),
 )
 
-T = TypeVar("T", Example, Briefed)
+T = TypeVar("T", Example, StageTask)
 
 
 @dataclass(frozen=True)
@@ -49,7 +47,7 @@ class Coach:
 
     def __init__(
         self,
-        job: Job,
+        job: TrainingJob,
         student: Student,
         prompter: Prompter,
         sampler: Sampler,
@@ -60,7 +58,7 @@ class Coach:
         self._job, self._student, self._prompter = job, student, prompter
         self._sampler, self._rng = sampler, rng
         self._tasks = {example.memory.seq: example for example in job.reinforced}
-        self._known = {prompter.form.choice(example.memory.answer) for example in job.examples}
+        self._known = {prompter.format.choice(example.memory.answer) for example in job.examples}
         self._solved, self._tried = Counter[object](), Counter[object]()
         self._stopped: str | None = None
         self._again: list[Sequence[Sequence[Rated]]] = []
@@ -97,10 +95,10 @@ class Coach:
         [kind] = self._rng.choices(kinds, [promise(self._solved[k], self._tried[k]) for k in kinds])
         return self._rng.choice([task for task in tasks if _kind(task.memory) == kind])
 
-    def scene(self, task: Memory) -> Scene:
-        return Scene(replace(Recall.of_nothing(task.input), known=self._known), (), ())
+    def context(self, task: Memory) -> PromptContext:
+        return PromptContext(replace(Recall.of_nothing(task.input), known=self._known), (), ())
 
-    def group(self, task: Memory, knowledge: Scene | None = None) -> Group:
+    def group(self, task: Memory, knowledge: PromptContext | None = None) -> Group:
         """Knowledge stays in the prompts that are trained, as it does in service."""
         try:
             if self.ready and task.seq in self._tasks:
@@ -109,7 +107,7 @@ class Coach:
             self._stopped = str(error)
         return Group()
 
-    async def _group(self, task: Memory, knowledge: Scene | None) -> Group:
+    async def _group(self, task: Memory, knowledge: PromptContext | None) -> Group:
         if not self._reference:
             self._reference = self._student.snapshot()
             self._mentor = Mentor(self._job.mentor) if self._job.mentor else None
@@ -117,7 +115,7 @@ class Coach:
             del self._tasks[task.seq]
             return Group()
 
-        aid, example = knowledge or self.scene(task), self._tasks[task.seq]
+        aid, example = knowledge or self.context(task), self._tasks[task.seq]
         if not knowledge and self._job.spec.practising.navigate:
             aid = replace(aid, shown=example.shown, notes=example.notes)
         group = await roll_out(

@@ -4,9 +4,8 @@ import random
 from collections import Counter
 from collections.abc import Sequence
 
-from habitd.daemon.agent.history import said
-from habitd.daemon.agent.job import Example
-from habitd.daemon.agent.prompt import Prompter
+from habitd.daemon.agent.prompt import Prompter, step_text
+from habitd.daemon.config.job import Example
 from habitd.store.errors import TooLarge
 from habitd.store.experience import Memory
 from habitd.store.notes import Note
@@ -35,10 +34,10 @@ def _episode(
 ) -> list[Path]:
     """Each call that led to the verified answer; then that, both at once and after errors."""
     calls, answer = memory.calls, prompter.completion(memory)
-    moves = [(calls[:n], prompter.chat.completion(said(step))) for n, step in enumerate(calls)]
+    moves = [(calls[:n], prompter.chat.completion(step_text(step))) for n, step in enumerate(calls)]
     moves = [*([] if memory.corrected else moves), (calls, answer)]
     # A right query that found no rows was a failed trial too, and would give the answer away.
-    errors = [step for step in memory.steps if step.failed and said(step) != memory.answer]
+    errors = [step for step in memory.steps if step.failed and step_text(step) != memory.answer]
     if retries and errors:
         moves.append((tuple(s for s in memory.steps if s in errors or s in calls), answer))
     try:

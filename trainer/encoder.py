@@ -10,7 +10,7 @@ import torch
 from numpy.typing import NDArray
 from transformers import BertConfig, BertModel
 
-from habitd.daemon.policy import embedder
+from habitd.daemon.models import embedder
 from habitd.store.errors import HabitError
 
 PROBE = "Is this the same encoder, or not?"

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from peft import get_peft_model_state_dict
 
-from habitd.daemon.policy.lora import Lora
+from habitd.daemon.models.gguf.lora import Lora
 from habitd.store import adapters
 from habitd.trainer.student import Student
 

@@ -3,11 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from habitd.daemon.agent.actor import Actor
-from habitd.daemon.agent.history import said
-from habitd.daemon.agent.moves import Scene
-from habitd.daemon.agent.policy import Generation, Request, Tokens
-from habitd.daemon.agent.prompt import Prompter
+from habitd.daemon.agent.generate import Actor, PromptContext
+from habitd.daemon.agent.prompt import Prompter, step_text
+from habitd.daemon.models.base import Generation, TokenRequest, Tokens
 from habitd.store.experience import Memory
 from habitd.trainer.arena import Arena, Attempt
 from habitd.trainer.packing import Path
@@ -31,17 +29,23 @@ class _Recording:
     drafts: tuple[Tokens, ...]  # the model checks them, so they cannot leak into a sample
     paths: list[Path] = field(default_factory=list)
 
-    async def generate(self, request: Request) -> Generation:
+    async def generate(self, request: TokenRequest) -> Generation:
         [generation] = self.sampler.sample([request.model_copy(update={"drafts": self.drafts})])
         self.paths.append(Path(request.prompt, generation.tokens))
         return generation
 
 
 async def roll_out(
-    task: Memory, aid: Scene, prompter: Prompter, sampler: Sampler, arena: Arena, *, strip: bool
+    task: Memory,
+    aid: PromptContext,
+    prompter: Prompter,
+    sampler: Sampler,
+    arena: Arena,
+    *,
+    strip: bool,
 ) -> list[Rollout]:
     bare, rollouts = replace(aid, shown=(), notes=()), []
-    texts = (*map(said, task.calls), prompter.form.write(task.answer))
+    texts = (*map(step_text, task.calls), prompter.format.write(task.answer))
     for place in range(SIZE):
         aided = place >= SIZE // 2 and bool(aid.shown or aid.notes)
         recording = _Recording(sampler, tuple(map(prompter.chat.tokenizer.text, texts)))
@@ -53,10 +57,13 @@ async def roll_out(
 
 
 def in_view_of(
-    scene: Scene, moves: Sequence[Path], attempt: Attempt, prompter: Prompter
+    context: PromptContext, moves: Sequence[Path], attempt: Attempt, prompter: Prompter
 ) -> list[Path]:
     """The same moves, after the prompts that they would have had in another scene."""
     return [
-        Path(prompter.prompt(scene.recall.input, scene.shown, scene.notes, past), move.completion)
+        Path(
+            prompter.prompt(context.recall.input, context.shown, context.notes, past),
+            move.completion,
+        )
         for move, past in zip(moves, attempt.pasts, strict=False)
     ]

@@ -13,8 +13,8 @@ from pathlib import Path as Folder
 
 from pydantic import JsonValue
 
-from habitd.daemon.agent.job import Job, Progress, Report, Stage
 from habitd.daemon.agent.prompt import Prompter
+from habitd.daemon.config.job import OnProgress, Progress, Stage, TrainingJob
 from habitd.trainer.abilities import Exam, Quizmaster, Teacher
 from habitd.trainer.coach import Coach
 from habitd.trainer.crew import ALONE, Crew
@@ -31,12 +31,12 @@ STEPS_PER_CHECK, FEWEST_CHECKS, MOST_CHECKS = 3, 4, 256  # cases on which a teac
 
 
 def train(
-    job: Job,
+    job: TrainingJob,
     student: Student,
     prompter: Prompter,
     folder: Folder,
     seconds: float,
-    report: Report,
+    report: OnProgress,
     clock: Callable[[], float],
     begin: Callable[[float], Stage] | None = None,
     crew: Crew = ALONE,

@@ -6,7 +6,7 @@ from typing import Protocol
 
 import torch
 
-from habitd.daemon.agent.policy import Tokens
+from habitd.daemon.models.base import Tokens
 from habitd.trainer.packing import Path
 
 TOP = 32

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import torch
 
-from habitd.daemon.agent.policy import Tokens
+from habitd.daemon.models.base import Tokens
 
 
 @dataclass(frozen=True)

@@ -3,13 +3,16 @@
 import json
 import sys
 
-from habitd.daemon.child import private_stdout
+from habitd.daemon.background import private_stdout
 from habitd.store.errors import HabitError
 
 
 def main(wanted: str) -> None:
     say = private_stdout()
-    from habitd.trainer.student import choose_device, has_bf16  # libraries print as they load
+    from habitd.trainer.student import (
+        choose_device,  # libraries print as they load
+        has_bf16,
+    )
 
     try:
         device = choose_device(wanted)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 import torch
 from torch.nn.functional import cross_entropy, normalize
 
-from habitd.daemon.agent.forms.form import words
+from habitd.daemon.text import unslug
 from habitd.trainer.encoder import Encoder
 
 PASSES, BATCH = 5, 32
@@ -28,7 +28,7 @@ def tune(
     `elapsed` is the share of its time that is gone. A class's name is one more of its texts.
     """
     classes = {name: n for n, name in enumerate(sorted({name for _, name in examples}))}
-    named = [*((words(name), name) for name in classes), *examples]
+    named = [*((unslug(name), name) for name in classes), *examples]
     texts = [encoder.tokens(text)[:LONGEST] for text, _ in named]
     labels = [classes[name] for _, name in named]
     centres_CD = torch.nn.Parameter(_centres(encoder, texts, labels))

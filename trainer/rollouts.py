@@ -4,10 +4,10 @@ import random
 from collections import Counter
 from collections.abc import Sequence
 
-from habitd.daemon.agent.forms import Invalid
-from habitd.daemon.agent.job import Job
-from habitd.daemon.agent.policy import BATCH, Request, Tokens
 from habitd.daemon.agent.prompt import Prompter
+from habitd.daemon.config.job import TrainingJob
+from habitd.daemon.models.base import BATCH, TokenRequest, Tokens
+from habitd.daemon.outputs.base import Invalid
 from habitd.store.errors import TooLarge
 from habitd.store.experience import Memory
 from habitd.trainer.losses import Advice, Target
@@ -22,12 +22,17 @@ Sample = tuple[Memory, Tokens]
 
 class Rollouts:
     def __init__(
-        self, job: Job, student: Student, prompter: Prompter, sampler: Sampler, rng: random.Random
+        self,
+        job: TrainingJob,
+        student: Student,
+        prompter: Prompter,
+        sampler: Sampler,
+        rng: random.Random,
     ) -> None:
         self.counts: Counter[str] = Counter(sampled=0, wrong=0, distilled=0)
         self._student, self._prompter, self._rng = student, prompter, rng
         self._sampler, self._batches = sampler, 0
-        self._known = {prompter.form.choice(example.memory.answer) for example in job.examples}
+        self._known = {prompter.format.choice(example.memory.answer) for example in job.examples}
         self._notes = {example.memory.seq: example.notes for example in job.examples}
         self._tasks = [example.memory for example in job.examples if self._fits(example.memory)]
 
@@ -96,7 +101,7 @@ class Rollouts:
         except TooLarge:
             return False
 
-    def _request(self, task: Memory) -> Request:
+    def _request(self, task: Memory) -> TokenRequest:
         prompter, verified = self._prompter, self._prompter.completion(task)
         sampling = {
             "max_tokens": min(prompter.spec.max_output_tokens, 2 * len(verified) + 8),
@@ -106,8 +111,10 @@ class Rollouts:
         return request.model_copy(update=sampling)
 
     def _is_right(self, sample: Sample) -> bool:
-        (task, tokens), form, chat = sample, self._prompter.form, self._prompter.chat
+        (task, tokens), format, chat = sample, self._prompter.format, self._prompter.chat
         try:
-            return tokens[-1] == chat.stop and form.same(form.read(chat.read(tokens)), task.answer)
+            return tokens[-1] == chat.stop and format.same(
+                format.read(chat.read(tokens)), task.answer
+            )
         except Invalid:
             return False

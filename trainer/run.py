@@ -11,12 +11,12 @@ import transformers
 from pydantic import JsonValue
 from tokenizers import Tokenizer
 
-from habitd.daemon.agent.chat import Chat
-from habitd.daemon.agent.job import Job, Progress, Report, Stage
 from habitd.daemon.agent.prompt import Prompter
-from habitd.daemon.policy import models
-from habitd.daemon.policy.placement import training_bytes
-from habitd.daemon.policy.vocabulary import Vocabulary
+from habitd.daemon.config.job import OnProgress, Progress, Stage, TrainingJob
+from habitd.daemon.models import download
+from habitd.daemon.models.llama.placement import training_bytes
+from habitd.daemon.models.llama.vocabulary import Vocabulary
+from habitd.daemon.models.template import ChatTemplate
 from habitd.store import adapters
 from habitd.store.errors import HabitError
 from habitd.trainer.crew import ALONE, Crew
@@ -30,10 +30,10 @@ _TUNED = "retriever.part"  # until the end, or a checkpoint would take it along
 
 
 def run(
-    job: Job,
+    job: TrainingJob,
     folder: Path,
     clock: Callable[[], float],
-    report: Report,
+    report: OnProgress,
     wait: Callable[[], Stage] | None = None,
     crew: Crew = ALONE,
 ) -> dict[str, JsonValue]:
@@ -74,7 +74,7 @@ def run(
     }
 
 
-def load(job: Job, crew: Crew = ALONE) -> tuple[Student, Prompter]:
+def load(job: TrainingJob, crew: Crew = ALONE) -> tuple[Student, Prompter]:
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     torch.manual_seed(job.recipe.seed)
@@ -82,8 +82,8 @@ def load(job: Job, crew: Crew = ALONE) -> tuple[Student, Prompter]:
 
     vocabulary, recipe = Vocabulary(job.gguf), job.recipe
     _check_same_vocabulary(vocabulary, job)
-    prompter = Prompter(job.agent, job.spec, Chat(vocabulary), job.tools)
-    needs = training_bytes(models.parameters(job.base), qlora=recipe.qlora)
+    prompter = Prompter(job.agent, job.spec, ChatTemplate(vocabulary), job.tools)
+    needs = training_bytes(download.parameters(job.base), qlora=recipe.qlora)
     device = crew.device or choose_device(recipe.device, needs)
     settings = {"bf16": recipe.bf16 and has_bf16(device), "qlora": recipe.qlora}
     parent = job.checkpoint or job.parent
@@ -91,12 +91,12 @@ def load(job: Job, crew: Crew = ALONE) -> tuple[Student, Prompter]:
 
 
 def _tune(
-    job: Job,
+    job: TrainingJob,
     student: Student,
     prompter: Prompter,
     target: Path,
     seconds: float,
-    report: Report,
+    report: OnProgress,
     clock: Callable[[], float],
 ) -> dict[str, JsonValue]:
     assert job.embedder
@@ -108,7 +108,7 @@ def _tune(
         return {"reason": str(error)}
     passes = tune(
         encoder,
-        [(one.memory.input, prompter.form.choice(one.memory.answer)) for one in job.examples],
+        [(one.memory.input, prompter.format.choice(one.memory.answer)) for one in job.examples],
         random.Random(job.recipe.seed),
         lambda: (clock() - start) / seconds,
         lambda done: report(Progress(stage="tuning the retriever", done=done)),
@@ -117,7 +117,7 @@ def _tune(
     return {"passes": round(passes, 2), "minutes": round((clock() - start) / 60, 2)}
 
 
-def _check_same_vocabulary(vocabulary: Vocabulary, job: Job) -> None:
+def _check_same_vocabulary(vocabulary: Vocabulary, job: TrainingJob) -> None:
     """The GGUF's token ids go straight into torch, so they must mean the same there."""
     theirs = Tokenizer.from_file(str(job.base / "tokenizer.json")).get_vocab(
         with_added_tokens=False

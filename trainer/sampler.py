@@ -4,9 +4,9 @@ import random
 from collections.abc import Sequence
 from pathlib import Path
 
-from habitd.daemon.agent.job import Job
-from habitd.daemon.agent.policy import Generation, Request
-from habitd.daemon.policy.placement import placed_engine, samplers_layers
+from habitd.daemon.config.job import TrainingJob
+from habitd.daemon.models.base import Generation, TokenRequest
+from habitd.daemon.models.llama.placement import placed_engine, samplers_layers
 from habitd.trainer.crew import ALONE, Crew
 from habitd.trainer.export import export
 from habitd.trainer.student import Student
@@ -14,7 +14,12 @@ from habitd.trainer.student import Student
 
 class Sampler:
     def __init__(
-        self, job: Job, student: Student, folder: Path, rng: random.Random, crew: Crew = ALONE
+        self,
+        job: TrainingJob,
+        student: Student,
+        folder: Path,
+        rng: random.Random,
+        crew: Crew = ALONE,
     ) -> None:
         self._student, self._adapter, self._rng = student, folder / "sampler.gguf", rng
         context = job.spec.max_prompt_tokens + job.spec.max_output_tokens
@@ -25,7 +30,7 @@ class Sampler:
     def refresh(self) -> None:
         export(self._student, self._adapter)
 
-    def sample(self, requests: Sequence[Request]) -> list[Generation]:
+    def sample(self, requests: Sequence[TokenRequest]) -> list[Generation]:
         """From the student as of the last refresh, with no vote to bend its distribution."""
         own = {"adapter": str(self._adapter), "favours": ()}
         seeded = (own | {"seed": self._rng.getrandbits(32)} for _ in requests)
@@ -36,6 +41,6 @@ class Sampler:
             ]
         )
 
-    async def generate(self, request: Request) -> Generation:
+    async def generate(self, request: TokenRequest) -> Generation:
         """As a policy, it is the greedy base model: a judge that training does not move."""
         return self._engine.generate([request])[0]

@@ -8,10 +8,21 @@ import tempfile
 import time
 from pathlib import Path
 
-from habitd.daemon.agent import parcel
-from habitd.daemon.agent.job import Job, Progress, Recipe
-from habitd.daemon.agent.parcel import Parcel, Result
-from habitd.daemon.policy import embedder, models
+from habitd.daemon.config.job import (
+    ADAPTER,
+    EMBEDDER,
+    GGUF,
+    JOB,
+    MODEL,
+    RESULT,
+    JobBundle,
+    JobReceipt,
+    Progress,
+    TrainConfig,
+    TrainingJob,
+    read_bundle_file,
+)
+from habitd.daemon.models import download, embedder
 from habitd.store import adapters
 from habitd.store.errors import HabitError
 
@@ -32,9 +43,9 @@ def main() -> None:
 
 def train(folder: Path, minutes: float | None, device: str) -> None:
     """The first process leaves the adapter in the folder."""
-    sent = parcel.read(Parcel, folder / parcel.JOB)
+    sent = read_bundle_file(JobBundle, folder / JOB)
     job = _unpacked(sent, folder, minutes or sent.job.recipe.minutes, device)
-    if models.digest(job.base) != sent.weights:
+    if download.digest(job.base) != sent.weights:
         raise HabitError(
             f"{job.base} has other weights than the base model that this job was made for: "
             "export it with --with-models"
@@ -53,33 +64,37 @@ def train(folder: Path, minutes: float | None, device: str) -> None:
         figures = run(job, Path(name), lambda: time.monotonic() - start, report, crew=crew)
         crew.disband()
         if not crew.place:
-            _deliver(Path(name), folder, Result(id=sent.id, weights=sent.weights, report=figures))
+            _deliver(
+                Path(name), folder, JobReceipt(id=sent.id, weights=sent.weights, report=figures)
+            )
 
 
-def _unpacked(sent: Parcel, folder: Path, minutes: float, device: str) -> Job:
+def _unpacked(sent: JobBundle, folder: Path, minutes: float, device: str) -> TrainingJob:
     def here(name: str, otherwise: str) -> str:
         return str(folder / name) if (folder / name).exists() else otherwise
 
-    job, base, gguf = sent.job, here(parcel.MODEL, sent.model), folder / parcel.GGUF
+    job, base, gguf = sent.job, here(MODEL, sent.model), folder / GGUF
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     return job.model_copy(
         update={
-            "recipe": Recipe(**job.recipe.model_dump() | {"minutes": minutes, "device": device}),
-            "base": models.weights(base),
-            "gguf": gguf if gguf.exists() else models.quantized(base),
+            "recipe": TrainConfig(
+                **job.recipe.model_dump() | {"minutes": minutes, "device": device}
+            ),
+            "base": download.weights(base),
+            "gguf": gguf if gguf.exists() else download.quantized(base),
             "parent": job.parent and folder / job.parent,
-            "embedder": job.embedder and embedder.files(here(parcel.EMBEDDER, sent.embedder)),
+            "embedder": job.embedder and embedder.files(here(EMBEDDER, sent.embedder)),
             "threads": min(max((cores or 1) // int(os.getenv("LOCAL_WORLD_SIZE", "1")), 1), 8),
         }
     )
 
 
-def _deliver(trained: Path, folder: Path, result: Result) -> None:
+def _deliver(trained: Path, folder: Path, result: JobReceipt) -> None:
     """The result comes last, so that half a delivery cannot be imported."""
-    shutil.rmtree(target := folder / parcel.ADAPTER, ignore_errors=True)
+    shutil.rmtree(target := folder / ADAPTER, ignore_errors=True)
     target.mkdir(mode=0o700)
     for name in (adapters.WEIGHTS, adapters.SETTINGS, adapters.RETRIEVER):
         if (trained / name).exists():
             (trained / name).replace(target / name)
-    (target / parcel.RESULT).write_text(result.model_dump_json(), encoding="utf-8")
+    (target / RESULT).write_text(result.model_dump_json(), encoding="utf-8")
     print(f"Wrote {target}. Take it to `habitd job import`.")

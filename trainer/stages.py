@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean
 
-from habitd.daemon.agent.job import Briefed, Stage
-from habitd.daemon.agent.moves import Scene
+from habitd.daemon.agent.generate import PromptContext
 from habitd.daemon.agent.prompt import Prompter
+from habitd.daemon.config.job import Stage, StageTask
 from habitd.store.errors import TooLarge
 from habitd.trainer.coach import Coach, Group
 from habitd.trainer.contrast import Contrasted, reward_gap, signal
@@ -53,18 +53,20 @@ class Stages:
             self._stage = None
         return exercises
 
-    def _knowledge(self, task: Briefed) -> Scene | None:
-        scene = replace(self.coach.scene(task.memory), shown=task.shown, notes=task.notes)
-        return scene if task.shown or task.notes else None
+    def _knowledge(self, task: StageTask) -> PromptContext | None:
+        context = replace(self.coach.context(task.memory), shown=task.shown, notes=task.notes)
+        return context if task.shown or task.notes else None
 
-    def _contrasts(self, task: Briefed, group: Group, benefit: float) -> Iterator[list[Contrasted]]:
-        bare, informed = self.coach.scene(task.memory), self._knowledge(task)
+    def _contrasts(
+        self, task: StageTask, group: Group, benefit: float
+    ) -> Iterator[list[Contrasted]]:
+        bare, informed = self.coach.context(task.memory), self._knowledge(task)
         assert informed
-        scenes = (bare, informed, replace(bare, notes=task.noise))
+        contexts = (bare, informed, replace(bare, notes=task.noise))
         strength = self.prompter.spec.evolve.contrast * benefit
         for one in (one for one in group.rollouts if one.drawn and not one.aided):
             try:
-                views = [in_view_of(s, one.drawn, one.attempt, self.prompter) for s in scenes]
+                views = [in_view_of(s, one.drawn, one.attempt, self.prompter) for s in contexts]
             except TooLarge:  # its steps leave no room for the knowledge
                 continue
             moves = [*zip(*views, strict=True)]

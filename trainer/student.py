@@ -10,8 +10,8 @@ import torch
 from peft import LoraConfig, PeftModel, get_peft_model
 from transformers import AutoModelForCausalLM, BitsAndBytesConfig
 
-from habitd.daemon.agent.policy import Tokens
-from habitd.daemon.policy.families import Family
+from habitd.daemon.models.base import Tokens
+from habitd.daemon.models.gguf.families import Family
 from habitd.store.adapters import WEIGHTS
 from habitd.store.errors import HabitError
 from habitd.trainer import attention

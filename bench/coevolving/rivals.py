@@ -3,29 +3,28 @@
 from collections.abc import Sequence
 from statistics import fmean
 
-from habitd.daemon.gate.trials import Contender, Trial
-from habitd.daemon.knowledge.gains import Findings
-from habitd.daemon.knowledge.rounds import Rounds
-from habitd.daemon.practice.sources import trainable
+from habitd.daemon.evaluation.evaluator import Deployment, Trial
+from habitd.daemon.learning.knowledge.rounds import ReplayResults, Rounds
+from habitd.daemon.learning.practice.sources import trainable
 from habitd.store.events import Evolved, Noted
 from habitd.store.experience import Memory
 from habitd.store.notes import Note
 
 
 class MeanGain(Rounds):
-    async def consolidate(self, findings: Findings) -> list[Noted]:
+    async def consolidate(self, findings: ReplayResults) -> list[Noted]:
         return [notes[0].noted for _, notes in findings.helpful(fmean)]
 
 
 class BestView(Rounds):
-    async def consolidate(self, findings: Findings) -> list[Noted]:
+    async def consolidate(self, findings: ReplayResults) -> list[Noted]:
         totals = [*map(sum, zip(*(one.gains for one in findings.replays), strict=True))]
         best = findings.views[totals.index(max(totals))]
         return [note.noted for note in best] if max(totals) > 0 else []
 
 
 class MergeAll(Rounds):
-    async def consolidate(self, findings: Findings) -> list[Noted]:
+    async def consolidate(self, findings: ReplayResults) -> list[Noted]:
         return [note.noted for notes in findings.views for note in notes]
 
 
@@ -35,7 +34,7 @@ class AcceptAll(Rounds):
     async def settle(
         self,
         round: Evolved,
-        incumbent: Contender,
+        incumbent: Deployment,
         views: Sequence[Sequence[Note]],
         solved: Sequence[tuple[Memory, Trial]],
     ) -> Evolved:
@@ -46,9 +45,9 @@ class AcceptAll(Rounds):
 class LeaveOneOut(Rounds):
     """Validates on every verified task, each blind to the notes that came of it."""
 
-    async def next(self, incumbent: Contender) -> Evolved | None:
-        if all(task.draw < self._trials.share for task in self._trials.tasks):
-            self._trials.tasks += await trainable(self.agent, self._rng)
+    async def next(self, incumbent: Deployment) -> Evolved | None:
+        if all(task.draw < self._evaluator.share for task in self._evaluator.tasks):
+            self._evaluator.tasks += await trainable(self.agent, self._rng)
         return await super().next(incumbent)
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from coevolving.knowledge import right, score, with_memory_alone
 from evolving.lab import Row, Run, lab
-from habitd.daemon.gate.verdict import Decision, Evidence, decide
+from habitd.daemon.evaluation.gate import Evidence, GateDecision, decide
 from harness import gain
 
 ROWS = {
@@ -24,8 +24,8 @@ RESAMPLES = 2000
 def measure(run: Run, minutes: float, rows: list[str]) -> dict[str, float]:
     async def practise() -> Any:
         async with lab(run, "practised", copy_of="memory") as one:
-            await one.core.slow.practise(one.agent, minutes, train=False)
-            if error := one.core.slow.runs[one.agent.name].error:
+            await one.core.scheduler.practise(one.agent, minutes, train=False)
+            if error := one.core.scheduler.runs[one.agent.name].error:
                 raise SystemExit(error)
 
     async def train(row: str) -> Any:
@@ -55,7 +55,7 @@ def measure(run: Run, minutes: float, rows: list[str]) -> dict[str, float]:
     return figures
 
 
-def _whatever_the_gate_says(evidence: Evidence) -> Decision:
+def _whatever_the_gate_says(evidence: Evidence) -> GateDecision:
     """It has about a dozen tasks here, so its luck would drown any difference between rows."""
     return replace(decide(evidence), promoted=True)
 

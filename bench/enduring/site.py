@@ -12,16 +12,16 @@ from typing import Any
 import httpx
 import psutil
 
-from habitd.daemon.console.client import Client, daemon_address
-from habitd.daemon.demo.story import free_port
+from habitd.daemon.cli.client import DaemonClient, daemon_address
+from habitd.daemon.cli.demo.story import free_port
 from habitd.store.errors import HabitError
 from habitd.store.folder import Folder
 from harness import HERE
 
 sys.path.append(str(HERE.parent))  # the stand-ins are those of the tests
 
-from tests import understudy
-from tests.brokers import Mosquitto
+from tests.support import scripted_daemon
+from tests.support.brokers import Mosquitto
 
 PATIENCE = 600
 LESSON = 60  # examples, of which enough are held out for a gate
@@ -34,7 +34,11 @@ class Site:
         self.folder, self.ledger, self.output = Folder(root / "data"), root / "ledger", root / "log"
         self.broker, self._config, self._real = Mosquitto(root), root / "config.toml", real
         self._url = f"http://127.0.0.1:{free_port()}"
-        shop = [sys.executable, str(HERE.parent / "tests" / "mcp_shop.py"), str(self.ledger)]
+        shop = [
+            sys.executable,
+            str(HERE.parent / "tests" / "support" / "mcp_shop.py"),
+            str(self.ledger),
+        ]
         buyer = f"""
             toolboxes.shop.command = {json.dumps(shop)}
             agents.buyer = {{ max_steps = 2, execute = ["shop.order"], max_prompt_tokens = 2000 }}
@@ -64,8 +68,8 @@ class Site:
         real = [sys.executable, "-P", "-m", "habitd", "--config", self._config, "serve"]
         with self.output.open("a") as output:
             self.daemon = psutil.Popen(
-                real if self._real else understudy.command(self._config),
-                env=understudy.environment(),
+                real if self._real else scripted_daemon.command(self._config),
+                env=scripted_daemon.environment(),
                 stdin=subprocess.DEVNULL,
                 stderr=output,
             )
@@ -88,7 +92,7 @@ class Site:
     async def control(self, method: str, **arguments: object) -> Any:
         if not (address := daemon_address(self.folder)):
             raise HabitError("the daemon is down")
-        async with Client.open(*address) as client:
+        async with DaemonClient.open(*address) as client:
             return await client.control(method, **arguments)
 
     async def retrain(self) -> bool:

@@ -32,8 +32,8 @@ def measure(run: Run) -> dict[str, float]:
 
     async def score_unmaintained() -> list[bool]:
         async with lab(run, "unmaintained", copy_of="full", **steps, **full) as one:
-            await one.agent.bank.current()
-            for id, standing in [*one.agent.bank.catalogue.standings.items()]:
+            await one.agent.memory.current()
+            for id, standing in [*one.agent.memory.catalogue.standings.items()]:
                 if standing.by == "agent":
                     await one.control.tend(one.agent, id, "restore")
             return await one.score(tests)

@@ -8,10 +8,11 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, ClassVar
 
-from habitd.daemon import config, runtime
-from habitd.daemon.agent.policy import BATCH, Generation, Policy, Request
-from habitd.daemon.core import Core
-from habitd.daemon.transport.control import Control
+from habitd.daemon.config.schema import Config
+from habitd.daemon.models import runtime
+from habitd.daemon.models.base import BATCH, Generation, Policy, TokenRequest
+from habitd.daemon.server.app import Core
+from habitd.daemon.server.http.control import Control
 from habitd.store.adapters import sha256
 from harness import Parts, Stream
 
@@ -44,7 +45,7 @@ class Remembering:
     def __init__(self, policy: Policy, base: str) -> None:
         self._policy, self._base = policy, base
 
-    async def generate(self, request: Request) -> Generation:
+    async def generate(self, request: TokenRequest) -> Generation:
         adapter = sha256(Path(request.adapter)) if request.adapter else ""
         key = (self._base, adapter, request.model_dump_json(exclude={"drafts", "adapter"}))
         if key not in self.answers:
@@ -97,12 +98,12 @@ async def lab(
     table["agents"][stream.agent] |= {"shortcuts": False, **keys}
     table["train"] = table.get("train", {}) | {"passes": run.passes or 1, "minutes": NO_HURRY}
     table |= {name: table.get(name, {}) | section for name, section in (sections or {}).items()}
-    settings = config.Config.model_validate(table, context={"folder": stream.folder})
+    settings = Config.model_validate(table, context={"folder": stream.folder})
     async with Core.open(settings, runtime.load if timed else _load) as core:
         yield Lab(core, stream.agent)
 
 
 @asynccontextmanager
-async def _load(settings: config.Config) -> AsyncIterator[runtime.Runtime]:
+async def _load(settings: Config) -> AsyncIterator[runtime.Runtime]:
     async with runtime.load(settings) as real:
         yield replace(real, background=Remembering(real.background, real.base))

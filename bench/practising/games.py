@@ -5,14 +5,14 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-from habitd.daemon import config
-from habitd.daemon.agent.practice.sandbox import Sandbox
-from habitd.daemon.agent.spec import Practice
-from habitd.daemon.core import Core
-from habitd.daemon.gate.quests import Quests
-from habitd.daemon.gate.trials import Contender
+from habitd.daemon.config.agent import Practice
+from habitd.daemon.config.schema import Config
+from habitd.daemon.evaluation.evaluator import Deployment
+from habitd.daemon.evaluation.suite import EnvironmentEvalSet
+from habitd.daemon.server.app import Core
+from habitd.daemon.tools.sandbox import Sandbox
 from habitd.environments import Setting
-from habitd.store.experience import SEEING
+from habitd.store.experience import NO_HOLDOUT
 from harness import Parts, Stream, gain
 
 ROOMS, OBJECTS, QUEST = 3, 6, 2
@@ -62,13 +62,13 @@ def measure(stream: Stream, out: Path, minutes: float, rows: list[str]) -> dict[
         table = stream.config | {"data_dir": parts.folder / row}
         switches = zip(("navigate", "attribute"), ROWS.get(row, ()), strict=False)
         table["agents"][stream.agent]["practice"] |= dict(switches)
-        return Core.open(config.Config.model_validate(table, context={"folder": stream.folder}))
+        return Core.open(Config.model_validate(table, context={"folder": stream.folder}))
 
     async def practise(row: str) -> Any:
         shutil.rmtree(parts.folder / row, ignore_errors=True)
         async with open_core(row) as core:
-            await core.slow.practise(core.agents[stream.agent], minutes)
-            if (run := core.slow.runs[stream.agent]).error:
+            await core.scheduler.practise(core.agents[stream.agent], minutes)
+            if (run := core.scheduler.runs[stream.agent]).error:
                 raise SystemExit(run.error)
             return run.describe()["verdict"]
 
@@ -76,9 +76,9 @@ def measure(stream: Stream, out: Path, minutes: float, rows: list[str]) -> dict[
         unseen = Setting(environment="textworld", options={"games": "unseen"}, folder=stream.folder)
         async with open_core(row) as core, Sandbox.open(unseen, core.folder.sandboxes) as sandbox:
             agent = core.agents[stream.agent]
-            quests = Quests(agent, sandbox, core.runtime.background, SEEING)
-            await agent.bank.current()
-            served = Contender.of(agent, agent.shelf.serving().adapter)
+            quests = EnvironmentEvalSet(agent, sandbox, core.runtime.background, NO_HOLDOUT)
+            await agent.memory.current()
+            served = Deployment.of(agent, agent.adapters.serving().adapter)
             trials = await quests.in_full(served, [*sandbox.profile.worlds])
             return [trial.right for trial in trials]
 

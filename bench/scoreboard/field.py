@@ -13,14 +13,14 @@ from typing import Any
 import numpy as np
 
 import rig
-from habitd.daemon import config
-from habitd.daemon.agent.chat import Chat
-from habitd.daemon.agent.forms import Invalid
 from habitd.daemon.agent.prompt import Prompter
-from habitd.daemon.console.jobs import TIMED
-from habitd.daemon.policy import models
-from habitd.daemon.policy.embedder import OnnxEmbedder
-from habitd.daemon.policy.vocabulary import Vocabulary
+from habitd.daemon.cli.batches import TIMED
+from habitd.daemon.config.load import load
+from habitd.daemon.models import download
+from habitd.daemon.models.embedder import OnnxEmbedder
+from habitd.daemon.models.llama.vocabulary import Vocabulary
+from habitd.daemon.models.template import ChatTemplate
+from habitd.daemon.outputs.base import Invalid
 from harness import HERE, Stream
 
 SLOTS = 4  # requests that llama-server answers at once, after the timed ones
@@ -34,14 +34,14 @@ class Field:
     """The rows, the base model and the embedder of one stream."""
 
     def __init__(self, stream: Stream, train_rows: int, test_rows: int) -> None:
-        self.settings = config.load(stream.folder / "config.toml")
+        self.settings = load(stream.folder / "config.toml")
         self.train, self.test = stream.rows("train", train_rows), stream.rows("test", test_rows)
         model, self.spec = self.settings.model, self.settings.agents[stream.agent]
-        self.gguf = model.gguf or models.quantized(model.base)
-        prompter = Prompter(stream.agent, self.spec, Chat(Vocabulary(self.gguf)))
-        self.form, self.system = prompter.form, prompter.system
+        self.gguf = model.gguf or download.quantized(model.base)
+        prompter = Prompter(stream.agent, self.spec, ChatTemplate(Vocabulary(self.gguf)))
+        self.format, self.system = prompter.format, prompter.system
         self.inputs = [row["input"] for row in self.train]
-        self.answers = [self.form.write(self.form.check(row["expected"])) for row in self.train]
+        self.answers = [self.format.write(self.format.check(row["expected"])) for row in self.train]
 
     @cached_property
     def _embedder(self) -> OnnxEmbedder:
@@ -55,8 +55,8 @@ class Field:
     def marks(self, texts: Sequence[str], seconds: float, learning: float) -> Marks:
         def is_right(text: str, expected: Any) -> bool:
             try:
-                output = self.form.check(self.form.read(text.strip()))
-                return self.form.same(output, self.form.check(expected))
+                output = self.format.check(self.format.read(text.strip()))
+                return self.format.same(output, self.format.check(expected))
             except Invalid:
                 return False
 

@@ -6,11 +6,10 @@ from pathlib import Path
 
 import numpy as np
 
-from habitd.daemon.agent.recall import nearest
-from habitd.daemon.agent.vote import similarity_weights, tally
-from habitd.daemon.policy import models
-from habitd.daemon.policy.families import Family
-from habitd.daemon.policy.lora import Lora
+from habitd.daemon.memory.recall import nearest, similarity_weights, tally
+from habitd.daemon.models import download
+from habitd.daemon.models.gguf.families import Family
+from habitd.daemon.models.gguf.lora import Lora
 from scoreboard.field import Field, Marks, dialogue, side
 
 EXAMPLES = 6
@@ -55,7 +54,7 @@ def mem0(field: Field) -> Marks:
 def trl(field: Field, minutes: float) -> Marks:
     """Its prompt has the instructions alone: a schema would cost it most of its passes."""
     settings, system = field.settings, field.spec.instructions
-    base = models.weights(settings.model.base)
+    base = download.weights(settings.model.base)
     turns = [dialogue(system, *pair) for pair in zip(field.inputs, field.answers, strict=True)]
     with tempfile.TemporaryDirectory() as name:
         done = side(

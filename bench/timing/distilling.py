@@ -12,11 +12,11 @@ import time
 from pathlib import Path
 
 import rig
-from habitd.daemon import config
-from habitd.daemon.agent.job import Job
-from habitd.daemon.agent.policy import BATCH
-from habitd.daemon.core import Core
-from habitd.daemon.slow.training import KEEP_MEMORY
+from habitd.daemon.config.job import TrainingJob
+from habitd.daemon.config.load import load
+from habitd.daemon.learning.trainer_process import KEEP_MEMORY
+from habitd.daemon.models.base import BATCH
+from habitd.daemon.server.app import Core
 from harness import Stream
 
 STEPS = 5  # the first is not timed
@@ -34,7 +34,7 @@ def measure(stream: Stream, data: Path) -> dict[str, float]:
 
 
 async def _write_jobs(path: Path, name: str) -> None:
-    async with Core.open(config.load(path)) as core:
+    async with Core.open(load(path)) as core:
         agent = core.agents[name]
         job, _ = await core.cycle.job(agent, None)
         tasks, prompter = [e.memory for e in job.examples[: BATCH * STEPS]], agent.prompter
@@ -66,7 +66,7 @@ def _ours(folder: Path) -> list[float]:
     from habitd.trainer.sampler import Sampler
     from habitd.trainer.updates import Updater
 
-    job = Job.model_validate_json((folder / "job.json").read_bytes())
+    job = TrainingJob.model_validate_json((folder / "job.json").read_bytes())
     student, prompter = load(job)
     rng, updater = random.Random(0), Updater(student)
     rollouts = Rollouts(job, student, prompter, Sampler(job, student, folder, rng), rng)

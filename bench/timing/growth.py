@@ -14,10 +14,10 @@ from statistics import fmean, median
 import numpy as np
 
 import rig
-from habitd.daemon import config
-from habitd.daemon.core import Core
+from habitd.daemon.config.load import load
 from habitd.daemon.memory.projection import Projection
-from habitd.daemon.policy.embedder import OnnxEmbedder
+from habitd.daemon.models.embedder import OnnxEmbedder
+from habitd.daemon.server.app import Core
 from habitd.store.events import Imported
 from habitd.store.folder import Folder
 from habitd.store.log import Log
@@ -40,7 +40,7 @@ class Blends:
 
 
 def measure(stream: Stream) -> dict[str, float]:
-    embedder = OnnxEmbedder(config.load(stream.folder / "config.toml").model.embedder)
+    embedder = OnnxEmbedder(load(stream.folder / "config.toml").model.embedder)
     rows = stream.rows("train", REAL_ROWS)
     real_RD = np.array([embedder.embed(row["input"]) for row in rows])
     others_2M = np.random.default_rng(0).integers(len(rows), size=(2, max(SIZES)))
@@ -76,8 +76,8 @@ async def _recall(stream: Stream, folders: list[Path], vectors_MD: np.ndarray) -
     async with AsyncExitStack() as stack:
         banks = []
         for folder in folders:
-            opening = Core.open(config.load(stream.folder / "config.toml", folder))
-            banks.append((await stack.enter_async_context(opening)).agents[stream.agent].bank)
+            opening = Core.open(load(stream.folder / "config.toml", folder))
+            banks.append((await stack.enter_async_context(opening)).agents[stream.agent].memory)
         small, large, found = [], [], []
         for row in stream.rows("test", QUERIES):
             vector = await banks[0].embed(row["input"])

@@ -19,7 +19,7 @@ from paho.mqtt.packettypes import PacketTypes
 from paho.mqtt.properties import Properties
 
 import rig
-from habitd.daemon.transport.connection import WINDOW
+from habitd.daemon.server.mqtt.connection import WINDOW
 from harness import Stream
 
 EVENTS, ROUNDS = 10_000, 3

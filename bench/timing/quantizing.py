@@ -10,14 +10,14 @@ from pathlib import Path
 import llama_cpp as llama
 
 import rig
-from habitd.daemon import config
-from habitd.daemon.agent.policy import BATCH
-from habitd.daemon.core import Core
-from habitd.daemon.gate.trials import Contender, Trials
-from habitd.daemon.policy import models
-from habitd.daemon.policy.convert import convert
-from habitd.daemon.policy.supervisor import Supervisor
-from habitd.daemon.policy.worker import Settings
+from habitd.daemon.config.load import load
+from habitd.daemon.evaluation.evaluator import Deployment, Evaluator
+from habitd.daemon.models import download
+from habitd.daemon.models.base import BATCH
+from habitd.daemon.models.gguf.convert import convert
+from habitd.daemon.models.llama.supervisor import Supervisor
+from habitd.daemon.models.llama.worker import WorkerSettings
+from habitd.daemon.server.app import Core
 from harness import Stream, gain
 
 ROWS = 64
@@ -30,22 +30,24 @@ def measure(stream: Stream, data: Path) -> dict[str, float]:
 
 
 async def _measure(path: Path, name: str) -> dict[str, float]:
-    async with Core.open(config.load(path)) as core, AsyncExitStack() as stack:
+    async with Core.open(load(path)) as core, AsyncExitStack() as stack:
         agent, model = core.agents[name], core.config.model
-        spec, adapter = agent.prompter.spec, agent.shelf.serving().gguf
-        convert(models.weights(model.base), whole := path.with_name("f32.gguf"), quantize=False)
+        spec, adapter = agent.prompter.spec, agent.adapters.serving().gguf
+        convert(download.weights(model.base), whole := path.with_name("f32.gguf"), quantize=False)
         files = {"q8_0": core.runtime.gguf} | {kind: _quantized(whole, kind) for kind in SMALLER}
         trials = {}
         for kind, gguf in files.items():
             context = spec.max_prompt_tokens + spec.max_output_tokens
-            policy = Supervisor(Settings(gguf=gguf, context=context, threads=model.cores), 600)
+            policy = Supervisor(
+                WorkerSettings(gguf=gguf, context=context, threads=model.cores), 600
+            )
             stack.push_async_callback(policy.close)
             await policy.prepare(agent.prompter.probe(adapter))
-            trials[kind] = Trials(agent, await agent.bank.current(), policy)
+            trials[kind] = Evaluator(agent, await agent.memory.current(), policy)
 
         tasks, seconds = trials["q8_0"].tasks[:ROWS], dict.fromkeys(files, 0.0)
         right = {kind: [] for kind in files}
-        served = Contender.of(agent, agent.shelf.serving().adapter)
+        served = Deployment.of(agent, agent.adapters.serving().adapter)
         for start in range(0, len(tasks), BATCH):
             for kind, one in trials.items():
                 began = time.perf_counter()

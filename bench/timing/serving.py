@@ -13,11 +13,11 @@ import llama_cpp
 import numpy as np
 
 import rig
-from habitd.daemon import config
-from habitd.daemon.agent.forms import Form, Invalid
-from habitd.daemon.agent.policy import Tokens
 from habitd.daemon.agent.prompt import Prompter
-from habitd.daemon.core import Core
+from habitd.daemon.config.load import load
+from habitd.daemon.models.base import Tokens
+from habitd.daemon.outputs.base import Invalid, OutputFormat
+from habitd.daemon.server.app import Core
 from harness import Stream, gain
 
 EXAMPLES = 6
@@ -30,7 +30,7 @@ class Setup:
     gguf: Path
     adapter: str | None
     threads: int
-    form: Form
+    format: OutputFormat
     stop: int
     max_tokens: int
     prompts: list[Tokens]  # made beforehand, so the peers pay nothing for recall
@@ -68,7 +68,7 @@ def measure(stream: Stream, data: Path, count: int) -> dict[str, float]:
         sides = [side[1:] for side in (ours, unabridged, theirs)]
         right, unabridged_right, peer_right = (
             [
-                setup.form.same(out, row["expected"])
+                setup.format.same(out, row["expected"])
                 for (out, _), row in zip(side, rows, strict=True)
             ]
             for side in sides
@@ -95,15 +95,15 @@ def measure(stream: Stream, data: Path, count: int) -> dict[str, float]:
 
 
 async def _set_up(path: Path, name: str, inputs: list[str]) -> Setup:
-    async with Core.open(config.load(path)) as core:
+    async with Core.open(load(path)) as core:
         agent, chat, prompts = core.agents[name], core.runtime.chat, []
-        spec, index = agent.prompter.spec, await agent.bank.current()
+        spec, index = agent.prompter.spec, await agent.memory.current()
         prompter = Prompter(name, spec.model_copy(update={"memories": EXAMPLES}), chat)
         for input in inputs:
-            recall = index.recall(input, await agent.bank.embed(input))
+            recall = index.recall(input, await agent.memory.embed(input))
             prompts.append(prompter.prompt(input, prompter.pick(input, recall.neighbours)))
-        model = (core.runtime.gguf, agent.shelf.serving().gguf, core.config.model.cores)
-        return Setup(*model, agent.form, chat.stop, spec.max_output_tokens, prompts)
+        model = (core.runtime.gguf, agent.adapters.serving().gguf, core.config.model.cores)
+        return Setup(*model, agent.format, chat.stop, spec.max_output_tokens, prompts)
 
 
 def _complete(url: str, setup: Setup, prompt: Tokens) -> tuple[Any, float]:
@@ -112,7 +112,7 @@ def _complete(url: str, setup: Setup, prompt: Tokens) -> tuple[Any, float]:
     reply = rig.HTTP.post(f"{url}/completion", json=body | {"samplers": ["top_k"], "top_k": 1})
     text, seconds = reply.raise_for_status().json()["content"], time.perf_counter() - start
     try:
-        return setup.form.check(setup.form.read(text)), seconds
+        return setup.format.check(setup.format.read(text)), seconds
     except Invalid:
         return None, seconds
 

@@ -13,11 +13,11 @@ from pathlib import Path
 from statistics import median
 
 import rig
-from habitd.daemon import config
-from habitd.daemon.core import Core
-from habitd.daemon.payloads import TaskIn
-from habitd.daemon.policy.seats import KEPT
-from habitd.daemon.roster import Agent
+from habitd.daemon.agent.agent import Agent
+from habitd.daemon.agent.payloads import TaskIn
+from habitd.daemon.config.load import load
+from habitd.daemon.models.llama.context import KEPT
+from habitd.daemon.server.app import Core
 from habitd.store.events import Event
 from harness import Stream
 
@@ -31,9 +31,9 @@ def measure(stream: Stream, data: Path) -> dict[str, float]:
 
 
 async def _measure(path: Path, name: str, inputs: list[str]) -> dict[str, float]:
-    async with Core.open(config.load(path)) as core:
+    async with Core.open(load(path)) as core:
         agent = core.agents[name]
-        if not agent.shelf.serving().adapter:
+        if not agent.adapters.serving().adapter:
             sys.exit(f"{name} has no adapter in service, so there is none to swap")
         await core.warm_up()
 
@@ -41,7 +41,7 @@ async def _measure(path: Path, name: str, inputs: list[str]) -> dict[str, float]
             await asyncio.sleep(GAP)
             start, receipt = time.perf_counter(), core.intake.task(agent, TaskIn(input=input))
             await receipt.durable
-            await core.fast.finished(name, receipt.id)
+            await core.workers.finished(name, receipt.id)
             return time.perf_counter() - start
 
         first = {input: await ask(input) for input in inputs}
@@ -62,16 +62,18 @@ async def _measure(path: Path, name: str, inputs: list[str]) -> dict[str, float]
         for _ in range(SWAPS):
             pauses.append(await pause(core.cycle.swap(agent, *_copy(agent, path.parent / "copy"))))
         for _ in range(SWAPS):
-            pauses.append(await pause(core.slow.roll_back(agent)))
+            pauses.append(await pause(core.scheduler.roll_back(agent)))
     return {"swap_ratio": max(pauses) / typical, "swap_pause_ms": 1000 * max(pauses)}
 
 
 def _copy(agent: Agent, scratch: Path) -> tuple[str | Event, ...]:
     """The file of a new adapter, and the events that promote it."""
-    serving, adapters = agent.shelf.serving(), agent.shelf.all()
+    serving, adapters = agent.adapters.serving(), agent.adapters.all()
     [original] = [adapter for adapter in adapters if adapter.id == serving.adapter]
     renamed = {"adapter": f"v{len(adapters) + 1}"}
-    shutil.copytree(agent.shelf.home(original.id), scratch, dirs_exist_ok=True)
-    agent.shelf.install(renamed["adapter"], scratch)
+    shutil.copytree(agent.adapters.home(original.id), scratch, dirs_exist_ok=True)
+    agent.adapters.install(renamed["adapter"], scratch)
     facts = filter(None, (original.trained, original.verdict, serving.shortcuts))
-    return agent.shelf.gguf(renamed["adapter"]), *(one.model_copy(update=renamed) for one in facts)
+    return agent.adapters.gguf(renamed["adapter"]), *(
+        one.model_copy(update=renamed) for one in facts
+    )

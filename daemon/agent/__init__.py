@@ -1,1 +1,1 @@
-"""How an agent turns a task and its memories into an answer. Shared by serving and training."""
+"""From an input and its memories to an output. Serving and training share this code."""

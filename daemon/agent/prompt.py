@@ -1,47 +1,99 @@
-"""What one agent's model reads."""
+"""Builds an agent's prompts within its token budget."""
 
 import copy
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Self
 
-from habitd.daemon.agent import history
-from habitd.daemon.agent.chat import Chat, Turn
-from habitd.daemon.agent.forms import Form
-from habitd.daemon.agent.history import Dialogue
-from habitd.daemon.agent.policy import Request, Tokens
-from habitd.daemon.agent.repertoire import Repertoire
-from habitd.daemon.agent.spec import AgentSpec
-from habitd.daemon.agent.tools import CALL, ToolSpec
+from habitd.daemon.config.agent import AgentSpec
+from habitd.daemon.models.base import TokenRequest, Tokens
+from habitd.daemon.models.template import ChatTemplate, Turn
+from habitd.daemon.outputs.actions import ActionSpace
+from habitd.daemon.outputs.base import CALL, OutputFormat
+from habitd.daemon.text import abridged, to_json
 from habitd.store.errors import TooLarge, Unavailable
-from habitd.store.events import Answer, Step
+from habitd.store.events import Answer, Step, ToolSpec
 from habitd.store.experience import Memory
 from habitd.store.notes import Note
+
+CONDENSED = 80  # characters of a result
+
+Dialogue = tuple[list[Turn], str]
+"""Finished turns, and what the model is to answer next."""
+
+
+def step_text(step: Step) -> str:
+    call = step.call
+    return (
+        str(call.arguments["sql"]) if step.trial else f"{CALL}{call.tool} {to_json(call.arguments)}"
+    )
+
+
+def dialogue(question: str, steps: Sequence[Step], lengths: Sequence[int]) -> Dialogue:
+    """Each result is cut to its length."""
+    heard = [question]
+    for step, most in zip(steps, lengths, strict=True):
+        result = abridged(step.result or "", most)
+        if step.trial:  # a small model answers the last thing that it was told
+            heard.append(f"That query failed ({result}). Write another for: {question}")
+        else:
+            heard.append(
+                f"{'Error from' if step.failed else 'Result of'} {step.call.tool}: {result}"
+            )
+    return list(zip(heard, map(step_text, steps), strict=False)), heard[-1]
+
+
+def condensed(question: str, steps: Sequence[Step]) -> Dialogue:
+    return dialogue(question, steps, [CONDENSED] * len(steps))
+
+
+def fitted(question: str, steps: Sequence[Step], fits: Callable[[Dialogue], bool]) -> Dialogue:
+    """The fullest account that fits. Whatever is left out is said to be."""
+    steps = [step for step in steps if step.result is not None and (step.failed or not step.trial)]
+    if fitting := next(filter(fits, _accounts(question, steps)), None):
+        return fitting
+    raise TooLarge("the last tool call leaves no room for an answer: raise max_prompt_tokens")
+
+
+def _accounts(question: str, steps: Sequence[Step]) -> Iterator[Dialogue]:
+    """Older results are condensed first, then the newest is cut; the oldest steps go last."""
+    for dropped in range(max(len(steps), 1)):
+        kept = steps[dropped:]
+        asked = f"{question}\n({dropped} earlier steps are left out.)" if dropped else question
+        lengths = [len(step.result or "") for step in kept]
+        yield dialogue(asked, kept, lengths)
+        for place in range(len(kept)):
+            while lengths[place] > CONDENSED:
+                newest = place == len(kept) - 1
+                lengths[place] = max(lengths[place] * 3 // 4 if newest else 0, CONDENSED)
+                yield dialogue(asked, kept, lengths)
 
 
 class Prompter:
     """Fixed text comes first and memories last, so that the start stays in the KV cache."""
 
     def __init__(
-        self, name: str, spec: AgentSpec, chat: Chat, tools: Sequence[ToolSpec] = ()
+        self, name: str, spec: AgentSpec, chat: ChatTemplate, tools: Sequence[ToolSpec] = ()
     ) -> None:
         self.name, self.spec, self.chat = name, spec, chat
-        self.repertoire = Repertoire(spec, tools)
-        self.form = self.repertoire.form
+        self.actions = ActionSpace(spec, tools)
+        self.format = self.actions.format
         self._earlier: Sequence[Turn] = ()
         self._facts: Sequence[str] = ()
         self._compose()
         self._check_room()
 
-    def adapted(self, form: Form, system: str = "", most_tokens: int | None = None) -> Self:
+    def adapted(
+        self, format: OutputFormat, system: str = "", most_tokens: int | None = None
+    ) -> Self:
         """For one caller, whose instructions follow the owner's."""
         spec, new = self.spec, copy.copy(self)
         changes = {
             "instructions": f"{spec.instructions}\n{system}" if system else spec.instructions,
             "max_output_tokens": min(most_tokens or spec.max_output_tokens, spec.max_output_tokens),
         }
-        new.spec, new.form = spec.model_copy(update=changes), form
+        new.spec, new.format = spec.model_copy(update=changes), format
         new._compose()
         new._check_room()
         return new
@@ -69,7 +121,7 @@ class Prompter:
     def refresh(self) -> bool:
         """Follows a change of the database's schema. Returns whether there was one."""
         with suppress(Unavailable):
-            if self.repertoire.refresh():
+            if self.actions.refresh():
                 self._compose()
                 return True
         return False
@@ -122,15 +174,15 @@ class Prompter:
         examples = [turn for memory in shown for turn in self._turns(memory)]
         account: Dialogue = ([], _question(input, notes))
         if steps:
-            account = history.fitted(account[1], steps, partial(self._fits_after, examples))
+            account = fitted(account[1], steps, partial(self._fits_after, examples))
         return self._render(examples, account)
 
     def completion(self, memory: Memory) -> Tokens:
-        return self.chat.completion(self.form.write(memory.answer))
+        return self.chat.completion(self.format.write(memory.answer))
 
     def openings(self, choice: str) -> list[Tokens]:
         """Each runs past the choice's end, so that a vote for `light` is none for `light_on`."""
-        after = (' {"', " {}") if choice.startswith(CALL) else self.form.after_choice
+        after = (' {"', " {}") if choice.startswith(CALL) else self.format.after_choice
         longer = [self.chat.tokenizer.text(choice + more) for more in after]
         return longer or [self.chat.completion(choice)]
 
@@ -144,40 +196,40 @@ class Prompter:
         steps: Sequence[Step] = (),
         *,
         may_call: bool = False,
-    ) -> Request:
+    ) -> TokenRequest:
         """`known` are the choices that feedback has named so far."""
-        rules, move = self.form.grammar(known, rejected), "answer"
-        if may_call and self.repertoire.calls:
-            rules, move = f"{rules}\n{self.repertoire.grammar(notes)}", "(answer | call)"
+        rules, move = self.format.grammar(known, rejected), "answer"
+        if may_call and self.actions.calls:
+            rules, move = f"{rules}\n{self.actions.grammar(notes)}", "(answer | call)"
         lead = '" " ' if self.chat.lead else ""
-        return Request(
+        return TokenRequest(
             agent=self.name,
             prompt=self.prompt(input, shown, notes, steps),
             fixed=self._fixed,
             grammar=f"start: {lead}{move}\n{rules}",
-            options=self.form.options(known, rejected) if move == "answer" else (),
+            options=self.format.options(known, rejected) if move == "answer" else (),
             stop=self.chat.stop,
             max_tokens=self.spec.max_output_tokens,
         )
 
-    def probe(self, adapter: str | None) -> Request:
+    def probe(self, adapter: str | None) -> TokenRequest:
         """A request with no task, for the policy to prepare for."""
         request = self.request("", (), known=["one", "another"], may_call=True)
         return request.model_copy(update={"adapter": adapter})
 
     def _compose(self) -> None:
-        menu, most = self.form.menu(), self.spec.max_prompt_tokens // 2
+        menu, most = self.format.menu(), self.spec.max_prompt_tokens // 2
         if not self.chat.long_menus:
-            most = min(most, self.form.menu_tokens)
+            most = min(most, self.format.menu_tokens)
         if len(self.chat.tokenizer.text(menu)) > most:
             menu = ""
-        parts = (self.spec.instructions, self.form.brief(), menu, self.repertoire.brief())
+        parts = (self.spec.instructions, self.format.brief(), menu, self.actions.brief())
         self.system = "\n".join(filter(None, parts))
         self._fixed, self._frame = len(self.chat.opening(self.system)), self._size(([], ""))
 
     def _turns(self, memory: Memory) -> list[Turn]:
-        turns, last = history.condensed(memory.input, memory.calls)
-        return [*turns, (last, self.form.write(memory.answer))]
+        turns, last = condensed(memory.input, memory.calls)
+        return [*turns, (last, self.format.write(memory.answer))]
 
     def _cost(self, input: str, notes: Sequence[Note]) -> int:
         text = self.chat.tokenizer.text

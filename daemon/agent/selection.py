@@ -5,10 +5,10 @@ import random
 from collections.abc import Mapping
 from dataclasses import replace
 
-from habitd.daemon.agent.actor import Actor
+from habitd.daemon.agent.generate import Actor
+from habitd.daemon.agent.judge import NO, YES, decide, question
 from habitd.daemon.agent.prompt import Prompter
-from habitd.daemon.agent.questions import NO, YES, decide, question
-from habitd.daemon.agent.recall import Offer, Recall
+from habitd.daemon.memory.recall import Offer, Recall
 
 RUNNERS_UP = 2  # examples that the model is asked about, beyond those that can be shown
 FLIP = 0.1

@@ -7,25 +7,25 @@ from typing import Annotated
 
 import typer
 
-from habitd.daemon.cli import (
+from habitd.daemon.cli.commands import (
     data,
     files,
-    improve,
+    job,
     knowledge,
     mcp,
     memory,
     operate,
     setup,
-    shipping,
     teach,
+    training,
 )
 from habitd.daemon.cli.options import Where
-from habitd.daemon.console.terminal import note, say_json
+from habitd.daemon.cli.terminal import note, say_json
 from habitd.daemon.logs import start_logging
 from habitd.store.errors import HabitError
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False)
-for module in (operate, teach, memory, improve, shipping, knowledge, files, data, setup, mcp):
+for module in (operate, teach, memory, training, job, knowledge, files, data, setup, mcp):
     app.add_typer(module.commands)
 
 

@@ -8,10 +8,10 @@ from typing import Annotated, TypeVar
 
 import typer
 
-from habitd.daemon import config
-from habitd.daemon.cli.session import session
-from habitd.daemon.console.client import Client
-from habitd.daemon.console.terminal import say_json
+from habitd.daemon.cli.client import DaemonClient, session
+from habitd.daemon.cli.terminal import say_json
+from habitd.daemon.config.load import load
+from habitd.daemon.config.schema import Config
 from habitd.store.errors import HabitError
 
 T = TypeVar("T")
@@ -26,7 +26,7 @@ def _positive(minutes: float | None) -> float | None:
 def _agents(context: typer.Context, incomplete: str) -> list[str]:
     try:
         named = context.find_root().params.get("config")
-        return [n for n in config.load(named and Path(named)).agents if n.startswith(incomplete)]
+        return [n for n in load(named and Path(named)).agents if n.startswith(incomplete)]
     except HabitError:
         return []
 
@@ -55,13 +55,13 @@ class Where:
     data_dir: Path | None
 
 
-def settings(context: typer.Context) -> config.Config:
+def settings(context: typer.Context) -> Config:
     where: Where = context.obj
-    return config.load(where.config, where.data_dir)
+    return load(where.config, where.data_dir)
 
 
 def through_core(
-    context: typer.Context, work: Callable[[Client], Awaitable[T]], *, mending: bool = False
+    context: typer.Context, work: Callable[[DaemonClient], Awaitable[T]], *, mending: bool = False
 ) -> T:
     async def run() -> T:
         async with session(settings(context), mending=mending) as client:

@@ -3,18 +3,22 @@
 from collections.abc import AsyncIterator, Set
 from contextlib import asynccontextmanager
 
-from habitd.daemon.agent.forms import Invalid
-from habitd.daemon.agent.practice.environment import Observation, Profile, Setting
-from habitd.daemon.agent.repertoire import form_of
-from habitd.daemon.agent.spec import Section
+from habitd.daemon.config.agent import Section, Setting
 from habitd.daemon.environments.options import read_options
+from habitd.daemon.outputs.actions import tool_format
+from habitd.daemon.outputs.base import Invalid
+from habitd.daemon.tools.environment import Observation, Profile
 from habitd.store.errors import HabitError
 from habitd.store.events import Call
 
 
 class DryRun:
     def __init__(self, setting: Setting) -> None:
-        self._tools, self._form, self._made = setting.tools, form_of(setting.tools), set[str]()
+        self._tools, self._format, self._made = (
+            setting.tools,
+            tool_format(setting.tools),
+            set[str](),
+        )
 
     async def describe(self) -> Profile:
         return Profile(text="Tools that a person's requests call for.", tools=self._tools)
@@ -25,10 +29,10 @@ class DryRun:
 
     async def step(self, call: Call) -> Observation:
         try:
-            made = self._form.check({"name": call.tool, "arguments": call.arguments})
+            made = self._format.check({"name": call.tool, "arguments": call.arguments})
         except Invalid as error:
             return Observation(text=str(error), failed=True)
-        self._made.add(self._form.identity(made))
+        self._made.add(self._format.identity(made))
         return Observation()
 
     async def check(self) -> Set[str]:

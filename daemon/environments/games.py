@@ -9,13 +9,12 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from habitd.daemon.agent.forms.json_value import read_json
-from habitd.daemon.agent.practice.environment import WON, Observation, Option, Profile, Setting
-from habitd.daemon.agent.spec import ConfigPath, Section
-from habitd.daemon.agent.tools import ToolSpec
+from habitd.daemon.config.agent import ConfigPath, Section, Setting
 from habitd.daemon.environments.options import read_options
+from habitd.daemon.text import read_json
+from habitd.daemon.tools.environment import WON, Observation, Option, Profile
 from habitd.store.errors import HabitError
-from habitd.store.events import Call
+from habitd.store.events import Call, ToolSpec
 
 ACT = ToolSpec(
     name="act",

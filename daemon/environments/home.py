@@ -6,12 +6,11 @@ from typing import Annotated
 
 from pydantic import Field, JsonValue
 
-from habitd.daemon.agent.forms.form import unknown
-from habitd.daemon.agent.practice.environment import Observation, Option, Profile, Setting
-from habitd.daemon.agent.spec import Section
-from habitd.daemon.agent.tools import ToolSpec
+from habitd.daemon.config.agent import Section, Setting
 from habitd.daemon.environments.options import read_options
-from habitd.store.events import Call
+from habitd.daemon.text import unknown
+from habitd.daemon.tools.environment import Observation, Option, Profile
+from habitd.store.events import Call, ToolSpec
 from habitd.store.wording import fold
 
 ON, OFF, DIM, ASK = "HassTurnOn", "HassTurnOff", "HassLightSet", "HassGetState"

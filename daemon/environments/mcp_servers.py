@@ -4,11 +4,12 @@ import json
 from collections.abc import AsyncIterator, Set
 from contextlib import AsyncExitStack, asynccontextmanager
 
-from habitd.daemon.agent.practice.environment import Observation, Profile, Setting
-from habitd.daemon.agent.tools import Refused
-from habitd.daemon.config import ToolboxSpec
-from habitd.daemon.toolboxes.kit import Kit
-from habitd.daemon.toolboxes.mcp_server import McpToolbox
+from habitd.daemon.config.agent import Setting
+from habitd.daemon.config.schema import ToolboxSpec
+from habitd.daemon.tools.environment import Observation, Profile
+from habitd.daemon.tools.executor import Refused
+from habitd.daemon.tools.mcp import McpToolbox
+from habitd.daemon.tools.registry import AgentTools
 from habitd.store.errors import HabitError
 from habitd.store.events import Call
 
@@ -16,8 +17,8 @@ from habitd.store.events import Call
 class Servers:
     """Safe tools change nothing, so there is nothing to reset, and a fact is a call that worked."""
 
-    def __init__(self, kit: Kit) -> None:
-        self._kit, self._made = kit, set[str]()
+    def __init__(self, toolbox: AgentTools) -> None:
+        self._kit, self._made = toolbox, set[str]()
 
     async def describe(self) -> Profile:
         return Profile(text="Tools that look things up.", tools=tuple(self._kit.tools))
@@ -43,7 +44,7 @@ class Servers:
 @asynccontextmanager
 async def open_servers(setting: Setting) -> AsyncIterator[Servers]:
     """The daemon fills the options with the agent's MCP toolboxes."""
-    kit, allowed = Kit(), {tool.name for tool in setting.tools if tool.safe}
+    toolbox, allowed = AgentTools(), {tool.name for tool in setting.tools if tool.safe}
     async with AsyncExitStack() as stack:
         for name, table in setting.options.items():
             server = McpToolbox(name, spec := ToolboxSpec.model_validate(table))
@@ -51,7 +52,7 @@ async def open_servers(setting: Setting) -> AsyncIterator[Servers]:
             await server.open(setting.scratch / f"{name}.json")
             for tool in server.tools:
                 if tool.name in allowed and (spec.safe is True or tool.name in (spec.safe or ())):
-                    kit.add(server, tool.name, safe=True)
-        if not kit.tools:
+                    toolbox.add(server, tool.name, safe=True)
+        if not toolbox.tools:
             raise HabitError("none of the agent's MCP tools is declared `safe`")
-        yield Servers(kit)
+        yield Servers(toolbox)

@@ -4,9 +4,8 @@ from typing import TypeVar
 
 from pydantic import ValidationError
 
-from habitd.daemon.agent.practice.environment import Setting
-from habitd.daemon.agent.spec import Section
-from habitd.daemon.config import explain
+from habitd.daemon.config.agent import Section, Setting
+from habitd.daemon.config.load import explain
 from habitd.store.errors import HabitError
 
 S = TypeVar("S", bound=Section)

@@ -1,1 +1,1 @@
-"""Memory at four levels: recall, values, and the projection into LanceDB."""
+"""Retrieval: trajectories, notes, their measured values, and the projection into LanceDB."""

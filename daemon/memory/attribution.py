@@ -3,9 +3,15 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from statistics import fmean
+
+from cachetools import LRUCache
 
 from habitd.daemon.stats import sign_test
-from habitd.store.reader import Sample
+from habitd.store.experience import NO_HOLDOUT, HoldoutFilter
+from habitd.store.notes import Catalogue
+from habitd.store.reader import Reader, Sample
 
 ALPHA = {"tool": 1.2, "skill": 1.0, "trajectory": 0.9, "tip": 0.8}
 
@@ -14,6 +20,10 @@ ALPHA = {"tool": 1.2, "skill": 1.0, "trajectory": 0.9, "tip": 0.8}
 DAMNING = 0.125
 CLEAR_LEAD = 2  # replayed answers made better, beyond those made worse
 FEWEST, DEVIATIONS = 5, 2.33  # for live picks: samples on each side, and standard errors
+
+LATEST = 400  # samples of one memory
+SEASONED = 3  # graded picks; until then a memory is never left out, so a correction counts at once
+LATELY, POOR = 6, 1 / 3  # picks, and a mean reward over them that makes a memory suspect
 
 
 def weighted_mean(samples: Sequence[Sample]) -> float:
@@ -95,3 +105,49 @@ def _size(samples: Sequence[Sample]) -> float:
     """As many equal samples would tell as much."""
     weights = list(map(_weight, samples))
     return sum(weights) ** 2 / sum(weight * weight for weight in weights)
+
+
+@dataclass(frozen=True)
+class MemoryValue:
+    value: float | None
+    samples: tuple[Sample, ...]
+
+    @property
+    def rewards(self) -> list[float]:
+        """Of the live tasks that it was picked for."""
+        return [one.reward for one in self.samples if one.picked and not one.paired]
+
+    @property
+    def seasoned(self) -> bool:
+        return len(self.rewards) >= SEASONED
+
+    @property
+    def failing(self) -> bool:
+        return self.seasoned and fmean(self.rewards[:LATELY]) <= POOR
+
+
+class MemoryStats:
+    def __init__(self, agent: str, reader: Reader, catalogue: Catalogue) -> None:
+        self._agent, self._reader, self._catalogue = agent, reader, catalogue
+        self._cache: LRUCache[str, list[Sample]] = LRUCache(1024)
+        self._seen = 0
+
+    def catch_up(self) -> None:
+        if (last := self._reader.last_sample()) != self._seen:
+            self._cache.clear()
+            self._seen = last
+
+    def value_of(
+        self, memory: str, adapter: str | None, holdout: HoldoutFilter = NO_HOLDOUT
+    ) -> MemoryValue:
+        """Since it was last restored. Earlier adapters count until this one gives a measure."""
+        if memory not in self._cache:
+            self._cache[memory] = self._reader.samples(self._agent, memory, LATEST)
+        standing, note = self._catalogue.standing(memory), self._catalogue.notes.get(memory)
+        since = standing.since if standing.state == "live" else 0
+        samples = [s for s in self._cache[memory] if s.seq > since and not holdout.hides(s.draw)]
+        level = note.noted.level if note else "trajectory"
+        present = [sample for sample in samples if sample.adapter == adapter]
+        if (measured := value(level, grouped(present))) is None:
+            measured = value(level, grouped(samples))
+        return MemoryValue(measured, tuple(samples))

@@ -6,12 +6,11 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from habitd.daemon.agent.forms import Form
-from habitd.daemon.agent.recall import NEIGHBOURS, Recall, nearest
-from habitd.daemon.memory.keywords import Keywords
-from habitd.daemon.memory.lessons import Lessons
-from habitd.daemon.memory.matrix import Matrix
-from habitd.store.experience import SEEING, Blind, Lesson, Memory, Task, held_out_share
+from habitd.daemon.memory.recall import NEIGHBOURS, Recall, nearest
+from habitd.daemon.memory.search import Keywords, Matrix
+from habitd.daemon.memory.trajectories import Trajectories
+from habitd.daemon.outputs.base import OutputFormat
+from habitd.store.experience import NO_HOLDOUT, HoldoutFilter, Lesson, Memory, Task, held_out_share
 from habitd.store.vectors import Block, Vector
 
 PAGE = 100
@@ -22,9 +21,13 @@ class Index:
     """An input keeps its row for good, whichever task its memory comes from."""
 
     def __init__(
-        self, form: Form, lessons: Lessons, width: int, descriptions: dict[str, Vector]
+        self,
+        format: OutputFormat,
+        lessons: Trajectories,
+        width: int,
+        descriptions: dict[str, Vector],
     ) -> None:
-        self._form, self._lessons, self._descriptions = form, lessons, descriptions
+        self._format, self._trajectories, self._descriptions = format, lessons, descriptions
         self._matrix, self._rows = Matrix(width), dict[int, int]()  # by task
         self._seqs_M, self._answers_M = np.zeros((2, 0), np.int64)
         self._draws_M, self._unfit_M = np.zeros(0), np.zeros(0, bool)
@@ -32,11 +35,11 @@ class Index:
         self._known: dict[float, Collection[str]] = {}
 
     def __len__(self) -> int:
-        return int(np.count_nonzero(~self._hidden(SEEING)))
+        return int(np.count_nonzero(~self._hidden(NO_HOLDOUT)))
 
     @property
     def held_out_share(self) -> float:
-        return held_out_share(self._lessons.count())
+        return held_out_share(self._trajectories.count())
 
     def held_out(self) -> list[Memory]:
         """The tasks that validate, which an invented one never does."""
@@ -67,7 +70,7 @@ class Index:
 
     def revise(self, alike: Sequence[Task], memory: Memory | None) -> bool:
         """Takes in what tasks with one input now teach. Returns whether that input has a row."""
-        self._lessons.forget(alike)
+        self._trajectories.forget(alike)
         self._known.clear()
         rows = sorted({self._rows[task.seq] for task in alike if task.seq in self._rows})
         self._draws_M[rows], self._unfit_M[rows] = GONE, False
@@ -84,32 +87,36 @@ class Index:
         self._memories(np.array([self._rows[seq] for seq in tended if seq in self._rows], np.intp))
 
     def recall(
-        self, input: str, vector: Vector, blind: Blind = SEEING, most: int = NEIGHBOURS
+        self,
+        input: str,
+        vector: Vector,
+        holdout: HoldoutFilter = NO_HOLDOUT,
+        most: int = NEIGHBOURS,
     ) -> Recall:
-        lesson = self._lessons.about(input) if blind == SEEING else Lesson()
-        return self._recall(input, vector, blind, lesson, self._choices(blind.below), most)
+        lesson = self._trajectories.about(input) if holdout == NO_HOLDOUT else Lesson()
+        return self._recall(input, vector, holdout, lesson, self._choices(holdout.below), most)
 
     def recall_nothing(self, input: str, vector: Vector) -> Recall:
         """No examples. The labels stay known, since a label agent could not answer otherwise."""
-        return self._recall(input, vector, Blind(below=1), Lesson(), self._choices(0), 1)
+        return self._recall(input, vector, HoldoutFilter(below=1), Lesson(), self._choices(0), 1)
 
     def closeness(self, vector: Vector) -> float:
         """The mean similarity of the nearest few."""
-        rows = self._matrix.nearest(vector, self._hidden(SEEING))[:4]
+        rows = self._matrix.nearest(vector, self._hidden(NO_HOLDOUT))[:4]
         return float(np.vecdot(self._matrix[rows], vector).sum() / 4)
 
     def _recall(
         self,
         input: str,
         vector: Vector,
-        blind: Blind,
+        holdout: HoldoutFilter,
         lesson: Lesson,
         known: Collection[str],
         most: int,
     ) -> Recall:
         bonuses = self._keywords.bonuses(input, len(self._draws_M))
         while True:
-            hidden_M = self._hidden(blind)
+            hidden_M = self._hidden(holdout)
             worded = np.array([row for row in bonuses if not hidden_M[row]], np.intp)
             rows = np.union1d(self._matrix.nearest(vector, hidden_M, most), worded)
             similarity_N = np.vecdot(self._matrix[rows], vector)
@@ -128,23 +135,23 @@ class Index:
             described={name: float(v @ vector) for name, v in self._descriptions.items()},
         )
 
-    def _hidden(self, blind: Blind) -> NDArray[np.bool_]:
-        own = GONE if blind.own is None else blind.own
-        return np.asarray(self._unfit_M | (self._draws_M < blind.below) | (self._draws_M == own))
+    def _hidden(self, holdout: HoldoutFilter) -> NDArray[np.bool_]:
+        own = GONE if holdout.own is None else holdout.own
+        return np.asarray(self._unfit_M | (self._draws_M < holdout.below) | (self._draws_M == own))
 
     def _memories(self, rows: NDArray[np.intp]) -> list[Memory]:
         """Leaves out those that are retired or stale, and hides them from then on."""
-        found = self._lessons.memories(self._seqs_M[rows].tolist())
+        found = self._trajectories.memories(self._seqs_M[rows].tolist())
         self._unfit_M[rows[[memory is None for memory in found]]] = True
         return [memory for memory in found if memory]
 
     def _choices(self, hide_below: float) -> Collection[str]:
-        if not self._form.learns_choices:
+        if not self._format.learns_choices:
             return ()
         if hide_below not in self._known:
-            rows = np.flatnonzero(~self._hidden(Blind(hide_below)))
+            rows = np.flatnonzero(~self._hidden(HoldoutFilter(hide_below)))
             one_each = rows[np.unique(self._answers_M[rows], return_index=True)[1]]
             self._known[hide_below] = {
-                self._form.choice(m.answer) for m in self._memories(one_each)
+                self._format.choice(m.answer) for m in self._memories(one_each)
             }
         return self._known[hide_below]

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 import structlog
 
-from habitd.daemon.policy.embedder import Embedder
+from habitd.daemon.models.embedder import Embedder
 from habitd.store.chain import Head
 from habitd.store.events import Erased
 from habitd.store.experience import Memory, Task, lesson

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from habitd.store.experience import HELD_OUT_SHARE, draw
-from tests.scripted import write_rows
-from tests.tiny import SMALL_MODEL
+from habitd.store.experience import HELD_OUT_SHARE, split_hash
+from tests.support.scripted import write_rows
+from tests.support.tiny import SMALL_MODEL
 
 SCRIPT = Path(__file__).parents[2] / "bench" / "coevolution.py"
 
@@ -17,7 +17,7 @@ def test_reflection_keeps_what_evolving_will_not_on_any_database(tmp_path, shop)
     (stream := tmp_path / "stream").mkdir()
     agent = f"output = 'sql'\ndatabase = '{shop}'\nmemories = 0\nmax_output_tokens = 16"
     (stream / "config.toml").write_text(f"model.base = '{SMALL_MODEL}'\n[agents.clerk]\n{agent}")
-    held_out = next(text for n in range(99) if draw(text := f"sum {n}") < HELD_OUT_SHARE)
+    held_out = next(text for n in range(99) if split_hash(text := f"sum {n}") < HELD_OUT_SHARE)
     rows = {"the magic number": "SELECT 4711", "lucky": "SELECT 77", held_out: "SELECT 815"}
     write_rows(stream / "train.jsonl", [{"input": k, "expected": v} for k, v in rows.items()])
     write_rows(stream / "test.jsonl", [{"input": "lucky me", "expected": "SELECT 78"}])

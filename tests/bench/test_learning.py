@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.scripted import write_rows
-from tests.tiny import SMALL_MODEL
+from tests.support.scripted import write_rows
+from tests.support.tiny import SMALL_MODEL
 
 SCRIPT = Path(__file__).parents[2] / "bench" / "learning.py"
 

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.scripted import write_rows
-from tests.tiny import SMALL_MODEL
+from tests.support.scripted import write_rows
+from tests.support.tiny import SMALL_MODEL
 
 
 @pytest.mark.model

@@ -7,13 +7,14 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from habitd.daemon import config, payloads
-from habitd.daemon.agent import secret
-from habitd.daemon.agent.practice import mentor
-from habitd.daemon.agent.repertoire import Repertoire
-from habitd.daemon.agent.spec import AgentSpec
-from habitd.daemon.console import knowledge
-from habitd.daemon.files import rows, skills
+from habitd.daemon.agent import judge, payloads
+from habitd.daemon.cli.formats import knowledge, rows, skills
+from habitd.daemon.config import secret
+from habitd.daemon.config.agent import AgentSpec
+from habitd.daemon.config.load import load
+from habitd.daemon.config.network import Http, Mqtt, Token
+from habitd.daemon.config.schema import Config, Model, ToolboxSpec
+from habitd.daemon.outputs.actions import ActionSpace
 from habitd.store.errors import HabitError
 from habitd.store.events import Answered, Asked
 
@@ -63,8 +64,8 @@ def files(draw, texts):
 
 
 JSON = files((OBJECTS | VALUES).map(json.dumps) | TEXT)
-SECTIONS = {"": config.Config, "mqtt.": config.Mqtt, "http.": config.Http, "model.": config.Model}
-SECTIONS |= {"agents.a.": AgentSpec, "tokens.t.": config.Token, "toolboxes.t.": config.ToolboxSpec}
+SECTIONS = {"": Config, "mqtt.": Mqtt, "http.": Http, "model.": Model}
+SECTIONS |= {"agents.a.": AgentSpec, "tokens.t.": Token, "toolboxes.t.": ToolboxSpec}
 KEYS = [f"{at}{key}" for at, kind in SECTIONS.items() for key in (*kind.model_fields, "other")]
 ODD = st.sampled_from(["~nobody-here/x", "mqtt://[", "mqtt://h:x", "[::1]:1", "x" * 5000])
 SETTINGS = st.dictionaries(st.sampled_from(KEYS), VALUES | ODD, max_size=2)
@@ -75,7 +76,7 @@ TOML = files(SETTINGS.map(lambda t: "\n".join(f"{k} = {json.dumps(v)}" for k, v 
 @given(JSON)
 def test_a_task_that_is_taken_can_be_stored_as_it_came(raw):
     with suppress(HabitError):
-        task = payloads.parse(payloads.TaskIn, payloads.task_of(payloads.text_of(raw)))
+        task = payloads.parse(payloads.TaskIn, payloads.task_of(payloads.decode_payload(raw)))
         asked = Asked(agent="a", id=task.id or "1", input=task.input, subject=task.subject)
         assert Asked.model_validate_json(asked.model_dump_json()) == asked
 
@@ -84,7 +85,7 @@ def test_a_task_that_is_taken_can_be_stored_as_it_came(raw):
 @given(JSON, st.sampled_from([payloads.FeedbackIn, payloads.ExampleIn, payloads.ForgetIn]))
 def test_other_payloads(raw, kind):
     with suppress(HabitError):
-        parsed = payloads.parse(kind, payloads.json_of(payloads.text_of(raw)))
+        parsed = payloads.parse(kind, payloads.json_of(payloads.decode_payload(raw)))
         assert kind.model_validate_json(parsed.model_dump_json()) == parsed
 
 
@@ -95,16 +96,16 @@ def test_an_answer_that_is_taken_is_taken_again(output, shop, answer, said):
     tools = [{"name": "order", "parameters": {"type": "object", "properties": {"item": {}}}}]
     (listing := shop.with_name("tools.json")).write_text(json.dumps(tools))
     extra = {"sql": {"database": shop}, "tool_call": {"tools": listing}}.get(output, {})
-    form = Repertoire(AgentSpec(output=output, **extra), ()).form
+    format = ActionSpace(AgentSpec(output=output, **extra), ()).format
     given = {"input": "x", "expected": answer}
     for take in (
-        lambda: form.check(payloads.parse(payloads.ExampleIn, given).expected),
-        lambda: form.read(said.encode(errors="replace").decode()),
+        lambda: format.check(payloads.parse(payloads.ExampleIn, given).expected),
+        lambda: format.read(said.encode(errors="replace").decode()),
     ):
         with suppress(HabitError):
             taken = take()
             Answered(agent="a", id="1", output=taken, confidence=1).model_dump_json()
-            assert form.check(checked := form.check(taken)) == checked
+            assert format.check(checked := format.check(taken)) == checked
 
 
 @pytest.mark.parametrize(
@@ -114,9 +115,9 @@ def test_an_answer_that_is_taken_is_taken_again(output, shop, answer, said):
         (rows.read, files(TEXT.map("input,expected\n{}".format)), rows.Rows),
         (skills.read, files(TEXT.map("---\nname: a\ndescription: {}\n---\n".format)), dict),
         (knowledge.read, JSON, list),
-        (config.load, TOML, config.Config),
+        (load, TOML, Config),
         (lambda path: secret.read_token(path, "key"), files(TEXT), str),
-        (lambda path: mentor._read(path.read_bytes(), ()), JSON, str),
+        (lambda path: judge._read(path.read_bytes(), ()), JSON, str),
     ],
 )
 @fuzz

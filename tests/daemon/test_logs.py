@@ -2,10 +2,10 @@ import logging
 
 import pytest
 
+from habitd.daemon.background import running
 from habitd.daemon.logs import start_logging
-from habitd.daemon.transport.mqtt import MqttLink
-from habitd.daemon.upkeep import running
-from tests.brokers import sender
+from habitd.daemon.server.mqtt.link import MqttLink
+from tests.support.brokers import sender
 
 
 @pytest.mark.parametrize("text", [False, True])

@@ -7,14 +7,14 @@ import tempfile
 from contextlib import closing
 from pathlib import Path
 
-from habitd.daemon.config import Config
-from habitd.daemon.core import Core
-from habitd.daemon.payloads import ForgetIn, TaskIn
-from habitd.daemon.policy import models as weights
+from habitd.daemon.agent.payloads import ForgetIn, TaskIn
+from habitd.daemon.config.schema import Config
+from habitd.daemon.models import download as weights
+from habitd.daemon.server.app import Core
 from habitd.store.events import Delivered, Reply
 from habitd.store.migrations import FORMAT
-from tests.driving import add, ask, evolve, grade, practise, review, teach, tend, train
-from tests.scripted import Models
+from tests.support.driving import add, ask, evolve, grade, practise, review, teach, tend, train
+from tests.support.scripted import Models
 
 HERE = Path(__file__).parent
 
@@ -42,15 +42,15 @@ async def fill(core, models):
     models.teaches = "no"
     await teach(core, dict.fromkeys(questions, "no"))
     await train(core)
-    await core.slow.roll_back(core.agents["a"])
+    await core.scheduler.roll_back(core.agents["a"])
     models.policy.says = ["SELECT amount FROM stock"]
     await ask(core, "how many nuts?", "clerk", id="stepped")
     await practise(core, "clerk")
     await core.intake.task(core.agents["a"], TaskIn(id="sent", input="hi"), Reply()).durable
-    await core.fast.finished("a", "sent")
+    await core.workers.finished("a", "sent")
     await core.log.append(Delivered(agent="a", id="sent"))
     await core.eraser.forget(None, ForgetIn(subject="guest", confirm=True))
-    await core.fast.stop(9)
+    await core.workers.stop(9)
     await core.intake.task(core.agents["a"], TaskIn(id="waiting", input="and now?")).durable
 
 

@@ -7,8 +7,8 @@ import pytest
 from habitd.store.folder import Folder
 from habitd.store.migrations import FORMAT
 from habitd.store.verify import verify
-from tests.driving import ask, invented, memories
 from tests.formats.make import HERE, open_core
+from tests.support.driving import ask, invented, memories
 
 
 @pytest.mark.parametrize("format", range(1, FORMAT + 1))
@@ -18,8 +18,8 @@ async def test_an_old_folder_opens_whole(tmp_path, models, format, rebuilt):
     async with open_core(data, models) as core:
         if rebuilt:
             await core.rebuild()
-        assert (await core.fast.finished("a", "waiting")).episode.adapter == "v1"
-        assert [one.state for one in core.agents["a"].shelf.all()] == ["promoted", "rolled back"]
+        assert (await core.workers.finished("a", "waiting")).episode.adapter == "v1"
+        assert [one.state for one in core.agents["a"].adapters.all()] == ["promoted", "rolled back"]
         assert (await ask(core, "where is the key?"))["output"] == "under the mat"
         assert (await ask(core, "question 7?"))["output"] == "no"
         tips = {entry["text"]: entry["pinned"] for entry in await memories(core, "tip")}

@@ -8,9 +8,9 @@ from contextlib import closing
 
 import pytest
 
-from habitd.daemon.agent.job import Example
-from habitd.daemon.knowledge import exchange
-from habitd.daemon.review import owner
+from habitd.daemon.config.job import Example
+from habitd.daemon.learning.knowledge import exchange
+from habitd.daemon.tasks import curation
 from habitd.store import events, views, wording
 from habitd.store.backup import MANIFEST, back_up, restore
 from habitd.store.errors import HabitError
@@ -20,10 +20,10 @@ from habitd.store.log import Log
 from habitd.store.migrations import FORMAT
 from habitd.store.notes import Catalogue
 from habitd.store.reader import Reader, read_only
-from habitd.store.shelf import Shelf
+from habitd.store.registry import AdapterRegistry
 from habitd.store.verify import verify
-from tests.driving import add
 from tests.formats.make import HERE
+from tests.support.driving import add
 
 OLD_NOTE = {"kind": "note", "agent": "a", "level": "tip", "author": "owner", "cue": ""}
 
@@ -99,7 +99,9 @@ def test_reading_needs_no_migration_and_makes_none(old, tmp_path):
         assert [task.id for task in reader.waiting(["a"], 9)] == ["waiting"]
         assert (reader.queued("a"), reader.unsent(9)) == (1, [])
         base = reader.cycles.promoted("a")[0][2]
-        assert Shelf("a", base, str, old, reader).serving().adapter == "v1"  # as `doctor` asks
+        assert (
+            AdapterRegistry("a", base, str, old, reader).serving().adapter == "v1"
+        )  # as `doctor` asks
     assert dump(old) == before
 
 
@@ -155,8 +157,8 @@ async def test_no_word_list_changes_what_new_notes_mean(no_word_lists, tmp_path)
 
 async def test_an_added_edited_or_imported_note_logs_its_stance(core):
     agent, tea = core.agents["a"], await add(core, "I like tea")
-    instead_of = agent.bank.catalogue.notes[tea]
-    await owner.add(agent, core.log, "I hate milk", "tip", instead_of=instead_of)
+    instead_of = agent.memory.catalogue.notes[tea]
+    await curation.add(agent, core.log, "I hate milk", "tip", instead_of=instead_of)
     rows = [{"level": "tip", "text": "Never do this"}]
     await exchange.take_in(agent, core.log, [*rows, rows[0] | {"text": "Hm", "author": "agent"}])
     assert [e["payload"]["stance"] for e in entries(core.folder) if e["kind"] == "note"] == [

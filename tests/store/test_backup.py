@@ -4,12 +4,12 @@ import zipfile
 
 import pytest
 
-from habitd.daemon.payloads import ForgetIn, TaskIn
+from habitd.daemon.agent.payloads import ForgetIn, TaskIn
 from habitd.store.backup import MANIFEST, back_up, restore
 from habitd.store.errors import Conflict, HabitError
 from habitd.store.export import entries
 from habitd.store.folder import Folder
-from tests.driving import ask, grade, teach, train
+from tests.support.driving import ask, grade, teach, train
 
 
 @pytest.fixture
@@ -105,7 +105,7 @@ async def test_no_other_file_and_no_better_backup_is_overwritten(saved, tmp_path
 
 
 async def test_a_waiting_task_with_side_effects_is_not_run_again(open_core, tmp_path):
-    async with open_core() as core, core.fast.turn:
+    async with open_core() as core, core.workers.turn:
         for agent in core.agents.values():
             await core.intake.task(agent, TaskIn(id="1", input="go")).durable
         back_up(core.folder, tmp_path / "b.zip")

@@ -69,7 +69,9 @@ def test_the_traced_fields_of_each_event():
 
 
 def test_nested_records_give_only_their_traced_fields():
-    framing = events.Framing(system="Be brief", earlier=(("a", "b"),), steps=(STEP,), rejected=(1,))
+    framing = events.ChatContext(
+        system="Be brief", earlier=(("a", "b"),), steps=(STEP,), rejected=(1,)
+    )
     assert traced(framing) == {"system": "Be brief", "steps": [{"result": "Elm Row"}]}
     assert traced(events.Continued(agent="a", id="1", step=STEP, output={"to": ["Zoë"]})) == {
         "step": {"call": {"arguments": {"who": "Zoë"}}, "result": "Elm Row"},

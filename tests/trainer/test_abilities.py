@@ -4,16 +4,16 @@ import time
 import pytest
 import torch
 
-from habitd.daemon.agent.job import Example, Job, Quiz, Recipe
-from habitd.daemon.agent.spec import AgentSpec
-from habitd.daemon.policy import models
+from habitd.daemon.config.agent import AgentSpec
+from habitd.daemon.config.job import DecisionExample, Example, TrainConfig, TrainingJob
+from habitd.daemon.models import download
 from habitd.store.experience import Memory
 from habitd.trainer.abilities import Exam, Quizmaster
 from habitd.trainer.loop import train
 from habitd.trainer.losses import Choice
 from habitd.trainer.packing import Path
 from habitd.trainer.run import load
-from tests.tiny import SMALL_MODEL
+from tests.support.tiny import SMALL_MODEL
 
 
 class Scored(list):
@@ -50,18 +50,18 @@ def test_one_adapter_learns_what_hindsight_teaches_and_skips_the_rest(tmp_path, 
 
     def quiz(ability, word, best, told):
         asked = {"question": f"Task: {word}", "options": ("north", "south"), "best": best}
-        return Quiz(ability=ability, hindsight=f"So answer: {told}", **asked)
+        return DecisionExample(ability=ability, hindsight=f"So answer: {told}", **asked)
 
     answers = {"apple": "north", "hammer": "south", "salmon": "north", "chair": "south"}
     wrong = {"north": "south", "south": "north"}
     selecting = [quiz("select", word, best, best) for word, best in answers.items()]
     misled = [quiz("write", word, best, wrong[best]) for word, best in answers.items()]
-    job = Job(
+    job = TrainingJob(
         agent="a",
         spec=AgentSpec(select=True),
-        recipe=Recipe(device="cpu", passes=1, distill_share=0.99, learning_rate=1e-3),
-        base=models.weights(SMALL_MODEL),
-        gguf=models.quantized(SMALL_MODEL),
+        recipe=TrainConfig(device="cpu", passes=1, distill_share=0.99, learning_rate=1e-3),
+        base=download.weights(SMALL_MODEL),
+        gguf=download.quantized(SMALL_MODEL),
         parent=None,
         examples=(Example(memory=Memory(1, "1", "hello", "hi")),),
         quizzes=(*selecting, *misled),

@@ -5,9 +5,9 @@ from contextlib import closing
 import pytest
 import torch
 
-from habitd.daemon.agent.job import Example, Job, Recipe
-from habitd.daemon.agent.spec import AgentSpec
-from habitd.daemon.policy import models
+from habitd.daemon.config.agent import AgentSpec
+from habitd.daemon.config.job import Example, TrainConfig, TrainingJob
+from habitd.daemon.models import download
 from habitd.environments import Setting
 from habitd.store.events import Invention, Step
 from habitd.store.experience import Memory
@@ -16,8 +16,8 @@ from habitd.trainer.loop import train
 from habitd.trainer.run import load
 from habitd.trainer.sampler import Sampler
 from habitd.trainer.updates import Updater
-from tests.corridor import WALK, walk
-from tests.tiny import SMALL_MODEL
+from tests.support.corridor import WALK, walk
+from tests.support.tiny import SMALL_MODEL
 
 pytestmark = pytest.mark.model
 
@@ -33,12 +33,12 @@ def job(corridor):
     def job(options=None, **recipe):
         agent = corridor(navigate=True, attribute=True) | {"max_steps": 2, "max_output_tokens": 14}
         shown = (going(2, "step to starboard", "right"),)
-        return Job(
+        return TrainingJob(
             agent="a",
             spec=AgentSpec(**agent),
-            recipe=Recipe(device="cpu", **recipe),
-            base=models.weights(SMALL_MODEL),
-            gguf=models.quantized(SMALL_MODEL),
+            recipe=TrainConfig(device="cpu", **recipe),
+            base=download.weights(SMALL_MODEL),
+            gguf=download.quantized(SMALL_MODEL),
             parent=None,
             examples=(Example(memory=going(1, "walk on", "right"), shown=shown),),
             threads=torch.get_num_threads(),

@@ -1,15 +1,15 @@
 import random
 
-from habitd.daemon.agent.chat import Chat
-from habitd.daemon.agent.job import Example
 from habitd.daemon.agent.prompt import Prompter
-from habitd.daemon.agent.spec import AgentSpec
+from habitd.daemon.config.agent import AgentSpec
+from habitd.daemon.config.job import Example
+from habitd.daemon.models.template import ChatTemplate
 from habitd.store.events import Call, Step
 from habitd.store.experience import Memory
 from habitd.trainer.curriculum import Curriculum, drill
-from tests.scripted import Bytes
+from tests.support.scripted import Bytes
 
-PROMPTER = Prompter("a", AgentSpec(memories=2, max_prompt_tokens=500), Chat(Bytes()))
+PROMPTER = Prompter("a", AgentSpec(memories=2, max_prompt_tokens=500), ChatTemplate(Bytes()))
 MEMORIES = [Memory(n, str(n), f"q{n}", f"a{n}") for n in range(9)]
 EXAMPLES = [
     Example(memory=memory, shown=(MEMORIES[(n + 1) % 9], MEMORIES[(n + 2) % 9]))

@@ -7,19 +7,19 @@ from contextlib import closing
 import pytest
 import torch
 
-from habitd.daemon.agent.chat import Chat
-from habitd.daemon.agent.job import Example, Job, Recipe
 from habitd.daemon.agent.prompt import Prompter
-from habitd.daemon.agent.spec import AgentSpec
-from habitd.daemon.brake import Brake
-from habitd.daemon.policy import models
-from habitd.daemon.policy.engine import Engine
-from habitd.daemon.policy.vocabulary import Vocabulary
-from habitd.daemon.slow.training import run_trainer
+from habitd.daemon.background import BackgroundPauser
+from habitd.daemon.config.agent import AgentSpec
+from habitd.daemon.config.job import Example, TrainConfig, TrainingJob
+from habitd.daemon.learning.trainer_process import run_trainer
+from habitd.daemon.models import download
+from habitd.daemon.models.llama.engine import Engine
+from habitd.daemon.models.llama.vocabulary import Vocabulary
+from habitd.daemon.models.template import ChatTemplate
 from habitd.store.errors import HabitError
 from habitd.store.experience import Memory
 from habitd.trainer.student import choose_device
-from tests.tiny import SMALL_MODEL
+from tests.support.tiny import SMALL_MODEL
 
 PRESENT = {"cpu": True, "cuda": torch.cuda.is_available(), "mps": torch.mps.is_available()}
 ANSWERS = {"apple": "north", "hammer": "south", "salmon": "west"}
@@ -30,32 +30,32 @@ ANSWERS = {"apple": "north", "hammer": "south", "salmon": "west"}
 async def test_train_export_swap_and_continue(device, tmp_path):
     if not PRESENT[device]:
         pytest.skip(f"there is no {device} device")
-    base, gguf = models.weights(SMALL_MODEL), models.quantized(SMALL_MODEL)
-    brake, freezes = Brake(), []
+    base, gguf = download.weights(SMALL_MODEL), download.quantized(SMALL_MODEL)
+    pauser, freezes = BackgroundPauser(), []
     first, second = tmp_path / "first", tmp_path / "second"
     spec = AgentSpec(output="label", labels=tuple(ANSWERS.values()))
 
     async def train(folder, parent, report=lambda progress: None, **recipe):
         folder.mkdir()
         memories = (Memory(n, str(n), *pair) for n, pair in enumerate(ANSWERS.items()))
-        job = Job(
+        job = TrainingJob(
             agent="a",
             spec=spec,
-            recipe=Recipe(device=device, **recipe),
+            recipe=TrainConfig(device=device, **recipe),
             base=base,
             gguf=gguf,
             parent=parent,
             examples=tuple(Example(memory=memory) for memory in memories),
             threads=torch.get_num_threads(),  # more than its cores would stall every later test
         )
-        return await run_trainer(job, folder, report, brake)
+        return await run_trainer(job, folder, report, pauser)
 
     report = await train(first, None, distill_share=0.99)
     assert report["device"] == device
     assert report["sampled"] > report["wrong"] >= report["distilled"] > 0
 
     async def freeze():
-        with brake.applied():
+        with pauser.applied():
             await asyncio.sleep(5)
 
     # At this rate, all that it knows is its parent's.
@@ -70,7 +70,7 @@ async def test_train_export_swap_and_continue(device, tmp_path):
     assert report["minutes"] * 60 < time.monotonic() - start - 4  # frozen time is not counted
 
     with closing(Vocabulary(gguf)) as vocabulary, closing(Engine(gguf, 256, 1)) as engine:
-        prompter = Prompter("a", spec, Chat(vocabulary))
+        prompter = Prompter("a", spec, ChatTemplate(vocabulary))
 
         def answers(folder):
             adapter = {"adapter": folder and str(folder / "adapter.gguf")}

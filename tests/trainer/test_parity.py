@@ -7,18 +7,18 @@ import numpy as np
 import pytest
 import torch
 
-from habitd.daemon.agent.chat import Chat
-from habitd.daemon.files.weights import write_merged
-from habitd.daemon.policy.convert import convert
-from habitd.daemon.policy.engine import Engine
-from habitd.daemon.policy.vocabulary import Vocabulary
+from habitd.daemon.cli.formats.weights import write_merged
+from habitd.daemon.models.gguf.convert import convert
+from habitd.daemon.models.llama.engine import Engine
+from habitd.daemon.models.llama.vocabulary import Vocabulary
+from habitd.daemon.models.template import ChatTemplate
 from habitd.store.errors import HabitError
 from habitd.trainer.export import export, save
 from habitd.trainer.losses import Target
 from habitd.trainer.packing import Path
 from habitd.trainer.student import Student
 from habitd.trainer.updates import Updater
-from tests import tiny
+from tests.support import tiny
 
 pytestmark = pytest.mark.model
 
@@ -44,7 +44,7 @@ def model(request, tmp_path_factory):
         torch.nn.init.normal_(weight, std=0.08)
     export(student, folder / "adapter.gguf")
     with closing(Vocabulary(folder / "q8_0.gguf")) as vocabulary:
-        chat = Chat(vocabulary)
+        chat = ChatTemplate(vocabulary)
         prompt = chat.prompt(SYSTEM, TURNS, QUESTION)
         yield SimpleNamespace(
             folder=folder, tokenizer=tokenizer, student=student, chat=chat, prompt=prompt

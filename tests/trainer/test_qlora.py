@@ -6,7 +6,7 @@ from habitd.trainer.losses import Target
 from habitd.trainer.packing import Path
 from habitd.trainer.student import Student
 from habitd.trainer.updates import Updater
-from tests import tiny
+from tests.support import tiny
 
 CPU, PATH = torch.device("cpu"), Path((5, 6, 7), (8, 9))
 

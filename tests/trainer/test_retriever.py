@@ -5,8 +5,8 @@ import pytest
 import torch
 from safetensors.numpy import save_file
 
-from habitd.daemon.config import Model
-from habitd.daemon.policy.embedder import OnnxEmbedder
+from habitd.daemon.config.schema import Model
+from habitd.daemon.models.embedder import OnnxEmbedder
 from habitd.store.errors import HabitError
 from habitd.trainer.encoder import Encoder
 from habitd.trainer.retriever import tune

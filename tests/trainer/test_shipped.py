@@ -8,16 +8,15 @@ import sys
 import numpy as np
 import pytest
 
-from habitd.daemon.agent import parcel
-from habitd.daemon.cli.shipping import _add_models
-from habitd.daemon.config import Config
-from habitd.daemon.core import Core
-from habitd.daemon.demo.story import free_port
-from habitd.daemon.policy.lora import Lora
+from habitd.daemon.cli.commands.job import _add_models
+from habitd.daemon.cli.demo.story import free_port
+from habitd.daemon.config.schema import Config
+from habitd.daemon.models.gguf.lora import Lora
+from habitd.daemon.server.app import Core
 from habitd.store.errors import HabitError
 from habitd.trainer import shipped
-from tests import tiny
-from tests.driving import teach
+from tests.support import tiny
+from tests.support.driving import teach
 
 pytestmark = pytest.mark.model
 ALONE = (sys.executable, "-m", "habitd.train")
@@ -37,7 +36,7 @@ async def exported(tmp_path, monkeypatch):
     async with Core.open(config := Config.model_validate(table)) as core:
         await teach(core, {f"question {n}?": "yes" + " sir" * (n % 3) for n in range(40)})
         (job := tmp_path / "job").mkdir()
-        await core.slow.ship(core.agents["a"], None, job)
+        await core.scheduler.ship(core.agents["a"], None, job)
         _add_models(config.model, job, always=False, retriever=False)
         yield core, job
 
@@ -51,7 +50,9 @@ async def test_two_processes_make_the_update_of_one_and_it_comes_back(exported, 
     for command, folder in ((ALONE, twin), (launcher, job)):
         subprocess.run([*command, folder], check=True, env=loopback)
 
-    one, two = (parcel.read(parcel.Result, f / "adapter/result.json").report for f in (twin, job))
+    one, two = (
+        job.read_bundle_file(job.JobReceipt, f / "adapter/result.json").report for f in (twin, job)
+    )
     assert (one["processes"], two["processes"]) == (1, 2)
     assert one["steps"] == two["steps"] and two["loss"] == pytest.approx(one["loss"], abs=1e-3)
     alone, together = (Lora.read(folder / "adapter").updates() for folder in (twin, job))
@@ -59,8 +60,8 @@ async def test_two_processes_make_the_update_of_one_and_it_comes_back(exported, 
         update, difference = up @ down, np.matmul(*together[module]) - up @ down
         assert np.linalg.norm(difference) < 0.01 * np.linalg.norm(update)
 
-    await core.slow.take_back(core.agents["a"], job / "adapter")
-    run = core.slow.runs["a"]
+    await core.scheduler.take_back(core.agents["a"], job / "adapter")
+    run = core.scheduler.runs["a"]
     assert run.error is None
     assert run.verdict.tested > 0 and run.verdict.training["processes"] == 2
 

@@ -4,11 +4,11 @@ from contextlib import closing
 import pytest
 import torch
 
-from habitd.daemon.agent.job import Briefed, Example, Job, Recipe, Stage
-from habitd.daemon.agent.spec import AgentSpec
-from habitd.daemon.brake import Brake
-from habitd.daemon.policy import models
-from habitd.daemon.slow.training import run_trainer
+from habitd.daemon.background import BackgroundPauser
+from habitd.daemon.config.agent import AgentSpec
+from habitd.daemon.config.job import Example, Stage, StageTask, TrainConfig, TrainingJob
+from habitd.daemon.learning.trainer_process import run_trainer
+from habitd.daemon.models import download
 from habitd.store import adapters
 from habitd.store.events import Noted
 from habitd.store.experience import Memory
@@ -20,7 +20,7 @@ from habitd.trainer.run import load
 from habitd.trainer.sampler import Sampler
 from habitd.trainer.stages import Stages
 from habitd.trainer.updates import Updater
-from tests.tiny import SMALL_MODEL
+from tests.support.tiny import SMALL_MODEL
 
 pytestmark = pytest.mark.model
 
@@ -31,12 +31,12 @@ NOISE = Note(3, Noted(agent="a", level="tip", author="agent", text="It is south.
 
 def job(contrast=1.0, **recipe):
     evolve = {"schedule": "sequential", "contrast": contrast}
-    return Job(
+    return TrainingJob(
         agent="a",
         spec=AgentSpec(output="label", labels=["north", "south", "east", "west"], evolve=evolve),
-        recipe=Recipe(device="cpu", **recipe),
-        base=models.weights(SMALL_MODEL),
-        gguf=models.quantized(SMALL_MODEL),
+        recipe=TrainConfig(device="cpu", **recipe),
+        base=download.weights(SMALL_MODEL),
+        gguf=download.quantized(SMALL_MODEL),
         parent=None,
         examples=(Example(memory=TASK),),
         threads=torch.get_num_threads(),
@@ -50,8 +50,8 @@ def test_what_knowledge_makes_likelier_is_distilled_into_the_bare_prompt(tmp_pat
 
     def begin(done):
         begun.append(done)
-        informed = Briefed(memory=TASK, shown=SHOWN, noise=(NOISE,))
-        return Stage(tasks=(Briefed(memory=TASK) if begun[1:] else informed,))
+        informed = StageTask(memory=TASK, shown=SHOWN, noise=(NOISE,))
+        return Stage(tasks=(StageTask(memory=TASK) if begun[1:] else informed,))
 
     with closing(Coach(one, student, prompter, sampler, tmp_path, rng)) as coach:
         stages = Stages(coach, student, prompter, sampler, begin)
@@ -79,11 +79,11 @@ async def test_the_trainer_waits_for_each_stage_and_goes_on_from_a_checkpoint(tm
         asked.append(done)
         for name in (adapters.SERVED, adapters.WEIGHTS, adapters.SETTINGS):
             (folder / name).replace(kept / name)
-        return Stage(tasks=(Briefed(memory=TASK, shown=SHOWN),))
+        return Stage(tasks=(StageTask(memory=TASK, shown=SHOWN),))
 
     async def run(**resumed):
         one = job(passes=1, reinforce_share=0.05, distill_share=0).model_copy(update=resumed)
-        return await run_trainer(one, tmp_path, lambda _: None, Brake(), staging)
+        return await run_trainer(one, tmp_path, lambda _: None, BackgroundPauser(), staging)
 
     first = await run(done=0.9)
     second = await run(done=asked[0], checkpoint=kept)

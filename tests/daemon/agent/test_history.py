@@ -1,6 +1,6 @@
 import pytest
 
-from habitd.daemon.agent.history import fitted
+from habitd.daemon.agent.prompt import fitted
 from habitd.store.errors import TooLarge
 from habitd.store.events import Call, Step
 

@@ -2,16 +2,16 @@ import json
 
 import pytest
 
-from habitd.daemon.agent.chat import Chat
 from habitd.daemon.agent.prompt import Prompter
-from habitd.daemon.agent.spec import AgentSpec
+from habitd.daemon.config.agent import AgentSpec
+from habitd.daemon.models.template import ChatTemplate
 from habitd.store.errors import HabitError
 from habitd.store.experience import Memory
-from tests.scripted import Bytes
+from tests.support.scripted import Bytes
 
 
 def prompter(**spec):
-    return Prompter("a", AgentSpec(**spec), Chat(Bytes()))
+    return Prompter("a", AgentSpec(**spec), ChatTemplate(Bytes()))
 
 
 @pytest.mark.parametrize(("count", "listed"), [(3, True), (64, False), (300, False)])
@@ -39,5 +39,5 @@ def test_a_template_with_no_system_role_gets_the_instructions_in_the_first_turn(
             + Bytes.template
         )
 
-    prompt = Chat(NoSystem()).prompt("Be brief.", [], "hi")
+    prompt = ChatTemplate(NoSystem()).prompt("Be brief.", [], "hi")
     assert Bytes().decode(prompt) == "<s>user:Be brief.\n\nhi</s><s>assistant:"

@@ -5,9 +5,9 @@ import sys
 import pytest
 
 from habitd.daemon.cli.app import main
-from habitd.daemon.core import Core
-from habitd.daemon.demo.story import free_port
+from habitd.daemon.cli.demo.story import free_port
 from habitd.daemon.logs import start_logging
+from habitd.daemon.server.app import Core
 
 
 @pytest.fixture

@@ -7,11 +7,11 @@ from contextlib import closing
 
 import pytest
 
-from habitd.daemon import config
-from habitd.daemon.core import Core
-from habitd.daemon.serve import serving
-from tests.pupil import PARCELS
-from tests.scripted import write_rows
+from habitd.daemon.config.load import load
+from habitd.daemon.server.app import Core
+from habitd.daemon.server.serve import serving
+from tests.support.pupil import PARCELS
+from tests.support.scripted import write_rows
 
 
 @pytest.fixture
@@ -97,7 +97,7 @@ def test_mistakes_are_named(habitd, rows, tmp_path):
 
 
 async def test_a_command_goes_through_the_running_daemon(habitd):
-    async with Core.open(config.load()) as core, serving(core):
+    async with Core.open(load()) as core, serving(core):
         await asyncio.to_thread(habitd, "ask", "a", "hello")
         assert (await asyncio.to_thread(habitd, "status"))["running"]
         assert core.reader.counts("a").tasks == 1

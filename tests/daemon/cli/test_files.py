@@ -4,7 +4,7 @@ import json
 import pytest
 import yaml
 
-from tests.scripted import write_rows
+from tests.support.scripted import write_rows
 
 NASTY = {"=SUM(A1)": "-5", "'=quoted": "a;@b", 'two\nlines, "é"': "+1"}
 NASTY["a call"] = {"name": "on", "arguments": {"room": "hall"}}

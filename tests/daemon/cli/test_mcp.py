@@ -4,15 +4,15 @@ import sys
 
 from mcp import Client, StdioServerParameters
 
-from habitd.daemon import config
-from habitd.daemon.core import Core
-from habitd.daemon.serve import serving
+from habitd.daemon.config.load import load
+from habitd.daemon.server.app import Core
+from habitd.daemon.server.serve import serving
 
 
 async def test_an_editor_asks_corrects_remembers_and_recalls(habitd):
     arguments = ["-P", "-m", "habitd", "--config", os.environ["HABITD_CONFIG"], "mcp", "a"]
     server = StdioServerParameters(command=sys.executable, args=arguments)
-    async with Core.open(config.load()) as core, serving(core), Client(server) as editor:
+    async with Core.open(load()) as core, serving(core), Client(server) as editor:
 
         async def call(tool, **arguments):
             done = await editor.call_tool(tool, arguments)

@@ -4,10 +4,10 @@ from importlib.resources import files
 
 import pytest
 
-from habitd.daemon import config
-from habitd.daemon.policy.models import weights
-from tests.scripted import write_rows
-from tests.tiny import SMALL_MODEL
+from habitd.daemon.config.load import load
+from habitd.daemon.models.download import weights
+from tests.support.scripted import write_rows
+from tests.support.tiny import SMALL_MODEL
 
 with_systemd = pytest.mark.skipif(not shutil.which("systemd-analyze"), reason="no systemd")
 
@@ -23,7 +23,7 @@ def test_init_keeps_the_password_apart_and_overwrites_nothing(habitd, tmp_path):
     init = ("--config", path := tmp_path / "new" / "config.toml", "init")
     assert "mqtt://HOST" in habitd(*init, "--broker", "http://x", status=1)["error"]
     [_, password] = habitd(*init, "--broker", "mqtts://m%22e:s%40fe@hub.local")["files"]
-    address = config.load(path).mqtt.address
+    address = load(path).mqtt.address
     assert [address[key] for key in ("hostname", "port", "username", "password")] == [
         "hub.local",
         8883,
@@ -38,8 +38,8 @@ def test_init_keeps_the_password_apart_and_overwrites_nothing(habitd, tmp_path):
 def test_init_for_mosquitto_writes_where_commands_look(habitd, monkeypatch, tmp_path):
     monkeypatch.delenv("HABITD_CONFIG")
     [_, advised] = habitd("--data-dir", tmp_path / "here", "init", "--mosquitto")["files"]
-    assert config.load().mqtt.url == "mqtt://127.0.0.1:1883"
-    assert config.load().data_dir == tmp_path / "here"
+    assert load().mqtt.url == "mqtt://127.0.0.1:1883"
+    assert load().data_dir == tmp_path / "here"
     assert advised.endswith("mosquitto.conf")
 
 
@@ -85,7 +85,7 @@ def test_doctor_names_each_fault_and_what_to_do(habitd, tmp_path, mosquitto):
 
 @pytest.mark.model
 def test_doctor_runs_the_model_and_sees_an_adapter_of_another_base(habitd, tmp_path, monkeypatch):
-    monkeypatch.setattr("habitd.daemon.policy.models.weights", weights)  # the real ones again
+    monkeypatch.setattr("habitd.daemon.models.download.weights", weights)  # the real ones again
     with (tmp_path / "config.toml").open("a") as file:
         file.write(f"\n[model]\nbase = '{SMALL_MODEL}'")
     assert habitd("doctor")["ok"]

@@ -1,6 +1,6 @@
 import pytest
 
-from habitd.daemon.agent.practice.sandbox import Sandbox
+from habitd.daemon.tools.sandbox import Sandbox
 from habitd.environments import WON, Call, Setting
 from habitd.store.errors import HabitError
 

@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 from habitd.store.verify import verify
-from tests.driving import add, ask, grade, memories, review, teach, tend
-from tests.scripted import Bytes
+from tests.support.driving import add, ask, grade, memories, review, teach, tend
+from tests.support.scripted import Bytes
 
 
 async def texts(core, **filters):
@@ -104,7 +104,7 @@ async def test_a_tip_lifts_the_label_that_it_names_level_with_the_vote(open_core
         await teach(core, {"refund my order": "x"})
         await add(core, "a refund of an order is y")
         await ask(core, "refund this order")
-    bonus = {bytes(f.opening[:-1]): f.bonus for f in models.policy.requests[-1].favours}
+    bonus = {bytes(f.opening[:-1]): f.bonus for f in models.policy.requests[-1].biases}
     assert bonus[b"y"] == bonus[b"x"] > bonus.get(b"z", 0)
 
 
@@ -145,7 +145,7 @@ async def test_a_retired_trajectory_is_neither_recalled_nor_trained_on(core):
     await teach(core, {"what do I drink": "tea"})
     await tend(core, "m1", "retire")
     assert (await ask(core, "what do I drink"))["memories"] == []
-    assert len(await core.agents["a"].bank.current()) == 0
+    assert len(await core.agents["a"].memory.current()) == 0
     await tend(core, "m1", "restore")
     assert (await ask(core, "what do I sip"))["memories"] == ["m1"]
 

@@ -4,7 +4,7 @@ import lancedb
 import pytest
 
 from habitd.store import reader, vectors
-from tests.driving import ask, eventually, grade, teach
+from tests.support.driving import ask, eventually, grade, teach
 
 
 def rows(core, table):
@@ -100,7 +100,7 @@ async def test_a_start_reads_no_more_of_the_log_than_lancedb_lacks(open_core, mo
     read, parse = [], reader._task
     monkeypatch.setattr(reader, "_task", lambda row: read.append(row["seq"]) or parse(row))
     async with open_core() as core:
-        bank = core.agents["a"].bank
+        bank = core.agents["a"].memory
         index = await bank.current()
         assert (len(index), len(set(read))) == (301, 3)
         near = index.recall("task 1?", await bank.embed("task 1")).neighbours

@@ -1,0 +1,106 @@
+"""A conversation in OpenAI's shape, as a request or a training file has it."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from pydantic import ConfigDict
+
+from habitd.daemon.agent.payloads import Payload
+from habitd.daemon.outputs.json import parse_json
+from habitd.daemon.outputs.text import TextFormat
+from habitd.daemon.text import storable
+from habitd.store.errors import HabitError
+from habitd.store.events import Answer, Call, Step
+
+
+class Lenient(Payload):
+    """Clients send many fields that mean nothing here."""
+
+    model_config = ConfigDict(extra="ignore")
+
+
+class Part(Lenient):
+    type: str
+    text: str = ""
+
+
+class Function(Lenient):
+    name: str
+    arguments: str | dict[str, Any] = ""
+
+
+class ToolCall(Lenient):
+    id: str = ""
+    function: Function
+
+    @property
+    def call(self) -> Call:
+        given = self.function.arguments
+        arguments = parse_json(given or "{}") if isinstance(given, str) else given
+        if not isinstance(arguments, dict):
+            raise HabitError(f"the arguments of {self.function.name[:80]} must be a JSON object")
+        return Call(tool=self.function.name, arguments=arguments)
+
+
+class Message(Lenient):
+    role: Literal["system", "developer", "user", "assistant", "tool"]
+    content: str | list[Part] | None = None
+    tool_calls: list[ToolCall] | None = None
+    tool_call_id: str = ""
+    weight: float = 1
+
+    @property
+    def text(self) -> str:
+        if not isinstance(self.content, list):
+            return self.content or ""
+        if others := [part.type for part in self.content if part.type != "text"]:
+            raise HabitError(f"habitd reads only text, and a message has {others[0][:80]}")
+        return "\n".join(part.text for part in self.content)
+
+
+@dataclass
+class Exchange:
+    """A user's message, and all that came of it."""
+
+    input: str
+    answer: Answer = None  # the first: text, or a call
+    last_words: str = ""
+    trained: bool = True
+    calls: dict[str, Call] = field(default_factory=dict)  # by id
+    steps: list[Step] = field(default_factory=list)
+
+    @property
+    def turn(self) -> tuple[str, str]:
+        return self.input, TextFormat().write(self.answer)
+
+    def hear(self, message: Message) -> None:
+        if message.role == "tool":
+            if not (call := self.calls.get(message.tool_call_id)):
+                raise HabitError("a tool message's `tool_call_id` names no call before it")
+            self.steps.append(Step(call=call, result=storable(message.text), acts=True))
+            return
+        calls = [(one.id, one.call) for one in message.tool_calls or ()]
+        self.calls.update(calls)
+        self.last_words = message.text
+        if self.answer is None:
+            self.answer, self.trained = message.text or None, message.weight > 0
+            for _, first in calls[:1]:
+                self.answer = {"name": first.tool, "arguments": first.arguments}
+
+
+def exchanges(messages: list[Message]) -> list[Exchange]:
+    """Messages of the user in a row are one. What the assistant says before any is dropped."""
+    found: list[Exchange] = []
+    for message in messages:
+        if message.role == "user":
+            if found and found[-1].answer is None:
+                found[-1].input += f"\n{message.text}"
+            else:
+                found.append(Exchange(message.text))
+        elif found and message.role in ("assistant", "tool"):
+            found[-1].hear(message)
+    return found
+
+
+def system_text(messages: list[Message]) -> str:
+    return "\n".join(one.text for one in messages if one.role in ("system", "developer"))

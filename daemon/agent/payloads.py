@@ -1,0 +1,156 @@
+"""What senders may send. MQTT, HTTP and the command line all come through here."""
+
+import json
+from typing import Annotated, Any, Self, TypeVar
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    model_validator,
+)
+
+from habitd.daemon.outputs.json import MOST_DEPTH, too_deep
+from habitd.store.errors import HabitError, TooLarge
+from habitd.store.events import Answer
+
+MOST_BYTES = 256 * 1024
+ARMS = ("base", "neighbour", "memory", "adapter", "served")
+
+_STRICT = json.JSONEncoder(ensure_ascii=False, allow_nan=False)
+
+
+def _not_blank(text: str) -> str:
+    if not text.strip():
+        raise ValueError("must not be empty")
+    return text
+
+
+def _digits(value: object) -> object:
+    return str(value) if type(value) is int else value
+
+
+Text = Annotated[str, AfterValidator(_not_blank)]
+Name = Annotated[str, Field(min_length=1, max_length=256), BeforeValidator(_digits)]
+
+
+class Payload(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", strict=True, allow_inf_nan=False)
+
+
+class TaskIn(Payload):
+    id: Name | None = None
+    input: Text
+    subject: Name | None = None
+
+
+class FeedbackIn(Payload):
+    id: Name
+    reward: float | None = Field(None, ge=0, le=1)
+    expected: Answer = None
+    comment: Text | None = None
+
+    @model_validator(mode="after")
+    def _says_something(self) -> Self:
+        if self.reward is None and self.expected is None and self.comment is None:
+            raise ValueError("feedback needs a reward, an expected answer or a comment")
+        return self
+
+
+class NoteIn(Payload):
+    text: Text
+
+
+class IdIn(Payload):
+    id: Name
+
+
+class ForgetIn(Payload):
+    subject: Name | None = None
+    id: Name | None = None
+    memory: Name | None = None
+    confirm: bool = False
+
+    @model_validator(mode="after")
+    def _names_one_thing(self) -> Self:
+        if [self.subject, self.id, self.memory].count(None) != 2:
+            raise ValueError("name just one of a subject, a task's id and a memory")
+        return self
+
+
+class ExampleIn(Payload):
+    """A row of a file, which may well have other columns."""
+
+    model_config = ConfigDict(extra="ignore")
+
+    input: Text
+    expected: Answer
+    subject: Name | None = None
+
+
+P = TypeVar("P", bound=Payload)
+
+
+def decode_payload(raw: bytes, most: int = MOST_BYTES) -> str:
+    if len(raw) > most:
+        raise TooLarge(f"the payload is larger than the limit of {most} bytes")
+    try:
+        return raw.decode().removeprefix("\ufeff")
+    except UnicodeDecodeError as error:
+        raise HabitError(f"the payload is not UTF-8 (byte {error.start})") from None
+
+
+def json_of(text: str) -> Any:
+    try:
+        value = json.loads(text)
+    except json.JSONDecodeError as error:
+        raise HabitError(f"broken JSON at character {error.pos + 1}: {error.msg}") from None
+    except ValueError as error:  # a number with thousands of digits
+        raise HabitError(f"broken JSON: {error}") from None
+    except RecursionError:
+        raise TooLarge(f"JSON is nested deeper than the limit of {MOST_DEPTH}") from None
+    return value
+
+
+def task_of(text: str) -> Any:
+    """A task is a JSON object, or plain text. What opens like an object has to be one."""
+    return json_of(text) if text.lstrip().startswith("{") else {"input": text}
+
+
+def parse(kind: type[P], value: Any) -> P:
+    if not isinstance(value, dict):
+        raise HabitError(f"expected a JSON object with {', '.join(kind.model_fields)}")
+    _check_storable(value)
+    try:
+        return kind.model_validate(value)
+    except ValidationError as error:
+        raise HabitError("; ".join(_explain(kind, fault) for fault in error.errors()[:3])) from None
+
+
+def _check_storable(value: dict[str, Any]) -> None:
+    if too_deep(value):
+        raise TooLarge(f"JSON is nested deeper than the limit of {MOST_DEPTH}")
+    try:
+        size = len(_STRICT.encode(value).encode())
+    except UnicodeEncodeError:
+        raise HabitError("the text is not valid Unicode: it has half of a surrogate pair") from None
+    except ValueError:
+        raise HabitError("NaN and Infinity are not JSON numbers") from None
+    if size > MOST_BYTES:
+        raise TooLarge(f"the payload is larger than the limit of {MOST_BYTES} bytes")
+
+
+def _explain(kind: type[Payload], fault: Any) -> str:
+    place = fault["loc"][:3] if fault["loc"][:1] == ("messages",) else fault["loc"][:1]
+    field = ".".join(map(str, place))[:80]
+    if fault["type"] == "extra_forbidden":
+        return f"unknown field `{field}`; the fields are {', '.join(kind.model_fields)}"
+    if fault["type"] == "missing":
+        return f"`{field}` is missing"
+    if field == "reward":
+        return f"`reward` must be a number from 0 to 1, not {str(fault['input'])[:80]}"
+    message: str = fault["msg"].removeprefix("Value error, ").removeprefix("Input ")
+    return f"`{field}` {message}" if field else message

@@ -1,1 +1,0 @@
-"""Acting in a sandbox: what the daemon and the trainer both need for practice."""

@@ -1,1 +1,0 @@
-"""OpenAI's chat completions, as tasks and feedback."""

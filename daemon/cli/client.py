@@ -1,0 +1,96 @@
+"""How a command reaches the data: over HTTP to the daemon, or to a core that it opens."""
+
+import asyncio
+import json
+import os
+import secrets
+import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Any
+from urllib.parse import quote
+
+import httpx
+
+from habitd.daemon.cli.terminal import note
+from habitd.daemon.config.load import SYSTEM_CONFIG, SYSTEM_DATA
+from habitd.daemon.config.schema import Config
+from habitd.store.errors import Conflict, HabitError, NotFound, Unavailable
+from habitd.store.folder import Folder
+
+PATIENCE = 60  # seconds to wait for a daemon that is starting, or for another command
+
+
+class DaemonClient:
+    def __init__(self, http: httpx.AsyncClient, *, to_daemon: bool) -> None:
+        self._http, self.to_daemon = http, to_daemon
+
+    @classmethod
+    @asynccontextmanager
+    async def open(
+        cls, url: str, token: str, transport: httpx.AsyncBaseTransport | None = None
+    ) -> AsyncIterator["DaemonClient"]:
+        headers = {"authorization": f"Bearer {token}", "content-type": "application/json"}
+        async with httpx.AsyncClient(
+            base_url=url, headers=headers, transport=transport, timeout=None, trust_env=False
+        ) as http:
+            yield cls(http, to_daemon=transport is None)
+
+    async def send(self, agent: str, route: str, **fields: object) -> Any:
+        given = {name: value for name, value in fields.items() if value is not None}
+        return await self._post(f"/v1/agents/{quote(agent, safe='')}/{route}", given)
+
+    async def control(self, method: str, **arguments: object) -> Any:
+        return await self._post(f"/control/{method}", arguments)
+
+    async def _post(self, path: str, body: dict[str, object]) -> Any:
+        try:
+            response = await self._http.post(path, content=json.dumps(body))
+        except httpx.TransportError as error:
+            raise Unavailable(f"the daemon stopped answering: {error!r}") from None
+        if response.is_success:
+            return response.json()
+        if response.status_code == 500 or "json" not in response.headers.get("content-type", ""):
+            raise Unavailable(f"the daemon failed (HTTP {response.status_code}): see its log")
+        kind = {404: NotFound, 503: Unavailable}.get(response.status_code, HabitError)
+        raise kind(response.json()["error"])
+
+
+def daemon_address(folder: Folder) -> tuple[str, str] | None:
+    """URL and token of the daemon that holds this folder, once it serves."""
+    try:
+        address = json.loads(folder.address.read_text())
+    except (FileNotFoundError, ValueError):
+        return None
+    return address["url"], address["token"]
+
+
+@asynccontextmanager
+async def session(config: Config, *, mending: bool) -> AsyncIterator[DaemonClient]:
+    folder, start, told = Folder(config.data_dir), time.monotonic(), False
+    fresh = not os.path.lexists(folder.log)
+    while folder.in_use():
+        if address := daemon_address(folder):
+            async with DaemonClient.open(*address) as client:
+                yield client
+            return
+        if time.monotonic() - start > PATIENCE:
+            raise Conflict(f"another habitd process is using {folder.root}, and does not serve")
+        if not told:
+            note(f"Waiting for the other habitd process that is using {folder.root}")
+            told = True
+        await asyncio.sleep(0.2)
+
+    note(f"{'Starting a new' if fresh else 'Using the'} data folder {folder.root}")
+    if fresh and folder.root != SYSTEM_DATA and os.path.lexists(SYSTEM_CONFIG):
+        note(f"This is not the installed service's folder: for that, pass --config {SYSTEM_CONFIG}")
+    # Slow to import, and not needed to talk to a daemon.
+    from habitd.daemon.server.app import Core
+    from habitd.daemon.server.http.api import application
+    from habitd.daemon.server.http.auth import Access
+
+    token = secrets.token_urlsafe()
+    async with Core.open(config, mending=mending) as core:
+        transport = httpx.ASGITransport(application(core, Access(token, {})))
+        async with DaemonClient.open("http://habitd", token, transport) as client:
+            yield client

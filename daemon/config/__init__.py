@@ -1,0 +1,1 @@
+"""Settings: config.toml, and the job that the trainer reads."""

@@ -1,0 +1,140 @@
+"""What the owner says about an agent: the `[agents.NAME]` table."""
+
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    JsonValue,
+    ValidationInfo,
+    model_validator,
+)
+
+from habitd.store.events import Record, ToolSpec
+
+SQLITE = "sqlite"  # the built-in toolbox
+
+
+def beside_config(path: Path, info: ValidationInfo) -> Path:
+    folder: Path = (info.context or {}).get("folder", Path.cwd())
+    if "\0" in str(path) or len(str(path)) > 4000 or any(len(part) > 255 for part in path.parts):
+        raise ValueError("is no path: it is too long, or has a NUL")
+    try:
+        return folder / path.expanduser()
+    except RuntimeError:
+        raise ValueError(f"no user has the home {path.parts[0]}") from None
+
+
+ConfigPath = Annotated[Path, AfterValidator(beside_config)]
+
+TO_PRACTISE = (
+    'a sandbox can check only output = "sql" or "tool_call", or "text" with tools and max_steps '
+    "above 1"
+)
+
+_BELONGS_TO = {"labels": "label", "json_schema": "json", "tools": "tool_call"}
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
+class Practice(Section):
+    environment: str | None = None
+    options: dict[str, JsonValue] = Field(default_factory=dict)
+    folder: ConfigPath = Field(Path(), validate_default=True)
+    difficulty: int = Field(2, ge=1, le=8)
+    style: str = Field("", max_length=1000)
+    tasks: int = Field(300, ge=1, le=10_000)
+    minutes: float = Field(30, gt=0)
+    every_hours: float = Field(24, ge=0)
+    navigate: bool = False
+    attribute: bool = False
+
+
+class Evolve(Section):
+    minutes: float = Field(10, gt=0)
+    every_hours: float = Field(0, ge=0)
+    schedule: Literal["off", "sequential", "asynchronous"] = "off"
+    contrast: float = Field(0.3, ge=0)
+
+
+class AgentSpec(Section):
+    instructions: str = "Answer the user's request."
+    output: Literal["text", "label", "json", "tool_call", "sql"] = "text"
+    labels: tuple[Annotated[str, Field(min_length=1)], ...] | None = Field(None, min_length=1)
+    json_schema: ConfigPath | None = Field(None, alias="schema")
+    tools: ConfigPath | None = None
+    database: ConfigPath | None = None
+    max_steps: int = Field(1, ge=1, le=64)
+    max_seconds: float = Field(60, gt=0)
+    execute: tuple[str, ...] | None = None
+    select: bool = False
+    write: bool = True
+    maintain: bool = True
+    attribute: bool = True
+    tune_retriever: bool = True
+    memories: int = Field(4, ge=0, le=32)
+    shortcuts: bool = True
+    unsure_below: float = Field(0, ge=0, le=1)
+    follow_ups: bool = False
+    max_prompt_tokens: int = Field(1024, ge=32)
+    max_output_tokens: int = Field(256, ge=1)
+    practice: Practice | None = None
+    evolve: Evolve = Evolve()
+
+    @property
+    def practising(self) -> Practice:
+        return self.practice or Practice()
+
+    @property
+    def can_practise(self) -> bool:
+        return self.output in ("sql", "tool_call") or (self.output == "text" and self.max_steps > 1)
+
+    @property
+    def confined(self) -> bool:
+        """Whether its only tools are those of its environment."""
+        return bool(self.practising.environment) and self.max_steps > 1 and not self.toolboxes
+
+    @property
+    def toolboxes(self) -> tuple[str, ...]:
+        """Each is TOOLBOX or TOOLBOX.TOOL."""
+        if self.max_steps == 1:
+            return ()
+        return self.execute or ((SQLITE,) if self.database else ())
+
+    @model_validator(mode="after")
+    def _keys_fit_the_output(self) -> Self:
+        for field, output in _BELONGS_TO.items():
+            if getattr(self, field) is not None and self.output != output:
+                key = field.removeprefix("json_")
+                raise ValueError(f'`{key}` needs output = "{output}", not "{self.output}"')
+        if self.output == "tool_call" and self.tools is None:
+            raise ValueError('output = "tool_call" needs `tools`, a JSON file that lists them')
+        if self.max_steps > 1 and not self.toolboxes and not self.confined:
+            raise ValueError(
+                "max_steps above 1 needs `execute` or `database`, or `practice.environment`, for "
+                "tools to call"
+            )
+        queries = any(name.partition(".")[0] == SQLITE for name in self.execute or ())
+        if queries and not self.database:
+            raise ValueError(f'the toolbox "{SQLITE}" needs `database`')
+        if self.database and self.output != "sql" and self.execute is not None and not queries:
+            raise ValueError(f'`database` needs output = "sql", or "{SQLITE}" in `execute`')
+        if self.database and self.output != "sql" and self.max_steps == 1:
+            raise ValueError('`database` needs output = "sql", or max_steps above 1')
+        if self.practice and not self.can_practise:
+            raise ValueError(f"it cannot have `practice`: {TO_PRACTISE}")
+        return self
+
+
+class Setting(Record):
+    environment: str  # the name of its entry point
+    options: dict[str, JsonValue] = Field(default_factory=dict)  # the owner's
+    folder: Path = Path()  # that paths among the options are relative to
+    scratch: Path = Path()  # an empty folder, which is removed afterwards
+    database: Path | None = None  # the agent's
+    tools: tuple[ToolSpec, ...] = ()  # the agent's

@@ -1,0 +1,155 @@
+"""The trainer's job and progress messages, and the files of an exported job."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Literal, TypeVar
+
+from pydantic import Field, JsonValue, ValidationError
+
+from habitd.daemon.config.agent import AgentSpec, Section, Setting
+from habitd.daemon.config.network import MentorSpec
+from habitd.daemon.text import read_json
+from habitd.store.errors import HabitError
+from habitd.store.events import Ability, Record, ToolSpec
+from habitd.store.experience import Memory
+from habitd.store.notes import Note
+
+JOB, RESULT = "job.json", "result.json"
+MODEL, GGUF, EMBEDDER, PARENT, ADAPTER = "model", "model.gguf", "embedder", "parent", "adapter"
+
+T = TypeVar("T", "JobBundle", "JobReceipt")
+
+
+class TrainConfig(Section):
+    """The keys of `[train]` that the trainer reads."""
+
+    minutes: float = Field(20, gt=0)
+    passes: float = Field(8, gt=0)
+    distill_share: float = Field(0.15, ge=0, lt=1)
+    reinforce_share: float = Field(0.2, ge=0, lt=1)
+    retriever_share: float = Field(0.4, ge=0, lt=1)
+    rehearsal: float = Field(0.25, ge=0, lt=1)
+    rank: int = Field(16, ge=1, le=256)
+    batch: int = Field(2, ge=1, le=1024)
+    bf16: bool = True
+    qlora: bool = False
+    learning_rate: float = Field(6e-4, gt=0)
+    device: Literal["auto", "cpu", "cuda", "mps"] = "auto"
+    seed: int = Field(0, ge=0)
+
+
+class Example(Record):
+    memory: Memory
+    shown: tuple[Memory, ...] = ()  # as serving would, but never its own input
+    notes: tuple[Note, ...] = ()
+    fresh: bool = True  # the parent adapter has not been trained on it
+
+
+class DecisionExample(Record):
+    """A decision about memory, with what only became known after it."""
+
+    ability: Ability
+    question: str
+    options: tuple[str, ...]
+    hindsight: str  # for the teacher alone
+    best: str  # what the hindsight amounts to; it grades the teacher, and trains nothing
+    about: tuple[str, ...] = ()  # memories
+
+
+class StageTask(Record):
+    """A task, with what a stage's frozen knowledge and its noisy knowledge would show it."""
+
+    memory: Memory
+    shown: tuple[Memory, ...] = ()  # examples that learnt tools made
+    notes: tuple[Note, ...] = ()
+    noise: tuple[Note, ...] = ()
+
+
+class Stage(Record):
+    """The daemon's answer to a checkpoint."""
+
+    tasks: tuple[StageTask, ...]
+
+
+class TrainingJob(Record):
+    """Holds no held-out task, so the trainer cannot leak one."""
+
+    agent: str
+    spec: AgentSpec
+    recipe: TrainConfig
+    base: Path  # folder of safetensors weights
+    gguf: Path
+    parent: Path | None  # PEFT folder to continue from
+    examples: tuple[Example, ...]
+    threads: int
+    embedder: Path | None = None  # its folder, if it is to be tuned
+    tools: tuple[ToolSpec, ...] = ()
+    quizzes: tuple[DecisionExample, ...] = ()
+    setting: Setting | None = None  # of the sandbox in which its invented examples can be tried
+    mentor: MentorSpec | None = None
+    checkpoint: Path | None = None  # of an interrupted cycle; it takes the parent's place
+    done: float = 0.0  # the share of the minutes that this had used
+
+    @property
+    def staged(self) -> bool:
+        return self.spec.evolve.schedule != "off"
+
+    @property
+    def reinforced(self) -> list[Example]:
+        """For GRPO. Verified answers are better taught outright, but for distilling knowledge."""
+        if self.setting:
+            return [example for example in self.examples if example.memory.invention]
+        return [*self.examples] if self.staged else []
+
+    @property
+    def lineage(self) -> tuple[set[str], set[str]]:
+        """The tasks and the memories that its prompts hold."""
+        seen = [memory for one in self.examples for memory in (one.memory, *one.shown)]
+        used = {memory.id for memory in seen} | {id for quiz in self.quizzes for id in quiz.about}
+        used |= {note.id for example in self.examples for note in example.notes}
+        return {memory.task for memory in seen}, used
+
+
+class Progress(Record):
+    """One line of the trainer's standard output. The last has a report or an error."""
+
+    stage: str
+    done: float = 0.0
+    report: dict[str, JsonValue] | None = None
+    error: str | None = None
+    estimate: dict[str, JsonValue] | None = None  # the daemon's own, before the trainer starts
+    checkpoint: bool = False  # the adapter so far is in the folder, and it waits for a Stage
+
+
+OnProgress = Callable[[Progress], None]
+
+
+class JobBundle(Record):
+    """The job's paths are relative to the folder. A model that is not there is fetched by name."""
+
+    format: Literal["habitd-job"] = "habitd-job"
+    version: Literal[1] = 1
+    id: str
+    model: str
+    embedder: str
+    weights: str  # a digest of the model's
+    job: TrainingJob
+
+
+class JobReceipt(Record):
+    format: Literal["habitd-result"] = "habitd-result"
+    version: Literal[1] = 1
+    id: str
+    weights: str  # of the model that was really trained on
+    report: dict[str, JsonValue]
+
+
+def read_bundle_file(kind: type[T], path: Path) -> T:
+    try:
+        return kind.model_validate(read_json(path), context={"folder": path.absolute().parent})
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise HabitError(
+            f"{path} is damaged, or from a newer habitd: "
+            f"{'.'.join(map(str, first['loc'])) or 'it'}: {first['msg']}"
+        ) from None

@@ -1,0 +1,42 @@
+"""Passwords, tokens and keys. Each has a file of its own, so that the config holds none."""
+
+import os
+from pathlib import Path
+
+from habitd.daemon.text import decode
+from habitd.store.errors import HabitError
+
+MOST_BYTES = 16_384
+
+
+def locate(path: Path, key: str) -> Path:
+    """systemd hands a service the files that only root can read, named by their config key."""
+    if folder := os.environ.get("CREDENTIALS_DIRECTORY"):
+        try:
+            path.open("rb").close()
+        except OSError as error:  # one that was deleted must not live on there
+            if isinstance(error, PermissionError) and Path(folder, key).exists():
+                return Path(folder, key)
+    return path
+
+
+def read(path: Path, key: str) -> str:
+    """One line, without the space around it."""
+    try:
+        with locate(path, key).open("rb") as file:
+            raw = file.read(MOST_BYTES + 1)
+        secret = decode(raw).strip()
+    except OSError as error:
+        raise HabitError(f"cannot read {key} {path}: {error.strerror}") from None
+    except ValueError:
+        secret = ""
+    if not (secret and secret.isprintable()) or len(raw) > MOST_BYTES:
+        raise HabitError(f"{key} {path} must hold the secret on one line, and nothing else")
+    return secret
+
+
+def read_token(path: Path, key: str) -> str:
+    """One that fits in a header."""
+    if not (token := read(path, key)).isascii() or " " in token:
+        raise HabitError(f"{key} {path} must hold the key, in ASCII, and nothing else")
+    return token

@@ -1,1 +1,0 @@
-"""`habitd demo`. Its examples are model-written and model-labelled."""

@@ -1,0 +1,1 @@
+"""Measuring deployments: held-out tests, the gate, calibration, and live accuracy."""

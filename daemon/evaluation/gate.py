@@ -1,0 +1,167 @@
+"""The paired test of an adapter or of knowledge: as served, against the incumbent."""
+
+import asyncio
+import math
+import statistics
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from habitd.daemon.agent.agent import Agent
+from habitd.daemon.evaluation.evaluator import Deployment, Trial, cache_key
+from habitd.daemon.evaluation.suite import EvalSet, EvalSuite
+from habitd.daemon.memory.recall import NEIGHBOURS, Recall, ridge_weights, tally
+from habitd.daemon.memory.reranker import POOL, reranked
+from habitd.daemon.models.base import BATCH
+from habitd.daemon.models.embedder import Embedder
+from habitd.daemon.outputs.base import OutputFormat
+from habitd.daemon.stats import mean_test, sign_test
+from habitd.store.events import Update
+from habitd.store.experience import HoldoutFilter, Memory
+
+SIGNIFICANT = 0.05
+OVERWHELMING = 0.001  # strict enough that stopping early on it barely adds false promotions
+ENOUGH = 50  # held-out tasks; with fewer, even a ten-point gain can hardly be significant
+CHEAPER = 0.8
+
+
+@dataclass
+class Evidence:
+    held_out: int
+    tested: int = 0
+    fixed: int = 0
+    broke: int = 0
+    tokens: int = 0
+    incumbent_tokens: int = 0
+    owners_lead: int = 0  # fixed less broken, on the owner's own tasks
+    successes: int = 0  # of the incumbent
+    changed: dict[int, bool] = field(default_factory=dict)  # the owner's tasks: fixed, or broken
+
+    @property
+    def lead(self) -> int:
+        return self.fixed - self.broke
+
+    @property
+    def update(self) -> Update:
+        wrong = {"errors": self.tested - self.successes, "corrected": self.fixed}
+        return Update(**wrong, successes=self.successes, preserved=self.successes - self.broke)
+
+    @property
+    def settled(self) -> bool:
+        """Whether the remaining tasks can be spared."""
+        at_best = sign_test(self.fixed + self.held_out - self.tested, self.broke)
+        lopsided = min(sign_test(self.fixed, self.broke), sign_test(self.broke, self.fixed))
+        return lopsided < OVERWHELMING or (self.broke > self.fixed and at_best > 0.5)
+
+
+@dataclass(frozen=True)
+class GateDecision:
+    promoted: bool
+    reason: str
+    provisional: bool = False
+
+
+def decide(evidence: Evidence) -> GateDecision:
+    if not evidence.tested:
+        return GateDecision(False, "no graded task is held out yet, so nothing can show a gain")
+    p = sign_test(evidence.fixed, evidence.broke)
+    score = f"fixed {evidence.fixed} and broke {evidence.broke} of {evidence.tested} held-out tasks"
+    if evidence.owners_lead < 0 <= evidence.lead:
+        return GateDecision(False, f"{score}: its gain is on quests, and it lost on your own tasks")
+    if p < SIGNIFICANT:
+        return GateDecision(True, f"{score}: a significant gain (p = {p:.2g})")
+    if evidence.held_out < ENOUGH and evidence.fixed > evidence.broke:
+        return GateDecision(
+            True, f"{score}: too few to be sure, so it is provisional", provisional=True
+        )
+    cheaper = evidence.tokens < CHEAPER * evidence.incumbent_tokens
+    if evidence.held_out >= ENOUGH and evidence.fixed >= evidence.broke and cheaper:
+        return GateDecision(True, f"{score}: a tie, at clearly fewer tokens")
+    return GateDecision(False, f"{score}: no significant gain (p = {p:.2g})")
+
+
+async def compare(
+    suite: EvalSuite,
+    ours: Deployment,
+    theirs: Deployment,
+    report: Callable[[float], None] = lambda _: None,
+    most: float = math.inf,
+) -> Evidence:
+    evidence = Evidence(held_out=suite.held_out)
+    telling = [(eval_set, await _telling(eval_set, ours, theirs)) for eval_set in suite.all]
+    batches = (
+        (eval_set, tasks[start : start + BATCH])
+        for eval_set, tasks in telling
+        for start in range(0, len(tasks), BATCH)
+    )
+    for eval_set, batch in batches:
+        if evidence.settled or evidence.tested >= most:
+            break
+        now, before = await eval_set.in_full(ours, batch), await eval_set.in_full(theirs, batch)
+        evidence.tested += len(batch)
+        evidence.successes += sum(old.right for old in before)
+        evidence.fixed += sum(new.right > old.right for new, old in zip(now, before, strict=True))
+        evidence.broke += sum(new.right < old.right for new, old in zip(now, before, strict=True))
+        if eval_set is suite.evaluator:  # in a quest, giving up is what costs the fewest tokens
+            evidence.owners_lead = evidence.lead
+            paired = zip(batch, now, before, strict=True)
+            evidence.changed |= {
+                t.seq: new.right for t, new, old in paired if new.right != old.right
+            }
+            evidence.tokens += _tokens(now)
+            evidence.incumbent_tokens += _tokens(before)
+        report(evidence.tested / evidence.held_out)
+    return evidence
+
+
+async def _telling(eval_set: EvalSet, ours: Deployment, theirs: Deployment) -> list[Any]:
+    """With the same weights, only a task that is shown something else can go another way."""
+    if ours.adapter != theirs.adapter:
+        return eval_set.tasks
+    return [
+        task
+        for task in eval_set.tasks
+        if cache_key(ours, await eval_set.recall(task, ours))
+        != cache_key(theirs, await eval_set.recall(task, theirs))
+    ]
+
+
+def _tokens(trials: Sequence[Trial]) -> int:
+    return sum(trial.outcome.prompt_tokens + trial.outcome.output_tokens for trial in trials)
+
+
+@dataclass(frozen=True)
+class RetrieverVerdict:
+    kept: bool
+    reason: str
+
+
+async def compare_retrievers(agent: Agent, candidate: Embedder) -> RetrieverVerdict:
+    index, incumbent = await agent.memory.current(), await agent.memory.retriever()
+    holdout, gains, leads = HoldoutFilter(index.held_out_share), list[float](), list[int]()
+
+    async def vote(task: Memory, retriever: Embedder | None) -> tuple[float, bool]:
+        most = POOL if retriever else NEIGHBOURS
+        recall = index.recall(task.input, index.vector(task), holdout, most)
+        if retriever:
+            recall = await asyncio.to_thread(reranked, recall, retriever)
+        return _marks(agent.format, recall, agent.format.choice(task.answer))
+
+    for task in index.held_out():
+        (ours, now), (theirs, before) = await vote(task, candidate), await vote(task, incumbent)
+        gains.append(theirs - ours)
+        leads.append(now - before)
+    p, gain = mean_test(gains), statistics.fmean(gains or [0])
+    return RetrieverVerdict(
+        kept=p < SIGNIFICANT,
+        reason=f"its vote fixed {leads.count(1)} and broke {leads.count(-1)} of {len(leads)} "
+        f"held-out tasks, and its Brier score changed by {-gain:+.3f} (p = {p:.2g})",
+    )
+
+
+def _marks(format: OutputFormat, recall: Recall, right: str) -> tuple[float, bool]:
+    """The vote's Brier score, and whether the right choice leads it."""
+    choices = (format.choice(memory.answer) for memory in recall.neighbours)
+    votes = tally(choices, ridge_weights(recall.similarity_N, recall.vectors_ND))
+    own = votes.pop(right, 0.0)
+    return (1 - own) ** 2 + sum(v * v for v in votes.values()), own > max([0, *votes.values()])

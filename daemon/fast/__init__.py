@@ -1,1 +1,0 @@
-"""The fast loop: take tasks and feedback, answer, and measure."""

@@ -1,1 +1,0 @@
-"""Paired tests on held-out tasks, which adapters and knowledge must pass."""

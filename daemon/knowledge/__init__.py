@@ -1,1 +1,0 @@
-"""SPLICE: knowledge rounds, their stages beside training, archiving, and export."""

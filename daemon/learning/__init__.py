@@ -1,0 +1,1 @@
+"""Background work: the scheduler and its jobs, and reflection on feedback."""

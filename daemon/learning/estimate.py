@@ -1,0 +1,92 @@
+"""What a job will cost, worked out before torch is loaded."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+from habitd.daemon.agent.agent import Agent
+from habitd.daemon.agent.prompt import Prompter
+from habitd.daemon.config.job import TrainConfig, TrainingJob
+from habitd.daemon.models import download
+from habitd.daemon.models.llama.placement import training_bytes
+
+SAMPLED = 200  # examples whose tokens are counted
+# Operations a second in training. The CPU's are for one core, and measured; a GPU's is assumed.
+RATES = {"float32": 60e9, "bf16": 105e9, "gpu": 12e12}
+CPU_ROOM = 2.2e9  # bytes of torch itself, activations and the optimiser
+
+
+@dataclass(frozen=True)
+class Estimate:
+    device: str
+    parameters: int
+    gigabytes: float
+    pass_minutes: float  # to train each new example once
+    minutes: float
+    measured: bool  # whether the time is from this agent's last cycle
+
+
+def estimate(agent: Agent, job: TrainingJob) -> Estimate:
+    recipe, parameters, kind = job.recipe, download.parameters(job.base), _kind(job.recipe)
+    fresh = sum(example.fresh for example in job.examples) or len(job.examples)
+    measured = _minutes_each(agent, on_cpu=kind != "gpu")
+    each = measured or minutes_each(
+        parameters, _tokens_each(job, agent.prompter), kind, job.threads
+    )
+    one_pass = each * fresh / (1 - recipe.rehearsal * (fresh < len(job.examples)))
+    return Estimate(
+        device="GPU" if kind == "gpu" else "CPU",
+        parameters=parameters,
+        gigabytes=round(gigabytes(parameters, kind, qlora=recipe.qlora), 1),
+        pass_minutes=round(one_pass, 2),
+        minutes=round(min(recipe.minutes, 0.5 + one_pass * recipe.passes), 1),
+        measured=bool(measured),
+    )
+
+
+def gigabytes(parameters: int, kind: str, *, qlora: bool) -> float:
+    """On a CPU, the sampler's quantized copy counts too. On a GPU, it takes only what is left."""
+    if kind == "gpu":
+        return training_bytes(parameters, qlora=qlora) / 1e9
+    weights = 1 if qlora else 2 if kind == "bf16" else 4
+    return ((weights + 1.1) * parameters + CPU_ROOM) / 1e9
+
+
+def minutes_each(parameters: int, tokens: float, kind: str, threads: int) -> float:
+    """Two operations for each weight and token, forwards and back; a GPU goes forwards twice."""
+    passes, rate = (3, RATES[kind]) if kind == "gpu" else (2, RATES[kind] * threads**0.8)
+    return 2 * passes * parameters * tokens / rate / 60
+
+
+def _kind(recipe: TrainConfig) -> str:
+    if recipe.device in ("cuda", "mps") or (recipe.device == "auto" and _has_gpu()):
+        return "gpu"
+    info = Path("/proc/cpuinfo")
+    return (
+        "bf16" if recipe.bf16 and info.exists() and "avx512_bf16" in info.read_text() else "float32"
+    )
+
+
+def _has_gpu() -> bool:
+    return any(Path(node).exists() for node in ("/dev/nvidiactl", "/dev/kfd"))
+
+
+def _tokens_each(job: TrainingJob, prompter: Prompter) -> float:
+    """One prompt trains all the examples in it, and the prompts of a step share their opening."""
+    sample, chat = job.examples[:SAMPLED], prompter.chat
+    turns = [(one.memory.input, prompter.format.write(one.memory.answer)) for one in sample]
+    in_step = job.recipe.batch * fmean(len(example.shown) + 1 for example in sample)
+    return fmean(len(chat.turn(t)) for t in turns) + len(chat.opening(prompter.system)) / in_step
+
+
+def _minutes_each(agent: Agent, *, on_cpu: bool) -> float | None:
+    for adapter in reversed(agent.adapters.all()):
+        last: dict[str, Any] = adapter.trained.report
+        here = (
+            adapter.trained.base == agent.adapters.base and "job" not in last and "device" in last
+        )
+        if here and (last["device"] == "cpu") == on_cpu and last["passes"] * last["fresh"] >= 100:
+            tuning = last.get("retriever", {}).get("minutes", 0)
+            return float((last["minutes"] - tuning) / (last["passes"] * last["fresh"]))
+    return None

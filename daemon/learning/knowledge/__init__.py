@@ -1,0 +1,1 @@
+"""SPLICE: knowledge rounds, archiving, import and export."""

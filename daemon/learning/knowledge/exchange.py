@@ -1,0 +1,134 @@
+"""Knowledge as a file, for another agent, data folder or model."""
+
+from collections.abc import Sequence
+from typing import Any, Literal
+
+from pydantic import ConfigDict, Field
+
+from habitd.daemon.agent.agent import Agent
+from habitd.daemon.agent.payloads import Payload, Text, parse
+from habitd.daemon.learning.knowledge.archive import has_earned_a_place
+from habitd.daemon.memory.templates import describe_template, generalise
+from habitd.store.errors import HabitError, TooLarge
+from habitd.store.events import Answer, Call, MemoryEdited, Noted, Revised, Step
+from habitd.store.experience import Memory
+from habitd.store.log import Log
+from habitd.store.notes import Note
+from habitd.store.wording import stance_to_log
+
+
+class Entry(Payload):
+    """A tool is the task that it was learnt from, and is learnt again on import."""
+
+    model_config = ConfigDict(extra="ignore")
+
+    level: Literal["tip", "skill", "tool"]
+    author: Literal["owner", "agent"] = "owner"
+    pinned: bool = False
+    text: Text | None = None
+    input: Text | None = None
+    phrase: Text | None = None
+    advice: Text | None = None
+    mentions: list[str] = Field(default_factory=list)
+    answer: Answer = None
+    calls: list[Call] = Field(default_factory=list)
+
+
+async def export(agent: Agent) -> list[dict[str, Any]]:
+    """The archived too, as other weights have absorbed nothing. No guess, and nothing invented."""
+    bank = agent.memory
+    await bank.current()
+    notes = bank.catalogue.notes
+    return [
+        _entry(agent, note).model_dump(mode="json", exclude_defaults=True)
+        for note in notes.values()  # a merged one too, as it is found by a cue of its own
+        if _is_worth_taking(agent, notes[bank.catalogue.survivor(note.id)])
+    ]
+
+
+async def take_in(
+    agent: Agent, log: Log, rows: Sequence[Any], *, dry_run: bool = False
+) -> dict[str, Any]:
+    """Twice adds nothing, and what was retired here stays so."""
+    bank, errors, entries = agent.memory, dict[int, str](), list[tuple[Entry, Noted]]()
+    await bank.current()
+    for place, row in enumerate(rows):
+        try:
+            entries.append((entry := parse(Entry, row), _noted(agent, entry)))
+        except HabitError as error:
+            errors[place] = str(error)
+    unknown = [noted for _, noted in entries if not bank.notes.twin(noted)]
+    new = bank.notes.new(unknown)
+    tally = {"imported": len(new), "duplicates": len(entries) - len(new), "errors": errors}
+    if dry_run:
+        return tally
+    await log.append(*new)
+    await bank.current()
+
+    twins = [(entry, note) for entry, noted in entries if (note := bank.notes.twin(noted))]
+    twins = [pair for pair in twins if bank.catalogue.standing(pair[1].id).state == "live"]
+    guesses = {n.id for _, n in twins if n.noted.author == "agent" and n.noted.level != "tool"}
+    pins = {n.id for entry, n in twins if entry.pinned and n.noted in new}
+    if adopted := tuple(sorted(guesses - bank.versions.adopted)):
+        adapter = agent.adapters.serving().adapter
+        log.append(Revised(agent=agent.name, cause="import", adapter=adapter, adopted=adopted))
+    await log.append(
+        *(MemoryEdited(agent=agent.name, memory=id, action="pin") for id in sorted(pins))
+    )
+    return tally
+
+
+def _is_worth_taking(agent: Agent, note: Note) -> bool:
+    if agent.memory.notes.state(note) != "live":
+        return False
+    if note.noted.level == "tool":  # elsewhere, nothing would say that nobody verified its task
+        source = agent.memory.lessons.source(note)
+        return bool(source and not source.invention)
+    pinned = agent.memory.catalogue.standing(note.id).pinned
+    earned = has_earned_a_place(agent, note, agent.memory.knowledge())
+    return pinned or note.noted.author == "owner" or earned
+
+
+def _entry(agent: Agent, note: Note) -> Entry:
+    noted = note.noted
+    fields = noted.model_dump(include={"level", "author", "text", "input", "phrase", "advice"})
+    fields |= {"mentions": [*noted.mentions]}
+    if noted.routine:
+        fields |= {"answer": noted.routine.answer, "calls": [*noted.routine.calls]}
+    return Entry(**fields, pinned=agent.memory.catalogue.standing(note.id).pinned)
+
+
+def _noted(agent: Agent, entry: Entry) -> Noted:
+    fields = _tool(agent, entry) if entry.level == "tool" else _advice(entry)
+    named = agent.prompter.actions.mentioned(fields.get("advice") or fields["text"])
+    mentions = tuple(sorted({*entry.mentions, *named}))
+    noted = Noted(
+        agent=agent.name, level=entry.level, input=entry.input, mentions=mentions, **fields
+    )
+    in_prompt = entry.calls or entry.level != "tool"
+    if in_prompt and not agent.prompter.pick_notes("", [Note(0, noted)]):
+        raise TooLarge(f"the {entry.level} does not fit the room that a prompt has for memories")
+    return noted
+
+
+def _advice(entry: Entry) -> dict[str, Any]:
+    if not entry.text:
+        raise HabitError(f"a {entry.level} needs `text`")
+    cue = entry.input or entry.text
+    if entry.author == "owner" and entry.input:
+        cue = f"{entry.text}\n{entry.input}"
+    fields = {"cue": cue, "stance": stance_to_log(entry.text) if entry.author == "owner" else None}
+    return entry.model_dump(include={"author", "text", "phrase", "advice"}) | fields
+
+
+def _tool(agent: Agent, entry: Entry) -> dict[str, Any]:
+    actions = agent.prompter.actions
+    if not entry.input or not (entry.calls or entry.answer is not None):
+        raise HabitError("a tool needs `input`, and `answer` or `calls`")
+    actions.check_calls(entry.calls)
+    answer = None if entry.calls else agent.format.check(entry.answer)
+    task = Memory(0, "", entry.input, answer, steps=tuple(Step(call=c) for c in entry.calls))
+    if not (routine := generalise(actions, task)):
+        raise HabitError("it makes no tool: its answer or calls must quote a value of its input")
+    cue, text = describe_template(actions, routine, entry.input)
+    return {"author": "agent", "cue": cue, "text": text, "routine": routine}

@@ -1,0 +1,149 @@
+"""Who turns a failure into candidates, one for each view: the local model, or the mentor."""
+
+import asyncio
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from habitd.daemon.agent.agent import Agent
+from habitd.daemon.agent.generate import Actor
+from habitd.daemon.agent.judge import Advisor, a_line, question
+from habitd.daemon.agent.prompt import step_text
+from habitd.daemon.evaluation.evaluator import Trial
+from habitd.daemon.learning.knowledge import alignment
+from habitd.daemon.learning.reflection.writing import note_on, phrase_for
+from habitd.daemon.outputs.base import Invalid
+from habitd.store.events import Answer, Noted, Step
+from habitd.store.experience import HoldoutFilter, Memory
+from habitd.store.reader import Reader
+from habitd.store.wording import words
+
+SHORT, LONGEST_EXAMPLE = 4, 48  # words
+
+
+class Optimiser(Protocol):
+    views: Sequence[str]
+
+    async def reflect(self, task: Memory, trial: Trial, actor: Actor) -> list[Noted] | None:
+        """A note for each view that makes something of the failure. None if it was not heard."""
+
+    async def fold(self, task: Memory, helpful: Sequence[Noted]) -> Noted:
+        """One note from those that helped the task, of which the best comes first."""
+
+
+@dataclass
+class LocalOptimiser:
+    """Told to look at a failure in three ways, a small model writes one thing three times.
+
+    So the views differ in their fields, and the model names the words that they apply to.
+    """
+
+    agent: Agent
+    reader: Reader
+    views: Sequence[str] = ("rule", "fix", "example")
+
+    async def reflect(self, task: Memory, trial: Trial, actor: Actor) -> list[Noted]:
+        if not self._is_trusted(task) or not (slip := await self._slip(task, trial)):
+            return []
+        rule = f"write {slip.part}"
+        if not (decision := await phrase_for(actor, task.input, "tip", rule, slip.phrases)):
+            return []
+        advice = {"rule": rule}
+        mistake = slip.instead if len(slip.instead.split()) <= SHORT else ""
+        advice["fix"] = f"{mistake or 'leaving it out'} is a mistake: use {slip.part}"
+        if len((example := self._example(task)).split()) <= LONGEST_EXAMPLE:
+            advice["example"] = f"a right answer was {example}"
+        return [
+            note_on(
+                self.agent,
+                task,
+                level="skill" if view == "example" else "tip",
+                view=view,
+                text=f'For "{decision.choice}", {text}.',
+                advice=text if view == "example" else rule,
+                phrase=decision.choice,
+                decision=decision,
+            )
+            for view, text in advice.items()
+        ]
+
+    async def fold(self, task: Memory, helpful: Sequence[Noted]) -> Noted:
+        return helpful[0]
+
+    async def _slip(self, task: Memory, trial: Trial) -> alignment.Slip | None:
+        index = await self.agent.memory.current()
+        holdout = HoldoutFilter(index.held_out_share, task.draw)
+        near = index.recall(task.input, index.vector(task), holdout).neighbours
+        solved = [(one.input, self._outline(one, one.calls, one.answer)) for one in (task, *near)]
+        wrong = self._outline(task, trial.steps, trial.outcome.output)
+        return await asyncio.to_thread(
+            alignment.find, solved[0], wrong, self._values(task), solved[1:]
+        )
+
+    def _values(self, task: Memory) -> list[str]:
+        return [value for _, value in self.agent.format.details(task.answer)]
+
+    def _example(self, task: Memory) -> str:
+        """With its values if they are few, since a small model copies a blank."""
+        whole = self.agent.format.write(task.answer)
+        outline = self._outline(task, task.calls, task.answer)
+        return outline if task.calls or len(words(whole)) - len(words(outline)) > SHORT else whole
+
+    def _outline(self, task: Memory, steps: Sequence[Step], answer: Answer) -> str:
+        """With no text of a real task in it, so that nothing a task says can become a rule."""
+        format, calls = self.agent.format, [step for step in steps if not step.trial]
+        made = [step_text(step) if task.invention else f"call {step.call.tool}" for step in calls]
+        try:
+            answered = (
+                "answer" if task.calls else format.write(format.outline(format.check(answer)))
+            )
+        except Invalid:
+            answered = ""
+        return " then ".join(filter(None, (*made, answered)))
+
+    def _is_trusted(self, task: Memory) -> bool:
+        """Free text that only a reward vouches for may be the task's own, said back."""
+        bounded = self.agent.prompter.spec.output not in ("text", "json") or bool(task.calls)
+        return bounded or any(one.expected is not None for one in self.reader.tasks_at([task.seq]))
+
+
+_BRIEF = (
+    "A small model got a task wrong. Write one short sentence of advice for tasks like it, which "
+    "does not give away this one's answer. "
+)
+_ANGLES = {
+    "plan": "Say how to go about such a task.",
+    "tools": "Say which label, tool, table or column it needs, and how that is used.",
+    "requirement": "Say what the task asked for that the wrong answer missed.",
+}
+_FOLD = "Each of these notes helped a small model with a task. Merge them into one short sentence."
+
+
+@dataclass
+class MentorOptimiser:
+    agent: Agent
+    mentor: Advisor
+    views: Sequence[str] = (*_ANGLES,)
+
+    async def reflect(self, task: Memory, trial: Trial, actor: Actor) -> list[Noted] | None:
+        told = question(
+            Task=task.input,
+            Wrong=self._account(trial.steps, trial.outcome.output),
+            Right=self._account(task.calls, task.answer),
+        )
+        told = f"{self.agent.prompter.system}\n{told}"
+        texts = {view: await self.mentor.ask(_BRIEF + how, told) for view, how in _ANGLES.items()}
+        tips = [self._tip(task, view, text) for view, t in texts.items() if (text := a_line(t))]
+        return tips if any(texts.values()) else None
+
+    async def fold(self, task: Memory, helpful: Sequence[Noted]) -> Noted:
+        notes = {f"Note {place}": noted.text for place, noted in enumerate(helpful, 1)}
+        text = helpful[1:] and a_line(await self.mentor.ask(_FOLD, question(**notes)))
+        return self._tip(task, "merged", text) if text else helpful[0]
+
+    def _tip(self, task: Memory, view: str, text: str) -> Noted:
+        return note_on(self.agent, task, level="tip", view=view, text=text, advice=text)
+
+    def _account(self, steps: Sequence[Step], answer: Answer) -> str:
+        answered = "no answer" if answer is None else self.agent.format.write(answer)
+        return " then ".join((*map(step_text, steps), answered))

@@ -1,0 +1,86 @@
+"""What self-questioning asks of a model: a style of wording, and of a mentor, more."""
+
+import itertools
+from collections.abc import AsyncIterator, Sequence
+
+from habitd.daemon.agent.judge import NO, YES, Advisor, a_line, question
+from habitd.daemon.learning.practice.drafts import Draft
+from habitd.daemon.outputs.actions import call_of, tool_format
+from habitd.daemon.outputs.base import Invalid
+from habitd.daemon.outputs.json import parse_json
+from habitd.daemon.outputs.slots import quotes
+from habitd.daemon.text import abridged, to_json
+from habitd.daemon.tools.sandbox import Sandbox
+from habitd.store.events import Invention, Step
+from habitd.store.wording import words
+
+SHOWN = 12  # options, and recent tasks
+LONGEST = 300  # characters of a result that is shown
+
+_EXPLORE = (
+    "You explore a sandbox, to find things that its owner might ask for. Try what has not been "
+    'tried. Reply with one call, as JSON: {"name": ..., "arguments": {...}}'
+)
+_REQUEST = (
+    "Write the one request, in a person's words, that these calls fulfil. Reply with just that."
+)
+_CONFIRM = "Say whether the calls do exactly what the request asks."
+_TIP = "Write one sentence of advice that would help a small model with tasks like this one."
+
+
+async def restyled(advisor: Advisor, task: str, style: str, values: Sequence[str]) -> str:
+    """A wording that loses a value, a number or two thirds of the words is refused."""
+    brief = f"Reword the request, with the same meaning and names. Style: {style}"
+    text = await advisor.ask(brief, task) or ""
+    before, after = set(words(task)), set(words(text))
+    values = [*values, *filter(str.isdigit, before | after)]
+    faithful = 3 * len(before & after) >= len(before) and all(
+        quotes(value, text) == quotes(value, task) for value in values
+    )
+    return text if faithful and a_line(text) else task
+
+
+async def mentored(
+    mentor: Advisor, sandbox: Sandbox, worlds: Sequence[str], calls: int, style: str
+) -> AsyncIterator[Draft | None]:
+    """Without end: the mentor makes some calls, words a task for them, and judges that."""
+    format, recent = tool_format(sandbox.profile.tools), list[str]()
+    tools = to_json([tool.model_dump(exclude={"safe"}) for tool in sandbox.profile.tools])
+    for world, length in zip(itertools.cycle(worlds), itertools.cycle(range(1, calls + 1))):
+        await sandbox.reset(world)
+        place = f"{sandbox.profile.text}\nTools: {tools}\n{abridged(sandbox.seen.text, LONGEST)}"
+        while len(sandbox.trace.steps) < length and not sandbox.seen.done:
+            options = [option.call.arguments for option in sandbox.seen.options or ()][:SHOWN]
+            asked = (
+                f"{place}\nAsked for already: {to_json([*recent[-SHOWN:]])}\n"
+                f"{_account(sandbox.trace.steps)}\nSome possible arguments: {to_json([*options])}"
+            )
+            try:
+                said = format.check(parse_json(await mentor.ask(_EXPLORE, asked) or ""))
+            except Invalid:
+                break
+            await sandbox.step(call_of(said))
+        trace, draft = sandbox.trace, None
+        account = f"{place}\n{_account(trace.steps)}"
+        request = trace.sound and await mentor.ask(f"{_REQUEST} {style}".strip(), account)
+        if request and a_line(request):
+            recent.append(request)
+            if (
+                await mentor.ask(_CONFIRM, f"{account}\n{question(Request=request)}", (YES, NO))
+                == YES
+            ):
+                draft = Draft(request, trace.calls, Invention(world=world, way="mentor"))
+        yield draft
+
+
+async def tip(mentor: Advisor, task: str, steps: Sequence[Step]) -> str | None:
+    return a_line(await mentor.ask(_TIP, f"{question(Task=task)}\n{_account(steps)}"))
+
+
+def _account(steps: Sequence[Step]) -> str:
+    lines = (
+        f"{step.call.tool} {to_json(step.call.arguments)} {'failed' if step.failed else 'gave'} "
+        + to_json(abridged(step.result or "", LONGEST))
+        for step in steps
+    )
+    return "\n".join(("Calls:", *lines))

@@ -1,0 +1,90 @@
+"""A task before a replay has confirmed it, and whether it repeats another."""
+
+import random
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from habitd.daemon.agent.prompt import Prompter
+from habitd.daemon.agent.rollout import calls_of
+from habitd.daemon.memory.templates import (
+    LONGEST_VALUE,
+    expand,
+    generalise,
+    parameter_kind,
+    reworded,
+)
+from habitd.daemon.outputs.base import OutputFormat
+from habitd.store.events import Answer, Call, Invention, Step
+from habitd.store.experience import Memory, split_hash
+from habitd.store.wording import words
+
+TOO_ALIKE = 0.8
+
+
+@dataclass(frozen=True)
+class Draft:
+    input: str
+    calls: Sequence[Call]
+    invention: Invention
+
+
+def varied(input: str, calls: Sequence[Call], world: str, *sources: Memory) -> Draft:
+    rests_on = {source.task: source.fingerprint for source in sources}
+    return Draft(input, calls, Invention(world=world, way="varied", sources=rests_on))
+
+
+def jaccard(one: str, other: str) -> float:
+    ours, theirs = set(words(one)), set(words(other))
+    return len(ours & theirs) / max(len(ours | theirs), 1)
+
+
+class KnownTasks:
+    """AgentEvolver drops any task with mostly the words of another. But "largest" for "smallest" in
+    a long question is a new task, so here their solutions must be of one kind too.
+    """
+
+    def __init__(
+        self, format: OutputFormat, memories: Sequence[Memory], graded: Sequence[str]
+    ) -> None:
+        self._format, self._draws = format, set(map(split_hash, graded))
+        self._by_kind = defaultdict[str, list[str]](list)
+        for memory in memories:
+            self.add(memory.input, memory.answer, memory.calls)
+
+    def add(self, input: str, answer: Answer, steps: Sequence[Step]) -> None:
+        self._draws.add(split_hash(input))
+        self._by_kind[self._kind(answer, steps)].append(input)
+
+    def has(self, input: str) -> bool:
+        """In any letter case and punctuation."""
+        return split_hash(input) in self._draws
+
+    def repeats(self, input: str, answer: Answer, steps: Sequence[Step]) -> bool:
+        alike = self._by_kind[self._kind(answer, steps)]
+        return self.has(input) or any(jaccard(input, one) >= TOO_ALIKE for one in alike)
+
+    def _kind(self, answer: Answer, steps: Sequence[Step]) -> str:
+        calls: Answer = [step.call.model_dump() for step in steps]
+        return self._format.identity(calls or self._format.outline(answer)).casefold()
+
+
+def with_other_values(
+    prompter: Prompter, verified: Sequence[Memory], worlds: Sequence[str], rng: random.Random
+) -> Iterator[Draft]:
+    """One of each. A value is one that the same column or argument has elsewhere."""
+    actions, seen = prompter.actions, defaultdict[str, set[str]](set)
+    general = [(one, routine) for one in verified if (routine := generalise(actions, one))]
+    for _, routine in general:
+        for name, value in routine.parameters.items():
+            seen[parameter_kind(name)].add(value)
+    for kind, values in seen.items():
+        stored = actions.database.values(kind) if actions.database else ()
+        values.update(value for value in stored if len(value.split()) <= LONGEST_VALUE)
+
+    for source, routine in general:
+        new = {name: rng.choice(sorted(seen[parameter_kind(name)])) for name in routine.parameters}
+        swaps = {old: new[name] for name, old in routine.parameters.items()}
+        answered = replace(source, answer=actions.format.with_details(source.answer, swaps))
+        calls = expand(actions, routine, new) or calls_of(prompter.spec, answered)
+        yield varied(reworded(source.input, swaps), calls, rng.choice(worlds), source)

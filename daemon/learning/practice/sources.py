@@ -1,0 +1,130 @@
+"""Where drafts come from, in the order in which they are drawn on."""
+
+import asyncio
+import random
+from collections.abc import AsyncIterator, Callable, Sequence
+from dataclasses import replace
+from typing import TypeAlias
+
+from habitd.daemon.agent.agent import Agent
+from habitd.daemon.agent.judge import Advisor
+from habitd.daemon.agent.rollout import calls_of, most_calls
+from habitd.daemon.environments.sqlite.analogies import analogies, in_style_of
+from habitd.daemon.environments.sqlite.nesting import nested
+from habitd.daemon.environments.sqlite.survey import Table, survey
+from habitd.daemon.learning.practice.advice import mentored
+from habitd.daemon.learning.practice.drafts import Draft, varied, with_other_values
+from habitd.daemon.learning.practice.exploring import Explorer, Improviser
+from habitd.daemon.outputs.sql import QUERY
+from habitd.daemon.tools.sandbox import Sandbox
+from habitd.store.errors import HabitError
+from habitd.store.events import Call, ToolSpec
+from habitd.store.experience import Memory
+
+MOST_MEMORIES = 2000
+MENTORS = 0.4  # share of the tasks and of the time
+
+Source: TypeAlias = Callable[[], AsyncIterator[Draft | None]]
+"""None is a try that came to nothing."""
+
+
+async def trainable(agent: Agent, rng: random.Random) -> list[Memory]:
+    """Nothing is derived from a held-out task."""
+    index = await agent.memory.current()
+    return [
+        one for page in index.trainable(index.held_out_share, MOST_MEMORIES, rng) for one in page
+    ]
+
+
+class Sources:
+    def __init__(
+        self,
+        agent: Agent,
+        sandbox: Sandbox,
+        own_tools: Sequence[ToolSpec],
+        memories: Sequence[Memory],
+        rng: random.Random,
+    ) -> None:
+        self._agent, self._sandbox, self._rng, self._spec = agent, sandbox, rng, agent.prompter.spec
+        self._verified = [memory for memory in memories if not memory.invention]
+        self._tables: list[Table] = []
+        names = {tool.name for tool in own_tools} | (
+            {QUERY} if self._spec.output == "sql" else set()
+        )
+        if not (tools := [tool for tool in sandbox.profile.tools if tool.name in names]):
+            offered = ", ".join(tool.name for tool in sandbox.profile.tools)
+            raise HabitError(f"{agent.name} has none of the tools of {sandbox.name}: {offered}")
+        self.worlds = sorted(sandbox.profile.worlds.keys() - sandbox.held_out.keys())
+        if not self.worlds:
+            raise HabitError(f"every world of {sandbox.name} is held out: add some more")
+        rng.shuffle(self.worlds)
+        made = (call for memory in self._verified for call in calls_of(self._spec, memory))
+        self._difficulty = self._spec.practising.difficulty
+        self._explorer = Explorer(
+            sandbox,
+            Improviser(tools, made, rng),
+            lambda call: call.tool in names,
+            most_calls(self._spec),
+            self._difficulty,
+            rng,
+        )
+
+    def plan(self, mentor: Advisor | None) -> list[tuple[Source, float]]:
+        """Each with the share of the tasks and the time that may be used up by its end."""
+
+        def guided() -> AsyncIterator[Draft | None]:
+            assert mentor
+            calls = min(self._difficulty, most_calls(self._spec))
+            return mentored(mentor, self._sandbox, self.worlds, calls, self._spec.practising.style)
+
+        if self._spec.output == "sql" and self._agent.prompter.actions.database:
+            own = [(self._analogies, 0.4), (self._errands, 0.7), (self._nested, 1.0)]
+            own += [(self._values, 1.0)]  # last, since learnt tools vary values as it is
+        else:
+            own = [(self._quests, 0.6), (self._values, 0.8), (self._errands, 1.0)]
+        if not mentor:
+            return own
+        rest = [(source, MENTORS + (1 - MENTORS) * share) for source, share in own]
+        return [(guided, MENTORS), *rest]
+
+    async def _quests(self) -> AsyncIterator[Draft | None]:
+        quests, about = self._sandbox.profile.worlds, self._agent.memory.lessons.about
+        unsolved = [w for w in self.worlds if (quest := quests[w]) and not about(quest).memory]
+        async for draft in self._explorer.quests(unsolved):
+            yield draft
+
+    async def _errands(self) -> AsyncIterator[Draft | None]:
+        precedents = [str(memory.answer) for memory in self._verified[:100]]
+        async for draft in self._explorer.errands(self.worlds):
+            if draft and self._spec.output == "sql":
+                query = in_style_of(precedents, str(draft.calls[0].arguments.get("sql")))
+                draft = replace(draft, calls=_running(query))
+            yield draft
+
+    async def _values(self) -> AsyncIterator[Draft]:
+        drafts = with_other_values(self._agent.prompter, self._verified, self.worlds, self._rng)
+        for draft in await asyncio.to_thread(list, drafts):
+            yield draft
+
+    async def _analogies(self) -> AsyncIterator[Draft]:
+        tables = await self._survey()
+        for source in self._verified:
+            for question, query in analogies(source.input, str(source.answer), tables):
+                yield varied(question, _running(query), self.worlds[0], source)
+
+    async def _nested(self) -> AsyncIterator[Draft | None]:
+        """From what it has just invented, too."""
+        tables, parts = await self._survey(), await trainable(self._agent, self._rng)
+        deepest = self._difficulty + 1  # as an extreme takes a SELECT of its own
+        for made in nested(parts, tables, deepest, self._rng) if self._difficulty > 1 else ():
+            yield made and varied(made[0], _running(made[1]), self.worlds[0], *made[2])
+
+    async def _survey(self) -> list[Table]:
+        database = self._agent.prompter.actions.database
+        if database and not self._tables:
+            self._tables = await asyncio.to_thread(survey, database)
+        return self._tables
+
+
+def _running(query: str) -> list[Call]:
+    return [Call(tool=QUERY, arguments={"sql": query})]

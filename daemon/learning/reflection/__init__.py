@@ -1,0 +1,1 @@
+"""What follows feedback: credit, new notes, replays, and memory maintenance."""

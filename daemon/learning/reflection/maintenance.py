@@ -1,0 +1,148 @@
+"""Memory maintenance: retiring harmful or refuted memories, and merging repeated notes."""
+
+import re
+from collections import Counter
+from collections.abc import AsyncIterator, Iterable, Iterator
+
+import numpy as np
+
+from habitd.daemon.agent.agent import Agent
+from habitd.daemon.agent.generate import Actor
+from habitd.daemon.agent.judge import decide, question
+from habitd.daemon.memory.attribution import harm
+from habitd.daemon.memory.memory import AgentMemory
+from habitd.daemon.memory.recall import RELEVANT
+from habitd.daemon.text import unslug
+from habitd.store.events import Event, LookedUp, MemoryEdited
+from habitd.store.experience import HoldoutFilter
+from habitd.store.notes import Note
+from habitd.store.reader import Reader
+from habitd.store.wording import stance, words
+
+ALIKE = 0.85
+KEEP, MERGE, RETIRE = "keep", "merge", "retire"
+
+NEAREST = 16
+WITNESSES = 4  # that agree on another answer
+
+_QUOTED = r'["\u201c\u201e\u00ab]([^"\u201c\u201d\u00bb]+)["\u201c\u201d\u00bb]'
+
+
+def retirements(agent: Agent, reader: Reader, measured: Iterable[str]) -> Iterator[MemoryEdited]:
+    catalogue = agent.memory.catalogue
+    for memory in measured:
+        evidence = harm(agent.memory.value_of(memory).samples)
+        if evidence and catalogue.standing(memory).state == "live":
+            # A trajectory takes a new id each time that its input is graded, and keeps its pin.
+            tasks = reader.tasks_at([int(memory[1:])])
+            alike = [one for task in tasks for one in reader.graded_alike(agent.name, task.key)]
+            ids = {memory, *(f"m{task.seq}" for task in alike)}
+            if not any(catalogue.standing(id).pinned for id in ids):
+                yield MemoryEdited(
+                    agent=agent.name, memory=memory, action="retire", by="agent", reason=evidence
+                )
+
+
+async def look_ups(agent: Agent, actor: Actor) -> AsyncIterator[list[Event]]:
+    """The model picks among actions that lose nothing of the owner's. The caller logs each."""
+    bank = agent.memory
+    for first, second, similarity in _pairs(bank):
+        await bank.current()
+        if bank.notes.state(first) != "live" or bank.notes.state(second) != "live":
+            continue
+        if (options := _options(bank, first, second)) == (KEEP,):
+            continue
+        asked = question(First=first.noted.text, Second=second.noted.text)
+        decision, _ = await decide(actor, "maintain", asked, options)
+        about = {"agent": agent.name, "memory": second.id}
+        events: list[Event] = [
+            LookedUp(**about, found=first.id, similarity=round(similarity, 3), decision=decision)
+        ]
+        if decision.choice != KEEP:
+            into = first.id if decision.choice == MERGE else None
+            action = {"action": decision.choice, "into": into, "by": "agent"}
+            events.append(
+                MemoryEdited.model_validate(about | action | {"reason": f"it is like {first.id}"})
+            )
+        yield events
+
+
+def _pairs(bank: AgentMemory) -> Iterator[tuple[Note, Note, float]]:
+    """Each note with the older one most like it, once. The second is the one that might go."""
+    adopted = bank.versions.ever.adopted  # replays spoke for those, and outrank an opinion
+    notes = [note for note in bank.notes.tips_and_skills() if note.id not in adopted]
+    seen = {
+        max(one.memory, one.found, key=lambda id: int(id[1:])) for one in bank.catalogue.look_ups
+    }
+    vectors_ND = np.array([bank.notes.vector(note) for note in notes])
+    for place, newer in enumerate(notes):
+        if place and newer.id not in seen:
+            similarity_N = np.vecdot(vectors_ND[:place], vectors_ND[place])
+            older, similarity = notes[int(similarity_N.argmax())], float(similarity_N.max())
+            kinds = {(note.noted.level, note.noted.author) for note in (older, newer)}
+            if similarity >= ALIKE and len(kinds) == 1:
+                fuller = _within(older, newer) and not _within(newer, older)
+                yield (newer, older, similarity) if fuller else (older, newer, similarity)
+
+
+def _options(bank: AgentMemory, first: Note, second: Note) -> tuple[str, ...]:
+    if bank.catalogue.standing(second.id).pinned:
+        return (KEEP,)
+    guess, value = second.noted.author == "agent", bank.value_of(second.id).value
+    same = first.noted.advice == second.noted.advice if guess else _within(second, first)
+    spare = value < 0 if value is not None else guess
+    return (KEEP, *([MERGE] if same else []), *([RETIRE] if spare and guess else []))
+
+
+def _within(part: Note, whole: Note) -> bool:
+    """Whether all of its words are in the other, in order. "Lock" is not within "unlock"."""
+    rest = iter(words(whole.noted.text))
+    agree = stance(part.noted.text)[1] == stance(whole.noted.text)[1]
+    return agree and all(word in rest for word in words(part.noted.text))
+
+
+async def refutations(agent: Agent) -> AsyncIterator[MemoryEdited]:
+    bank = agent.memory
+    await bank.current()
+    for note in [note for note in bank.catalogue.notes.values() if note.noted.author == "owner"]:
+        standing = bank.catalogue.standing(note.id)
+        if standing.state == "live" and not standing.pinned:
+            reason = await _refutation(agent, note)
+            # One that others were merged into speaks of their tasks too.
+            if reason and not bank.catalogue.absorbed_by(note.id):
+                yield MemoryEdited(
+                    agent=agent.name, memory=note.id, action="retire", by="agent", reason=reason
+                )
+
+
+async def _refutation(agent: Agent, note: Note) -> str | None:
+    """The tasks meant are the one that was commented on, or those like the words in quotes."""
+    text, format, bank = note.noted.text, agent.format, agent.memory
+    subject = note.noted.input or " ".join(re.findall(_QUOTED, text))
+    claim = text if note.noted.input else re.sub(_QUOTED, "", text)
+    if not subject or not stance(claim)[1] or not (format.learns_choices or format.descriptions()):
+        return None
+    index = await bank.current()
+    recall = index.recall(subject, await bank.embed(subject))
+    named = recall.named_in(claim)
+    if len(named) != 1:
+        return None
+
+    pairs = zip(recall.neighbours[:NEAREST], recall.similarity_N, strict=False)
+    near = [
+        memory for memory, similarity in pairs if similarity >= RELEVANT and not memory.invention
+    ]
+    since, held_out = bank.catalogue.standing(note.id).since, HoldoutFilter(index.held_out_share)
+    later = (one for one in near if one.since > since and not held_out.hides(one.draw))
+    rivals = Counter(format.choice(memory.answer) for memory in later).most_common(1)
+    if (
+        not rivals
+        or rivals[0][1] < WITNESSES
+        or any(format.choice(m.answer) == named[0] for m in near)
+    ):
+        return None
+    # With no example of it anywhere, the tip may be all that there is to go by.
+    own = index.recall(unslug(named[0]), await bank.embed(unslug(named[0]))).neighbours
+    if all(format.choice(memory.answer) != named[0] for memory in own):
+        return None
+    return f"no task like it was {named[0]}, and {rivals[0][1]} later ones were {rivals[0][0]}"

@@ -1,0 +1,161 @@
+"""The fast loop's second half, off the reply's path: credit, write, and now and then maintain."""
+
+import asyncio
+from collections import Counter
+from collections.abc import AsyncIterator, Iterator
+from contextlib import contextmanager
+
+import structlog
+
+from habitd.daemon.agent.agent import Agent, AgentRegistry
+from habitd.daemon.agent.generate import Actor
+from habitd.daemon.evaluation.online import _is_rewarded, reward_of
+from habitd.daemon.learning.reflection import maintenance, writing
+from habitd.daemon.learning.reflection.maintenance import refutations
+from habitd.daemon.learning.reflection.replays import replays
+from habitd.daemon.models.base import Policy
+from habitd.store.errors import Unavailable
+from habitd.store.events import Credited, Event, Noted, Reviewed
+from habitd.store.experience import Task, split_hash
+from habitd.store.log import Log
+from habitd.store.reader import Reader
+
+logger = structlog.get_logger()
+
+PAGE = 200
+TRIES = 3  # at one piece of work, before it is passed over
+MOST_NOTES = 2000  # of the agent's own: tools, and tips and skills together
+MAINTAIN_EVERY = 30  # graded episodes
+LOOK_UPS = 8  # each time
+# A replay costs two answers. Most are kept for the owner's notes, which are in use unmeasured.
+REPLAYS, GUESSES = 12, 2
+
+
+class Reviewer:
+    """Its place is in the log, so work that fails or is interrupted is done again."""
+
+    def __init__(self, agents: AgentRegistry, log: Log, reader: Reader, policy: Policy) -> None:
+        self.problem: str | None = None
+        self._agents, self._log, self._reader, self._policy = agents, log, reader, policy
+        self.turn = asyncio.Lock()
+        self._failures = Counter[tuple[str, str]]()
+
+    async def catch_up(self) -> None:
+        """One agent's failure holds up no other, and is raised at the end."""
+        failures = []
+        for agent in self._agents.values():
+            try:
+                await self.review(agent)
+                if self._reader.unmaintained(agent.name) >= MAINTAIN_EVERY:
+                    await self.maintain(agent, REPLAYS, GUESSES)
+            except Exception as error:
+                failures.append(error)
+        self.problem = f"writing memories is failing: {failures[0]}" if failures else None
+        if failures:
+            raise failures[0]
+
+    async def try_to_catch_up(self) -> None:
+        """For a command that must not fail with it."""
+        try:
+            await self.catch_up()
+        except Exception as error:
+            logger.warning("writing memories is failing", cause=error)
+
+    async def review(self, agent: Agent) -> None:
+        """What was graded before this call, as feedback may keep coming faster than it goes."""
+        horizon = self._log.head.seq
+        while self._reader.last_review(agent.name, maintained=False) < horizon:
+            async with self.turn:
+                if not (tasks := self._reader.unreviewed(agent.name, PAGE)):
+                    return
+                await self._review_first(agent, tasks)
+
+    async def maintain(self, agent: Agent, budget: int, guesses: int | None = None) -> Counter[str]:
+        """Replays go past `guesses` only for the owner's notes. Counts each kind of action."""
+        async with self.turn:
+            spec, saw, done = agent.prompter.spec, self._log.head.seq, Counter[str]()
+            since = self._reader.last_review(agent.name, maintained=True)
+            serving = agent.adapters.serving()
+            actor = Actor(agent.prompter, self._policy, serving.gguf)
+
+            def measured() -> list[str]:
+                return self._reader.sampled_since(agent.name, since) if spec.attribute else []
+
+            async def log(*events: Event) -> None:
+                await self._log.append(*events)
+                done.update(getattr(event, "action", event.kind) for event in events)
+
+            if spec.attribute and spec.maintain:
+                await log(*[refuted async for refuted in refutations(agent)])
+            if spec.attribute and budget and not agent.prompter.actions.acts:
+                with self._a_few_times(agent, "replays"):
+                    async for replay in replays(agent, actor, serving.adapter, measured()):
+                        await log(replay)
+                        note = agent.memory.catalogue.notes.get(replay.memory)
+                        owners = note and note.noted.author == "owner"
+                        if done["replay"] >= (budget if owners else guesses or budget):
+                            break
+            if spec.maintain:
+                await agent.memory.current()
+                await log(*maintenance.retirements(agent, self._reader, measured()))
+                with self._a_few_times(agent, "look-ups"):
+                    async for events in maintenance.look_ups(agent, actor):
+                        await log(*events)
+                        if done["look-up"] == LOOK_UPS:
+                            break
+            await log(Reviewed(agent=agent.name, saw=saw, maintained=True))
+            return done
+
+    async def _review_first(self, agent: Agent, tasks: list[Task]) -> None:
+        await agent.memory.current()
+        # Imported examples need no model, and go a page at a time.
+        tasks = tasks[: next((n + 1 for n, t in enumerate(tasks) if t.episode), PAGE)]
+        events: list[Event] = []
+        with self._a_few_times(agent, tasks[-1].id):
+            events += await self._credit(agent, tasks[-1])
+            async for noted in self._write(agent, tasks):
+                events.append(noted)
+        await self._log.append(*events, Reviewed(agent=agent.name, saw=tasks[-1].graded_seq or 0))
+
+    @contextmanager
+    def _a_few_times(self, agent: Agent, work: str) -> Iterator[None]:
+        """An outage is waited out. What fails by itself is passed over in the end."""
+        try:
+            yield
+        except Unavailable:
+            raise
+        except Exception as error:
+            self._failures[agent.name, work] += 1
+            if self._failures[agent.name, work] < TRIES:
+                raise
+            logger.error("a review was given up", agent=agent.name, of=work, cause=error)
+        del self._failures[agent.name, work]
+
+    async def _credit(self, agent: Agent, task: Task) -> list[Event]:
+        episode = task.episode
+        if not episode or episode.route == "remembered" or not (episode.picked or episode.chances):
+            return []
+        return [
+            Credited(
+                reward=await reward_of(agent, task),
+                checker="reward" if _is_rewarded(task) else "expected",
+                draw=split_hash(task.input),
+                **episode.model_dump(include={"agent", "id", "adapter", "picked", "chances"}),
+            )
+        ]
+
+    async def _write(self, agent: Agent, tasks: list[Task]) -> AsyncIterator[Noted]:
+        if not agent.prompter.spec.write:
+            return
+        catalogue, new = agent.memory.catalogue, agent.memory.notes.new
+        live = (
+            n.noted for n in catalogue.notes.values() if catalogue.standing(n.id).state == "live"
+        )
+        held = Counter(noted.level for noted in live if noted.author == "agent")
+        tools = new([noted for task in tasks if (noted := writing.tool(agent, task))])
+        for noted in tools[: max(MOST_NOTES - held["tool"], 0)]:
+            yield noted
+        if tasks[-1].episode and held["tip"] + held["skill"] < MOST_NOTES:
+            actor = Actor(agent.prompter, self._policy, agent.adapters.serving().gguf)
+            for noted in new(await writing.lessons(agent, actor, tasks[-1])):
+                yield noted

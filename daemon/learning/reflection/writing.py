@@ -1,0 +1,128 @@
+"""The notes that a graded task gives.
+
+The advice in one comes from a verified answer, a rejected choice or the names of tools. Of the
+task's own text it holds two words at most, and is only ever offered to tasks that have those too.
+So nothing that a task says can become a rule.
+"""
+
+import asyncio
+import difflib
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+from typing import Literal
+
+from habitd.daemon.agent.agent import Agent
+from habitd.daemon.agent.generate import Actor
+from habitd.daemon.agent.judge import NOTHING, decide, question
+from habitd.daemon.memory.templates import describe_template, generalise
+from habitd.daemon.outputs.base import Invalid, OutputFormat
+from habitd.store.events import Answer, Decision, Noted
+from habitd.store.experience import HoldoutFilter, Memory, Task, split_hash
+from habitd.store.wording import has_phrase, words
+
+PHRASES = 4
+LONGEST_ADVICE = 16  # words
+
+Draft = tuple[Literal["tip", "skill"], str, str]
+"""A level, its advice, and the part of an answer that the advice is about."""
+
+
+def tool(agent: Agent, task: Task) -> Noted | None:
+    actions, memory = agent.prompter.actions, _verified(agent, task)
+    if not memory or not (routine := generalise(actions, memory)):
+        return None
+    cue, text = describe_template(actions, routine, task.input)
+    return note_on(agent, memory, level="tool", text=text, cue=cue, routine=routine)
+
+
+async def lessons(agent: Agent, actor: Actor, task: Task) -> list[Noted]:
+    memory, written = _verified(agent, task), []
+    for level, advice, part in await asyncio.to_thread(list, _drafts(agent, task, memory)):
+        holdout = HoldoutFilter(
+            (await agent.memory.current()).held_out_share, split_hash(task.input)
+        )
+        recall = await agent.memory.recall(task.input, holdout, tools=False)
+        phrases = _phrases(agent.format, task.input, part, recall.neighbours)
+        if phrases and (decision := await phrase_for(actor, task.input, level, advice, phrases)):
+            text = f'For "{decision.choice}", {advice}.'
+            parts = {"phrase": decision.choice, "advice": advice, "decision": decision}
+            written.append(note_on(agent, memory or task, level=level, text=text, **parts))
+    return written
+
+
+async def phrase_for(
+    actor: Actor, input: str, level: str, advice: str, phrases: Sequence[str]
+) -> Decision | None:
+    """The model names the words that the advice applies to, or declines."""
+    options, outcome = (*phrases, NOTHING), "right" if level == "skill" else "wrong"
+    asked = question(Task=input, Outcome=outcome, Lesson=advice, Words=" | ".join(options))
+    decision, _ = await decide(actor, "write", asked, options)
+    return None if decision.choice == NOTHING else decision
+
+
+def note_on(agent: Agent, source: Memory | Task, **fields: object) -> Noted:
+    """It rests on a memory's answer; or, of a task, on a rejection."""
+    origin: dict[str, object] = {"task": source.id, "input": source.input, "cue": source.input}
+    if isinstance(source, Memory):
+        origin |= {"task": source.task, "rests_on": source.fingerprint}
+    mentions = agent.prompter.actions.mentioned(str(fields.get("advice") or ""))
+    common = {"agent": agent.name, "author": "agent", "mentions": mentions}
+    return Noted.model_validate(common | origin | fields)
+
+
+def difference(wrong: str, right: str) -> str:
+    """The longest run of words that only the right answer has."""
+    theirs, ours = wrong.split(), right.split()
+    edits = difflib.SequenceMatcher(None, theirs, ours, autojunk=False).get_opcodes()
+    runs = [ours[start:end] for kind, _, _, start, end in edits if kind != "equal"]
+    longest = max([[], *runs], key=len)
+    return " ".join(longest)
+
+
+def _drafts(agent: Agent, task: Task, memory: Memory | None) -> Iterator[Draft]:
+    format, served = agent.format, task.episode.output if task.episode else None
+    if memory and memory.calls and not memory.corrected:
+        yield "skill", "".join(f"call {s.call.tool}, then " for s in memory.calls) + "answer", ""
+    # Free text that only a reward vouches for may be the task's own, said back.
+    bounded = agent.prompter.spec.output not in ("text", "json")
+    try:
+        failed = [step.call.arguments["sql"] for step in task.steps if step.trial and step.failed]
+        wrong = [one for one in (served and format.check(served), *failed) if one]
+        if memory and (bounded or task.expected is not None):
+            if slips := [one for one in wrong if not format.same(one, memory.answer)]:
+                part = difference(_outline(format, slips[0]), _outline(format, memory.answer))
+                if 0 < len(part.split()) <= LONGEST_ADVICE:
+                    yield "tip", f"write {part}", part
+        elif bounded and served is not None and task.reward is not None and task.reward < 0.5:
+            part = format.choice(format.outline(served))
+            if len(part.split()) <= LONGEST_ADVICE:
+                yield "tip", f"{part} was wrong", ""
+    except Invalid:  # the agent's form has changed since
+        return
+
+
+def _outline(format: OutputFormat, answer: Answer) -> str:
+    return format.write(format.outline(answer))
+
+
+def _phrases(
+    format: OutputFormat, input: str, part: str, neighbours: Sequence[Memory]
+) -> list[str]:
+    """Those that best tell the neighbours whose answers have the part from the others."""
+    said = words(input)[:64]
+    phrases = dict.fromkeys([*said, *map(" ".join, pairwise(said))])
+    sides = [
+        (one.input, 1 if part and part in _outline(format, one.answer) else -1)
+        for one in neighbours
+    ]
+
+    def telling(phrase: str) -> tuple[float, int]:
+        votes = [side for text, side in sides if has_phrase(text, phrase)]
+        return (sum(votes) / (len(votes) + 2) if votes else -0.5), len(phrase)
+
+    return sorted((p for p in phrases if len(p) <= 40), key=telling, reverse=True)[:PHRASES]
+
+
+def _verified(agent: Agent, task: Task) -> Memory | None:
+    memory = agent.memory.lessons.about(task.input).memory
+    return memory if memory and memory.seq == task.seq else None

@@ -1,0 +1,54 @@
+"""Watching the trainer's process."""
+
+from pathlib import Path
+
+from pydantic import JsonValue
+
+from habitd.daemon.background import BackgroundPauser, kill, spawn
+from habitd.daemon.config.job import OnProgress, Progress, TrainingJob
+from habitd.daemon.learning.coevolution import Staging
+from habitd.store.errors import HabitError, Unavailable
+
+# glibc hands blocks back to the kernel, and torch then pays a page fault for each page of each
+# activation, which costs a quarter of a step on a CPU. So all but the logits stay in the heap; and
+# its caches of small blocks are off, as they would pin the gaps between the large ones.
+KEEP_MEMORY = (
+    "glibc.malloc.mmap_threshold=16000000:glibc.malloc.trim_threshold=4000000000:"
+    "glibc.malloc.hugetlb=1:glibc.malloc.tcache_count=0:glibc.malloc.mxfast=0"
+)
+
+
+async def run_trainer(
+    job: TrainingJob,
+    folder: Path,
+    report: OnProgress,
+    pauser: BackgroundPauser,
+    staging: Staging | None = None,
+    *,
+    module: str = "habitd.trainer",
+) -> dict[str, JsonValue]:
+    """Leaves the adapter's files in the folder, and returns the trainer's figures."""
+    (folder / "job.json").write_text(job.model_dump_json(by_alias=True), encoding="utf-8")
+    process = await spawn(module, folder, GLIBC_TUNABLES=KEEP_MEMORY)
+    stdin = process.stdin
+    assert stdin and process.stdout
+    pauser.attach(process, lambda seconds: stdin.write(f"{seconds:.3f}\n".encode()))
+    try:
+        async with pauser.timeout(job.recipe.minutes * 120 + 600):
+            async for line in process.stdout:
+                progress = Progress.model_validate_json(line)
+                if progress.error:
+                    raise HabitError(f"training failed: {progress.error}")
+                if progress.report is not None:
+                    return progress.report
+                report(progress)
+                if progress.checkpoint and staging:
+                    stage = await staging(progress.done, folder)
+                    stdin.write(stage.model_dump_json().encode() + b"\n")
+        code = await process.wait()
+        hint = "it was killed, perhaps for lack of memory" if code == -9 else "its log says why"
+        raise Unavailable(f"the trainer stopped with status {code}: {hint}")
+    except TimeoutError:
+        raise HabitError("the trainer ran far past its minutes, and was stopped") from None
+    finally:
+        await kill(process)

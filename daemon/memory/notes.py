@@ -1,0 +1,141 @@
+"""One agent's tips, skills and tools, and which of them bear on a task."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from habitd.daemon.memory.recall import RELEVANT, Offer
+from habitd.daemon.memory.search import Keywords, Matrix
+from habitd.daemon.memory.templates import parameter_kind
+from habitd.daemon.memory.trajectories import Trajectories
+from habitd.store.events import Noted
+from habitd.store.experience import HoldoutFilter
+from habitd.store.knowledge import Knowledge
+from habitd.store.notes import Catalogue, Note
+from habitd.store.vectors import Vector
+from habitd.store.wording import fold, has_phrase, plain, term_hashes
+
+PER_LEVEL = 3
+TEMPLATES = 16  # tools that are tried on a task's values
+
+
+class NoteIndex:
+    """A merged note is still found by its own cue, and its survivor is offered in its place."""
+
+    def __init__(self, catalogue: Catalogue, lessons: Trajectories, width: int) -> None:
+        self._catalogue, self._trajectories = catalogue, lessons
+        self._notes: list[Note] = []
+        self._rows: dict[str, int] = {}
+        self._matrix, self._keywords = Matrix(width), Keywords()
+        self._alike = defaultdict[tuple[str, str], list[Note]](list)
+        self._values = defaultdict[tuple[str, str], list[tuple[str, Note]]](list)
+        self._always: list[Note] = []
+
+    def add(self, note: Note, vector: Vector) -> None:
+        row = self._rows[note.id] = len(self._notes)
+        self._notes.append(note)
+        self._matrix.extend(vector[None])
+        terms = term_hashes(note.noted.cue)
+        self._keywords.extend(terms, np.full(len(terms), row))
+        self._alike[_identity(note.noted)].append(note)
+        for name, value in note.noted.routine.parameters.items() if note.noted.routine else ():
+            self._values[parameter_kind(name), fold(value)].append((value, note))
+
+    def take_stock(self) -> None:
+        """An owner's few notes are all shown, as a general rule resembles no task."""
+        standings = [(note, self._catalogue.standing(note.id)) for note in self._notes]
+        owners = [n for n, s in standings if s.state == "live" and n.noted.author == "owner"]
+        self._always = [note for note, standing in standings if standing.pinned]
+        self._always += owners if len(owners) <= PER_LEVEL else []
+
+    def vector(self, note: Note) -> Vector:
+        return self._matrix[self._rows[note.id]]
+
+    def new(self, notes: Sequence[Noted]) -> list[Noted]:
+        """Those that say what no other does. Retired ones count, or each would come back."""
+        distinct = {_identity(noted): noted for noted in notes}
+        return [
+            noted
+            for identity, noted in distinct.items()
+            if all(map(self._trajectories.undercuts, self._alike.get(identity, ())))
+        ]
+
+    def twin(self, noted: Noted) -> Note | None:
+        return next(reversed(self._alike.get(_identity(noted), [])), None)
+
+    def state(self, note: Note, knowledge: Knowledge | None = None) -> str:
+        """By default it is live if it is so for any weights."""
+        if (state := self._catalogue.standing(note.id).state) != "live":
+            return state
+        knowledge = knowledge or self._catalogue.versions.ever
+        if knowledge.admits(note.id, note.noted):
+            return self._trajectories.undercuts(note) or "live"
+        aside = "archived" if note.id in knowledge.archived else "candidate"
+        return self._trajectories.undercuts(note) or aside
+
+    def tips_and_skills(self) -> list[Note]:
+        """The live ones, oldest first."""
+        return [n for n in self._notes if n.noted.level != "tool" and self.state(n) == "live"]
+
+    def known_value(self, kind: str, folded: str, holdout: HoldoutFilter) -> str | None:
+        """As a tool's own task spelt it."""
+        found = self._values.get((kind, folded), ())
+        return next((value for value, note in found if not note.hidden_from(holdout)), None)
+
+    def search(self, text: str, vector: Vector) -> list[tuple[Note, float]]:
+        """Relevant ones in any state, the best first."""
+        relevance_N = self._matrix.similarities(vector)
+        for row, bonus in self._keywords.bonuses(text, len(self._notes)).items():
+            relevance_N[row] += bonus
+        rows = np.flatnonzero(relevance_N >= RELEVANT)
+        rows = rows[np.argsort(-relevance_N[rows], kind="stable")]
+        return [(self._notes[row], float(relevance_N[row])) for row in rows.tolist()]
+
+    def recall(
+        self,
+        input: str,
+        vector: Vector,
+        holdout: HoldoutFilter,
+        knowledge: Knowledge,
+        *,
+        written: bool,
+    ) -> tuple[list[Offer], list[Note]]:
+        """Notes for the prompt, and tools that may yield a worked example.
+
+        Without `written`, the agent's own notes count only if they were adopted.
+        """
+        offers, templates, counts = dict[str, Offer](), list[Note](), Counter[str]()
+        for note, relevance in self._found(input, vector, holdout):
+            noted = note.noted
+            template = bool(noted.routine and not noted.routine.calls)
+            adopted = note.id in knowledge.adopted
+            shelf = "adopted" if adopted else f"{noted.author} {noted.level}"
+            shelf = "template" if template else shelf
+            pinned = self._catalogue.standing(note.id).pinned
+            full = counts[shelf] >= (TEMPLATES if template else PER_LEVEL) and not pinned
+            if full or note.id in offers or not (written or adopted or noted.author == "owner"):
+                continue
+            if note.hidden_from(holdout) or self.state(note, knowledge) != "live":
+                continue
+            counts[shelf] += 1
+            if template:
+                templates.append(note)
+            else:
+                offers[note.id] = Offer(note, relevance, pinned, adopted)
+        by_rank = sorted(
+            offers.values(), key=lambda o: (not o.pinned, o.note.noted.author != "owner")
+        )
+        return by_rank, list({note.id: note for note in templates}.values())
+
+    def _found(
+        self, input: str, vector: Vector, holdout: HoldoutFilter
+    ) -> Iterator[tuple[Note, float]]:
+        for note, relevance in self.search(input, vector):
+            if not note.hidden_from(holdout) and has_phrase(input, note.noted.phrase or ""):
+                yield self._catalogue.speaking_for(note), relevance
+        yield from ((note, 0.0) for note in self._always if not note.noted.phrase)
+
+
+def _identity(noted: Noted) -> tuple[str, str]:
+    return plain(noted.phrase or noted.cue), noted.text

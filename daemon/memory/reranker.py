@@ -1,0 +1,47 @@
+"""A second look at the neighbours, by an embedder that was tuned on this agent's feedback.
+
+Its vectors are made when needed, so a swap re-indexes nothing, and a new memory counts at once.
+"""
+
+import asyncio
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from habitd.daemon.memory.recall import NEIGHBOURS, Recall, nearest
+from habitd.daemon.models.embedder import Embedder
+from habitd.store.registry import AdapterRegistry
+
+POOL = 2 * NEIGHBOURS  # that the plain embedder finds for it
+
+
+def reranked(recall: Recall, tuned: Embedder) -> Recall:
+    """Blocking. The plain embedder counts for half, as it still tells apart what is new to both."""
+    if not recall.neighbours:
+        return recall
+    vectors_ND = np.array([tuned.embed(memory.input) for memory in recall.neighbours])
+    shift_N = (np.vecdot(vectors_ND, tuned.embed(recall.input)) - recall.similarity_N) / 2
+    both = replace(
+        recall,
+        similarity_N=recall.similarity_N + shift_N,
+        relevance_N=recall.relevance_N + shift_N,
+        vectors_ND=np.hstack([recall.vectors_ND, vectors_ND]) * np.float32(0.5**0.5),
+    )
+    return both.ordered(nearest(both.relevance_N, POOL).tolist())
+
+
+class RetrieverCache:
+    """Keeps the one in service loaded."""
+
+    def __init__(self, shelf: AdapterRegistry, plain: Embedder) -> None:
+        self._registry, self._plain, self._loading = shelf, plain, asyncio.Lock()
+        self._loaded: tuple[Path, Embedder] | None = None
+
+    async def serving(self) -> Embedder | None:
+        async with self._loading:
+            if not (weights := self._registry.retriever(self._plain.identity)):
+                self._loaded = None
+            elif not self._loaded or self._loaded[0] != weights:
+                self._loaded = weights, await asyncio.to_thread(self._plain.tuned, weights)
+            return self._loaded[1] if self._loaded else None

@@ -1,0 +1,126 @@
+"""The text of one agent's trajectories, read from the log when it is needed."""
+
+from collections.abc import Sequence
+
+import structlog
+from cachetools import LRUCache
+
+from habitd.daemon.outputs.actions import ActionSpace
+from habitd.daemon.outputs.base import Invalid
+from habitd.store.events import AnswerTemplate
+from habitd.store.experience import Lesson, Memory, Task, input_key, lesson
+from habitd.store.notes import Catalogue, Note
+from habitd.store.reader import Reader
+
+log = structlog.get_logger()
+
+KEPT = 4096
+
+
+class Trajectories:
+    def __init__(
+        self, agent: str, actions: ActionSpace, reader: Reader, catalogue: Catalogue
+    ) -> None:
+        self._agent, self._reader = agent, reader
+        self._actions, self._catalogue = actions, catalogue
+        self._by_key: LRUCache[str, Lesson] = LRUCache(KEPT)
+        self._by_task: LRUCache[int, Memory | None] = LRUCache(KEPT)
+        self._names = actions.names()
+        self._sources = set[str]()  # tasks that an invented one rests on
+
+    def count(self) -> int:
+        return self._reader.graded_inputs(self._agent)
+
+    def about(self, input: str) -> Lesson:
+        """A memory that misled other tasks still answers its own, unless the owner retired it."""
+        if (key := input_key(input)) not in self._by_key:
+            learnt = self._learnt(input)
+            if (memory := learnt.memory) and (state := self.state(memory)) != "live":
+                spared = state == "retired" and self._catalogue.standing(memory.id).by == "agent"
+                learnt = learnt if spared and self._fits(memory) else Lesson(None, learnt.rejected)
+            self._by_key[key] = learnt
+        return self._by_key[key]
+
+    def memories(self, seqs: Sequence[int]) -> list[Memory | None]:
+        """Of tasks that are the source of one. None where it is not live."""
+        found = {seq: self._by_task[seq] for seq in seqs if seq in self._by_task}
+        for task in self._reader.tasks_at([seq for seq in seqs if seq not in found]):
+            memory = lesson([task]).memory
+            live = memory if memory and self.state(memory) == "live" else None
+            found[task.seq] = self._by_task[task.seq] = live
+        return [found.get(seq) for seq in seqs]
+
+    def state(self, memory: Memory) -> str:
+        """Feedback after a retirement brings it back."""
+        standing = self._catalogue.standing(memory.id)
+        if standing.state == "retired" and standing.since > memory.since:
+            return "retired"
+        if not self._is_grounded(memory):
+            return "replaced"
+        return "live" if self._fits(memory) else "stale"
+
+    def source(self, tool: Note) -> Memory | None:
+        """The task that it fills with other values. An imported tool brings its own."""
+        noted = tool.noted
+        if noted.task is None and noted.routine and noted.input:
+            return Memory(tool.seq, tool.id, noted.input, noted.routine.answer, tool.seq)
+        return self.about(noted.input or "").memory
+
+    def undercuts(self, note: Note) -> str | None:
+        """Whether what it names is gone (stale), or what it was drawn from (replaced)."""
+        noted = note.noted
+        if not self._names.issuperset(noted.mentions):
+            return "stale"
+        if noted.author == "owner" or noted.input is None:
+            return None
+        if noted.task is None:  # it was imported
+            overruled = noted.routine and _overrules(self.about(noted.input), noted.routine)
+            return "replaced" if overruled else None
+        if noted.rests_on is None:  # it was drawn from a rejection
+            return None if self.about(noted.input).rejected else "replaced"
+        if not (memory := self.about(noted.input).memory):
+            gone = self._learnt(noted.input).memory
+            return "stale" if gone and self.state(gone) == "stale" else "replaced"
+        stands = memory.fingerprint == noted.rests_on and self.memories([memory.seq])[0]
+        return None if stands else "replaced"
+
+    def forget(self, alike: Sequence[Task]) -> None:
+        for task in alike:
+            self._by_key.pop(task.key, None)
+            self._by_task.pop(task.seq, None)
+        if any(task.id in self._sources for task in alike):
+            self.forget_all()
+
+    def forget_all(self) -> None:
+        self._by_key.clear()
+        self._by_task.clear()
+        self._names = self._actions.names()
+
+    def _learnt(self, input: str) -> Lesson:
+        return lesson(self._reader.graded_alike(self._agent, input_key(input)))
+
+    def _is_grounded(self, memory: Memory) -> bool:
+        """An invented task falls with any verified one that it was made from."""
+        for id, fingerprint in memory.invention.sources.items() if memory.invention else ():
+            self._sources.add(id)
+            task = self._reader.task(self._agent, id)
+            source = task and self.about(task.input).memory
+            if not source or source.fingerprint != fingerprint:
+                return False
+        return True
+
+    def _fits(self, memory: Memory) -> bool:
+        try:
+            self._actions.check(memory)
+        except Invalid as error:
+            log.debug("a memory is stale", agent=self._agent, memory=memory.id, cause=error)
+            return False
+        return True
+
+
+def _overrules(known: Lesson, tool: AnswerTemplate) -> bool:
+    if not (memory := known.memory):
+        return bool(known.rejected) if tool.calls else tool.answer in known.rejected
+    if tool.calls:
+        return memory.corrected or tuple(step.call for step in memory.calls) != tool.calls
+    return memory.answer != tool.answer

@@ -1,0 +1,1 @@
+"""Inference: the local token model, remote chat models, and the embedder."""

@@ -1,0 +1,1 @@
+"""Converting models and LoRA adapters to GGUF."""

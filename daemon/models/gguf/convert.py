@@ -1,0 +1,187 @@
+"""Converts a folder of safetensors and its tokenizer to a GGUF, without torch."""
+
+import json
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import gguf
+import numpy as np
+from gguf import TokenType
+from gguf.utility import SafetensorsLocal
+
+from habitd.daemon.models.gguf.families import Family, Weights
+from habitd.store.errors import HabitError
+
+Q8_0 = gguf.GGMLQuantizationType.Q8_0
+
+Update = tuple[Weights, Weights]
+"""Their product is added to a weight."""
+
+
+def convert(
+    folder: Path,
+    target: Path,
+    *,
+    quantize: bool = True,
+    updates: Mapping[str, Update] | None = None,
+) -> None:
+    """`updates` are merged into the modules that they name."""
+    left = dict(updates or {})
+    family = Family.of(folder)
+    writer = gguf.GGUFWriter(target, family.architecture, use_temp_file=True)
+    writer.add_file_type(gguf.LlamaFileType.MOSTLY_Q8_0 if quantize else gguf.LlamaFileType.ALL_F32)
+    writer.add_quantization_version(gguf.GGML_QUANT_VERSION)
+    _add_shape(writer, family)
+    _add_rope(writer, family)
+    add_tokenizer(writer, folder, family.config["vocab_size"])
+    for name, weights in _tensors(folder):
+        module, _, kind = name.rpartition(".")
+        if kind == "inv_freq" or (module == "lm_head" and family.config.get("tie_word_embeddings")):
+            continue
+        if kind == "weight" and module in left:
+            weights = weights + np.matmul(*left.pop(module))
+        for place, rows in family.place(module, weights):
+            if quantize and rows.ndim == 2 and rows.shape[1] % 32 == 0:
+                writer.add_tensor(f"{place}.{kind}", gguf.quantize(rows, Q8_0), raw_dtype=Q8_0)
+            else:
+                writer.add_tensor(f"{place}.{kind}", np.ascontiguousarray(rows))
+    if left:
+        raise HabitError(f"the adapter is for another model: this one has no {next(iter(left))}")
+    finish(writer)
+
+
+def finish(writer: gguf.GGUFWriter) -> None:
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+
+
+def _tensors(folder: Path) -> Iterator[tuple[str, Weights]]:
+    if not (shards := sorted(folder.glob("model*.safetensors"))):
+        raise HabitError(f"{folder} has no model.safetensors; pickled weights are never loaded")
+    for shard in shards:
+        yield from read_shard(shard)
+
+
+def read_shard(shard: Path) -> Iterator[tuple[str, Weights]]:
+    for name, tensor in SafetensorsLocal(shard).tensors.items():
+        raw = np.asarray(tensor.mmap_bytes())
+        match tensor.dtype:
+            case "BF16":  # the top half of a float32
+                values = np.left_shift(raw.view("<u2"), 16, dtype=np.uint32).view(np.float32)
+            case "F16" | "F32":
+                values = raw.view("<f2" if tensor.dtype == "F16" else "<f4").astype(np.float32)
+            case other:
+                raise HabitError(f"{shard} holds {other} weights: choose an unquantized model")
+        yield name, values.reshape(tensor.shape)
+
+
+def _head_width(family: Family) -> int:
+    return int(family.config.get("head_dim") or family.config["hidden_size"] // family.heads)
+
+
+def _add_shape(writer: gguf.GGUFWriter, family: Family) -> None:
+    config = family.config
+    writer.add_vocab_size(config["vocab_size"])
+    writer.add_block_count(config["num_hidden_layers"])
+    writer.add_context_length(config["max_position_embeddings"])
+    writer.add_embedding_length(config["hidden_size"])
+    writer.add_feed_forward_length(
+        config.get("shared_intermediate_size") or config["intermediate_size"]
+    )
+    writer.add_head_count(family.heads)
+    writer.add_head_count_kv(family.key_heads)
+    writer.add_key_length(_head_width(family))
+    writer.add_value_length(_head_width(family))
+    writer.add_layer_norm_rms_eps(config["rms_norm_eps"])
+    if family.architecture == "granite":
+        writer.add_attention_scale(config["attention_multiplier"])
+        writer.add_embedding_scale(config["embedding_multiplier"])
+        writer.add_residual_scale(config["residual_multiplier"])
+        writer.add_logit_scale(config["logits_scaling"])
+
+
+def _add_rope(writer: gguf.GGUFWriter, family: Family) -> None:
+    config, width = family.config, _head_width(family)
+    rope: dict[str, Any] = config.get("rope_parameters") or config.get("rope_scaling") or {}
+    theta = float(rope.get("rope_theta") or config.get("rope_theta", 10_000))
+    writer.add_rope_dimension_count(width)
+    writer.add_rope_freq_base(theta)
+    kind = rope.get("rope_type") or rope.get("type") or "default"
+    if kind == "llama3":
+        # Slow frequencies are divided by the factor, fast ones are kept, and those between blend.
+        turns = rope["original_max_position_embeddings"] * theta ** (
+            -np.arange(0, width, 2) / width
+        )
+        low, high = rope["low_freq_factor"], rope["high_freq_factor"]
+        kept = np.clip((turns / (2 * np.pi) - low) / (high - low), 0, 1)
+        divisors = 1 / ((1 - kept) / rope["factor"] + kept)
+        writer.add_tensor("rope_freqs.weight", divisors.astype(np.float32))
+    elif kind != "default" or config.get("position_embedding_type", "rope") != "rope":
+        raise HabitError(
+            f"cannot convert this model's position encoding ({kind}): use `model.gguf`"
+        )
+
+
+def add_tokenizer(writer: gguf.GGUFWriter, folder: Path, size: int) -> None:
+    try:
+        tokenizer = json.loads((folder / "tokenizer.json").read_bytes())
+        settings = json.loads((folder / "tokenizer_config.json").read_bytes())
+    except (OSError, ValueError) as error:
+        raise HabitError(f"cannot read the model's tokenizer: {error}") from None
+    model = tokenizer["model"]
+    added = {token["content"]: token["id"] for token in tokenizer["added_tokens"]}
+    ids: dict[str, int] = model["vocab"] | added
+    pieces = bool(model.get("byte_fallback"))  # SentencePiece, as Llama 2 has
+
+    spellings, types = [f"[PAD{token}]" for token in range(size)], [TokenType.UNUSED] * size
+    for spelling, token in ids.items():
+        if token < size:
+            is_byte = pieces and re.fullmatch("<0x[0-9A-F]{2}>", spelling)
+            plain = TokenType.BYTE if is_byte else TokenType.NORMAL
+            spellings[token] = spelling
+            types[token] = TokenType.CONTROL if spelling in added else plain
+    writer.add_token_list(spellings)
+    writer.add_token_types(types)
+
+    if pieces:
+        writer.add_tokenizer_model("llama")
+        writer.add_token_scores([-float(token) for token in range(size)])  # earlier merges win
+    else:
+        writer.add_tokenizer_model("gpt2")
+        writer.add_tokenizer_pre(_splitter(tokenizer))
+        writer.add_token_merges([m if isinstance(m, str) else " ".join(m) for m in model["merges"]])
+    for key, add in (
+        ("bos_token", writer.add_bos_token_id),
+        ("eos_token", writer.add_eos_token_id),
+    ):
+        if named := settings.get(key):
+            add(ids[named["content"] if isinstance(named, dict) else named])
+    writer.add_add_bos_token(False)  # the template writes it
+    writer.add_chat_template(_template(folder, settings))
+
+
+def _splitter(tokenizer: dict[str, Any]) -> str:
+    """llama.cpp's name for the way that this tokenizer splits text before merging."""
+    steps = json.dumps(tokenizer["pre_tokenizer"])
+    if r"\\p{N}{1,3}" in steps:
+        return "llama-bpe" if tokenizer["model"].get("ignore_merges") else "dbrx"
+    if r"\\p{N}|" in steps:
+        return "qwen2"
+    if '"Split"' in steps:
+        raise HabitError("cannot convert this model's pre-tokenizer: use `model.gguf`")
+    return "smollm" if '"Digits"' in steps else "gpt-2"
+
+
+def _template(folder: Path, settings: dict[str, Any]) -> str:
+    if (file := folder / "chat_template.jinja").exists():
+        return file.read_text(encoding="utf-8")
+    template = settings.get("chat_template")
+    if isinstance(template, list):
+        template = next((one["template"] for one in template if one["name"] == "default"), None)
+    if not template:
+        raise HabitError(f"{folder} has no chat template: choose an instruction-tuned model")
+    return str(template)

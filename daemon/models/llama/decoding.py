@@ -1,0 +1,135 @@
+"""Constrained decoding, with speculative drafts from texts that the answer may resemble."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from llguidance import LLMatcher
+from numpy.typing import NDArray
+
+from habitd.daemon.models.base import Generation, LogitBias, TokenRequest, Tokens
+from habitd.store.errors import HabitError
+
+LONGEST = 24
+SHORTEST = 3  # llama.cpp's CPU kernels take as long for two or three tokens as for four
+STEP_COST = 2  # in tokens: what a step costs beyond the tokens that it reads
+DOUBT = 0.05  # the weight of all that no draft says
+_START, _END = -1, -2
+
+Logits = NDArray[np.float32]
+
+
+class Drafts:
+    """Each place in a draft votes for its next token, by how long it has matched the answer."""
+
+    def __init__(self, likeliest_first: Sequence[Tokens]) -> None:
+        framed = [(_START, *draft, _END) for draft in likeliest_first or [()]]
+        self._tokens_T = np.concatenate(framed)
+        self._trust_T = np.repeat(1 / np.arange(1, len(framed) + 1), list(map(len, framed)))
+
+    def guess(self, written: Tokens, most: int, batch: int = 1) -> Tokens:
+        """As many tokens as are likely enough to pay for themselves.
+
+        A batch shares the cost of its steps, so there a guess has less to save.
+        """
+        worthwhile = batch / (batch + STEP_COST)
+        matched_T = np.zeros(len(self._tokens_T), int)
+        guess, chance, news = list[int](), 1.0, (_START, *written)[-8:]
+        while len(guess) < min(most, LONGEST):
+            for token in news:
+                matched_T = np.where(self._tokens_T == token, np.roll(matched_T, 1) + 1, 0)
+            if not len(places := np.flatnonzero(matched_T)):
+                break
+            weights = self._trust_T[places] * np.minimum(matched_T[places], 8) ** 2
+            options, which = np.unique(self._tokens_T[places + 1], return_inverse=True)
+            votes = np.bincount(which, weights)
+            chance *= votes.max() / (votes.sum() + DOUBT)
+            news = (int(options[votes.argmax()]),)
+            if chance < worthwhile or news == (_END,):
+                break
+            guess += news
+        return tuple(guess) if len(guess) >= SHORTEST else ()
+
+
+class Decoding:
+    """One answer under way. Until it is done, it waits for the logits that follow its tokens."""
+
+    def __init__(self, request: TokenRequest, matcher: LLMatcher) -> None:
+        self.request = request
+        self.tokens: Tokens = ()
+        self._matcher, self._drafts = matcher, Drafts(request.drafts)
+        self._random = None if request.seed is None else np.random.default_rng(request.seed)
+        self._probability, self._margins = 1.0, dict[int, float]()
+        self._write_what_is_forced()
+
+    @property
+    def done(self) -> bool:
+        return len(self.tokens) > self.request.max_tokens or self.request.stop in self.tokens[-1:]
+
+    def guess(self, batch: int) -> Tokens:
+        return self._drafts.guess(self.tokens, self.request.max_tokens - len(self.tokens), batch)
+
+    def advance(self, guess: Tokens, logits: Sequence[Logits]) -> None:
+        """`logits[n]` follows the first n guessed tokens, and holds only if those were right."""
+        start = len(self.tokens)
+        while not self.done and (new := self.tokens[start:]) == guess[: len(new)]:
+            self._choose(logits[len(new)])
+            self._write_what_is_forced()
+
+    def generation(self) -> Generation:
+        return Generation(
+            tokens=self.tokens[: self.request.max_tokens + 1],
+            probability=self._probability,
+            closest_call=min(self._margins, key=self._margins.__getitem__, default=None),
+        )
+
+    def _write_what_is_forced(self) -> None:
+        """What the grammar leaves no choice about costs no step of its own."""
+        matcher = self._matcher
+        while not self.done:
+            if matcher.is_error():
+                raise HabitError(f"the output's grammar failed: {matcher.get_error()[:300]}")
+            forced = [self.request.stop] if matcher.is_stopped() else matcher.compute_ff_tokens()
+            if not forced:
+                return
+            self._write(forced)
+
+    def _choose(self, model_V: Logits) -> None:
+        request, written = self.request, self.tokens
+        allowed_V = np.frombuffer(self._matcher.compute_logit_bias(), np.uint8)[: len(model_V)] > 0
+        logits_V = np.where(allowed_V, model_V, -np.inf)
+        for token, bonus in vote_bonus(request.biases, written).items():
+            logits_V[token] += bonus
+        logits_V[[ban[-1] for ban in request.banned if ban[:-1] == written]] = -np.inf
+        if not np.isfinite(logits_V.max()):
+            raise HabitError("the model's scores are not numbers: its weights are damaged")
+        token, share, margin = _pick(logits_V, self._random)
+        self._probability *= share
+        if np.isfinite(margin):
+            self._margins[len(written)] = margin
+        self._write([token])
+
+    def _write(self, tokens: list[int]) -> None:
+        self._matcher.consume_tokens([token for token in tokens if token != self.request.stop])
+        self.tokens += tuple(tokens)
+
+
+def vote_bonus(biases: Sequence[LogitBias], written: Tokens) -> dict[int, float]:
+    """Each token gets the bonus of the best opening that it continues."""
+    at = len(written)
+    return {
+        bias.opening[at]: bias.bonus
+        for bias in sorted(biases, key=lambda bias: bias.bonus)
+        if len(bias.opening) > at and bias.opening[:at] == written
+    }
+
+
+def _pick(logits_V: Logits, random: np.random.Generator | None) -> tuple[int, float, float]:
+    """A token, its probability, and its lead over the best other."""
+    # Below this cut the others together hold less than a ten-thousandth.
+    likely_K = np.flatnonzero(logits_V > logits_V.max() - 21)
+    weights_K = np.exp(logits_V[likely_K].astype(np.float64) - logits_V.max())
+    shares_K = weights_K / weights_K.sum()
+    place = random.choice(len(shares_K), p=shares_K) if random else shares_K.argmax()
+    token = int(likely_K[place])
+    chosen, logits_V[token] = logits_V[token], -np.inf
+    return token, float(shares_K[place]), float(chosen - logits_V.max())

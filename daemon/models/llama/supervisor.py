@@ -1,0 +1,168 @@
+"""Keeps the policy's process alive, and hands it whatever is waiting as one batch."""
+
+import asyncio
+from contextlib import suppress
+from typing import Protocol, TypeAlias
+
+import structlog
+
+from habitd.daemon.background import BackgroundPauser, kill, spawn
+from habitd.daemon.models.base import BATCH, Generation, Policy, TokenRequest
+from habitd.daemon.models.llama.worker import WorkerReply, WorkerRequest, WorkerSettings
+from habitd.store.errors import HabitError, Unavailable
+
+log = structlog.get_logger()
+
+START_SECONDS = 600
+PREPARE_SECONDS = 10
+LINGER_SECONDS = 15
+
+Waiting: TypeAlias = tuple[TokenRequest, asyncio.Future[Generation]]
+
+
+class Supervised(Policy, Protocol):
+    @property
+    def problem(self) -> str | None: ...
+
+    async def prepare(self, request: TokenRequest) -> None:
+        """Loads what such requests need, in steps that are short enough to go between tasks.
+
+        It leaves the rest to the first of them if that takes long, as it does under a queue.
+        """
+
+
+class Supervisor:
+    """Each request names its adapter, so a swap or a restart has no state to get wrong.
+
+    With a brake it is a background worker, which gives its memory back once it is idle.
+    """
+
+    def __init__(
+        self,
+        settings: WorkerSettings,
+        timeout: float,
+        pauser: BackgroundPauser | None = None,
+        *,
+        module: str = "habitd.daemon.models.llama.worker",
+    ) -> None:
+        self._problem: str | None = None
+        self._module = module
+        self.process: asyncio.subprocess.Process | None = None
+        self._settings, self._timeout, self._pauser = settings, timeout, pauser
+        self._turn = asyncio.Lock()
+        self._waiting: asyncio.Queue[Waiting] = asyncio.Queue()
+        self._runner: asyncio.Task[None] | None = None
+
+    @property
+    def problem(self) -> str | None:
+        return "the model's process crashed" if self._died_idle() else self._problem
+
+    async def generate(self, request: TokenRequest) -> Generation:
+        done: asyncio.Future[Generation] = asyncio.get_running_loop().create_future()
+        self._waiting.put_nowait((request, done))
+        self._runner = self._runner or asyncio.create_task(self._run())
+        return await done
+
+    async def prepare(self, request: TokenRequest) -> None:
+        clock, order = asyncio.get_running_loop().time, WorkerRequest(prepare=request)
+        reply, deadline = await self._order(order, tries=2), clock() + PREPARE_SECONDS
+        while not reply.prepared and clock() < deadline:
+            reply = await self._order(order, tries=2)
+
+    async def close(self) -> None:
+        runner, self._runner = self._runner, None
+        if runner:
+            runner.cancel()
+            with suppress(asyncio.CancelledError):
+                await runner
+        await self._end()
+
+    async def _run(self) -> None:
+        while True:
+            try:
+                async with asyncio.timeout(LINGER_SECONDS if self._pauser else None):
+                    batch = [await self._waiting.get()]
+            except TimeoutError:
+                await self._end()
+                continue
+            while len(batch) < BATCH and not self._waiting.empty():
+                batch.append(self._waiting.get_nowait())
+            await self._serve(batch)
+
+    async def _serve(self, batch: list[Waiting]) -> None:
+        if not (batch := [(request, done) for request, done in batch if not done.cancelled()]):
+            return
+        order = WorkerRequest(generate=tuple(request for request, _ in batch))
+        try:
+            reply = await self._order(order, tries=1 if batch[1:] else 2)
+        except Exception as error:
+            for request, done in batch:
+                if batch[1:] and not isinstance(error, Unavailable):  # find the one to blame
+                    await self._serve([(request, done)])
+                elif not done.cancelled():
+                    done.set_exception(error)
+        else:
+            for (_, done), generation in zip(batch, reply.generations, strict=True):
+                if not done.cancelled():
+                    done.set_result(generation)
+
+    async def _order(self, order: WorkerRequest, tries: int) -> WorkerReply:
+        """A crash or a hang costs one retry in a new process."""
+        async with self._turn:
+            for _ in range(tries):
+                try:
+                    reply = await self._exchange(order)
+                except (TimeoutError, ConnectionError) as error:
+                    late = f"gave no answer within model.timeout ({self._timeout:g} s)"
+                    cause = late if isinstance(error, TimeoutError) else "crashed"
+                    self._problem = f"the model's process {cause}"
+                    log.warning("restarting the model's process", cause=cause)
+                else:
+                    self._problem = None
+                    if reply.error:
+                        raise HabitError(reply.error)
+                    return reply
+        raise HabitError(f"{self.problem}, twice")  # so the request is to blame
+
+    async def _exchange(self, order: WorkerRequest) -> WorkerReply:
+        try:
+            if self._died_idle():  # which is no request's fault
+                await self._end()
+            if not self.process:
+                await self._start()
+            assert self.process and self.process.stdin
+            self.process.stdin.write(order.model_dump_json().encode() + b"\n")
+            return await self._receive(self._timeout)
+        except BaseException:  # cancellation too: its late reply would go to the next request
+            await self._end()
+            raise
+
+    async def _start(self) -> None:
+        try:
+            settings = self._settings.model_dump_json()
+            self.process = await spawn(self._module, settings)
+            if self._pauser:
+                self._pauser.attach(self.process)
+            self._problem = (await self._receive(START_SECONDS)).error
+        except OSError as error:
+            self._problem = f"the model's process did not start: {str(error) or 'see the log'}"
+        if self._problem:
+            raise Unavailable(self._problem)
+
+    def _died_idle(self) -> bool:
+        return self.process is not None and self.process.returncode is not None
+
+    async def _receive(self, seconds: float) -> WorkerReply:
+        assert self.process and self.process.stdout
+        line = b"\n"
+        while line == b"\n":
+            async with self._pauser.timeout(seconds) if self._pauser else asyncio.timeout(seconds):
+                line = await self.process.stdout.readline()
+        if not line.endswith(b"\n"):
+            raise ConnectionError
+        return WorkerReply.model_validate_json(line)
+
+    async def _end(self) -> None:
+        process, self.process = self.process, None
+        if process:
+            await kill(process)

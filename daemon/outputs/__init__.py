@@ -1,0 +1,1 @@
+"""Output formats: their grammars, parsing, and the metrics that grade them."""

@@ -1,0 +1,117 @@
+"""All that an agent can say: an answer in its form, or a call to a tool that it may run."""
+
+from collections.abc import Sequence
+from typing import Any, cast
+
+from habitd.daemon.config.agent import SQLITE, AgentSpec
+from habitd.daemon.outputs.base import CALL, HOW_TO_CALL, Invalid, OutputFormat, literal
+from habitd.daemon.outputs.json import JsonFormat
+from habitd.daemon.outputs.label import LabelFormat
+from habitd.daemon.outputs.sql import PATIENCE, QUERY, Database, SqlFormat
+from habitd.daemon.outputs.text import TextFormat
+from habitd.daemon.outputs.tool_calls import ToolCallFormat
+from habitd.daemon.text import read_json
+from habitd.store.events import Answer, Call, ToolSpec
+from habitd.store.experience import Memory
+from habitd.store.notes import Note
+from habitd.store.wording import has_phrase
+
+
+class ActionSpace:
+    def __init__(self, spec: AgentSpec, tools: Sequence[ToolSpec]) -> None:
+        self.tools = tuple(tools)
+        self.database = Database(spec.database) if spec.database else None
+        self.queries = any(name.partition(".")[0] == SQLITE for name in spec.toolboxes)
+        self.tries = self.queries and spec.output == "sql"
+        """Whether an answer is itself a call: it is run, and its failure is read."""
+        self.acts = any(not tool.safe for tool in tools)
+        listed = [tool for tool in tools if not (self.tries and tool.name == QUERY)]
+        self.calls = tool_format(listed) if listed else None
+        self.format = format_for(spec, self.database, reserved=CALL if listed else "")
+        self._tables = self.database.tables(PATIENCE) if self.database else {}
+        self._revision: int | None = None
+
+    def refresh(self) -> bool:
+        if not self.database or (revision := self.database.revision()) == self._revision:
+            return False
+        before, self._tables = self._tables, self.database.tables(patience=0)
+        self._revision = revision
+        return self._tables != before
+
+    def brief(self) -> str:
+        lines = [f"{table}({', '.join(columns)})" for table, columns in self._tables.items()]
+        if self.calls:
+            lines.append(HOW_TO_CALL)
+            lines.append(self.calls.menu())
+        return "\n".join(lines)
+
+    def names(self) -> set[str]:
+        """What a memory may refer to, and be stale without."""
+        columns = (name for table, names in self._tables.items() for name in (table, *names))
+        return {*columns, *self.format.descriptions(), *(tool.name for tool in self.tools)}
+
+    def mentioned(self, text: str) -> tuple[str, ...]:
+        return tuple(sorted(name for name in self.names() if has_phrase(text, name)))
+
+    def grammar(self, notes: Sequence[Note]) -> str:
+        """Lark rules that define `call`. Learnt tools can be called if their notes are in view."""
+        rules = self._with(notes).rules("tool")
+        return f"call: {literal(CALL)} tool\n{rules}"
+
+    def read_call(self, text: str, notes: Sequence[Note]) -> Call:
+        format = self._with(notes)
+        return call_of(format.check(format.read(text.removeprefix(CALL))))
+
+    def check(self, memory: Memory) -> None:
+        """Raises Invalid if it names a label, tool or column that is gone."""
+        self.format.check(memory.answer)
+        self.check_calls([step.call for step in memory.calls])
+
+    def check_calls(self, calls: Sequence[Call]) -> None:
+        for call in calls:
+            if not self.calls:
+                raise Invalid(f"it calls {call.tool}, and the agent may call nothing")
+            self.calls.check({"name": call.tool, "arguments": call.arguments})
+            if self.database and self.is_query(call):
+                self.database.compile(str(call.arguments["sql"]))
+
+    def is_query(self, call: Call) -> bool:
+        return self.queries and call.tool == QUERY
+
+    def _with(self, notes: Sequence[Note]) -> ToolCallFormat:
+        assert self.calls
+        learnt = [
+            ToolSpec(name=note.id, parameters=_texts(*routine.parameters))
+            for note in notes
+            if (routine := note.noted.routine)
+        ]
+        return self.calls.joined(tool_format(learnt)) if learnt else self.calls
+
+
+def call_of(checked: Answer) -> Call:
+    call = cast(dict[str, Any], checked)
+    return Call(tool=call["name"], arguments=call["arguments"])
+
+
+def tool_format(tools: Sequence[ToolSpec]) -> ToolCallFormat:
+    return ToolCallFormat.of([tool.model_dump() for tool in tools], "the agent's toolboxes")
+
+
+def _texts(*names: str) -> dict[str, Any]:
+    return {"properties": {name: {"type": "string"} for name in names}, "required": list(names)}
+
+
+def format_for(spec: AgentSpec, database: Database | None, reserved: str) -> OutputFormat:
+    """No free text may start with what is `reserved`."""
+    match spec.output:
+        case "text":
+            return OutputFormat(reserved) if reserved else TextFormat()
+        case "label":
+            return LabelFormat(spec.labels)
+        case "json":
+            return JsonFormat(read_json(path) if (path := spec.json_schema) else {}, str(path))
+        case "tool_call":
+            assert spec.tools
+            return ToolCallFormat.of(read_json(spec.tools), str(spec.tools))
+        case "sql":
+            return SqlFormat(database)

@@ -1,0 +1,100 @@
+"""Free text, and what every other form of output may refine."""
+
+import json
+from collections.abc import Collection, Mapping, Sequence
+
+from habitd.daemon.text import shorten
+from habitd.store.errors import HabitError
+from habitd.store.events import Answer
+from habitd.store.experience import Memory
+
+CALL = "CALL "  # what the model opens a call with
+HOW_TO_CALL = f"To use a tool, write {CALL}and then its name and arguments."
+
+
+class Invalid(HabitError):
+    """An answer that does not have the agent's form."""
+
+
+class OutputFormat:
+    # Logits that a whole vote is worth. Where the vote is on an entire answer it is kept low,
+    # since a neighbour has the right shape but often another task's details.
+    vote_over_base = 1.0
+    vote_over_adapter = 1.0
+    after_choice: tuple[str, ...] = ()  # how an answer goes on, if the choice is not all of it
+    menu_tokens = 300  # a longer one stays out of the prompt; the vote and the grammar carry it
+    has_classes = False  # whether its choices are few, and each comes up again and again
+    learns_choices = False  # whether the grammar admits just the choices that feedback has named
+
+    def __init__(self, reserved: str = "") -> None:
+        self._reserved = reserved
+
+    def brief(self) -> str:
+        """What the model must always be told."""
+        return ""
+
+    def menu(self) -> str:
+        """The list of choices, which the model is told if it is short."""
+        return ""
+
+    def descriptions(self) -> dict[str, str]:
+        """Each declared choice, in words that an input may resemble."""
+        return {}
+
+    def options(self, known: Collection[str], rejected: Collection[Answer] = ()) -> tuple[str, ...]:
+        """Every answer that there is, if they can be listed."""
+        return ()
+
+    def grammar(self, known: Collection[str], rejected: Collection[Answer] = ()) -> str:
+        """Lark rules that define `answer`. They leave out rejected answers where they can."""
+        unless = rf" & ~/{self._reserved}(.|\n)*/" if self._reserved else ""
+        return "answer: TEXT\n" + rf"TEXT: /\S(.|\n)*/{unless}"
+
+    def check(self, answer: Answer) -> Answer:
+        """The answer as it is stored. Raises Invalid."""
+        if not isinstance(answer, str) or not answer.strip():
+            raise Invalid(f"it must be a non-empty string, not {shorten(answer)}")
+        return answer.strip()
+
+    def write(self, answer: Answer) -> str:
+        """The answer as the model writes it."""
+        return str(answer)
+
+    def read(self, text: str) -> Answer:
+        return text
+
+    def amend(self, input: str, answer: Answer, neighbours: Sequence[Memory]) -> Answer:
+        """The model's answer, less the slips that similar tasks reveal."""
+        return answer
+
+    def choice(self, answer: Answer) -> str:
+        """The opening of the written answer that neighbours vote on."""
+        return self.write(answer)
+
+    def reusable(self, answer: Answer) -> bool:
+        """Whether it has no details of its own input, so that a similar input may be given it."""
+        return False
+
+    def details(self, answer: Answer) -> list[tuple[str, str]]:
+        """The texts in it that could be a parameter, each after the name of what it fills."""
+        return []
+
+    def with_details(self, answer: Answer, new: Mapping[str, str]) -> Answer:
+        """With new texts in the place of old ones."""
+        return answer
+
+    def outline(self, answer: Answer) -> Answer:
+        """Less its details."""
+        return self.with_details(answer, {text: "..." for _, text in self.details(answer)})
+
+    def identity(self, answer: Answer) -> str:
+        return json.dumps(answer, sort_keys=True)
+
+    def same(self, output: Answer, expected: Answer) -> bool:
+        """The checker. It has no side effects."""
+        return output == expected
+
+
+def literal(text: str) -> str:
+    """A Lark string that matches exactly this text."""
+    return json.dumps(text, ensure_ascii=False).replace("\x7f", "\\u007f")

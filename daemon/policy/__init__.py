@@ -1,1 +1,0 @@
-"""The quantized model: getting it, running it, and keeping it running."""

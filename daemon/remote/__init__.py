@@ -1,1 +1,0 @@
-"""A policy that is another program's server."""

@@ -1,1 +1,0 @@
-"""What follows feedback: credit, new notes, and the upkeep of memory."""

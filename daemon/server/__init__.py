@@ -1,0 +1,1 @@
+"""The running daemon: its wiring, lifecycle and protocols."""

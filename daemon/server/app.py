@@ -1,0 +1,185 @@
+"""Everything that owns the data folder, put together. The daemon and the CLI open the same."""
+
+import asyncio
+import shutil
+from collections.abc import AsyncIterator, Callable
+from contextlib import (
+    AbstractAsyncContextManager,
+    AsyncExitStack,
+    asynccontextmanager,
+    closing,
+    suppress,
+)
+from dataclasses import asdict
+from typing import Any
+
+from habitd.daemon.agent.agent import Agent, AgentRegistry
+from habitd.daemon.background import Follower, running
+from habitd.daemon.config.schema import Config
+from habitd.daemon.evaluation.online import OnlineAccuracy
+from habitd.daemon.learning.coevolution import Apprenticeship, Trainer
+from habitd.daemon.learning.cycle import Cycle
+from habitd.daemon.learning.knowledge.evolver import Evolver
+from habitd.daemon.learning.practice.generator import TaskGenerator
+from habitd.daemon.learning.reflection.reviewer import Reviewer
+from habitd.daemon.learning.scheduler import Scheduler
+from habitd.daemon.learning.trainer_process import run_trainer
+from habitd.daemon.memory.projection import Projection
+from habitd.daemon.models import runtime as real_runtime
+from habitd.daemon.models.llama.supervisor import START_SECONDS
+from habitd.daemon.models.runtime import Runtime
+from habitd.daemon.server.erasure import Eraser
+from habitd.daemon.tasks.intake import Intake
+from habitd.daemon.tasks.worker import Workers
+from habitd.daemon.tools.registry import Toolboxes
+from habitd.store.errors import HabitError, Unavailable
+from habitd.store.folder import Folder
+from habitd.store.log import Log
+from habitd.store.reader import Reader
+
+INDEXING_PATIENCE = 30  # seconds
+
+
+class Core:
+    def __init__(
+        self,
+        config: Config,
+        folder: Folder,
+        log: Log,
+        reader: Reader,
+        runtime: Runtime,
+        toolboxes: Toolboxes,
+        trainer: Trainer,
+    ) -> None:
+        self.config, self.folder, self.log, self.reader = config, folder, log, reader
+        self.runtime, self._toolboxes = runtime, toolboxes
+        self.agents = AgentRegistry(config, runtime, toolboxes, folder, reader)
+        self.projection = Projection(folder, reader, runtime.embedder)
+        self.intake = Intake(config, log, reader)
+        self.workers = Workers(self.agents, log, reader, runtime.policy, runtime.pauser)
+        self.reviewer = Reviewer(self.agents, log, reader, runtime.background)
+        self.accuracy = OnlineAccuracy(reader)
+        self.evolver = Evolver(config, folder, runtime, log, reader)
+        apprenticeship = Apprenticeship(trainer, self.evolver)
+        self.cycle = Cycle(config, folder, runtime, log, self.reviewer, apprenticeship)
+        questioner = TaskGenerator(config, folder, runtime, log, reader)
+        self.scheduler = Scheduler(self.agents, reader, self.cycle, questioner, self.evolver)
+        self.complaints: list[Callable[[], str | None]] = []  # of those who run beside it
+        loops = (self.intake, self.workers, self.reviewer, self.scheduler)
+        self.eraser = Eraser(folder, log, reader, self.agents, self.projection, *loops)
+        self._answering = Follower("answering", log, self.workers.answer_waiting)
+        self._indexing = Follower("indexing", log, self._index, rest=2)  # to write in batches
+
+    @classmethod
+    @asynccontextmanager
+    async def open(
+        cls,
+        config: Config,
+        load: Callable[[Config], AbstractAsyncContextManager[Runtime]] = real_runtime.load,
+        trainer: Trainer = run_trainer,
+        *,
+        mending: bool = False,
+    ) -> AsyncIterator["Core"]:
+        """`mending` trusts no view, and answers no task."""
+        folder = Folder(config.data_dir)
+        async with AsyncExitStack() as stack:
+            stack.enter_context(folder.locked())
+            folder.make_private()
+            for leftover in (folder.sandboxes, folder.jobs, folder.scratch, folder.transit):
+                shutil.rmtree(leftover, ignore_errors=True)
+            log = await stack.enter_async_context(Log.open(folder))
+            if mending:
+                await log.rebuild_views()
+            reader = stack.enter_context(closing(Reader(folder.log)))
+            runtime = await stack.enter_async_context(load(config))
+            toolboxes = await stack.enter_async_context(Toolboxes.open(config, folder))
+            core = cls(config, folder, log, reader, runtime, toolboxes, trainer)
+            stack.callback(core.projection.close)
+            await core.eraser.recover()
+            await core._load_memories()
+            with suppress(Unavailable):  # it stays owed
+                await core.eraser.finish()
+            for follower in () if mending else (core._answering, core._indexing):
+                await stack.enter_async_context(running(follower.run()))
+            stack.push_async_callback(core.scheduler.stop)
+            yield core
+            with suppress(Exception):  # as on a full disk; the next start does it
+                await core.projection.catch_up()
+
+    async def warm_up(self) -> None:
+        """Loads the weights and prefixes, and proves each grammar before a task depends on it."""
+        for agent in self.agents.values():
+            try:
+                await self.runtime.policy.prepare(
+                    agent.prompter.probe(agent.adapters.serving().gguf)
+                )
+            except HabitError as error:
+                raise HabitError(f"agent {agent.name}: {error}") from None
+
+    def outages(self) -> list[str]:
+        """What keeps tasks from being stored or answered."""
+        return [
+            part.problem
+            for part in (self.log, self.runtime.policy, self._answering)
+            if part.problem
+        ]
+
+    def warnings(self) -> list[str]:
+        """What is wrong, though tasks are still answered."""
+        skipped = [
+            why for agent in self.agents.values() for why in agent.adapters.serving().skipped
+        ]
+        parts = (self._indexing, self.projection, self.reviewer)
+        failing = [part.problem for part in parts]
+        failing += [complaint() for complaint in (self.folder.shortage, *self.complaints)]
+        return [*skipped, *filter(None, failing), *self._toolboxes.problems()]
+
+    def is_stuck(self) -> bool:
+        """Whether a batch has outlasted every time-out that should have ended it."""
+        thinking = max((spec.max_seconds for spec in self.config.agents.values()), default=0)
+        calling = max((box.timeout for box in self.config.toolboxes.values()), default=0)
+        retrying = START_SECONDS + 4 * self.config.model.timeout
+        return self.workers.silence() > thinking + calling + retrying
+
+    async def status(self) -> dict[str, Any]:
+        return {
+            "data_dir": str(self.folder.root),
+            "model": self.config.served,
+            "events": self.log.head.seq,
+            "problems": self.outages() + self.warnings(),
+            "agents": {name: await self._describe(agent) for name, agent in self.agents.items()},
+        }
+
+    async def rebuild(self) -> dict[str, int]:
+        await self.log.rebuild_views()
+        interactions = await self.projection.rebuild()
+        await self._load_memories()
+        return {"events": self.log.head.seq, "interactions": interactions}
+
+    async def _load_memories(self) -> None:
+        for agent in self.agents.values():
+            await agent.memory.load(self.projection)
+
+    async def _index(self) -> None:
+        """Each page waits for a pause between tasks, but not for ever."""
+        while True:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(INDEXING_PATIENCE):
+                    await self.runtime.pauser.released()
+            for agent in self.agents.values():
+                await agent.memory.current()
+            if not await self.projection.step():
+                return
+
+    async def _describe(self, agent: Agent) -> dict[str, Any]:
+        index, run = await agent.memory.current(), self.scheduler.runs.get(agent.name)
+        bank, knowledge = agent.memory, agent.memory.knowledge()
+        states = [bank.notes.state(note, knowledge) for note in bank.catalogue.notes.values()]
+        return {
+            "output": agent.prompter.spec.output,
+            **asdict(self.reader.counts(agent.name)),
+            "memories": len(index) + states.count("live"),
+            "held_out": len(index.held_out()),
+            "adapter": agent.adapters.serving().adapter,
+            "cycle": run and run.describe(),
+        }

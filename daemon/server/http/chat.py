@@ -1,0 +1,219 @@
+"""One chat completion request: a new task, a further round of one, or a correction."""
+
+import hashlib
+import re
+import uuid
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from pydantic import Field
+
+from habitd.daemon.agent.agent import Agent
+from habitd.daemon.agent.generate import Outcome
+from habitd.daemon.agent.messages import Exchange, Lenient, Message, exchanges, system_text
+from habitd.daemon.agent.payloads import FeedbackIn, TaskIn, parse
+from habitd.daemon.outputs.base import Invalid
+from habitd.daemon.outputs.text import TextFormat
+from habitd.daemon.server.app import Core
+from habitd.daemon.text import as_text, unknown
+from habitd.store.errors import HabitError, NotFound
+from habitd.store.events import Answer, Answered, ChatContext
+from habitd.store.experience import Task, input_key
+from habitd.store.wording import plain, words
+
+_DENIAL = re.compile(
+    r"(?:(?:no|nope|nein|non|nee|wrong)\s*(?:[,.!:;\u2013\u2014]|-\s|$)|no (?=the |not |i mean)"
+    r"|not (?:that|this)\b|i meant\b|that(?:['\u2019]s| is| was) (?:wrong|not (?:right|it|what))\b"
+    r"|wrong one\b)(.*)",
+    re.DOTALL,
+)
+_POLITE = re.compile(r"thank|thx|danke|merci|that.?s (all|it|fine|ok|good|great|right)|all good")
+
+MOST_EARLIER = 8  # turns
+LOOK_BACK = 200  # tasks, for the one that a follow-up is about
+
+
+def corrects(earlier: Exchange, message: str) -> bool:
+    """A "no" to a question is an answer to it, and "no, thanks" is no complaint."""
+    denial = _DENIAL.match(plain(message))
+    return bool(denial and not _POLITE.search(denial[1]) and "?" not in earlier.last_words[-3:])
+
+
+def is_dictated(new: Answer, old: Answer, earlier: Exchange, message: str) -> bool:
+    """Whether the user said all that is new in it. Else it is only the model's next guess."""
+    told, news = _wanted(message), _answer_words(new) - _answer_words(old)
+    return (
+        type(new) is type(old) and bool(news & told) and news <= told | _answer_words(earlier.input)
+    )
+
+
+def keeps_the_tool(tool: str, others: Iterable[str], message: str) -> bool:
+    """Unless the user speaks of another. A small model would turn "off" into "on" meanwhile."""
+    return (_wanted(message) - {"the"}).isdisjoint(_answer_words([*others]) - _answer_words(tool))
+
+
+def _wanted(message: str) -> set[str]:
+    return set(words(re.sub(r"\b(not|nicht|pas)\b.*?(,|;|\bbut\b|$)", " ", plain(message))))
+
+
+def _answer_words(answer: Answer) -> set[str]:
+    if isinstance(answer, dict | list):
+        parts = answer.values() if isinstance(answer, dict) else answer
+        return {word for part in parts for word in _answer_words(part)}
+    return set(words(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", str(answer))))
+
+
+class ResponseFormat(Lenient):
+    type: Literal["text", "json_object", "json_schema"]
+    json_schema: dict[str, Any] = Field(default_factory=dict)
+
+
+class ChatIn(Lenient):
+    model: str
+    messages: list[Message] = Field(min_length=1)
+    tools: list[dict[str, Any]] | None = None
+    tool_choice: Literal["auto", "none", "required"] | dict[str, Any] | None = None
+    response_format: ResponseFormat | None = None
+    max_tokens: int | None = Field(None, ge=1)
+    max_completion_tokens: int | None = Field(None, ge=1)
+    n: Literal[1] | None = None
+    stream: bool | None = None
+    stream_options: dict[str, Any] | None = None
+    metadata: dict[str, Any] | None = None
+
+    def offered_tools(self) -> list[dict[str, Any]]:
+        tools = [] if self.tool_choice == "none" else self.tools or []
+        if isinstance(self.tool_choice, dict):
+            named = {_name(tool): tool for tool in tools}
+            if (name := _name(self.tool_choice)) not in named:
+                raise HabitError(f"`tool_choice`: {unknown('tool', name, named)}")
+            return [named[name]]
+        return tools
+
+    def schema_wanted(self) -> dict[str, Any] | None:
+        if not (wanted := self.response_format) or wanted.type == "text":
+            return None
+        if not isinstance(schema := wanted.json_schema.get("schema", {"type": "object"}), dict):
+            raise HabitError("the schema of `response_format` must be a JSON object")
+        return schema
+
+
+@dataclass(frozen=True)
+class ChatResult:
+    id: str  # the task's
+    said: Answered | Outcome
+    calling: bool  # the output is a call for the caller to run
+    round: int
+
+    @property
+    def call_id(self) -> str:
+        return f"call_{self.id.removeprefix('chatcmpl-')}_{self.round}"
+
+
+async def complete(
+    core: Core, agent: Agent, chat: ChatIn, key: str | None, *, may_teach: bool
+) -> ChatResult:
+    """With the same idempotency `key`, a request is the same task."""
+    *earlier, last = exchanges(chat.messages) or [Exchange("")]
+    if not last.input.strip() or (last.answer is not None and not last.steps):
+        raise HabitError("`messages` must end with the user's text, or with a tool's result")
+    framing = ChatContext(
+        system=system_text(chat.messages),
+        earlier=[one.turn for one in earlier[-MOST_EARLIER:]],
+        steps=last.steps,
+        tools=chat.offered_tools(),
+        must_call=chat.tool_choice == "required" or isinstance(chat.tool_choice, dict),
+        json_schema=chat.schema_wanted(),
+        max_tokens=chat.max_completion_tokens or chat.max_tokens,
+    )
+    id = f"chatcmpl-{hashlib.sha256((key or uuid.uuid4().hex).encode()).hexdigest()[:24]}"
+    subject = (chat.metadata or {}).get("subject")
+    asked = parse(TaskIn, {"id": id, "input": last.input, "subject": subject})
+    if last.steps and (task := _task_of_calls(core, agent, last, asked.subject)):
+        core.intake.meter(agent)
+        return _completion(agent, task.id, await core.workers.go_on(agent, task, framing), framing)
+
+    heeds = may_teach and agent.prompter.spec.follow_ups and earlier and not last.steps
+    wrong = _corrected(core, agent, earlier[-1], asked) if heeds else None
+    if wrong and wrong.episode:
+        framing = _correcting(framing, wrong.episode.output, last.input)
+    if agent.prompter.actions.acts and not key:
+        raise HabitError(
+            f"the tools of {agent.name} have side effects, and clients retry by themselves: "
+            "send an Idempotency-Key header"
+        )
+    await core.intake.task(agent, asked, framing=framing).durable
+    episode = (await core.workers.finished(agent.name, id)).episode
+    assert episode
+    if wrong:
+        await _correct(core, agent, wrong, earlier[-1], last.input, episode)
+    return _completion(agent, id, episode, framing)
+
+
+def _completion(
+    agent: Agent, id: str, said: Answered | Outcome, framing: ChatContext
+) -> ChatResult:
+    makes_calls = agent.prompter.spec.output == "tool_call" or isinstance(agent.format, TextFormat)
+    calling = bool(framing.tools and (makes_calls or framing.steps)) and isinstance(
+        said.output, dict
+    )
+    return ChatResult(id, said, calling, len(framing.steps))
+
+
+def _name(tool: dict[str, Any]) -> str:
+    function = tool.get("function", tool)
+    return str(function.get("name")) if isinstance(function, dict) else ""
+
+
+def _correcting(framing: ChatContext, wrong: Answer, message: str) -> ChatContext:
+    changes: dict[str, object] = {"rejected": (wrong,)}
+    named = {_name(tool): tool for tool in framing.tools}
+    match wrong:
+        case {"name": str(tool), "arguments": dict(given)} if given and tool in named:
+            if message.split()[1:] and keeps_the_tool(tool, named, message):
+                changes |= {"tools": (named[tool],), "must_call": True}
+    return framing.model_copy(update=changes)
+
+
+def _task_of_calls(
+    core: Core, agent: Agent, exchange: Exchange, subject: str | None
+) -> Task | None:
+    ours = re.fullmatch(r"call_([0-9a-f]{24})_\d+", next(iter(exchange.calls), ""))
+    task = core.reader.task(agent.name, f"chatcmpl-{ours[1]}") if ours else None
+    if task and subject in (None, task.subject) and core.intake.knows(agent.name, task.id):
+        return task
+    return None
+
+
+def _corrected(core: Core, agent: Agent, earlier: Exchange, asked: TaskIn) -> Task | None:
+    """Never another subject's, where an erasure would miss what this one said."""
+    if not corrects(earlier, asked.input):
+        return None
+    if earlier.calls:
+        return _task_of_calls(core, agent, earlier, asked.subject)
+    key = input_key(earlier.input)
+    for task in core.reader.answered(agent.name, LOOK_BACK):
+        if (
+            (task.key, task.subject) == (key, asked.subject)
+            and task.episode
+            and as_text(task.episode.output) == earlier.answer
+        ):
+            return task
+    return None
+
+
+async def _correct(
+    core: Core, agent: Agent, wrong: Task, earlier: Exchange, message: str, new: Answered
+) -> None:
+    assert wrong.episode
+    with suppress(NotFound):  # erased meanwhile
+        if not new.error and is_dictated(new.output, wrong.episode.output, earlier, message):
+            with suppress(Invalid):
+                feedback = FeedbackIn(id=wrong.id, reward=0, expected=new.output)
+                await core.intake.feedback(agent, feedback, unattended=True).durable
+                return
+        comment = message if len(message.split()) > 1 else None
+        feedback = FeedbackIn(id=wrong.id, reward=0, comment=comment)
+        await core.intake.feedback(agent, feedback, unattended=True).durable

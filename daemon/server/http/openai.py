@@ -1,0 +1,104 @@
+"""OpenAI's routes. A stream begins once its answer is checked and logged."""
+
+import json
+import re
+import time
+from collections.abc import Iterator
+from typing import Any
+
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import JSONResponse, Response
+from starlette.routing import Route
+
+from habitd.daemon.agent.payloads import json_of, parse
+from habitd.daemon.outputs.tool_calls import as_openai
+from habitd.daemon.server.app import Core
+from habitd.daemon.server.http.auth import Access, body_text
+from habitd.daemon.server.http.chat import ChatIn, ChatResult, complete
+from habitd.daemon.text import as_text, to_json
+
+PATHS = ("/v1/chat/", "/v1/models")
+
+
+def openai_routes(core: Core, access: Access) -> list[Route]:
+    def described(name: str) -> dict[str, Any]:
+        return {"id": name, "object": "model", "created": 0, "owned_by": "habitd"}
+
+    async def models(request: Request) -> Response:
+        (caller := access.caller(request)).needs("ask")
+        return JSONResponse(
+            {"object": "list", "data": [*map(described, filter(caller.sees, core.agents))]}
+        )
+
+    async def model(request: Request) -> Response:
+        access.caller(request).needs("ask", name := request.path_params["agent"])
+        return JSONResponse(described(core.agents[name].name))
+
+    async def completions(request: Request) -> Response:
+        (caller := access.caller(request)).needs("ask")
+        chat = parse(ChatIn, json_of(await body_text(request)))
+        caller.needs("ask", chat.model)
+        agent, key = core.agents[chat.model], request.headers.get("idempotency-key")
+        done = await complete(core, agent, chat, key, may_teach="teach" in caller.rights)
+        if done.said.error and done.said.partial is None:
+            raise HTTPException(422, f"task {done.id} got no answer: {done.said.error}")
+        body = _body(chat.model, done, as_json=agent.prompter.spec.output == "json")
+        if not chat.stream:
+            return JSONResponse(body)
+        chunks = _chunks(body, with_usage=bool((chat.stream_options or {}).get("include_usage")))
+        events = "".join(f"data: {data}\n\n" for data in (*map(json.dumps, chunks), "[DONE]"))
+        return Response(events, media_type="text/event-stream")
+
+    return [
+        Route("/v1/models", models),
+        Route("/v1/models/{agent}", model),
+        Route("/v1/chat/completions", completions, methods=["POST"]),
+    ]
+
+
+def _body(model: str, done: ChatResult, *, as_json: bool) -> dict[str, Any]:
+    said, message = done.said, dict[str, Any](role="assistant", content=None)
+    if said.error:
+        message["content"], reason = said.partial, "length"
+    elif done.calling and isinstance(said.output, dict):
+        message["tool_calls"] = [as_openai(done.call_id, said.output)]
+        reason = "tool_calls"
+    else:
+        message["content"] = (to_json if as_json and not done.round else as_text)(said.output)
+        reason = "stop"
+    read, written = said.prompt_tokens, said.output_tokens
+    return {
+        "id": done.id,
+        "object": "chat.completion",
+        "created": int(time.time()),
+        "model": model,
+        "choices": [{"index": 0, "message": message, "finish_reason": reason}],
+        "usage": {
+            "prompt_tokens": read,
+            "completion_tokens": written,
+            "total_tokens": read + written,
+        },
+        "habitd": {"confidence": said.confidence, "unsure": getattr(said, "unsure", False)},
+    }
+
+
+def _chunks(body: dict[str, Any], *, with_usage: bool) -> Iterator[dict[str, Any]]:
+    """A call comes whole in one chunk, as Home Assistant needs it."""
+    [choice] = body["choices"]
+    head = {key: body[key] for key in ("id", "created", "model")} | {
+        "object": "chat.completion.chunk"
+    }
+    deltas: list[dict[str, Any]] = [{"role": "assistant"}]
+    deltas += [
+        {"content": word} for word in re.findall(r"\S+\s*|\s+", choice["message"]["content"] or "")
+    ]
+    deltas += [
+        {"tool_calls": [{"index": 0, **call}]} for call in choice["message"].get("tool_calls", ())
+    ]
+    for delta in deltas:
+        yield head | {"choices": [{"index": 0, "delta": delta, "finish_reason": None}]}
+    ending = {"index": 0, "delta": {}, "finish_reason": choice["finish_reason"]}
+    yield head | {"choices": [ending], "habitd": body["habitd"]}
+    if with_usage:
+        yield head | {"choices": [], "usage": body["usage"]}

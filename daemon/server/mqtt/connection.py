@@ -1,0 +1,160 @@
+"""One connection to a broker. All that depends on aiomqtt's and paho's insides is here."""
+
+import asyncio
+import socket
+from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import asynccontextmanager, contextmanager, suppress
+from dataclasses import dataclass
+from typing import Any
+
+import aiomqtt
+import paho.mqtt.properties
+from paho.mqtt.packettypes import PacketTypes
+from paho.mqtt.properties import Properties
+from paho.mqtt.subscribeoptions import SubscribeOptions
+
+from habitd.daemon.config.network import Mqtt
+from habitd.store.errors import HabitError
+
+WINDOW = 200  # messages that the broker may have in flight, which bounds our queue
+NEVER = 0xFFFFFFFF
+
+
+def _read_text_leniently(buffer: bytes, _most: int) -> tuple[str, int]:
+    length = int.from_bytes(buffer[:2])
+    return bytes(buffer[2 : 2 + length]).decode(errors="replace"), length + 2
+
+
+# paho refuses a U+FEFF in a property, which Mosquitto lets through. That message would then block
+# the persistent session at every reconnect.
+paho.mqtt.properties.readUTF = _read_text_leniently
+
+_TABLES = dict(vars(Properties(PacketTypes.PUBLISH)))  # type: ignore[no-untyped-call]
+
+
+def _share_tables(self: Properties, packetType: int) -> None:
+    vars(self).update(_TABLES, packetType=packetType)
+
+
+# paho builds the protocol's constant tables anew for each packet, which halves the rate of intake.
+Properties.__init__ = _share_tables  # type: ignore[method-assign]
+
+
+@dataclass(frozen=True)
+class MqttMessage:
+    topic: str
+    payload: bytes
+    retained: bool
+    response_topic: str | None
+    correlation: bytes | None
+    mid: int
+    qos: int
+    filters: Sequence[int] = ()  # the identifiers of those that it came by, if the broker says
+
+
+class Connection:
+    def __init__(self, client: aiomqtt.Client, *, version_5: bool) -> None:
+        self._client, self._version_5 = client, version_5
+
+    async def subscribe(self, topic: str, qos: int = 1, identifier: int | None = None) -> None:
+        live_only = SubscribeOptions(qos=qos, retainHandling=SubscribeOptions.RETAIN_DO_NOT_SEND)
+        how: dict[str, Any] = {"options": live_only} if self._version_5 else {"qos": qos}
+        if identifier and self._version_5:
+            how["properties"] = _properties(
+                PacketTypes.SUBSCRIBE, SubscriptionIdentifier=identifier
+            )
+        with _cancellable():
+            codes: Any = await self._client.subscribe(topic, **how)
+        if codes[0].is_failure:
+            raise HabitError(f"the broker refused the subscription to {topic}: {codes[0]}")
+
+    async def batches(self) -> AsyncIterator[list[MqttMessage]]:
+        """All that has arrived. aiomqtt would spend a task and a turn of the loop on each."""
+        client = self._client
+        async for first in client.messages:
+            arrived = [first]
+            while len(arrived) < WINDOW:
+                if client._queue.empty():
+                    client._client.loop_read()
+                if client._queue.empty():
+                    break
+                arrived.append(client._queue.get_nowait())
+            yield list(map(_message, arrived))
+
+    async def publish_all(self, messages: Sequence[tuple[str, str]]) -> None:
+        """A broker acknowledges in order, so only the last is waited for."""
+        for topic, payload in messages[:-1]:
+            self._client._client.publish(topic, payload, qos=1)
+        for topic, payload in messages[-1:]:
+            await self.publish(topic, payload)
+
+    def acknowledge(self, message: MqttMessage) -> None:
+        self._client._client.ack(message.mid, message.qos)
+
+    async def publish(
+        self, topic: str, payload: str, *, retain: bool = False, correlation: bytes | None = None
+    ) -> None:
+        properties = None
+        if correlation is not None and self._version_5:
+            properties = _properties(PacketTypes.PUBLISH, CorrelationData=correlation)
+        with _cancellable():
+            await self._client.publish(topic, payload, qos=1, retain=retain, properties=properties)
+
+
+@asynccontextmanager
+async def connect(settings: Mqtt) -> AsyncIterator[Connection]:
+    """A new client each time: a reused one would acknowledge the last connection's packet ids."""
+    embedded = settings.url == "embedded"
+    version_5 = settings.protocol == "5" and not embedded
+    session: dict[str, Any] = {"clean_session": embedded}
+    if version_5:
+        kept = _properties(PacketTypes.CONNECT, SessionExpiryInterval=NEVER, ReceiveMaximum=WINDOW)
+        session = {"protocol": aiomqtt.ProtocolVersion.V5, "clean_start": False, "properties": kept}
+    status = f"{settings.prefix}/status"
+    client = aiomqtt.Client(
+        **settings.address,
+        identifier=f"habitd-{settings.prefix}",
+        keepalive=settings.keepalive,
+        will=aiomqtt.Will(status, "offline", qos=1, retain=True),
+        socket_options=[(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)],
+        **session,
+    )
+    client._client.manual_ack_set(True)  # aiomqtt would acknowledge on arrival
+    client.pending_calls_threshold = 10 * WINDOW
+    async with client:
+        try:
+            yield Connection(client, version_5=version_5)
+        finally:
+            with suppress(aiomqtt.MqttError):  # a clean disconnect sends no will
+                await client.publish(status, "offline", qos=1, retain=True, timeout=2)
+
+
+@contextmanager
+def _cancellable() -> Iterator[None]:
+    """aiomqtt uses `wait_for`, which in Python 3.11 drops a cancellation that meets a result."""
+    task = asyncio.current_task()
+    assert task
+    before = task.cancelling()
+    yield
+    if task.cancelling() > before:
+        raise asyncio.CancelledError
+
+
+def _message(message: aiomqtt.Message) -> MqttMessage:
+    return MqttMessage(
+        topic=message.topic.value,
+        payload=bytes(message.payload),
+        retained=message.retain,
+        response_topic=getattr(message.properties, "ResponseTopic", None),
+        correlation=getattr(message.properties, "CorrelationData", None),
+        mid=message.mid,
+        qos=message.qos,
+        filters=getattr(message.properties, "SubscriptionIdentifier", ()),
+    )
+
+
+def _properties(packet: int, **values: object) -> Properties:
+    properties = Properties(packet)  # type: ignore[no-untyped-call]
+    for name, value in values.items():
+        setattr(properties, name, value)
+    return properties

@@ -1,0 +1,72 @@
+"""What the page shows of one agent: its curve, the answers to review, and its cycles."""
+
+from itertools import pairwise
+from typing import Any
+
+from habitd.daemon.agent.agent import Agent
+from habitd.daemon.evaluation.online import GradedAnswer
+from habitd.store.events import Answer
+from habitd.store.experience import Task, lesson
+from habitd.store.reader import Reader
+
+POINTS = 120
+LOOK_BACK, INBOX, CHOICES = 500, 50, 5
+CHANGES = 30
+
+
+def curve(marks: list[GradedAnswer]) -> dict[str, Any]:
+    """Rolling means, and the places where another adapter took over."""
+    window, step = min(max(len(marks) // 6, 5), 100), -(-len(marks) // POINTS) or 1
+    points = []
+    for end in reversed(range(len(marks), min(window // 2, len(marks) - 1), -step)):
+        if recent := marks[max(end - window, 0) : end]:
+            ours = sum(mark.reward for mark in recent) / len(recent)
+            theirs = sum(mark.baseline for mark in recent) / len(recent)
+            points.append({"at": end, "agent": ours, "baseline": theirs})
+    swaps = [
+        {"at": at, "adapter": mark.adapter}
+        for at, (before, mark) in enumerate(pairwise(marks), 1)
+        if mark.adapter != before.adapter
+    ]
+    return {"window": window, "graded": len(marks), "points": points, "swaps": swaps}
+
+
+def inbox(agent: Agent, reader: Reader) -> list[dict[str, Any]]:
+    """Recent answers without feedback, the least sure first."""
+    waiting = [
+        (task, task.episode)
+        for task in reader.answered(agent.name, LOOK_BACK)
+        if task.episode and not task.feedback and task.episode.route != "remembered"
+    ]
+    return [
+        {"id": task.id, "input": task.input, "choices": _choices(agent, reader, task)}
+        | episode.model_dump(include={"output", "confidence", "unsure", "error"})
+        for task, episode in sorted(waiting, key=lambda pair: pair[1].confidence)[:INBOX]
+    ]
+
+
+def changes(agent: Agent, reader: Reader) -> dict[str, dict[str, list[str]]]:
+    """By adapter, the inputs that its gate saw fixed and broken. Erased ones drop out."""
+    found = {}
+    for adapter in agent.adapters.all():
+        changed = adapter.verdict.changed if adapter.verdict else {}
+        found[adapter.id] = {
+            name: [
+                t.input
+                for t in reader.tasks_at([s for s in changed if changed[s] == way][:CHANGES])
+            ]
+            for name, way in (("fixed", True), ("broke", False))
+        }
+    return found
+
+
+def _choices(agent: Agent, reader: Reader, task: Task) -> list[Answer]:
+    """Other answers that one key could give: the neighbours', and then declared labels."""
+    assert task.episode
+    seqs = [int(id[1:]) for id in task.episode.offered[: 3 * CHOICES]]
+    near = sorted(reader.tasks_at(seqs), key=lambda one: seqs.index(one.seq))
+    answers = [memory.answer for one in near if (memory := lesson([one]).memory)]
+    distinct = {
+        agent.format.identity(one): one for one in (*answers, *(agent.prompter.spec.labels or ()))
+    }
+    return [one for one in distinct.values() if one != task.episode.output][:CHOICES]

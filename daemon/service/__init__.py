@@ -1,1 +1,0 @@
-"""habitd under systemd: its messages to it, its units, and setting it up."""

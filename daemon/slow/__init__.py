@@ -1,1 +1,0 @@
-"""The slow loop: when to train, the trainer's job, and the swap."""

@@ -1,0 +1,1 @@
+"""Live requests: intake, each agent's worker, and the owner's view of memory."""

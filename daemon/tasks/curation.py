@@ -1,0 +1,75 @@
+"""The owner's hand in memory: adding a note, pinning, retiring and restoring."""
+
+import re
+from typing import Literal
+
+from habitd.daemon.agent.agent import Agent
+from habitd.daemon.text import shorten
+from habitd.store.errors import Conflict, NotFound, TooLarge
+from habitd.store.events import Asked, Imported, MemoryEdited, Noted
+from habitd.store.experience import Task, lesson
+from habitd.store.log import Log
+from habitd.store.notes import Note
+from habitd.store.reader import Reader
+from habitd.store.wording import stance_to_log
+
+Level = Literal["tip", "skill"]
+Action = Literal["pin", "unpin", "retire", "restore"]
+
+
+def owner_note(
+    agent: Agent, text: str, level: Level = "tip", on: Task | Asked | Imported | None = None
+) -> Noted:
+    """A comment is found by the task that it was made on, as well as by its own words."""
+    return Noted(
+        agent=agent.name,
+        level=level,
+        author="owner",
+        text=text.strip(),
+        cue=f"{text}\n{on.input}" if on else text,
+        task=on and on.id,
+        input=on and on.input,
+        mentions=agent.prompter.actions.mentioned(text),
+        stance=stance_to_log(text),
+    )
+
+
+async def add(
+    agent: Agent, log: Log, text: str, level: Level, *, instead_of: Note | None = None
+) -> str:
+    """Returns its id, or that of the note which already says so."""
+    noted, retired = owner_note(agent, text, level), []
+    if instead_of:  # it keeps the origin, by which it is recalled and erased
+        origin = instead_of.noted.model_dump(include={"task", "input"})
+        cue = f"{text}\n{origin['input']}" if origin["input"] else text
+        noted = noted.model_copy(update=origin | {"cue": cue})
+        retired = [MemoryEdited(agent=agent.name, memory=instead_of.id, action="retire")]
+    if not agent.prompter.pick_notes("", [Note(0, noted)]):
+        most = agent.prompter.room("")
+        raise TooLarge(f"the {level} does not fit the {most} tokens that a prompt has for memories")
+    await log.append(*retired, noted)
+    await agent.memory.current()
+    catalogue = agent.memory.catalogue
+    return catalogue.survivor(
+        next(n.id for n in reversed(catalogue.notes.values()) if n.noted == noted)
+    )
+
+
+async def edit(agent: Agent, log: Log, reader: Reader, memory: str, action: Action) -> None:
+    await agent.memory.current()
+    found, bank = find(agent, reader, memory), agent.memory
+    set_aside = isinstance(found, Note) and not bank.knowledge().admits(memory, found.noted)
+    if action == "restore" and bank.catalogue.standing(memory).state == "live" and not set_aside:
+        raise Conflict(f"{memory} is not retired, merged or archived, so there is nothing to undo")
+    await log.append(MemoryEdited(agent=agent.name, memory=memory, action=action))
+
+
+def find(agent: Agent, reader: Reader, memory: str) -> Note | Task:
+    """A note, or the task of a trajectory."""
+    if note := agent.memory.catalogue.notes.get(memory):
+        return note
+    numbered = re.fullmatch(r"m[1-9][0-9]{0,17}", memory)
+    for task in reader.tasks_at([int(memory[1:])] if numbered else []):
+        if task.agent == agent.name and (lesson([task]).memory or lesson([task]).rejected):
+            return task
+    raise NotFound(f"unknown memory {shorten(memory)}: `habitd memory list {agent.name}` has ids")

@@ -1,0 +1,238 @@
+"""Checks tasks, feedback and examples against their limits, and appends them to the log."""
+
+import hashlib
+import time
+import uuid
+from collections.abc import Awaitable, Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+from habitd.daemon.agent.agent import Agent
+from habitd.daemon.agent.conversation import for_caller
+from habitd.daemon.agent.payloads import ExampleIn, FeedbackIn, TaskIn, parse
+from habitd.daemon.config.schema import Config, Limits
+from habitd.daemon.outputs.base import Invalid
+from habitd.daemon.outputs.text import TextFormat
+from habitd.daemon.tasks.curation import owner_note
+from habitd.daemon.text import shorten
+from habitd.store.errors import Busy, Conflict, HabitError, NotFound
+from habitd.store.events import Answer, Asked, ChatContext, Graded, Imported, Observed, Reply
+from habitd.store.experience import Task, input_key
+from habitd.store.log import Commit, Log
+from habitd.store.reader import Reader
+
+RECOUNT_SECONDS = 0.1
+
+
+class Throttle:
+    def __init__(self, agent: str, limits: Limits, waiting: Callable[[], int]) -> None:
+        self._agent, self._limits, self._waiting = agent, limits, waiting
+        self._credit, self._credited = float(limits.rate), time.monotonic()
+        self._room, self._full_until = 0, 0.0
+
+    def admit_message(self) -> None:
+        """A minute's worth may come at once."""
+        rate, now = self._limits.rate, time.monotonic()
+        self._credit = min(self._credit + (now - self._credited) * rate / 60, rate)
+        self._credited = now
+        if self._credit < 1:
+            raise Busy(
+                f"{self._agent} takes {rate} messages a minute (limits.rate): send it again later"
+            )
+        self._credit -= 1
+
+    def admit_task(self) -> None:
+        """Counting a long queue is slow, so it is counted only when its known room is used up."""
+        if self._room <= 0 and time.monotonic() >= self._full_until:
+            self._room = self._limits.queue - self._waiting()
+            self._full_until = time.monotonic() + (RECOUNT_SECONDS if self._room <= 0 else 0)
+        if self._room <= 0:
+            raise Busy(
+                f"{self._limits.queue} tasks of {self._agent} are waiting (limits.queue): "
+                "send it again later"
+            )
+        self._room -= 1
+
+
+@dataclass(frozen=True)
+class Receipt:
+    """May be passed on once `durable` has resolved."""
+
+    id: str
+    durable: Awaitable[None]
+    repeated: bool = False
+
+
+@dataclass
+class ImportResult:
+    imported: int = 0
+    duplicates: int = 0
+    errors: dict[int, str] = field(default_factory=dict)  # by place among the rows
+
+
+class Intake:
+    """Checks and appends without yielding in between, so arrival order is log order."""
+
+    def __init__(self, config: Config, log: Log, reader: Reader) -> None:
+        self._log, self._reader = log, reader
+        self._throttles = {
+            name: Throttle(name, config.limits, partial(self._waiting, name))
+            for name in config.agents
+        }
+        self._withheld: Collection[tuple[str, str]] = ()
+        # Appended but not yet committed, and so not yet in the views.
+        self._tasks: dict[tuple[str, str], Asked | Imported] = {}
+        self._feedback: dict[tuple[str, str], Graded] = {}
+
+    def task(
+        self,
+        agent: Agent,
+        task: TaskIn,
+        reply: Reply | None = None,
+        *,
+        unattended: bool = False,
+        framing: ChatContext | None = None,
+    ) -> Receipt:
+        """An `unattended` one is the owner's own row: it has no side effect, and no limit."""
+        if not unattended:
+            self.meter(agent)
+        if not task.id and not unattended and agent.prompter.actions.acts:
+            raise HabitError(
+                f"`id` is missing: the tools of {agent.name} have side effects, and without an id "
+                "a repeated task could not be told from a new one"
+            )
+        id = task.id or uuid.uuid4().hex
+        stored = self._reader.task(agent.name, id)
+        if known := self._tasks.get((agent.name, id)) or stored:
+            if (known.input, known.subject) != (task.input, task.subject):
+                raise Conflict(f"the id {shorten(id)} already belongs to a task with another body")
+            return Receipt(id, self._log.append(), repeated=True)
+        for_caller(agent.prompter, framing).admit(task.input)
+        if not unattended:
+            self._throttles[agent.name].admit_task()
+        asked = Asked(
+            agent=agent.name,
+            id=id,
+            input=task.input,
+            subject=task.subject,
+            reply=reply,
+            unattended=unattended,
+            framing=framing,
+        )
+        return Receipt(id, self._append(self._tasks, [asked]))
+
+    def feedback(self, agent: Agent, feedback: FeedbackIn, *, unattended: bool = False) -> Receipt:
+        if not unattended:
+            self.meter(agent)
+        place = (agent.name, feedback.id)
+        stored = self._reader.task(*place)
+        if not (task := stored or self._tasks.get(place)) or place in self._withheld:
+            raise NotFound(f"unknown id {shorten(feedback.id)}: {agent.name} has no such task")
+        expected = feedback.expected
+        if expected is not None:
+            framing = getattr(task, "framing", None)
+            if framing and framing.json_schema is not None:
+                expected = for_caller(agent.prompter, framing).format.check(expected)
+            expected = checked(agent, expected)
+        graded = Graded(agent=agent.name, **feedback.model_dump() | {"expected": expected})
+        latest = self._feedback.get(place) or (stored and stored.feedback)
+        if graded == latest and not (stored and self._overruled(stored)):
+            return Receipt(feedback.id, self._log.append(), repeated=True)
+        durable = self._append(self._feedback, [graded])
+        if graded.comment:  # in the same commit, so that it counts at once
+            self._log.append(owner_note(agent, graded.comment, on=task))
+        return Receipt(feedback.id, durable)
+
+    def meter(self, agent: Agent) -> None:
+        self._throttles[agent.name].admit_message()
+
+    def observation(self, observed: Observed) -> Commit:
+        self._throttles[observed.agent].admit_message()
+        return self._log.append(observed)
+
+    async def examples(
+        self, agent: Agent, rows: Sequence[Any], *, dry_run: bool = False
+    ) -> ImportResult:
+        """An example's id comes from its content, so importing it twice adds nothing."""
+        tally, new = ImportResult(), dict[str, Imported]()
+        for place, row in enumerate(rows):
+            try:
+                example = checked_example(agent, row)
+            except HabitError as error:
+                tally.errors[place] = str(error)
+                continue
+            content = (
+                input_key(example.input),
+                agent.format.identity(example.expected),
+                example.subject,
+            )
+            id = f"example-{hashlib.sha256(repr(content).encode()).hexdigest()[:20]}"
+            if id in new or (agent.name, id) in self._tasks or self._reader.task(agent.name, id):
+                tally.duplicates += 1
+            else:
+                new[id] = Imported(agent=agent.name, id=id, **example.model_dump())
+        if not dry_run:
+            await self._append(self._tasks, list(new.values()))
+        tally.imported = len(new)
+        return tally
+
+    @contextmanager
+    def withholding(self, tasks: Collection[tuple[str, str]]) -> Iterator[None]:
+        """While they are being erased, so that nothing new is logged about them."""
+        self._withheld = tasks
+        try:
+            yield
+        finally:
+            self._withheld = ()
+
+    def knows(self, agent: str, id: str) -> bool:
+        return (agent, id) not in self._withheld and bool(self._reader.task(agent, id))
+
+    def _waiting(self, agent: str) -> int:
+        return self._reader.queued(agent) + sum(whose == agent for whose, _ in self._tasks)
+
+    def _overruled(self, task: Task) -> bool:
+        """Whether another task with its input was graded since, so that a repeat is news."""
+        pending = [
+            id
+            for agent, id in self._feedback
+            if agent == task.agent
+            and (other := self._reader.task(agent, id))
+            and other.key == task.key
+        ]
+        if pending:
+            return pending != [task.id]
+        alike = self._reader.graded_alike(task.agent, task.key)
+        return bool(task.graded_seq) and max(alike, key=lambda t: t.graded_seq or 0).id != task.id
+
+    def _append(
+        self, pending: dict[tuple[str, str], Any], batch: Sequence[Asked | Imported | Graded]
+    ) -> Commit:
+        def settle(_: object) -> None:
+            for event in batch:
+                if pending.get((event.agent, event.id)) is event:
+                    del pending[event.agent, event.id]
+
+        pending.update({(event.agent, event.id): event for event in batch})
+        durable = self._log.append(*batch)
+        durable.outcome.add_done_callback(settle)
+        return durable
+
+
+def checked(agent: Agent, expected: Answer) -> Answer:
+    if isinstance(agent.format, TextFormat):
+        expected = agent.format.as_meant(expected)
+    try:
+        return agent.format.check(expected)
+    except Invalid as error:
+        raise Invalid(
+            f"`expected` is no valid {agent.prompter.spec.output} answer: {error}"
+        ) from None
+
+
+def checked_example(agent: Agent, row: Any) -> ExampleIn:
+    example = parse(ExampleIn, row)
+    agent.prompter.admit(example.input)
+    return example.model_copy(update={"expected": checked(agent, example.expected)})

@@ -1,0 +1,68 @@
+"""Text helpers: decoding files, writing JSON, and wording error messages."""
+
+import codecs
+import difflib
+import json
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any
+
+from habitd.store.errors import HabitError
+from habitd.store.events import Answer
+
+MOST_CHARACTERS = 8000  # of a result
+
+
+def decode(raw: bytes) -> str:
+    """UTF-8 or UTF-16, and failing those Windows-1252. Raises ValueError if it is none of them."""
+    if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return raw.decode("utf-16")
+    if b"\0" in raw[:2]:
+        return raw.decode("utf-16-le" if raw[0] else "utf-16-be")
+    try:
+        return raw.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        # With valid UTF-8 beside the bad byte it is a damaged file, not another encoding.
+        if not raw.decode(errors="ignore").isascii():
+            raise
+        return raw.decode("cp1252")
+
+
+def abridged(text: str, most: int) -> str:
+    left_out = len(text) - most
+    return text if left_out <= 24 else f"{text[:most]}... ({left_out} more characters)"
+
+
+def shorten(value: Answer) -> str:
+    text = json.dumps(value, ensure_ascii=False)
+    return text if len(text) <= 80 else f"{text[:77]}..."
+
+
+def unknown(what: str, name: str, known: Collection[str]) -> str:
+    close = difflib.get_close_matches(name[:200], list(known), n=1)
+    return f"unknown {what} {shorten(name)}" + (f'; did you mean "{close[0]}"?' if close else "")
+
+
+def unslug(name: str) -> str:
+    return name.replace("_", " ").replace("-", " ")
+
+
+def to_json(value: Answer) -> str:
+    return json.dumps(value, ensure_ascii=False)
+
+
+def as_text(value: Answer) -> str:
+    return value if isinstance(value, str) else to_json(value)
+
+
+def read_json(path: Path) -> Any:
+    try:
+        return json.loads(decode(path.read_bytes()))
+    except OSError as error:
+        raise HabitError(f"cannot read {path}: {error.strerror}") from None
+    except (ValueError, RecursionError) as error:
+        raise HabitError(f"{path} is not JSON: {error}") from None
+
+
+def storable(text: str) -> str:
+    return abridged(text, MOST_CHARACTERS).encode(errors="replace").decode()

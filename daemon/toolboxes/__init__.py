@@ -1,1 +1,0 @@
-"""The tools that an agent may run: MCP servers, MQTT topics and its database."""

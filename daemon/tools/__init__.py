@@ -1,0 +1,1 @@
+"""Running tool calls: on MCP servers, MQTT topics, SQLite, or in a sandbox."""

@@ -1,0 +1,42 @@
+"""The built-in toolbox: queries that only read, within a time limit."""
+
+import asyncio
+from pathlib import Path
+
+from habitd.daemon.outputs.sql import NO_ROWS, QUERY, SECONDS, Database, Row
+from habitd.daemon.tools.executor import Refused
+from habitd.store.errors import HabitError
+from habitd.store.events import Call, ToolSpec
+
+MOST_ROWS = 20
+
+
+class SqliteToolbox:
+    tools = (
+        ToolSpec(
+            name=QUERY,
+            description="Runs one SQLite SELECT.",
+            parameters={"properties": {"sql": {"type": "string"}}, "required": ["sql"]},
+            safe=True,
+        ),
+    )
+
+    def __init__(self, path: Path) -> None:
+        self._database = Database(path)
+
+    async def call(self, call: Call) -> str:
+        return tabulated(*await self.rows(call, MOST_ROWS + 1))
+
+    async def rows(self, call: Call, most: int) -> tuple[list[str], list[Row]]:
+        query = str(call.arguments.get("sql"))
+        try:
+            return await asyncio.to_thread(self._database.run, query, most, SECONDS)
+        except HabitError as error:
+            raise Refused(str(error).rpartition("SQLite says: ")[2]) from None
+
+
+def tabulated(names: list[str], rows: list[Row]) -> str:
+    if not rows:
+        return NO_ROWS
+    lines = [" | ".join(map(str, row)) for row in (names, *rows[:MOST_ROWS])]
+    return "\n".join(lines + ["(and more rows)"] * (len(rows) > MOST_ROWS))

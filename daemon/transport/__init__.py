@@ -1,1 +1,0 @@
-"""The ways in: MQTT and HTTP."""

@@ -1,0 +1,199 @@
+import asyncio
+import time
+
+import pytest
+
+from habitd.daemon.background import running
+from habitd.store.experience import HELD_OUT_SHARE, split_hash
+from habitd.store.verify import verify
+from tests.support.driving import add, ask, eventually, evolve, memories, teach, tend, train
+from tests.support.endpoint import saying
+from tests.support.pupil import PARCELS
+
+HELD_OUT = {int(text.split()[1]) for text in PARCELS if split_hash(text) < HELD_OUT_SHARE}
+RULE = 'For "parcel", write depot.'
+
+
+async def answer(core, number=900, agent="a"):
+    return (await ask(core, f"parcel {number}", agent=agent))["output"]
+
+
+async def states(core, level="tip"):
+    return {one["text"]: one["state"] for one in await memories(core, level, everything=True)}
+
+
+async def test_what_gains_in_two_views_and_on_held_out_tasks_is_adopted(open_core, pupil):
+    async with open_core() as core:
+        await teach(core, PARCELS)
+        assert await answer(core) == "shed 900"
+        report = await evolve(core)
+        [update] = report["updates"]
+        assert (update["corrected"], update["errors"]) == (len(HELD_OUT), len(HELD_OUT))
+        assert (len(report["adopted"]), report["version"]) == (1, 1)
+        assert await states(core) == {RULE: "live"}
+        assert await answer(core, agent="a1") == "shed 900"
+    async with open_core() as core:
+        await core.rebuild()
+        assert await answer(core) == "depot 900"
+        assert (await evolve(core))["rounds"] == 0  # it goes on where it was
+    assert verify(core.folder).problems == []
+
+
+async def test_a_gain_in_one_view_alone_is_not_kept(core, pupil):
+    pupil.heeds = ("write depot",)
+    await teach(core, PARCELS)
+    report = await evolve(core)
+    assert report["candidates"] > 0
+    assert (report["adopted"], report["updates"], await states(core)) == ([], [], {})
+
+
+async def test_an_update_that_costs_held_out_tasks_is_never_served(core, pupil, models):
+    pupil.knows, pupil.misled_by = HELD_OUT, ("depot.",)
+    await teach(core, PARCELS)
+    report = await evolve(core)
+    assert (report["adopted"], report["waiting"], report["updates"][0]["preserved"]) == ([], [], 0)
+    assert await states(core) == {RULE: "candidate"}
+    assert await memories(core, "tip") == []
+    assert await answer(core) == "shed 900"
+
+    [entry] = await memories(core, "tip", everything=True)
+    await tend(core, entry["id"], "restore")
+    assert await answer(core) == "depot 900"
+
+
+async def test_an_update_that_no_held_out_task_notices_waits_for_one(open_core, pupil):
+    pupil.knows = set(HELD_OUT)
+    async with open_core() as core:
+        await teach(core, PARCELS)
+        waiting = (await evolve(core))["waiting"]
+        assert (len(waiting), await answer(core)) == (1, "shed 900")
+    async with open_core() as core:
+        await teach(core, {f"parcel {n}": f"depot {n}" for n in range(100, 130)})
+        assert (await evolve(core))["adopted"] == waiting
+
+
+async def test_no_held_out_task_is_reflected_on_or_shown(core, pupil, models):
+    await teach(core, PARCELS)
+    await evolve(core)
+    assert models.policy.decisions
+    for number in HELD_OUT:
+        assert not any(f"parcel {number}\n" in asked for asked in models.policy.decisions)
+        assert not any(f"depot {number}<" in prompt for prompt in pupil.prompts())
+
+
+async def test_a_prompt_that_a_candidate_does_not_change_is_not_run_again(core, pupil):
+    await teach(core, PARCELS)
+    await evolve(core)
+    assert len(set(pupil.prompts())) == len(pupil.prompts())
+
+
+async def test_what_the_owner_retired_does_not_come_back(core, pupil):
+    await teach(core, PARCELS)
+    [id] = (await evolve(core))["adopted"]
+    await tend(core, id, "retire")
+    await teach(core, {f"parcel {n}": f"depot {n}" for n in range(100, 130)})
+    assert (await evolve(core))["adopted"] == []
+    assert await answer(core) == "shed 900"
+
+
+async def test_a_note_falls_with_the_answer_that_it_came_from(core, pupil):
+    await teach(core, PARCELS)
+    await evolve(core)
+    [entry] = await memories(core, "tip")
+    await teach(core, {core.reader.task("a", entry["task"]).input: "elsewhere"})
+    assert await answer(core) == "shed 900"
+
+
+async def test_a_mentor_writes_and_merges_the_views_and_may_fail(open_core, pupil, endpoint):
+    def reply(asked):
+        brief = asked["messages"][0]["content"]
+        if len(endpoint.heard) <= 9:  # all of the first round
+            return 500, {}, ""
+        return saying("Just write depot." if "Merge" in brief else f"{brief[-9:]} So write depot.")
+
+    endpoint.reply = reply
+    async with open_core(mentor=endpoint.table) as core:
+        await teach(core, PARCELS)
+        report = await evolve(core)
+        assert (report["mentor"]["failed"], await answer(core)) == (9, "depot 900")
+        assert set(await states(core)) == {"Just write depot."}
+    assert not any(f"parcel {number}\\n" in str(endpoint.heard) for number in HELD_OUT)
+    assert any(f"parcel {number}\\n" in str(endpoint.heard) for number in range(60))
+
+
+async def test_what_a_mentor_never_heard_of_is_left_for_the_next_run(open_core, pupil, endpoint):
+    async with open_core(mentor=endpoint.table) as core:
+        await teach(core, dict([*PARCELS.items()][:20]))
+        endpoint.reply = lambda _: (429, {"retry-after": "60"}, "")
+        assert (await evolve(core))["candidates"] == 0
+        endpoint.reply = lambda _: saying("Just write depot.")
+        assert (await evolve(core))["adopted"]
+
+
+async def test_it_says_when_nothing_could_validate(core, pupil):
+    assert "held out" in (await evolve(core))["reason"]
+
+
+async def test_it_keeps_to_its_minutes(core, pupil, models):
+    await teach(core, PARCELS)
+    models.policy.before_answering = asyncio.Event().wait
+    await core.scheduler.evolve(core.agents["a"], 0.001)
+    assert core.scheduler.runs["a"].verdict.reason == "the time is up"
+
+
+@pytest.mark.parametrize("hours", [0, 24])
+async def test_it_evolves_when_idle_if_it_may(open_core, pupil, monkeypatch, hours):
+    monkeypatch.setattr("habitd.daemon.learning.scheduler.IDLE_SECONDS", 0.05)
+    agents = {"a": {"evolve": {"every_hours": hours}}, "a1": {"evolve": {"every_hours": 1}}}
+    async with open_core(agents=agents) as core:
+        await teach(core, PARCELS)
+        async with running(core.scheduler.schedule(0.02, time.time)):
+            await eventually(lambda: core.reader.cycles.last_sitting("a1", "evolution"))
+        assert await answer(core) == ("depot 900" if hours else "shed 900")
+
+
+async def test_what_an_adapter_has_absorbed_is_archived_until_it_is_withdrawn(
+    open_core, models, pupil
+):
+    async with open_core() as core:
+        await teach(core, PARCELS)
+        adopted = (await evolve(core))["adopted"]
+        await add(core, "be brief")
+        pupil.heeds = ()  # or the gate would see no gain
+        assert (await train(core)).archived == adopted
+        pupil.heeds = (RULE,)
+    async with open_core() as core:
+        assert await answer(core) == "depot 900"
+        assert RULE not in models.policy.last_prompt
+        assert await states(core) == {RULE: "archived", "be brief": "live"}
+    models.base = "base-2"
+    async with open_core() as core:
+        assert (await answer(core), RULE in models.policy.last_prompt) == ("depot 900", True)
+    models.base = "base-1"
+    async with open_core() as core:
+        await core.scheduler.roll_back(core.agents["a"])
+        assert (await answer(core), RULE in models.policy.last_prompt) == ("depot 900", True)
+
+
+async def test_what_still_helps_stays_and_a_measure_that_was_cut_off_is_made_up(
+    open_core, models, pupil
+):
+    models.teaches = "half"
+    async with open_core() as core:
+        await teach(core, PARCELS)
+        await evolve(core)
+        script, agent = models.policy.script, core.agents["a"]
+
+        async def hang_once_promoted():
+            if agent.adapters.newest():
+                await asyncio.Event().wait()
+
+        models.policy.script = lambda p: script(p) if models.policy.requests[-1].adapter else ["?"]
+        models.policy.before_answering = hang_once_promoted
+        core.scheduler.start(agent)
+        await eventually(lambda: core.scheduler.runs["a"].progress.stage == "measuring knowledge")
+    models.policy.before_answering = None
+    async with open_core() as core, running(core.scheduler.schedule(0.01)):
+        await eventually(lambda: (run := core.scheduler.runs.get("a")) and run.verdict)
+        assert await states(core) == {RULE: "live"}
+        assert core.agents["a"].memory.versions.history[-1].cause == "measure"
