@@ -7,8 +7,9 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
+from pydantic import JsonValue
+
 from habitd.store.errors import HabitError
-from habitd.store.events import Answer
 
 MOST_CHARACTERS = 8000  # of a result
 
@@ -33,7 +34,7 @@ def abridged(text: str, most: int) -> str:
     return text if left_out <= 24 else f"{text[:most]}... ({left_out} more characters)"
 
 
-def shorten(value: Answer) -> str:
+def shorten(value: JsonValue) -> str:
     text = json.dumps(value, ensure_ascii=False)
     return text if len(text) <= 80 else f"{text[:77]}..."
 
@@ -47,11 +48,11 @@ def unslug(name: str) -> str:
     return name.replace("_", " ").replace("-", " ")
 
 
-def to_json(value: Answer) -> str:
+def to_json(value: JsonValue) -> str:
     return json.dumps(value, ensure_ascii=False)
 
 
-def as_text(value: Answer) -> str:
+def as_text(value: JsonValue) -> str:
     return value if isinstance(value, str) else to_json(value)
 
 

@@ -14,10 +14,10 @@ from pathlib import Path
 from habitd.store import adapters, chain, erasure, tombstones
 from habitd.store.errors import Conflict, HabitError
 from habitd.store.events import Answered
-from habitd.store.folder import Folder, sync
+from habitd.store.folder import Folder, read_only, sync
 from habitd.store.log import Log
 from habitd.store.migrations import FORMAT
-from habitd.store.reader import Reader, read_only
+from habitd.store.reader import Reader
 from habitd.store.verify import Findings, damaged_adapters, verify
 
 MANIFEST, KIND = "habitd-backup.json", "habitd-backup"
@@ -121,7 +121,7 @@ async def _bring_up_to_date(staged: Folder, erased: set[str], acting: Collection
         for agent, seqs in tombstones.risen(staged, erased).items():
             await log.append(*erasure.scope(staged, agent, seqs).facts())
         with closing(Reader(staged.log)) as reader:
-            while tasks := reader.waiting(acting, 1000):
+            while tasks := [task for agent in acting for task in reader.waiting(agent, 1000)]:
                 unknown = {"output": None, "confidence": 0, "error": NOT_RUN_AGAIN}
                 await log.append(*(Answered(agent=t.agent, id=t.id, **unknown) for t in tasks))
             if owed := reader.unpurged():

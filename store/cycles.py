@@ -63,17 +63,17 @@ class Cycles:
         rows = self._db.execute(query, (agent,))
         return [(id, Retriever.model_validate_json(body)) for id, body in rows]
 
-    def shipment(self, agent: str, job: str) -> JobExported | None:
+    def exported_job(self, agent: str, job: str) -> JobExported | None:
         rows = self._db.execute(
             "SELECT event FROM shipments WHERE agent = ? AND job = ?", (agent, job)
         )
         return next((JobExported.model_validate_json(event) for (event,) in rows), None)
 
-    def calibration(self, agent: str, setup: str, adapter: str | None) -> ThresholdsFitted | None:
+    def thresholds(self, agent: str, setup: str, adapter: str | None) -> ThresholdsFitted | None:
         body = self._last_measured("calibrated FROM calibrations", agent, setup, adapter)
         return ThresholdsFitted.model_validate_json(body) if body else None
 
-    def gauge(self, agent: str, setup: str, adapter: str | None) -> ConfidenceFitted | None:
+    def confidence(self, agent: str, setup: str, adapter: str | None) -> ConfidenceFitted | None:
         body = self._last_measured("event FROM gauges", agent, setup, adapter)
         return ConfidenceFitted.model_validate_json(body) if body else None
 
@@ -105,7 +105,7 @@ class Cycles:
         )
         return Backlog(graded, at, failures, failed_at, owed=bool(erased or rebased))
 
-    def last_sitting(self, agent: str, kind: Literal["practice", "evolution"]) -> float:
+    def last_run(self, agent: str, kind: Literal["practice", "evolution"]) -> float:
         query = "SELECT coalesce(max(at), 0) FROM sittings WHERE agent = ? AND kind = ?"
         return float(self._db.execute(query, (agent, kind)).fetchone()[0])
 

@@ -14,10 +14,9 @@ from pydantic import JsonValue
 
 from habitd.store import events, views
 from habitd.store.events import Answered, Delivered, Erased, Event, TaskEvent, Trained
-from habitd.store.experience import input_key
-from habitd.store.folder import Folder
+from habitd.store.experience import input_key, memory_id
+from habitd.store.folder import Folder, read_only
 from habitd.store.marks import traced
-from habitd.store.reader import read_only
 from habitd.store.wording import COMMON, words
 
 QUOTED = "this answer was erased, as it repeated something that was to be forgotten"
@@ -127,10 +126,10 @@ class _Tracer:
                 return self._erases_answer(event)
             case events.Graded() if event.id in self._erased:
                 if event.expected is not None or event.reward is not None:
-                    scope.memories.add(f"m{self._seqs[event.id]}")
+                    scope.memories.add(memory_id(self._seqs[event.id]))
                 return True
             case events.Noted() if self._erases_note(seq, event):
-                scope.memories.add(f"m{seq}")
+                scope.memories.add(memory_id(seq))
                 return True
             case events.MemoryEdited():
                 return not scope.memories.isdisjoint({event.memory, event.into})
@@ -196,7 +195,7 @@ class _Tracer:
         else:
             return False
         if not isinstance(task, events.Asked):
-            scope.memories.add(f"m{seq}")
+            scope.memories.add(memory_id(seq))
         scope.keys.add(input_key(task.input))
         self._erased.add(task.id)
         self._tainted.add(task.id)
@@ -215,7 +214,7 @@ class _Tracer:
         scope.answers[episode.id] = episode
         scope.events.update(seq for seq, _ in steps)
         self._tainted.add(episode.id)
-        self._tainted_memories.add(f"m{self._seqs[episode.id]}")
+        self._tainted_memories.add(memory_id(self._seqs[episode.id]))
         return True
 
     def _erases_note(self, seq: int, note: events.Noted) -> bool:

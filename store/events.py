@@ -1,29 +1,26 @@
 """The log's events and their nested records. All other state is derived from them."""
 
 import json
-from typing import Annotated, Literal, TypeAlias
+from typing import Annotated, Literal, Self, TypeAlias
 
-from pydantic import BaseModel, ConfigDict, Field, JsonValue, TypeAdapter
+from pydantic import Field, JsonValue, TypeAdapter
 
 from habitd.store.marks import Derived, Mark, Name, UserText, Without
 from habitd.store.migrations import UPGRADES
+from habitd.store.outputs import Output
+from habitd.store.records import Call, Record, Step
 
 VERSION = len(UPGRADES) + 1  # stamped on each new event
 
-Answer: TypeAlias = Annotated[JsonValue, Mark.TRACED]
-"""An output or expected value. None always means that there is no answer."""
+TracedOutput: TypeAlias = Annotated[Output, Mark.TRACED]
 
 
-Route: TypeAlias = Literal["remembered", "tool", "voted", "brief", "full"]
+RouteName: TypeAlias = Literal["remembered", "tool", "voted", "brief", "full"]
 """The source of an answer: the same input's memory, a learnt tool, the neighbours' vote, the model
 with a brief prompt, or the model with its memories."""
 
 Ability: TypeAlias = Literal["select", "use", "write", "maintain"]
 Author: TypeAlias = Literal["owner", "agent"]
-
-
-class Record(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid")
 
 
 class Reply(Record):
@@ -32,21 +29,6 @@ class Reply(Record):
     topic: Name | None = None
     correlation: Name | None = None  # hex
     bare: bool = False  # `topic` gets only the output, and nothing if the answer is unsure
-
-
-class Call(Record):
-    tool: Name
-    arguments: Annotated[dict[str, JsonValue], Mark.TRACED]
-
-
-class Step(Record):
-    call: Call
-    result: UserText | None = None  # None while the call runs, or if its outcome is unknown
-    failed: bool = False
-    acts: bool = False  # the call has side effects
-    trial: bool = False  # the call runs a query that the model gave as its answer
-    withheld: bool = False  # not run: the call has side effects, and the task was not live
-    via: Name | None = None  # the learnt tool that made the call
 
 
 class ChatContext(Record):
@@ -59,7 +41,7 @@ class ChatContext(Record):
     must_call: bool = False
     json_schema: Annotated[dict[str, JsonValue] | None, Mark.CONFIG] = None
     max_tokens: int | None = None
-    rejected: Annotated[tuple[Answer, ...], Mark.DERIVED] = ()  # wrong, by this message
+    rejected: Annotated[tuple[Output, ...], Mark.DERIVED] = ()  # wrong, by this message
 
 
 class Asked(Record):
@@ -80,7 +62,7 @@ class Imported(Record):
     agent: Name
     id: Name
     input: UserText
-    expected: Answer
+    expected: TracedOutput
     subject: UserText | None = None
 
 
@@ -109,7 +91,7 @@ class Invented(Record):
     agent: Name
     id: Name
     input: UserText
-    expected: Answer
+    expected: TracedOutput
     steps: tuple[Step, ...] = ()
     invention: Invention
 
@@ -127,11 +109,11 @@ class Answered(Record):
     kind: Literal["episode"] = "episode"
     agent: Name
     id: Name
-    output: Answer
+    output: TracedOutput | None
     confidence: float
     base: Name | None = None  # SHA-256 of the GGUF in service
     adapter: Name | None = None
-    route: Route = "full"
+    route: RouteName = "full"
     offered: tuple[Name, ...] = ()  # memories that were recalled
     picked: tuple[Name, ...] = ()  # memories that were shown to the model, or returned as they are
     chances: dict[Name, float] = {}  # of being picked, for memories that were picked at random
@@ -151,7 +133,7 @@ class Continued(Record):
     agent: Name
     id: Name
     step: Step
-    output: Answer
+    output: TracedOutput | None
 
 
 class Observed(Record):
@@ -169,7 +151,7 @@ class Graded(Record):
     agent: Name
     id: Name
     reward: float | None = None
-    expected: Answer = None
+    expected: TracedOutput | None = None
     comment: UserText | None = None
 
 
@@ -183,7 +165,7 @@ class AnswerTemplate(Record):
     """A learnt tool: a verified task, in which other values may take the parameters' places."""
 
     parameters: Annotated[dict[str, str], Mark.DERIVED]  # with their values in that task
-    answer: Annotated[Answer, Mark.DERIVED] = None
+    answer: Annotated[Output | None, Mark.DERIVED] = None
     calls: Annotated[tuple[Call, ...], Mark.DERIVED] = ()
 
 
@@ -417,6 +399,16 @@ class ThresholdsFitted(Record):
     agreement: float | None = None  # of the neighbours, needed to skip the model
     confidence: float | None = None  # needed to accept the answer to a brief prompt
 
+    @property
+    def by_route(self) -> dict[RouteName, float | None]:
+        return {route: getattr(self, field) for route, field in _THRESHOLD_FIELDS.items()}
+
+    def with_threshold(self, route: RouteName, threshold: float | None) -> Self:
+        return self.model_copy(update={_THRESHOLD_FIELDS[route]: threshold})
+
+
+_THRESHOLD_FIELDS: dict[RouteName, str] = {"voted": "agreement", "brief": "confidence"}
+
 
 class ConfidenceFitted(Record):
     """Weights that turn an answer's features into a confidence, fitted on held-out tasks."""
@@ -515,10 +507,3 @@ def parse(body: str, version: int) -> Event:
     except (KeyError, TypeError) as error:
         raise ValueError(f"an event of version {version} is damaged: {error!r}") from None
     return _EVENT.validate_python(fields)
-
-
-class ToolSpec(Record):
-    name: str
-    description: str = ""
-    parameters: dict[str, JsonValue] = Field(default_factory=dict)  # a JSON Schema
-    safe: bool = False  # it has no side effects

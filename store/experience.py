@@ -2,12 +2,15 @@
 
 import hashlib
 import json
+import re
 import unicodedata
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
 
-from habitd.store.events import Answer, Answered, ChatContext, Graded, Invention, Reply, Step
+from habitd.store.events import Answered, ChatContext, Graded, Invention, Reply
+from habitd.store.outputs import Output
+from habitd.store.records import Step
 from habitd.store.wording import fold
 
 HELD_OUT_SHARE = 0.15
@@ -32,7 +35,7 @@ class Task:
     comment: str | None
     reward: float | None
     reward_seq: int | None
-    expected: Answer
+    expected: Output | None
     expected_seq: int | None
     graded_seq: int | None
     changed_seq: int
@@ -46,7 +49,7 @@ class Memory:
     seq: int  # of the source task, or of that tool
     task: str
     input: str
-    answer: Answer
+    answer: Output
     since: int = 0  # the event that verified the answer
     steps: tuple[Step, ...] = ()
     corrected: bool = False  # those steps led to another answer
@@ -55,7 +58,7 @@ class Memory:
 
     @property
     def id(self) -> str:
-        return f"m{self.seq}"
+        return memory_id(self.seq)
 
     @cached_property
     def draw(self) -> float:
@@ -70,7 +73,7 @@ class Memory:
     @property
     def fingerprint(self) -> int:
         """A 60-bit hash of the answer."""
-        return int(hashlib.sha256(json.dumps(self.answer).encode()).hexdigest()[:15], 16)
+        return int(hashlib.sha256(json.dumps(self.answer.value).encode()).hexdigest()[:15], 16)
 
 
 @dataclass(frozen=True)
@@ -78,13 +81,13 @@ class Lesson:
     """One input's verified answer, if any, and its rejected answers."""
 
     memory: Memory | None = None
-    rejected: tuple[Answer, ...] = ()
+    rejected: tuple[Output, ...] = ()
 
 
 def lesson(tasks: Iterable[Task]) -> Lesson:
     """Folds the feedback on tasks with the same input into a lesson. The latest verdict wins."""
     memory: Memory | None = None
-    rejected: list[Answer] = []
+    rejected: list[Output] = []
     verdicts = (verdict for task in tasks for verdict in _verdicts(task))
     for right, said in sorted(verdicts, key=lambda verdict: verdict[1].since):
         rejected = [answer for answer in rejected if answer != said.answer]
@@ -107,7 +110,7 @@ def _verdicts(task: Task) -> Iterator[tuple[bool, Memory]]:
     memory = partial(Memory, task.seq, task.id, task.input, invention=task.invention)
     if task.reward_seq and task.reward is not None and task.reward != 0.5 and served is not None:
         yield task.reward > 0.5, memory(served, task.reward_seq, task.steps)
-    if task.expected_seq:
+    if task.expected_seq and task.expected:
         corrected = bool(task.steps) and served != task.expected
         yield True, memory(task.expected, task.expected_seq, task.steps, corrected)
 
@@ -144,3 +147,13 @@ def held_out_share(graded_inputs: int) -> float:
     The share only falls as the count grows, so an input that has trained is never held out later.
     """
     return min(HELD_OUT_SHARE, HELD_OUT_MOST / max(graded_inputs, 1))
+
+
+def memory_id(seq: int) -> str:
+    """A memory is named for the event that brought it."""
+    return f"m{seq}"
+
+
+def memory_seq(id: str) -> int:
+    """The event of a memory id, or 0 if it is no such id."""
+    return int(id[1:]) if re.fullmatch(r"m[1-9][0-9]{0,17}", id) else 0

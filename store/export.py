@@ -7,8 +7,7 @@ from contextlib import closing
 from typing import Any
 
 from habitd.store.errors import HabitError
-from habitd.store.folder import Folder
-from habitd.store.reader import read_only
+from habitd.store.folder import Folder, read_only
 
 _ENVELOPE = ("seq", "at", "kind", "version", "agent", "hash")
 

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Literal
 
 from habitd.store.events import Author, Event, LookedUp, MemoryEdited, Noted, Revised, Stance
-from habitd.store.experience import HoldoutFilter, split_hash
+from habitd.store.experience import HoldoutFilter, memory_id, split_hash
 from habitd.store.knowledge import Versions
 from habitd.store.wording import plain
 
@@ -18,7 +18,7 @@ class Note:
 
     @property
     def id(self) -> str:
-        return f"m{self.seq}"
+        return memory_id(self.seq)
 
     @cached_property
     def draw(self) -> float | None:
@@ -62,7 +62,7 @@ class Catalogue:
             memory = into
         return memory
 
-    def speaking_for(self, note: Note) -> Note:
+    def as_survivor(self, note: Note) -> Note:
         """The note's survivor, with the note's own content if that is tied to a phrase."""
         survivor = self.notes[self.survivor(note.id)]
         return Note(survivor.seq, note.noted) if note.noted.phrase else survivor

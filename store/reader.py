@@ -2,24 +2,18 @@
 
 import json
 import sqlite3
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from habitd.store import events
 from habitd.store.chain import Head
 from habitd.store.cycles import REAL, Cycles
-from habitd.store.events import (
-    Answered,
-    ChatContext,
-    Continued,
-    Erased,
-    Graded,
-    Invention,
-    Reply,
-    Step,
-)
+from habitd.store.events import Answered, ChatContext, Continued, Erased, Graded, Invention, Reply
 from habitd.store.experience import Task, input_key
+from habitd.store.folder import read_only
+from habitd.store.outputs import Output
+from habitd.store.records import Step
 
 _OBSERVED = "events JOIN payloads USING (seq) WHERE kind = 'observation'"
 ERASABLE = "kind IN ('task', 'example', 'invention', 'note', 'observation')"
@@ -47,10 +41,6 @@ class Sample:
     seq: int = 0
 
 
-def read_only(path: Path) -> sqlite3.Connection:
-    return sqlite3.connect(f"{path.resolve().as_uri()}?mode=ro", uri=True)
-
-
 class Reader:
     """Queries are synchronous, so that a look-up and the append after it need no lock."""
 
@@ -68,11 +58,9 @@ class Reader:
     def tasks_at(self, seqs: Sequence[int]) -> list[Task]:
         return self._tasks("seq IN (SELECT value FROM json_each(?))", json.dumps(seqs))
 
-    def waiting(self, agents: Iterable[str], limit: int) -> list[Task]:
-        """The oldest unanswered tasks of these agents. Other agents' tasks keep waiting."""
-        names = [*agents]
-        where = f"state = 'waiting' AND agent IN ({', '.join('?' * len(names))})"
-        return self._tasks(f"{where} ORDER BY seq LIMIT ?", *names, limit)
+    def waiting(self, agent: str, limit: int) -> list[Task]:
+        """The agent's oldest unanswered tasks."""
+        return self._tasks("state = 'waiting' AND agent = ? ORDER BY seq LIMIT ?", agent, limit)
 
     def unsent(self, limit: int) -> list[Task]:
         """The oldest answered tasks whose results await delivery over MQTT."""
@@ -238,6 +226,6 @@ def _task(row: sqlite3.Row) -> Task:
         "invention": row["invention"] and Invention.model_validate_json(row["invention"]),
         "episode": row["episode"] and Answered.model_validate_json(row["episode"]),
         "feedback": row["feedback"] and Graded.model_validate_json(row["feedback"]),
-        "expected": row["expected"] and json.loads(row["expected"]),
+        "expected": row["expected"] and Output.of(json.loads(row["expected"])),
     }
     return Task(**fields)

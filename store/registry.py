@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from habitd.store import adapters
-from habitd.store.events import ConfidenceFitted, ThresholdsFitted
+from habitd.store.events import ConfidenceFitted, ThresholdsFitted, Trained
 from habitd.store.folder import Folder
 from habitd.store.reader import Reader
 
@@ -15,7 +15,7 @@ from habitd.store.reader import Reader
 class Serving:
     adapter: str | None = None
     gguf: str | None = None
-    shortcuts: ThresholdsFitted | None = None
+    thresholds: ThresholdsFitted | None = None
     skipped: tuple[str, ...] = ()  # why newer promoted adapters are not served
 
 
@@ -48,6 +48,9 @@ class AdapterRegistry:
     def all(self) -> list[adapters.Adapter]:
         return self._reader.cycles.adapters(self._agent)
 
+    def trained(self, adapter: str | None) -> Trained | None:
+        return next((one.trained for one in self.all() if one.id == adapter), None)
+
     def home(self, adapter: str) -> Path:
         return adapters.home(self._folder, self._agent, adapter)
 
@@ -66,7 +69,7 @@ class AdapterRegistry:
             if path.name not in but:
                 shutil.rmtree(path, ignore_errors=True)
 
-    def is_whole(self, adapter: str, sha256: str) -> bool:
+    def is_intact(self, adapter: str, sha256: str) -> bool:
         return not adapters.fault(self._folder, self._agent, adapter, sha256)
 
     def newest(self) -> str | None:
@@ -89,17 +92,17 @@ class AdapterRegistry:
             if id == without or base != self.base:
                 continue
             if not (fault := adapters.fault(self._folder, self._agent, id, sha256)):
-                return Serving(id, self.gguf(id), self._shortcuts(id), tuple(skipped))
+                return Serving(id, self.gguf(id), self.thresholds(id), tuple(skipped))
             skipped.append(fault)
         if promoted and all(base != self.base for _, _, base in promoted):
             skipped.append(
                 f"the adapters of {self._agent} were trained for another base model, and are not "
                 f"served: the daemon trains a new one, as does `habitd train {self._agent}`"
             )
-        return Serving(shortcuts=self._shortcuts(None), skipped=tuple(skipped))
+        return Serving(thresholds=self.thresholds(None), skipped=tuple(skipped))
 
-    def gauge(self, adapter: str | None) -> ConfidenceFitted | None:
-        return self._reader.cycles.gauge(self._agent, self.setup(), adapter)
+    def confidence(self, adapter: str | None) -> ConfidenceFitted | None:
+        return self._reader.cycles.confidence(self._agent, self.setup(), adapter)
 
-    def _shortcuts(self, adapter: str | None) -> ThresholdsFitted | None:
-        return self._reader.cycles.calibration(self._agent, self.setup(), adapter)
+    def thresholds(self, adapter: str | None) -> ThresholdsFitted | None:
+        return self._reader.cycles.thresholds(self._agent, self.setup(), adapter)

@@ -3,8 +3,8 @@
 import sqlite3
 from contextlib import closing, suppress
 
-from habitd.store.folder import Folder, sync
-from habitd.store.reader import ERASABLE, read_only
+from habitd.store.folder import Folder, read_only, sync
+from habitd.store.reader import ERASABLE
 
 _SEEDS = (
     "SELECT hash, agent, seq FROM events LEFT JOIN payloads USING (seq)"

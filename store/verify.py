@@ -7,9 +7,8 @@ from dataclasses import dataclass
 from itertools import zip_longest
 
 from habitd.store import adapters, chain, events, views
-from habitd.store.folder import Folder
+from habitd.store.folder import Folder, read_only
 from habitd.store.migrations import FORMAT
-from habitd.store.reader import read_only
 
 
 @dataclass(frozen=True)

@@ -73,7 +73,7 @@ def changes(seq: int, at: float, event: events.Event) -> Iterator[Statement]:
             if event.reward is not None:
                 columns |= {"reward": event.reward, "reward_seq": seq, "graded_seq": seq}
             if event.expected is not None:
-                expected = json.dumps(event.expected)
+                expected = json.dumps(event.expected.value)
                 columns |= {"expected": expected, "expected_seq": seq, "graded_seq": seq}
             yield _update("tasks", event.agent, event.id, **columns)
         case events.Delivered():
@@ -135,7 +135,11 @@ def _new_task(seq: int, event: events.Asked | _Solved, /, **columns: object) -> 
 
 
 def _solved_task(seq: int, event: _Solved, /, **columns: object) -> Statement:
-    columns |= {"expected": json.dumps(event.expected), "expected_seq": seq, "graded_seq": seq}
+    columns |= {
+        "expected": json.dumps(event.expected.value),
+        "expected_seq": seq,
+        "graded_seq": seq,
+    }
     return _new_task(seq, event, state="done", **columns)
 
 

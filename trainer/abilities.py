@@ -94,7 +94,7 @@ class Quizmaster:
 
     def _paths(self, quiz: DecisionExample, *, hindsight: bool) -> tuple[Path, ...]:
         text = f"{quiz.question}\n{quiz.hindsight}" if hindsight else quiz.question
-        prompt = decision_prompt(self._chat, quiz.ability, text)
+        prompt = self._chat.encode(decision_prompt(quiz.ability, text))
         return tuple(Path(prompt, self._chat.completion(option)) for option in quiz.options)
 
 

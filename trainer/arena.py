@@ -5,13 +5,15 @@ from contextlib import AsyncExitStack
 from dataclasses import dataclass
 from pathlib import Path as Folder
 
-from habitd.daemon.agent.generate import Actor, PromptContext, next_turn
-from habitd.daemon.agent.judge import Advisor
+from habitd.daemon.agent.advisors import Advisor
+from habitd.daemon.agent.generate import Actor, next_turn
+from habitd.daemon.agent.prompt import PromptContext
 from habitd.daemon.agent.rollout import Episode, Label, calls_of, label_steps, play
 from habitd.daemon.config.job import TrainingJob
+from habitd.daemon.outputs.metrics import metric_for
 from habitd.daemon.tools.sandbox import Sandbox, Trace
-from habitd.store.events import Step
 from habitd.store.experience import Memory
+from habitd.store.records import Step
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,7 @@ class Arena:
         self._job, self._folder, self._stack = job, folder, stack
         self._sandbox: Sandbox | None = None
         self._solution = Trace(())
+        self._metric = metric_for(job.spec)
 
     async def admit(self, task: Memory) -> bool:
         """Makes it the task at hand, unless the environment has changed too much since."""
@@ -43,11 +46,13 @@ class Arena:
     async def attempt(self, actor: Actor, context: PromptContext, task: Memory) -> Attempt:
         if self._sandbox and task.invention:
             played = await play(actor, context, self._sandbox, task.invention.world)
-            pasts = [played.trace.steps[:move] for move in range(len(played.moves))]
+            pasts = [played.trace.steps[:move] for move in range(len(played.turns))]
             return Attempt(played.solves(self._solution), pasts, played)
         # No real call is made again: it gets their results, and gives the answer.
         move = await next_turn(actor, context, task.calls)
-        return Attempt(actor.prompter.format.same(move.output, task.answer), [task.calls])
+        return Attempt(
+            bool(move.output and self._metric(move.output, task.answer) == 1), [task.calls]
+        )
 
     async def labels(
         self, task: Memory, attempt: Attempt, judge: Advisor, heard: Callable[[Label], None]

@@ -12,9 +12,9 @@ from typing import TypeVar
 import torch
 from pydantic import JsonValue
 
-from habitd.daemon.agent.generate import Actor, PromptContext
-from habitd.daemon.agent.judge import LocalAdvisor, Mentor
-from habitd.daemon.agent.prompt import Prompter
+from habitd.daemon.agent.advisors import LocalAdvisor, Mentor
+from habitd.daemon.agent.generate import Actor
+from habitd.daemon.agent.prompt import PromptContext
 from habitd.daemon.agent.rollout import Label
 from habitd.daemon.config.job import Example, StageTask, TrainingJob
 from habitd.daemon.memory.recall import Recall
@@ -25,6 +25,7 @@ from habitd.trainer.arena import Arena
 from habitd.trainer.groups import Rollout, roll_out
 from habitd.trainer.grpo import UPDATES, Rated
 from habitd.trainer.losses import Exercise
+from habitd.trainer.prompts import TokenPrompter
 from habitd.trainer.sampler import Sampler
 from habitd.trainer.student import Student
 
@@ -49,7 +50,7 @@ class Coach:
         self,
         job: TrainingJob,
         student: Student,
-        prompter: Prompter,
+        prompter: TokenPrompter,
         sampler: Sampler,
         folder: Folder,
         rng: random.Random,
@@ -77,7 +78,7 @@ class Coach:
 
     def describe(self) -> dict[str, JsonValue]:
         counts: dict[str, JsonValue] = {name: self.counts[name] for name in _COUNTED}
-        mentor = {"mentor": self._mentor.describe()} if self._mentor else {}
+        mentor = {"mentor": self._mentor.report().model_dump()} if self._mentor else {}
         return counts | {"stopped": self._stopped} | mentor
 
     def exercises(self) -> Sequence[Sequence[Exercise]]:
@@ -96,7 +97,7 @@ class Coach:
         return self._rng.choice([task for task in tasks if _kind(task.memory) == kind])
 
     def context(self, task: Memory) -> PromptContext:
-        return PromptContext(replace(Recall.of_nothing(task.input), known=self._known), (), ())
+        return PromptContext(Recall.of_nothing(task.input, self._known))
 
     def group(self, task: Memory, knowledge: PromptContext | None = None) -> Group:
         """Knowledge stays in the prompts that are trained, as it does in service."""
@@ -110,7 +111,7 @@ class Coach:
     async def _group(self, task: Memory, knowledge: PromptContext | None) -> Group:
         if not self._reference:
             self._reference = self._student.snapshot()
-            self._mentor = Mentor(self._job.mentor) if self._job.mentor else None
+            self._mentor = await self._stack.enter_async_context(Mentor.open(self._job.mentor))
         if not await self._arena.admit(task):
             del self._tasks[task.seq]
             return Group()
@@ -127,7 +128,9 @@ class Coach:
         guided = sum(one.guided for one in group)
         self.counts.update(groups=1, rollouts=len(group), guided=guided, solved=sum(rewards))
 
-        judge = self._mentor or LocalAdvisor(Actor(self._prompter, self._sampler))
+        judge = self._mentor or LocalAdvisor(
+            Actor(self._prompter, self._sampler.base_policy(self._prompter.template))
+        )
         marks = (self._arena.labels(task, one.attempt, judge, self._heard) for one in group)
         advantages = step_advantages([*map(float, rewards)], await asyncio.gather(*marks))
         telling = any(abs(advantage) > 1e-3 for run in advantages for advantage in run)
@@ -153,4 +156,4 @@ class Coach:
 
 def _kind(task: Memory) -> object:
     """How it was invented, and about how long its solution is."""
-    return task.invention and task.invention.way, len(task.calls), len(str(task.answer)) // 40
+    return task.invention and task.invention.way, len(task.calls), len(str(task.answer.value)) // 40

@@ -4,15 +4,17 @@ import random
 from collections import Counter
 from collections.abc import Sequence
 
-from habitd.daemon.agent.prompt import Prompter, step_text
+from habitd.daemon.agent.prompt import step_text
 from habitd.daemon.config.job import Example
 from habitd.store.errors import TooLarge
 from habitd.store.experience import Memory
 from habitd.store.notes import Note
+from habitd.store.outputs import Text
 from habitd.trainer.packing import Path
+from habitd.trainer.prompts import TokenPrompter
 
 
-def drill(example: Example, prompter: Prompter) -> list[Path]:
+def drill(example: Example, prompter: TokenPrompter) -> list[Path]:
     """Each memory in the prompt is a verified answer too, and is trained where it stands.
 
     So one prompt's tokens teach the first answer with no memory, the second with one, and so on up
@@ -25,7 +27,7 @@ def drill(example: Example, prompter: Prompter) -> list[Path]:
 
 
 def _episode(
-    prompter: Prompter,
+    prompter: TokenPrompter,
     memory: Memory,
     shown: Sequence[Memory],
     notes: Sequence[Note],
@@ -34,14 +36,18 @@ def _episode(
 ) -> list[Path]:
     """Each call that led to the verified answer; then that, both at once and after errors."""
     calls, answer = memory.calls, prompter.completion(memory)
-    moves = [(calls[:n], prompter.chat.completion(step_text(step))) for n, step in enumerate(calls)]
+    moves = [
+        (calls[:n], prompter.template.completion(step_text(step))) for n, step in enumerate(calls)
+    ]
     moves = [*([] if memory.corrected else moves), (calls, answer)]
     # A right query that found no rows was a failed trial too, and would give the answer away.
-    errors = [step for step in memory.steps if step.failed and step_text(step) != memory.answer]
+    errors = [
+        step for step in memory.steps if step.failed and Text(step_text(step)) != memory.answer
+    ]
     if retries and errors:
         moves.append((tuple(s for s in memory.steps if s in errors or s in calls), answer))
     try:
-        return [Path(prompter.prompt(memory.input, shown, notes, past), to) for past, to in moves]
+        return [Path(prompter.encode(memory.input, shown, notes, past), to) for past, to in moves]
     except TooLarge:
         return []
 

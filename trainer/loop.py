@@ -13,13 +13,13 @@ from pathlib import Path as Folder
 
 from pydantic import JsonValue
 
-from habitd.daemon.agent.prompt import Prompter
 from habitd.daemon.config.job import OnProgress, Progress, Stage, TrainingJob
 from habitd.trainer.abilities import Exam, Quizmaster, Teacher
 from habitd.trainer.coach import Coach
 from habitd.trainer.crew import ALONE, Crew
 from habitd.trainer.curriculum import Curriculum, drill
 from habitd.trainer.losses import Exercise, Target
+from habitd.trainer.prompts import TokenPrompter
 from habitd.trainer.rollouts import Rollouts
 from habitd.trainer.sampler import Sampler
 from habitd.trainer.stages import Stages
@@ -33,7 +33,7 @@ STEPS_PER_CHECK, FEWEST_CHECKS, MOST_CHECKS = 3, 4, 256  # cases on which a teac
 def train(
     job: TrainingJob,
     student: Student,
-    prompter: Prompter,
+    prompter: TokenPrompter,
     folder: Folder,
     seconds: float,
     report: OnProgress,
@@ -51,7 +51,7 @@ def train(
     for ability in ("select", "write", "maintain"):
         if getattr(job.spec, ability):
             quizzes = [quiz for quiz in job.quizzes if quiz.ability == ability]
-            teachers[ability] = Quizmaster(quizzes, student, prompter.chat, rng)
+            teachers[ability] = Quizmaster(quizzes, student, prompter.template, rng)
     exams: dict[str, Exam] = {}
     turns: Iterator[str] = iter(())
     start, done, losses = clock(), job.done, list[float]()

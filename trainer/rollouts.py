@@ -4,14 +4,18 @@ import random
 from collections import Counter
 from collections.abc import Sequence
 
-from habitd.daemon.agent.prompt import Prompter
+from habitd.daemon.agent.prompt import PromptContext
 from habitd.daemon.config.job import TrainingJob
+from habitd.daemon.memory.recall import Recall
 from habitd.daemon.models.base import BATCH, TokenRequest, Tokens
+from habitd.daemon.models.local import encode
 from habitd.daemon.outputs.base import Invalid
+from habitd.daemon.outputs.metrics import metric_for
 from habitd.store.errors import TooLarge
 from habitd.store.experience import Memory
 from habitd.trainer.losses import Advice, Target
 from habitd.trainer.packing import Path
+from habitd.trainer.prompts import TokenPrompter
 from habitd.trainer.sampler import Sampler
 from habitd.trainer.student import Student
 
@@ -25,13 +29,14 @@ class Rollouts:
         self,
         job: TrainingJob,
         student: Student,
-        prompter: Prompter,
+        prompter: TokenPrompter,
         sampler: Sampler,
         rng: random.Random,
     ) -> None:
         self.counts: Counter[str] = Counter(sampled=0, wrong=0, distilled=0)
         self._student, self._prompter, self._rng = student, prompter, rng
         self._sampler, self._batches = sampler, 0
+        self._metric = metric_for(job.spec)
         self._known = {prompter.format.choice(example.memory.answer) for example in job.examples}
         self._notes = {example.memory.seq: example.notes for example in job.examples}
         self._tasks = [example.memory for example in job.examples if self._fits(example.memory)]
@@ -89,11 +94,11 @@ class Rollouts:
 
     def _bare(self, task: Memory) -> Tokens:
         """The student sees no memory: only the results of the task's own calls."""
-        return self._prompter.prompt(task.input, (), (), task.calls)
+        return self._prompter.encode(task.input, (), (), task.calls)
 
     def _told(self, task: Memory) -> Tokens:
         """The teacher sees the notes that were picked, and this very task solved."""
-        return self._prompter.prompt(task.input, [task], self._notes[task.seq], task.calls)
+        return self._prompter.encode(task.input, [task], self._notes[task.seq], task.calls)
 
     def _fits(self, task: Memory) -> bool:
         try:
@@ -107,14 +112,16 @@ class Rollouts:
             "max_tokens": min(prompter.spec.max_output_tokens, 2 * len(verified) + 8),
             "drafts": (verified[:-1],),  # the model checks it, so it cannot leak into the sample
         }
-        request = prompter.request(task.input, (), self._known, steps=task.calls)
+        context = PromptContext(Recall.of_nothing(task.input, self._known))
+        request = encode(prompter.template, prompter.request(context, steps=task.calls))
         return request.model_copy(update=sampling)
 
     def _is_right(self, sample: Sample) -> bool:
-        (task, tokens), format, chat = sample, self._prompter.format, self._prompter.chat
+        (task, tokens), format, chat = sample, self._prompter.format, self._prompter.template
         try:
-            return tokens[-1] == chat.stop and format.same(
-                format.read(chat.read(tokens)), task.answer
+            return (
+                tokens[-1] == chat.stop
+                and self._metric(format.read(chat.read(tokens)), task.answer) == 1
             )
         except Invalid:
             return False

@@ -11,7 +11,6 @@ import transformers
 from pydantic import JsonValue
 from tokenizers import Tokenizer
 
-from habitd.daemon.agent.prompt import Prompter
 from habitd.daemon.config.job import OnProgress, Progress, Stage, TrainingJob
 from habitd.daemon.models import download
 from habitd.daemon.models.llama.placement import training_bytes
@@ -23,6 +22,7 @@ from habitd.trainer.crew import ALONE, Crew
 from habitd.trainer.encoder import Encoder
 from habitd.trainer.export import save
 from habitd.trainer.loop import train
+from habitd.trainer.prompts import TokenPrompter
 from habitd.trainer.retriever import tune
 from habitd.trainer.student import Student, choose_device, has_bf16
 
@@ -74,7 +74,7 @@ def run(
     }
 
 
-def load(job: TrainingJob, crew: Crew = ALONE) -> tuple[Student, Prompter]:
+def load(job: TrainingJob, crew: Crew = ALONE) -> tuple[Student, TokenPrompter]:
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     torch.manual_seed(job.recipe.seed)
@@ -82,7 +82,7 @@ def load(job: TrainingJob, crew: Crew = ALONE) -> tuple[Student, Prompter]:
 
     vocabulary, recipe = Vocabulary(job.gguf), job.recipe
     _check_same_vocabulary(vocabulary, job)
-    prompter = Prompter(job.agent, job.spec, ChatTemplate(vocabulary), job.tools)
+    prompter = TokenPrompter(job.agent, job.spec, ChatTemplate(vocabulary), job.tools)
     needs = training_bytes(download.parameters(job.base), qlora=recipe.qlora)
     device = crew.device or choose_device(recipe.device, needs)
     settings = {"bf16": recipe.bf16 and has_bf16(device), "qlora": recipe.qlora}
@@ -93,7 +93,7 @@ def load(job: TrainingJob, crew: Crew = ALONE) -> tuple[Student, Prompter]:
 def _tune(
     job: TrainingJob,
     student: Student,
-    prompter: Prompter,
+    prompter: TokenPrompter,
     target: Path,
     seconds: float,
     report: OnProgress,

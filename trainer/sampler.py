@@ -1,12 +1,15 @@
 """Samples come from llama.cpp, which is fast. They are scored in torch, free of quantization."""
 
 import random
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from habitd.daemon.config.job import TrainingJob
-from habitd.daemon.models.base import Generation, TokenRequest
+from habitd.daemon.models.base import Completion, Generation, Policy, Request, TokenRequest
 from habitd.daemon.models.llama.placement import placed_engine, samplers_layers
+from habitd.daemon.models.local import decode, encode
+from habitd.daemon.models.template import ChatTemplate
 from habitd.trainer.crew import ALONE, Crew
 from habitd.trainer.export import export
 from habitd.trainer.student import Student
@@ -32,7 +35,7 @@ class Sampler:
 
     def sample(self, requests: Sequence[TokenRequest]) -> list[Generation]:
         """From the student as of the last refresh, with no vote to bend its distribution."""
-        own = {"adapter": str(self._adapter), "favours": ()}
+        own = {"adapter": str(self._adapter), "biases": ()}
         seeded = (own | {"seed": self._rng.getrandbits(32)} for _ in requests)
         return self._engine.generate(
             [
@@ -41,6 +44,18 @@ class Sampler:
             ]
         )
 
-    async def generate(self, request: TokenRequest) -> Generation:
-        """As a policy, it is the greedy base model: a judge that training does not move."""
-        return self._engine.generate([request])[0]
+    def base_policy(self, template: ChatTemplate) -> Policy:
+        """The greedy base model: a judge that training does not move."""
+        return BlockingPolicy(template, lambda request: self._engine.generate([request])[0])
+
+
+@dataclass(frozen=True)
+class BlockingPolicy:
+    """A policy on a function that decodes in this process."""
+
+    template: ChatTemplate
+    run: Callable[[TokenRequest], Generation]
+
+    async def generate(self, request: Request) -> AsyncIterator[Completion]:
+        encoded = encode(self.template, request)
+        yield decode(self.template, encoded, self.run(encoded))

@@ -4,14 +4,14 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean
 
-from habitd.daemon.agent.generate import PromptContext
-from habitd.daemon.agent.prompt import Prompter
+from habitd.daemon.agent.prompt import PromptContext
 from habitd.daemon.config.job import Stage, StageTask
 from habitd.store.errors import TooLarge
 from habitd.trainer.coach import Coach, Group
 from habitd.trainer.contrast import Contrasted, reward_gap, signal
 from habitd.trainer.groups import in_view_of
 from habitd.trainer.losses import Exercise
+from habitd.trainer.prompts import TokenPrompter
 from habitd.trainer.sampler import Sampler
 from habitd.trainer.student import Student
 
@@ -30,7 +30,7 @@ class Stages:
 
     coach: Coach
     student: Student
-    prompter: Prompter
+    prompter: TokenPrompter
     sampler: Sampler
     begin: Callable[[float], Stage]
     _stage: Stage | None = None

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from statistics import fmean
 
-from habitd.daemon.evaluation.evaluator import Deployment, Trial
+from habitd.daemon.agent.router import Deployment
+from habitd.daemon.evaluation.evaluator import Trial
 from habitd.daemon.learning.knowledge.rounds import ReplayResults, Rounds
 from habitd.daemon.learning.practice.sources import trainable
 from habitd.store.events import Evolved, Noted

@@ -25,7 +25,7 @@ def measure(run: Run, minutes: float, rows: list[str]) -> dict[str, float]:
     async def practise() -> Any:
         async with lab(run, "practised", copy_of="memory") as one:
             await one.core.scheduler.practise(one.agent, minutes, train=False)
-            if error := one.core.scheduler.runs[one.agent.name].error:
+            if error := one.core.scheduler.states[one.agent.name].error:
                 raise SystemExit(error)
 
     async def train(row: str) -> Any:

@@ -5,9 +5,9 @@ import shutil
 from pathlib import Path
 from typing import Any
 
+from habitd.daemon.agent.router import Deployment
 from habitd.daemon.config.agent import Practice
 from habitd.daemon.config.schema import Config
-from habitd.daemon.evaluation.evaluator import Deployment
 from habitd.daemon.evaluation.suite import EnvironmentEvalSet
 from habitd.daemon.server.app import Core
 from habitd.daemon.tools.sandbox import Sandbox
@@ -68,7 +68,7 @@ def measure(stream: Stream, out: Path, minutes: float, rows: list[str]) -> dict[
         shutil.rmtree(parts.folder / row, ignore_errors=True)
         async with open_core(row) as core:
             await core.scheduler.practise(core.agents[stream.agent], minutes)
-            if (run := core.scheduler.runs[stream.agent]).error:
+            if (run := core.scheduler.states[stream.agent]).error:
                 raise SystemExit(run.error)
             return run.describe()["verdict"]
 
@@ -79,7 +79,7 @@ def measure(stream: Stream, out: Path, minutes: float, rows: list[str]) -> dict[
             quests = EnvironmentEvalSet(agent, sandbox, core.runtime.background, NO_HOLDOUT)
             await agent.memory.current()
             served = Deployment.of(agent, agent.adapters.serving().adapter)
-            trials = await quests.in_full(served, [*sandbox.profile.worlds])
+            trials = await quests.run(served, [*sandbox.profile.worlds])
             return [trial.right for trial in trials]
 
     def once(name: str, work: Any, row: str) -> Any:

@@ -10,8 +10,9 @@ from pathlib import Path
 import llama_cpp as llama
 
 import rig
+from habitd.daemon.agent.router import Deployment
 from habitd.daemon.config.load import load
-from habitd.daemon.evaluation.evaluator import Deployment, Evaluator
+from habitd.daemon.evaluation.evaluator import Evaluator
 from habitd.daemon.models import download
 from habitd.daemon.models.base import BATCH
 from habitd.daemon.models.gguf.convert import convert
@@ -32,7 +33,7 @@ def measure(stream: Stream, data: Path) -> dict[str, float]:
 async def _measure(path: Path, name: str) -> dict[str, float]:
     async with Core.open(load(path)) as core, AsyncExitStack() as stack:
         agent, model = core.agents[name], core.config.model
-        spec, adapter = agent.prompter.spec, agent.adapters.serving().gguf
+        spec, adapter = agent.spec, agent.adapters.serving().gguf
         convert(download.weights(model.base), whole := path.with_name("f32.gguf"), quantize=False)
         files = {"q8_0": core.runtime.gguf} | {kind: _quantized(whole, kind) for kind in SMALLER}
         trials = {}
@@ -51,7 +52,7 @@ async def _measure(path: Path, name: str) -> dict[str, float]:
         for start in range(0, len(tasks), BATCH):
             for kind, one in trials.items():
                 began = time.perf_counter()
-                right[kind] += [t.right for t in await one.in_full(served, tasks[start:][:BATCH])]
+                right[kind] += [t.right for t in await one.run(served, tasks[start:][:BATCH])]
                 seconds[kind] += time.perf_counter() - began
     figures = {}
     for kind in SMALLER:

@@ -97,7 +97,7 @@ def measure(stream: Stream, data: Path, count: int) -> dict[str, float]:
 async def _set_up(path: Path, name: str, inputs: list[str]) -> Setup:
     async with Core.open(load(path)) as core:
         agent, chat, prompts = core.agents[name], core.runtime.chat, []
-        spec, index = agent.prompter.spec, await agent.memory.current()
+        spec, index = agent.spec, await agent.memory.current()
         prompter = Prompter(name, spec.model_copy(update={"memories": EXAMPLES}), chat)
         for input in inputs:
             recall = index.recall(input, await agent.memory.embed(input))

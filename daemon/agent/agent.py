@@ -1,37 +1,101 @@
-"""The agents of a running core: each one's prompts, memory and adapter."""
+"""A running agent: its prompts, metric, memory, adapters and tools."""
 
+import asyncio
 import hashlib
-from dataclasses import dataclass
-from functools import partial
+from collections.abc import Sequence
+from dataclasses import replace
 
 from pydantic import JsonValue
 
 from habitd.daemon.agent.prompt import Prompter
-from habitd.daemon.config.agent import TO_PRACTISE, Setting
+from habitd.daemon.agent.router import Deployment
+from habitd.daemon.agent.routes import Query
+from habitd.daemon.config.agent import TO_PRACTISE, AgentSpec, Setting
 from habitd.daemon.config.schema import Config
 from habitd.daemon.memory.memory import AgentMemory
+from habitd.daemon.memory.recall import Recall
 from habitd.daemon.models.runtime import Runtime
-from habitd.daemon.outputs.base import OutputFormat
+from habitd.daemon.outputs.metrics import metric_for
 from habitd.daemon.outputs.tool_calls import ToolCallFormat
 from habitd.daemon.text import shorten
+from habitd.daemon.tools.executor import ToolExecutor
 from habitd.daemon.tools.registry import AgentTools, Toolboxes
 from habitd.store.errors import HabitError, NotFound
+from habitd.store.experience import NO_HOLDOUT, HoldoutFilter
 from habitd.store.folder import Folder
+from habitd.store.outputs import Output
 from habitd.store.reader import Reader
+from habitd.store.records import Step
 from habitd.store.registry import AdapterRegistry
 
 
-@dataclass(frozen=True)
 class Agent:
-    name: str
-    prompter: Prompter
-    memory: AgentMemory
-    adapters: AdapterRegistry
-    toolbox: AgentTools
+    def __init__(
+        self,
+        name: str,
+        spec: AgentSpec,
+        toolbox: AgentTools,
+        runtime: Runtime,
+        folder: Folder,
+        reader: Reader,
+    ) -> None:
+        self.name, self.spec, self.toolbox, self._runtime = name, spec, toolbox, runtime
+        self.prompter = Prompter(name, spec, runtime.tokens, toolbox.tools)
+        self.actions, self.format = self.prompter.actions, self.prompter.format
+        self.metric = metric_for(spec)
+        self.adapters = AdapterRegistry(name, runtime.base, self._setup, folder, reader)
+        self.memory = AgentMemory(
+            name, spec, self.actions, self.adapters, reader, runtime.embedder, self.prompter.refresh
+        )
 
-    @property
-    def format(self) -> OutputFormat:
-        return self.prompter.format
+    async def deployment(self, adapter: str | None) -> Deployment:
+        """An adapter with its notes and the retriever in service, and nothing calibrated."""
+        await self.memory.current()
+        return Deployment(
+            adapter=adapter,
+            gguf=adapter and self.adapters.gguf(adapter),
+            retriever=self.memory.retriever_in_service(),
+            knowledge=self.memory.versions.of(adapter),
+        )
+
+    async def in_service(self) -> Deployment:
+        """What a live task gets now."""
+        serving = self.adapters.serving()
+        confidence = self.adapters.confidence(serving.adapter)
+        deployment = await self.deployment(serving.adapter)
+        return replace(deployment, thresholds=serving.thresholds, confidence=confidence)
+
+    async def recall(
+        self,
+        input: str,
+        deployment: Deployment,
+        holdout: HoldoutFilter = NO_HOLDOUT,
+        *,
+        templates: bool = True,
+    ) -> Recall:
+        """The memories that this deployment has for an input, less those that `holdout` hides."""
+        if not deployment.memory:
+            return await self.memory.recall_nothing(input)
+        return await self.memory.recall(
+            input, holdout, deployment.knowledge, deployment.retriever, templates=templates
+        )
+
+    def dry_run(self, recall: Recall, recorded: Sequence[Step] = ()) -> Query:
+        """A query that logs nothing and has no side effect. `recorded` calls are played back."""
+        executor = ToolExecutor(self.toolbox, recorded=recorded)
+        return Query(prompter=self.prompter, recall=recall, executor=executor)
+
+    async def grade(self, output: Output | None, expected: Output) -> float:
+        """The metric's score, from 0 to 1. It takes a thread, as it may run SQL."""
+        return await asyncio.to_thread(self.metric, output, expected) if output else 0.0
+
+    def _setup(self) -> str:
+        """A digest of what thresholds and confidence were fitted under. The log stores it."""
+        spec, prompter, runtime = self.spec, self.prompter, self._runtime
+        keys = (spec.output, spec.memories, spec.max_steps, spec.select, spec.write)
+        prompt = (*keys, spec.tune_retriever, prompter.system, self.format.menu())
+        facts = (runtime.base, runtime.embedder.identity, prompt)
+        return hashlib.sha256(repr(facts).encode()).hexdigest()
 
 
 class AgentRegistry(dict[str, Agent]):
@@ -40,40 +104,18 @@ class AgentRegistry(dict[str, Agent]):
     ) -> None:
         for name, spec in config.agents.items():
             try:
-                toolbox = toolboxes.toolbox(name)
-                prompter = Prompter(name, spec, runtime.chat, toolbox.tools)
+                self[name] = Agent(name, spec, toolboxes.toolbox(name), runtime, folder, reader)
             except HabitError as error:
                 raise HabitError(f"agent {name}: {error}") from None
-            shelf = AdapterRegistry(
-                name, runtime.base, partial(_setup, prompter, runtime), folder, reader
-            )
-            bank = AgentMemory(prompter, shelf, reader, runtime.embedder)
-            self[name] = Agent(name, prompter, bank, shelf, toolbox)
 
     def __missing__(self, name: str) -> Agent:
         known = f"the agents are {', '.join(self)}" if self else "the config declares none"
         raise NotFound(f"unknown agent {shorten(name)}: {known}")
 
 
-def _setup(prompter: Prompter, runtime: Runtime) -> str:
-    spec, menu = prompter.spec, prompter.format.menu()
-    prompt = (
-        spec.output,
-        spec.memories,
-        spec.max_steps,
-        spec.select,
-        spec.write,
-        spec.tune_retriever,
-        prompter.system,
-        menu,
-    )
-    return hashlib.sha256(
-        repr((runtime.base, runtime.embedder.identity, prompt)).encode()
-    ).hexdigest()
-
-
 def setting_for(agent: Agent, config: Config) -> Setting:
-    spec, practice = agent.prompter.spec, agent.prompter.spec.practising
+    """The environment in which the agent practises, and what that is told."""
+    spec, practice = agent.spec, agent.spec.practising
     if not spec.can_practise:
         raise HabitError(f"{agent.name} cannot practise: {TO_PRACTISE}")
     boxes = (entry.partition(".")[0] for entry in spec.toolboxes)

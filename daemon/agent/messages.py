@@ -10,7 +10,8 @@ from habitd.daemon.outputs.json import parse_json
 from habitd.daemon.outputs.text import TextFormat
 from habitd.daemon.text import storable
 from habitd.store.errors import HabitError
-from habitd.store.events import Answer, Call, Step
+from habitd.store.outputs import Calls, Output, Text
+from habitd.store.records import Call, Step
 
 
 class Lenient(Payload):
@@ -63,7 +64,7 @@ class Exchange:
     """A user's message, and all that came of it."""
 
     input: str
-    answer: Answer = None  # the first: text, or a call
+    answer: Output | None = None  # the first: text, or a call
     last_words: str = ""
     trained: bool = True
     calls: dict[str, Call] = field(default_factory=dict)  # by id
@@ -71,7 +72,7 @@ class Exchange:
 
     @property
     def turn(self) -> tuple[str, str]:
-        return self.input, TextFormat().write(self.answer)
+        return self.input, TextFormat().write(self.answer) if self.answer else ""
 
     def hear(self, message: Message) -> None:
         if message.role == "tool":
@@ -83,9 +84,8 @@ class Exchange:
         self.calls.update(calls)
         self.last_words = message.text
         if self.answer is None:
-            self.answer, self.trained = message.text or None, message.weight > 0
-            for _, first in calls[:1]:
-                self.answer = {"name": first.tool, "arguments": first.arguments}
+            said = Text(message.text) if message.text else None
+            self.answer, self.trained = Calls((calls[0][1],)) if calls else said, message.weight > 0
 
 
 def exchanges(messages: list[Message]) -> list[Exchange]:

@@ -1,7 +1,7 @@
 """What senders may send. MQTT, HTTP and the command line all come through here."""
 
 import json
-from typing import Annotated, Any, Self, TypeVar
+from typing import Annotated, Any, Literal, Self, TypeVar, get_args
 
 from pydantic import (
     AfterValidator,
@@ -9,16 +9,20 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    JsonValue,
     ValidationError,
     model_validator,
 )
 
 from habitd.daemon.outputs.json import MOST_DEPTH, too_deep
 from habitd.store.errors import HabitError, TooLarge
-from habitd.store.events import Answer
+from habitd.store.events import RouteName
+from habitd.store.outputs import Output
+from habitd.store.records import Record
 
 MOST_BYTES = 256 * 1024
-ARMS = ("base", "neighbour", "memory", "adapter", "served")
+Arm = Literal["base", "neighbour", "memory", "adapter", "served"]
+ARMS: tuple[Arm, ...] = get_args(Arm)
 
 _STRICT = json.JSONEncoder(ensure_ascii=False, allow_nan=False)
 
@@ -50,7 +54,7 @@ class TaskIn(Payload):
 class FeedbackIn(Payload):
     id: Name
     reward: float | None = Field(None, ge=0, le=1)
-    expected: Answer = None
+    expected: JsonValue = None
     comment: Text | None = None
 
     @model_validator(mode="after")
@@ -87,8 +91,21 @@ class ExampleIn(Payload):
     model_config = ConfigDict(extra="ignore")
 
     input: Text
-    expected: Answer
+    expected: Output
     subject: Name | None = None
+
+
+class Score(Record):
+    """How one arm of an evaluation did on one example."""
+
+    correct: bool
+    output: Output | None
+    ms: float | None  # only of a row that ran alone
+    prompt_tokens: int
+    output_tokens: int
+    route: RouteName
+    confidence: float
+    score: float  # before calibration
 
 
 P = TypeVar("P", bound=Payload)

@@ -5,17 +5,19 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import TypeAlias
 
-from habitd.daemon.agent.generate import Actor, ModelTurn, PromptContext, next_turn
-from habitd.daemon.agent.judge import Advisor, question
-from habitd.daemon.agent.prompt import step_text
+from habitd.daemon.agent.advisors import Advisor
+from habitd.daemon.agent.generate import Actor, ModelTurn, next_turn
+from habitd.daemon.agent.judge import question
+from habitd.daemon.agent.prompt import PromptContext, step_text
 from habitd.daemon.config.agent import AgentSpec
-from habitd.daemon.outputs.actions import call_of
 from habitd.daemon.outputs.sql import QUERY
+from habitd.daemon.outputs.tool_calls import call_of
 from habitd.daemon.text import abridged
 from habitd.daemon.tools.environment import WON
 from habitd.daemon.tools.sandbox import Sandbox, Trace
-from habitd.store.events import Answer, Call, Step
 from habitd.store.experience import Memory
+from habitd.store.outputs import Calls, Output, Text
+from habitd.store.records import Call, Step
 
 DONE = "Done."
 REPORTED = 200  # characters of the last result
@@ -30,10 +32,10 @@ def most_calls(spec: AgentSpec) -> int:
     return spec.max_steps - 1 if spec.output == "text" else 1
 
 
-def as_call(spec: AgentSpec, answer: Answer) -> Call | None:
-    if spec.output == "sql" and isinstance(answer, str):
-        return Call(tool=QUERY, arguments={"sql": answer})
-    if spec.output == "tool_call" and isinstance(answer, dict):
+def as_call(spec: AgentSpec, answer: Output | None) -> Call | None:
+    if spec.output == "sql" and isinstance(answer, Text):
+        return Call(tool=QUERY, arguments={"sql": answer.text})
+    if spec.output == "tool_call" and answer:
         return call_of(answer)
     return None
 
@@ -43,44 +45,44 @@ def calls_of(spec: AgentSpec, memory: Memory) -> list[Call]:
     return [call] if call else [step.call for step in memory.calls]
 
 
-def solution(spec: AgentSpec, trace: Trace) -> tuple[Answer, tuple[Step, ...]]:
+def solution(spec: AgentSpec, trace: Trace) -> tuple[Output, tuple[Step, ...]]:
     """The answer, and the steps before it."""
     last = trace.steps[-1]
     if spec.output == "sql":
-        return last.call.arguments.get("sql"), ()
+        return Output.of(last.call.arguments.get("sql")), ()
     if spec.output == "tool_call":
-        return {"name": last.call.tool, "arguments": last.call.arguments}, ()
+        return Calls((last.call,)), ()
     report = "" if WON in trace.goal else abridged(last.result or "", REPORTED)
-    return report.strip() or DONE, trace.steps
+    return Text(report.strip() or DONE), trace.steps
 
 
 @dataclass(frozen=True)
 class Episode:
     """Move n made step n. The last made none if it was a report, or not valid."""
 
-    moves: tuple[ModelTurn, ...]
+    turns: tuple[ModelTurn, ...]
     trace: Trace
 
     def solves(self, reference: Trace) -> bool:
-        return not self.moves[-1].error and reference.is_matched_by(self.trace.states[-1])
+        return not self.turns[-1].error and reference.is_matched_by(self.trace.states[-1])
 
 
 async def play(actor: Actor, context: PromptContext, sandbox: Sandbox, world: str) -> Episode:
     """Unlike in a live task, a call may be made twice: "go east" leads somewhere new each time."""
-    spec, tries = actor.prompter.spec, actor.prompter.actions.tries
+    spec, tries = actor.prompter.spec, actor.prompter.actions.runs_queries
     # A learnt tool is experience, and an episode must make sense once that is stripped.
     context = replace(context, notes=[note for note in context.notes if not note.noted.routine])
-    moves: list[ModelTurn] = []
+    turns: list[ModelTurn] = []
     await sandbox.reset(world)
-    while len(moves) < spec.max_steps and not sandbox.seen.done:
-        last = len(moves) == spec.max_steps - 1
-        moves.append(move := await next_turn(actor, context, sandbox.trace.steps, last=last))
-        if not (call := move.call or as_call(spec, move.output)):
+    while len(turns) < spec.max_steps and not sandbox.seen.done:
+        last = len(turns) == spec.max_steps - 1
+        turns.append(turn := await next_turn(actor, context, sandbox.trace.steps, last=last))
+        if not (call := turn.call or as_call(spec, turn.output)):
             break
-        step = await sandbox.step(call, trial=tries and not move.call)
-        if not move.call and not (step.failed and step.trial):
+        step = await sandbox.step(call, trial=tries and not turn.call)
+        if not turn.call and not (step.failed and step.trial):
             break
-    return Episode(tuple(moves), sandbox.trace)
+    return Episode(tuple(turns), sandbox.trace)
 
 
 async def label_steps(
@@ -104,18 +106,18 @@ async def label_steps(
         heard(verdict)
         return verdict
 
-    return await asyncio.gather(*map(label, range(len(played.moves))))
+    return await asyncio.gather(*map(label, range(len(played.turns))))
 
 
 def checked(played: Episode, place: int, reference: Trace) -> Label:
-    trace, move = played.trace, played.moves[place]
-    if move.error or (place < len(trace.steps) and trace.steps[place].failed):
+    trace, turn = played.trace, played.turns[place]
+    if turn.error or (place < len(trace.steps) and trace.steps[place].failed):
         return False
-    if not move.call:  # an answer
-        return played.solves(reference) and place == len(played.moves) - 1
+    if not turn.call:  # an answer
+        return played.solves(reference) and place == len(played.turns) - 1
     before, after = trace.states[place : place + 2]
     if reference.goal & (before - after):
         return False
     if after in trace.states[: place + 1]:  # it went round in a circle, or only looked
-        return False if after != before or move.call in trace.calls[:place] else None
+        return False if after != before or turn.call in trace.calls[:place] else None
     return True if after in reference.states or reference.goal & (after - before) else None

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from habitd.daemon.agent.generate import Actor
 from habitd.daemon.agent.judge import NO, YES, decide, question
-from habitd.daemon.agent.prompt import Prompter
+from habitd.daemon.agent.prompt import PromptContext, Prompter
 from habitd.daemon.memory.recall import Offer, Recall
 
 RUNNERS_UP = 2  # examples that the model is asked about, beyond those that can be shown
@@ -46,7 +46,7 @@ def select(prompter: Prompter, recall: Recall, opinions: Mapping[str, float]) ->
     def wanted(offer: Offer) -> bool:
         id, noted = offer.note.id, offer.note.noted
         if noted.author == "owner":  # it holds until it is retired, or the model knows better
-            return id not in recall.seasoned or opinions.get(id, 1) >= 0.5
+            return id not in recall.established or opinions.get(id, 1) >= 0.5
         if offer.adopted:
             return True
         if id in recall.values:
@@ -59,7 +59,12 @@ def select(prompter: Prompter, recall: Recall, opinions: Mapping[str, float]) ->
     return replace(ranked, offers=tuple(o for o in recall.offers if o.pinned or wanted(o)))
 
 
-def flipped(
+def default_context(prompter: Prompter, recall: Recall) -> PromptContext:
+    """What the prompt shows of a recall, without asking the model."""
+    return prompter.context(select(prompter, recall, {}))
+
+
+def randomised(
     prompter: Prompter, offered: Recall, selected: Recall, rng: random.Random
 ) -> tuple[Recall, dict[str, float]]:
     """Now and then leaves a pick out or lets a note in, or nothing would show what either is worth.
@@ -68,7 +73,7 @@ def flipped(
     """
     picks = [memory.id for memory in selected.neighbours[: prompter.spec.memories]]
     picks += [offer.note.id for offer in selected.offers]
-    chances = {id: 1 - FLIP for id in picks if id in offered.seasoned}
+    chances = {id: 1 - FLIP for id in picks if id in offered.established}
     chances |= {offer.note.id: FLIP for offer in offered.offers if offer.note.id not in picks}
     left_out = {id for id, chance in chances.items() if rng.random() >= chance}
     return replace(selected, offers=offered.offers).without(left_out), chances

@@ -1,90 +1,82 @@
-"""The steps on one task: call a tool, read what comes back, and go on until there is an answer."""
+"""The model's turns on one task: call a tool, read the result, and go on until it answers."""
 
 import asyncio
 from contextlib import suppress
+from dataclasses import replace
 
-from habitd.daemon.agent.generate import Actor, ModelTurn, Outcome, PromptContext, next_turn
+from habitd.daemon.agent.generate import Actor, ModelTurn, next_turn
+from habitd.daemon.agent.prompt import PromptContext
 from habitd.daemon.memory.templates import expand
+from habitd.daemon.models.base import StopReason, Usage
 from habitd.daemon.outputs.actions import ActionSpace
-from habitd.daemon.outputs.sql import NO_ROWS, QUERY
+from habitd.daemon.outputs.sql import NO_ROWS
 from habitd.daemon.tools.executor import ToolExecutor
 from habitd.store.errors import HabitError
-from habitd.store.events import Answer, Call, Step
+from habitd.store.outputs import Output
+from habitd.store.records import Call, Step
 
-ATTEMPTS = 3  # at each move, for one that is valid
+ATTEMPTS = 3  # at each turn, for one that is valid
 
 
-async def act(
-    actor: Actor, context: PromptContext, bench: ToolExecutor, guess: Answer = None
-) -> Outcome:
+async def run_tool_loop(
+    actor: Actor, context: PromptContext, executor: ToolExecutor, guess: Output | None = None
+) -> ModelTurn:
+    """Returns the final turn, with the usage of all.
+
+    An SQL agent with steps runs its query, and tries another if that fails or finds nothing. If
+    none does better, the first valid query is the answer.
+    """
     actions, most = actor.prompter.actions, actor.prompter.spec.max_steps
-    moves: list[ModelTurn] = []
-    doubted: list[ModelTurn] = []  # sound queries that found nothing, or could not be run
-    avoid: list[Answer] = []
-    circling, attempts = False, ATTEMPTS + len(context.recall.lesson.rejected)
-
-    while not bench.doubt:
-        last = circling or bench.late or len(bench.steps) >= most - 1
-        move = await next_turn(
-            actor, context, bench.steps, last=last, attempts=attempts, avoid=avoid, guess=guess
+    usage, attempts = Usage(), ATTEMPTS + len(context.recall.lesson.rejected)
+    fruitless: list[ModelTurn] = []  # valid queries that found nothing, or could not be run
+    avoid: list[Output] = []
+    repeating = False
+    while not executor.unknown_effect:
+        last = repeating or executor.late or len(executor.steps) >= most - 1
+        turn = await next_turn(
+            actor, context, executor.steps, last=last, attempts=attempts, avoid=avoid, guess=guess
         )
-        moves.append(move)
-        if move.call:
-            circling = bench.settled(move.call)
-            if not circling:
-                await _make(actions, context, bench, move.call)
+        usage += turn.usage
+        if turn.call:
+            if not (repeating := executor.settled(turn.call)):
+                await _execute(actions, context, executor, turn.call)
             continue
-        if actions.tries and not move.error:
-            step = await try_out(bench, move.output)
-            if not step.failed or any(move.output == earlier.output for earlier in doubted):
-                return _outcome(move, context, moves)
-            if sound := _is_sound(actions, move.output):
-                doubted.append(move)
+        if actions.runs_queries and (query := turn.output):
+            step = await executor.try_query(query)
+            if not step.failed or any(query == earlier.output for earlier in fruitless):
+                return replace(turn, usage=usage)
+            if valid := _is_valid(actions, query):
+                fruitless.append(turn)
             if not last:
-                if not sound or await asyncio.to_thread(_is_unusual, actions, context, step):
-                    avoid.append(move.output)
-                guess = move.output
+                if not valid or await asyncio.to_thread(_is_oddly_empty, actions, context, step):
+                    avoid.append(query)
+                guess = query
                 continue
-        return _outcome(doubted[0] if doubted else move, context, moves)
-    return _outcome(ModelTurn(error=bench.doubt), context, moves)
+        return replace(fruitless[0] if fruitless else turn, usage=usage)
+    return ModelTurn(stop=StopReason.UNKNOWN_EFFECT, error=executor.unknown_effect, usage=usage)
 
 
-async def try_out(bench: ToolExecutor, query: Answer) -> Step:
-    return await bench.run(Call(tool=QUERY, arguments={"sql": query}), trial=True)
-
-
-async def _make(
-    actions: ActionSpace, context: PromptContext, bench: ToolExecutor, call: Call
+async def _execute(
+    actions: ActionSpace, context: PromptContext, executor: ToolExecutor, call: Call
 ) -> None:
-    routine = next((note.noted.routine for note in context.notes if note.id == call.tool), None)
-    for part in expand(actions, routine, call.arguments) if routine else [call]:
-        step = await bench.run(part, via=call.tool if routine else None)
-        if step.failed or bench.doubt or bench.late:
+    """Runs the call or, if it names a learnt tool, that tool's calls until one fails."""
+    template = next((note.noted.routine for note in context.notes if note.id == call.tool), None)
+    for part in expand(actions, template, call.arguments) if template else [call]:
+        step = await executor.run(part, via=call.tool if template else None)
+        if step.failed or executor.unknown_effect or executor.late:
             return
 
 
-def _is_sound(actions: ActionSpace, query: Answer) -> bool:
+def _is_valid(actions: ActionSpace, query: Output) -> bool:
     with suppress(HabitError):
         return bool(actions.format.check(query))
     return False
 
 
-def _is_unusual(actions: ActionSpace, context: PromptContext, step: Step) -> bool:
-    """No rows, where similar tasks all have some. Else the model may stand by its query."""
+def _is_oddly_empty(actions: ActionSpace, context: PromptContext, step: Step) -> bool:
+    """Whether a query found no rows, although those of all the shown examples find some."""
     database = actions.database
     with suppress(HabitError):
         if database and step.result == NO_ROWS and context.shown:
             return all(database.run(str(one.answer), 1, patience=0)[1] for one in context.shown)
     return False
-
-
-def _outcome(final: ModelTurn, context: PromptContext, moves: list[ModelTurn]) -> Outcome:
-    return Outcome(
-        output=final.output,
-        confidence=final.probability,
-        picked=context.picked,
-        error=final.error,
-        partial=final.partial,
-        prompt_tokens=sum(move.prompt_tokens for move in moves),
-        output_tokens=sum(move.output_tokens for move in moves),
-    )

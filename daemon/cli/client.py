@@ -66,7 +66,7 @@ def daemon_address(folder: Folder) -> tuple[str, str] | None:
 
 
 @asynccontextmanager
-async def session(config: Config, *, mending: bool) -> AsyncIterator[DaemonClient]:
+async def session(config: Config, *, rebuilding: bool) -> AsyncIterator[DaemonClient]:
     folder, start, told = Folder(config.data_dir), time.monotonic(), False
     fresh = not os.path.lexists(folder.log)
     while folder.in_use():
@@ -90,7 +90,7 @@ async def session(config: Config, *, mending: bool) -> AsyncIterator[DaemonClien
     from habitd.daemon.server.http.auth import Access
 
     token = secrets.token_urlsafe()
-    async with Core.open(config, mending=mending) as core:
+    async with Core.open(config, rebuilding=rebuilding) as core:
         transport = httpx.ASGITransport(application(core, Access(token, {})))
         async with DaemonClient.open("http://habitd", token, transport) as client:
             yield client

@@ -73,7 +73,7 @@ class Doctor:
         async with runtime.load(self._config) as loaded:
             self._base = loaded.base
             await loaded.policy.prepare(
-                Prompter("doctor", AgentSpec(), loaded.chat, ()).probe(None)
+                Prompter("doctor", AgentSpec(), loaded.tokens, ()).probe(None)
             )
             if problem := loaded.policy.problem:
                 raise CheckFailed(

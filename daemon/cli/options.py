@@ -61,10 +61,13 @@ def settings(context: typer.Context) -> Config:
 
 
 def through_core(
-    context: typer.Context, work: Callable[[DaemonClient], Awaitable[T]], *, mending: bool = False
+    context: typer.Context,
+    work: Callable[[DaemonClient], Awaitable[T]],
+    *,
+    rebuilding: bool = False,
 ) -> T:
     async def run() -> T:
-        async with session(settings(context), mending=mending) as client:
+        async with session(settings(context), rebuilding=rebuilding) as client:
             return await work(client)
 
     return asyncio.run(run())

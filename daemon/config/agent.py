@@ -13,7 +13,7 @@ from pydantic import (
     model_validator,
 )
 
-from habitd.store.events import Record, ToolSpec
+from habitd.store.records import Record, ToolSpec
 
 SQLITE = "sqlite"  # the built-in toolbox
 

@@ -4,15 +4,17 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Literal, TypeVar
 
-from pydantic import Field, JsonValue, ValidationError
+from pydantic import Field, ValidationError
 
 from habitd.daemon.config.agent import AgentSpec, Section, Setting
 from habitd.daemon.config.network import MentorSpec
+from habitd.daemon.config.report import Estimate, TrainingReport
 from habitd.daemon.text import read_json
 from habitd.store.errors import HabitError
-from habitd.store.events import Ability, Record, ToolSpec
+from habitd.store.events import Ability
 from habitd.store.experience import Memory
 from habitd.store.notes import Note
+from habitd.store.records import Record, ToolSpec
 
 JOB, RESULT = "job.json", "result.json"
 MODEL, GGUF, EMBEDDER, PARENT, ADAPTER = "model", "model.gguf", "embedder", "parent", "adapter"
@@ -115,13 +117,19 @@ class Progress(Record):
 
     stage: str
     done: float = 0.0
-    report: dict[str, JsonValue] | None = None
+    report: TrainingReport | None = None
     error: str | None = None
-    estimate: dict[str, JsonValue] | None = None  # the daemon's own, before the trainer starts
+    estimate: Estimate | None = None  # the daemon's own, before the trainer starts
     checkpoint: bool = False  # the adapter so far is in the folder, and it waits for a Stage
 
 
 OnProgress = Callable[[Progress], None]
+
+
+def stage(report: OnProgress, name: str) -> Callable[[float], None]:
+    """Reports that a stage has begun. Returns a function that reports the share of it done."""
+    report(Progress(stage=name))
+    return lambda done: report(Progress(stage=name, done=done))
 
 
 class JobBundle(Record):
@@ -141,7 +149,7 @@ class JobReceipt(Record):
     version: Literal[1] = 1
     id: str
     weights: str  # of the model that was really trained on
-    report: dict[str, JsonValue]
+    report: TrainingReport
 
 
 def read_bundle_file(kind: type[T], path: Path) -> T:

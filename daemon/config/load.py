@@ -12,9 +12,7 @@ from pydantic import (
     ValidationError,
 )
 
-from habitd.daemon.config.schema import (
-    Config,
-)
+from habitd.daemon.config.schema import Config
 from habitd.daemon.text import decode
 from habitd.store.errors import HabitError
 

@@ -9,7 +9,8 @@ from habitd.daemon.outputs.actions import tool_format
 from habitd.daemon.outputs.base import Invalid
 from habitd.daemon.tools.environment import Observation, Profile
 from habitd.store.errors import HabitError
-from habitd.store.events import Call
+from habitd.store.outputs import Calls
+from habitd.store.records import Call
 
 
 class DryRun:
@@ -29,10 +30,10 @@ class DryRun:
 
     async def step(self, call: Call) -> Observation:
         try:
-            made = self._format.check({"name": call.tool, "arguments": call.arguments})
+            made = self._format.check(Calls((call,)))
         except Invalid as error:
             return Observation(text=str(error), failed=True)
-        self._made.add(self._format.identity(made))
+        self._made.add(made.identity)
         return Observation()
 
     async def check(self) -> Set[str]:

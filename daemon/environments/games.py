@@ -14,7 +14,7 @@ from habitd.daemon.environments.options import read_options
 from habitd.daemon.text import read_json
 from habitd.daemon.tools.environment import WON, Observation, Option, Profile
 from habitd.store.errors import HabitError
-from habitd.store.events import Call, ToolSpec
+from habitd.store.records import Call, ToolSpec
 
 ACT = ToolSpec(
     name="act",

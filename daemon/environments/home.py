@@ -10,7 +10,7 @@ from habitd.daemon.config.agent import Section, Setting
 from habitd.daemon.environments.options import read_options
 from habitd.daemon.text import unknown
 from habitd.daemon.tools.environment import Observation, Option, Profile
-from habitd.store.events import Call, ToolSpec
+from habitd.store.records import Call, ToolSpec
 from habitd.store.wording import fold
 
 ON, OFF, DIM, ASK = "HassTurnOn", "HassTurnOff", "HassLightSet", "HassGetState"

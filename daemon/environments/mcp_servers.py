@@ -11,7 +11,7 @@ from habitd.daemon.tools.executor import Refused
 from habitd.daemon.tools.mcp import McpToolbox
 from habitd.daemon.tools.registry import AgentTools
 from habitd.store.errors import HabitError
-from habitd.store.events import Call
+from habitd.store.records import Call
 
 
 class Servers:

@@ -1,71 +1,50 @@
-"""Tasks under one arm of an evaluation. Nothing is logged, so nothing is learnt."""
+"""`habitd eval`: scores examples under one arm. Nothing is logged, so nothing is learnt."""
 
 import asyncio
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 
 from habitd.daemon.agent.agent import Agent
-from habitd.daemon.agent.confidence import confidence
-from habitd.daemon.agent.generate import Actor, Outcome
-from habitd.daemon.agent.payloads import ARMS, ExampleIn
-from habitd.daemon.agent.router import answer, look_up
-from habitd.daemon.memory.recall import Recall
+from habitd.daemon.agent.payloads import Arm, Score
+from habitd.daemon.agent.router import Deployment, answer
+from habitd.daemon.agent.routes import LookUp
 from habitd.daemon.models.base import Policy
-from habitd.daemon.text import unknown
-from habitd.daemon.tools.executor import ToolExecutor
-from habitd.store.errors import HabitError
-from habitd.store.events import Answer, Route
-from habitd.store.registry import Serving
+from habitd.store.knowledge import NO_KNOWLEDGE
+from habitd.store.outputs import Output
 
 
-@dataclass(frozen=True)
-class Score:
-    correct: bool
-    output: Answer
-    ms: float | None  # only of a row that ran alone
-    prompt_tokens: int
-    output_tokens: int
-    route: Route
-    confidence: float
-    score: float  # before calibration
+async def deployment_for(agent: Agent, arm: Arm) -> Deployment:
+    match arm:
+        case "base":
+            return Deployment(memory=False)
+        case "neighbour":
+            return Deployment(knowledge=NO_KNOWLEDGE, routes=(LookUp(),))
+        case "memory":
+            return await agent.deployment(None)
+        case "adapter":
+            return replace(await agent.deployment(agent.adapters.serving().adapter), memory=False)
+        case "served":
+            return await agent.in_service()
 
 
-async def score(agent: Agent, policy: Policy, arm: str, batch: Sequence[ExampleIn]) -> list[Score]:
-    if arm not in ARMS:
-        raise HabitError(unknown("arm", arm, ARMS))
-    start = time.monotonic()
-    serving = agent.adapters.serving() if arm in ("adapter", "served") else Serving()
-    shortcuts = serving.shortcuts if arm == "served" else None
-    await agent.memory.current()
-    knowledge = agent.memory.versions.of(serving.adapter)
-
-    async def recalled(input: str) -> Recall:
-        if arm in ("memory", "served"):
-            return await agent.memory.recall(input, knowledge=knowledge)
-        vector, index = await agent.memory.embed(input), await agent.memory.current()
-        return (index.recall if arm == "neighbour" else index.recall_nothing)(input, vector)
-
-    async def solve(recall: Recall) -> Outcome:
-        if arm == "neighbour":
-            return look_up(agent.format, recall)
-        actor = Actor(agent.prompter, policy, serving.gguf)
-        return await answer(actor, recall, ToolExecutor(agent.toolbox), shortcuts)
-
-    recalls = [await recalled(row.input) for row in batch]
-    outcomes = await asyncio.gather(*map(solve, recalls))
-    gauge = agent.adapters.gauge(serving.adapter) if arm == "served" else None
+async def score(
+    agent: Agent, policy: Policy, arm: Arm, batch: Sequence[tuple[str, Output]]
+) -> list[Score]:
+    """Answers each input, all in one batch, and grades it against its expected output."""
+    start, deployment = time.monotonic(), await deployment_for(agent, arm)
+    queries = [agent.dry_run(await agent.recall(input, deployment)) for input, _ in batch]
+    outcomes = await asyncio.gather(*(answer(query, deployment, policy) for query in queries))
     ms = None if batch[1:] else round(1000 * (time.monotonic() - start), 1)
     return [
         Score(
-            await asyncio.to_thread(agent.format.same, outcome.output, example.expected),
-            outcome.output,
-            ms,
-            outcome.prompt_tokens,
-            outcome.output_tokens,
-            outcome.route,
-            confidence(gauge, agent.format, recall, outcome),
-            outcome.confidence,
+            correct=await agent.grade(outcome.output, expected) == 1,
+            output=outcome.output,
+            ms=ms,
+            **vars(outcome.usage),
+            route=outcome.route,
+            confidence=outcome.confidence,
+            score=outcome.score,
         )
-        for example, recall, outcome in zip(batch, recalls, outcomes, strict=True)
+        for (_, expected), outcome in zip(batch, outcomes, strict=True)
     ]

@@ -8,7 +8,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from habitd.daemon.agent.agent import Agent
-from habitd.daemon.evaluation.evaluator import Deployment, Trial, cache_key
+from habitd.daemon.agent.router import Deployment
+from habitd.daemon.evaluation.evaluator import Trial, cache_key
 from habitd.daemon.evaluation.suite import EvalSet, EvalSuite
 from habitd.daemon.memory.recall import NEIGHBOURS, Recall, ridge_weights, tally
 from habitd.daemon.memory.reranker import POOL, reranked
@@ -97,16 +98,16 @@ async def compare(
     for eval_set, batch in batches:
         if evidence.settled or evidence.tested >= most:
             break
-        now, before = await eval_set.in_full(ours, batch), await eval_set.in_full(theirs, batch)
+        now, before = await eval_set.run(ours, batch), await eval_set.run(theirs, batch)
         evidence.tested += len(batch)
         evidence.successes += sum(old.right for old in before)
-        evidence.fixed += sum(new.right > old.right for new, old in zip(now, before, strict=True))
-        evidence.broke += sum(new.right < old.right for new, old in zip(now, before, strict=True))
+        evidence.fixed += sum(new.score > old.score for new, old in zip(now, before, strict=True))
+        evidence.broke += sum(new.score < old.score for new, old in zip(now, before, strict=True))
         if eval_set is suite.evaluator:  # in a quest, giving up is what costs the fewest tokens
             evidence.owners_lead = evidence.lead
             paired = zip(batch, now, before, strict=True)
             evidence.changed |= {
-                t.seq: new.right for t, new, old in paired if new.right != old.right
+                t.seq: new.score > old.score for t, new, old in paired if new.score != old.score
             }
             evidence.tokens += _tokens(now)
             evidence.incumbent_tokens += _tokens(before)
@@ -116,7 +117,7 @@ async def compare(
 
 async def _telling(eval_set: EvalSet, ours: Deployment, theirs: Deployment) -> list[Any]:
     """With the same weights, only a task that is shown something else can go another way."""
-    if ours.adapter != theirs.adapter:
+    if ours.gguf != theirs.gguf:
         return eval_set.tasks
     return [
         task
@@ -127,7 +128,7 @@ async def _telling(eval_set: EvalSet, ours: Deployment, theirs: Deployment) -> l
 
 
 def _tokens(trials: Sequence[Trial]) -> int:
-    return sum(trial.outcome.prompt_tokens + trial.outcome.output_tokens for trial in trials)
+    return sum(trial.outcome.usage.total for trial in trials)
 
 
 @dataclass(frozen=True)
@@ -137,7 +138,8 @@ class RetrieverVerdict:
 
 
 async def compare_retrievers(agent: Agent, candidate: Embedder) -> RetrieverVerdict:
-    index, incumbent = await agent.memory.current(), await agent.memory.retriever()
+    index = await agent.memory.current()
+    incumbent = await agent.memory.retriever(agent.memory.retriever_in_service())
     holdout, gains, leads = HoldoutFilter(index.held_out_share), list[float](), list[int]()
 
     async def vote(task: Memory, retriever: Embedder | None) -> tuple[float, bool]:

@@ -1,12 +1,11 @@
 """How an agent's live answers were graded, beside what a plain look-up would have said."""
 
-import asyncio
 from dataclasses import dataclass
 
 from cachetools import LRUCache
 
 from habitd.daemon.agent.agent import Agent
-from habitd.store.experience import Task, lesson
+from habitd.store.experience import Task, lesson, memory_seq
 from habitd.store.reader import Reader
 
 RECENT = 100  # graded answers, over which accuracy is taken
@@ -42,20 +41,20 @@ class OnlineAccuracy:
     async def _mark(self, agent: Agent, task: Task) -> GradedAnswer:
         assert task.episode
         voted = task.episode.baseline
-        guess = lesson(self._reader.tasks_at([int(voted[1:])] if voted else [])).memory
+        guess = lesson(self._reader.tasks_at([memory_seq(voted)] if voted else [])).memory
         truth, same = lesson([task]).memory, False
         if guess and truth:
-            same = await asyncio.to_thread(agent.format.same, guess.answer, truth.answer)
+            same = await agent.grade(guess.answer, truth.answer) == 1
         return GradedAnswer(task.seq, await reward_of(agent, task), same, task.episode.adapter)
 
 
 async def reward_of(agent: Agent, task: Task) -> float:
     """Of a graded answer: by the later of the reward and the expected answer."""
     assert task.episode
-    if _is_rewarded(task):
+    if is_rewarded(task) or not task.expected:
         return task.reward or 0.0
-    return float(await asyncio.to_thread(agent.format.same, task.episode.output, task.expected))
+    return await agent.grade(task.episode.output, task.expected)
 
 
-def _is_rewarded(task: Task) -> bool:
+def is_rewarded(task: Task) -> bool:
     return task.reward is not None and (task.reward_seq or 0) >= (task.expected_seq or 0)

@@ -8,11 +8,13 @@ from typing import Any, Protocol
 import structlog
 
 from habitd.daemon.agent.agent import Agent, setting_for
-from habitd.daemon.agent.generate import Actor, Outcome, PromptContext
+from habitd.daemon.agent.generate import Actor
 from habitd.daemon.agent.rollout import play
-from habitd.daemon.agent.selection import select
+from habitd.daemon.agent.router import Deployment
+from habitd.daemon.agent.routes import Outcome
+from habitd.daemon.agent.selection import default_context
 from habitd.daemon.config.schema import Config
-from habitd.daemon.evaluation.evaluator import Deployment, Evaluator, Trial, cache_key
+from habitd.daemon.evaluation.evaluator import Evaluator, Trial, cache_key
 from habitd.daemon.memory.recall import Recall
 from habitd.daemon.models.base import Policy
 from habitd.daemon.tools.environment import WON
@@ -38,19 +40,19 @@ class EnvironmentEvalSet:
 
     async def recall(self, task: str, deployment: Deployment) -> Recall:
         quest = self._sandbox.profile.worlds[task] or ""
-        return await self._agent.memory.recall(quest, self._holdout, knowledge=deployment.knowledge)
+        return await self._agent.recall(quest, deployment, self._holdout)
 
-    async def in_full(self, deployment: Deployment, tasks: Sequence[str]) -> list[Trial]:
+    async def run(self, deployment: Deployment, tasks: Sequence[str]) -> list[Trial]:
         return [await self._attempt(deployment, world) for world in tasks]
 
     async def _attempt(self, deployment: Deployment, world: str) -> Trial:
         prompter, recall = self._agent.prompter, await self.recall(world, deployment)
         if (key := (world, cache_key(deployment, recall))) not in self._played:
-            actor = Actor(prompter, self._policy, deployment.adapter)
-            context = PromptContext.of(prompter, select(prompter, recall, {}))
+            actor = Actor(prompter, self._policy, deployment.gguf)
+            context = default_context(prompter, recall)
             async with self._sandbox.turn:
                 played = await play(actor, context, self._sandbox, world)
-            self._played[key] = Trial(Outcome(), WON in played.trace.states[-1])
+            self._played[key] = Trial(Outcome(), float(WON in played.trace.states[-1]))
         return self._played[key]
 
 
@@ -61,7 +63,7 @@ class EvalSet(Protocol):
 
     async def recall(self, task: Any, deployment: Deployment) -> Recall: ...
 
-    async def in_full(self, deployment: Deployment, tasks: Sequence[Any]) -> list[Trial]: ...
+    async def run(self, deployment: Deployment, tasks: Sequence[Any]) -> list[Trial]: ...
 
 
 @dataclass(frozen=True)
@@ -78,7 +80,7 @@ class EvalSuite:
         index, sandbox = await agent.memory.current(), None
         async with AsyncExitStack() as stack:
             try:
-                if agent.prompter.spec.practising.environment:
+                if agent.spec.practising.environment:
                     opening = Sandbox.open(setting_for(agent, config), folder.sandboxes)
                     sandbox = await stack.enter_async_context(opening)
             except HabitError as error:

@@ -1,37 +1,35 @@
-"""From a job to a candidate adapter, with knowledge evolving beside it if the agent has that."""
+"""Co-evolution: training in stages, beside the cycle's own copy of the knowledge.
+
+No live task sees that copy, since it is fitted to weights that are not in service.
+"""
 
 import asyncio
 import random
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import structlog
-from pydantic import JsonValue
 
 from habitd.daemon.agent.agent import Agent
-from habitd.daemon.agent.generate import PromptContext
-from habitd.daemon.agent.selection import select
+from habitd.daemon.agent.prompt import PromptContext
+from habitd.daemon.agent.router import Deployment
+from habitd.daemon.agent.selection import default_context
 from habitd.daemon.background import BackgroundPauser, running
 from habitd.daemon.config.job import OnProgress, Stage, StageTask, TrainingJob
-from habitd.daemon.evaluation.evaluator import Deployment
+from habitd.daemon.config.report import CoevolutionReport, TrainingReport
 from habitd.daemon.evaluation.gate import compare
-from habitd.daemon.learning import summary
-from habitd.daemon.learning.cycle import job_folder, learnt, register_candidate
-from habitd.daemon.learning.knowledge.evolver import EvolutionRun, Evolver
+from habitd.daemon.learning.dataset import lineage_of
+from habitd.daemon.learning.knowledge.evolver import EvolutionRun
+from habitd.daemon.learning.services import Services
 from habitd.store.errors import HabitError
-from habitd.store.events import Evolved, Lineage, Staged, Trained
+from habitd.store.events import Evolved, Lineage, Staged
 from habitd.store.experience import Memory
 from habitd.store.knowledge import NO_KNOWLEDGE, Knowledge
 from habitd.store.log import Log
-
-Staging = Callable[[float, Path], Awaitable[Stage]]
-Trainer = Callable[
-    [TrainingJob, Path, OnProgress, BackgroundPauser, Staging | None],
-    Awaitable[dict[str, JsonValue]],
-]
+from habitd.store.reader import Reader
 
 logger = structlog.get_logger()
 
@@ -42,9 +40,59 @@ TASKS = 24  # that the trainer can choose from in one stage
 TESTS = 32  # held-out tasks on which a stage's knowledge must beat none
 
 
+def interrupted(reader: Reader, agent: Agent) -> list[Staged]:
+    """The stages of a cycle that can go on: from the same weights, with a whole checkpoint."""
+    if agent.spec.evolve.schedule == "off":
+        return []
+    copy_id = _copy_id(reader, agent)
+    stages = [one for one in reader.cycles.stages(agent.name) if one.copy_id == copy_id]
+    whole = stages and agent.adapters.is_intact(stages[-1].checkpoint, stages[-1].sha256)
+    return stages if whole else []
+
+
+async def train(
+    services: Services,
+    agent: Agent,
+    job: TrainingJob,
+    lineage: Lineage,
+    folder: Path,
+    report: OnProgress,
+) -> tuple[TrainingReport, Lineage, tuple[str, ...]]:
+    """Runs the trainer in stages, or resumes it.
+
+    Returns its report, the lineage with all that the stages showed it, and the notes that evolved.
+    """
+    runtime, reader = services.runtime, services.reader
+    if stages := interrupted(reader, agent):
+        resumed = {"checkpoint": agent.adapters.home(stages[-1].checkpoint)}
+        job = job.model_copy(update=resumed | {"done": stages[-1].done})
+    copy_id, beside = _copy_id(reader, agent), job.spec.evolve.schedule == "asynchronous"
+    rounds = reader.cycles.rounds(agent.name, copy_id)
+    earlier = rounds[stages[-1].restarted_at if stages else None :]
+    policy = runtime.beside_trainer if beside else runtime.background
+    async with EvolutionRun.open(services, agent, copy_id, earlier, policy) as run:
+        stager = Stager(run, job, services.log, runtime.pauser, copy_id, rounds, stages)
+        async with running(stager.keep_evolving()) if beside else nullcontext():
+            figures = await services.trainer(job, folder, report, runtime.pauser, stager.begin)
+    evolved = stager.knowledge.adopted - agent.memory.versions.of(lineage.parent).adopted
+    return (
+        figures.model_copy(update={"knowledge": stager.report()}),
+        lineage_of(agent, job, lineage.saw, lineage.held_out_below, stager.stages),
+        tuple(sorted(evolved)),
+    )
+
+
+def _copy_id(reader: Reader, agent: Agent) -> str:
+    """The same until a cycle ends without an error, or other weights come into service."""
+    weights = agent.adapters.serving().adapter or agent.adapters.base
+    return f"{weights} after {reader.cycles.last_cycle(agent.name)}"
+
+
 @dataclass
 class Stager:
-    workshop: EvolutionRun
+    """The daemon's side of the stages: it evolves the copy, and freezes it for each."""
+
+    run: EvolutionRun
     job: TrainingJob
     log: Log
     pauser: BackgroundPauser
@@ -56,7 +104,7 @@ class Stager:
     _stopped: str | None = None
 
     def __post_init__(self) -> None:
-        self._agent = self.workshop.rounds.agent
+        self._agent = self.run.rounds.agent
         self._parent = self.job.parent.name if self.job.parent else None
         self._adapter = self.stages[-1].checkpoint if self.stages else self._parent
         self._restarts, self._restarted = 0, asyncio.Event()
@@ -68,13 +116,14 @@ class Stager:
         start = self._agent.memory.versions.of(self._parent) if restart is None else NO_KNOWLEDGE
         return start.adopting(id for round in self.rounds[restart:] for id in round.adopted)
 
-    def describe(self) -> dict[str, Any]:
-        return self.workshop.describe(self.rounds) | {
-            "stages": len(self.stages),
-            "informed": sum(stage.informed for stage in self.stages),
-            "restarts": len({stage.restarted_at for stage in self.stages} - {None}),
-            "stopped": self._stopped,
-        }
+    def report(self) -> CoevolutionReport:
+        return CoevolutionReport(
+            **self.run.report(self.rounds).model_dump(),
+            stages=len(self.stages),
+            informed=sum(stage.informed for stage in self.stages),
+            restarts=len({stage.restarted_at for stage in self.stages} - {None}),
+            stopped=self._stopped,
+        )
 
     async def keep_evolving(self) -> None:
         while True:
@@ -88,20 +137,22 @@ class Stager:
         with self._apart():
             while rejections != patience and not self._stopped:
                 self._in_use, restarts = self._adapter, self._restarts
-                if not (round := await self.workshop.rounds.next(self._contender(self.knowledge))):
+                if not (
+                    round := await self.run.rounds.next(await self._deployment(self.knowledge))
+                ):
                     return
                 if restarts != self._restarts:  # it built on what has been given up meanwhile
                     continue
                 self.rounds.append(round)
-                self.workshop.rounds.take_in(round)
+                self.run.rounds.record(round)
                 await self.log.append(round)
                 rejections = 0 if round.adopted else rejections + bool(round.candidates)
 
     async def begin(self, done: float, folder: Path) -> Stage:
         """The trainer has left its adapter in the folder, and waits."""
-        shelf, recipe = self._agent.adapters, self.job.recipe
-        checkpoint, before = shelf.checkpoint(len(self.stages) + 1), self.stages[-1:]
-        sha256 = await asyncio.to_thread(shelf.install, checkpoint, folder)
+        registry, recipe = self._agent.adapters, self.job.recipe
+        checkpoint, before = registry.checkpoint(len(self.stages) + 1), self.stages[-1:]
+        sha256 = await asyncio.to_thread(registry.install, checkpoint, folder)
         self._adapter = checkpoint
         if self.job.spec.evolve.schedule == "sequential":
             left = 1 - recipe.distill_share - done
@@ -111,8 +162,8 @@ class Stager:
 
         frozen, informed = self.knowledge, False
         with self._apart():
-            ours, none = map(self._contender, (frozen, NO_KNOWLEDGE))
-            informed = (await compare(self.workshop.suite, ours, none, most=TESTS)).lead > 0
+            ours, none = await self._deployment(frozen), await self._deployment(NO_KNOWLEDGE)
+            informed = (await compare(self.run.suite, ours, none, most=TESTS)).lead > 0
         stalls = 0 if informed else 1 + sum(one.stalls for one in before)
         restarted_at = before[0].restarted_at if before else None
         pool = self.job.reinforced
@@ -121,7 +172,7 @@ class Stager:
         if stalls == STALLS:
             stalls, restarted_at = 0, len(self.rounds)
             self._restarts += 1
-            self.workshop.rounds.forget()
+            self.run.rounds.forget()
             self._restarted.set()
         staged = Staged(
             agent=self._agent.name,
@@ -137,17 +188,17 @@ class Stager:
         )
         self.stages.append(staged)
         await self.log.append(staged)
-        shelf.drop_checkpoints(but=(checkpoint, self._in_use))
+        registry.drop_checkpoints(but=(checkpoint, self._in_use))
         return Stage(tasks=tuple(briefs))
 
-    def _contender(self, knowledge: Knowledge) -> Deployment:
-        return Deployment(self._adapter and self._agent.adapters.gguf(self._adapter), knowledge)
+    async def _deployment(self, knowledge: Knowledge) -> Deployment:
+        return replace(await self._agent.deployment(self._adapter), knowledge=knowledge)
 
     async def _brief(self, task: Memory, frozen: Knowledge) -> StageTask:
         telling = [round for round in self.rounds if round.candidates][-NOISY_ROUNDS:]
         noise = (id for round in telling for id in round.noise)
         noisy = NO_KNOWLEDGE.adopting(set(noise) - frozen.adopted)
-        good, bad = [await self._scene(task, one) for one in (frozen, noisy)]
+        good, bad = [await self._context(task, one) for one in (frozen, noisy)]
         return StageTask(
             memory=task,
             shown=tuple(memory for memory in good.shown if memory.origin),
@@ -155,12 +206,12 @@ class Stager:
             noise=tuple(bad.notes),
         )
 
-    async def _scene(self, task: Memory, knowledge: Knowledge) -> PromptContext:
+    async def _context(self, task: Memory, knowledge: Knowledge) -> PromptContext:
         """Less the owner's notes, which are not on trial, and tools to call, which need theirs."""
-        recall = await self.workshop.suite.evaluator.recall(task, self._contender(knowledge))
+        recall = await self.run.suite.evaluator.recall(task, await self._deployment(knowledge))
         own = (o for o in recall.offers if o.note.noted.author == "agent")
         recall = replace(recall, offers=tuple(o for o in own if not o.note.noted.routine))
-        return PromptContext.of(self._agent.prompter, select(self._agent.prompter, recall, {}))
+        return default_context(self._agent.prompter, recall)
 
     def _lineage(self, briefs: Sequence[StageTask]) -> dict[str, Any]:
         tasks, notes = self.job.lineage
@@ -179,69 +230,3 @@ class Stager:
         except HabitError as error:
             self._stopped = str(error)
             logger.warning("knowledge rounds stopped", agent=self._agent.name, cause=error)
-
-
-@dataclass(frozen=True)
-class Apprenticeship:
-    trainer: Trainer
-    evolver: Evolver
-
-    def interrupted(self, agent: Agent) -> list[Staged]:
-        """The stages of a cycle that can go on: from the same weights, with a whole checkpoint."""
-        if agent.prompter.spec.evolve.schedule == "off":
-            return []
-        logged = self.evolver.reader.cycles.stages(agent.name)
-        stages = [one for one in logged if one.copy_id == self._copy_id(agent)]
-        whole = stages and agent.adapters.is_whole(stages[-1].checkpoint, stages[-1].sha256)
-        return stages if whole else []
-
-    async def serve(
-        self, agent: Agent, job: TrainingJob, lineage: Lineage, report: OnProgress
-    ) -> Trained:
-        if stages := self.interrupted(agent):
-            resumed = {"checkpoint": agent.adapters.home(stages[-1].checkpoint)}
-            job = job.model_copy(update=resumed | {"done": stages[-1].done})
-        runtime, evolved = self.evolver.runtime, frozenset[str]()
-        with job_folder(self.evolver.folder) as folder:
-            async with self._stager(agent, job, stages) as stager:
-                staging = stager.begin if stager else None
-                figures = await self.trainer(job, folder, report, runtime.pauser, staging)
-            if stager:
-                figures |= {"knowledge": stager.describe()}
-                evolved = (
-                    stager.knowledge.adopted - agent.memory.versions.of(lineage.parent).adopted
-                )
-            figures |= {"parts": summary.account(job, figures, self.evolver.reader)}
-            candidate = await register_candidate(
-                agent, runtime.embedder, folder, lineage, figures, report
-            )
-
-        tasks, notes = job.lineage
-        for stage in stages:
-            tasks, notes = tasks.union(stage.tasks), notes.union(stage.notes)
-        return candidate.model_copy(
-            update=learnt(agent, tasks, notes) | {"evolved": tuple(sorted(evolved))}
-        )
-
-    @asynccontextmanager
-    async def _stager(
-        self, agent: Agent, job: TrainingJob, stages: list[Staged]
-    ) -> AsyncIterator[Stager | None]:
-        evolver, copy_id, stager = self.evolver, self._copy_id(agent), None
-        runtime, beside = evolver.runtime, job.spec.evolve.schedule == "asynchronous"
-        async with AsyncExitStack() as stack:
-            if job.staged:
-                rounds = evolver.reader.cycles.rounds(agent.name, copy_id)
-                policy = runtime.beside_trainer if beside else runtime.background
-                restart = stages[-1].restarted_at if stages else None
-                opening = evolver.workshop(agent, policy, copy_id, rounds[restart:])
-                workshop = await stack.enter_async_context(opening)
-                stager = Stager(workshop, job, evolver.log, runtime.pauser, copy_id, rounds, stages)
-            if stager and beside:
-                await stack.enter_async_context(running(stager.keep_evolving()))
-            yield stager
-
-    def _copy_id(self, agent: Agent) -> str:
-        """The same until a cycle ends without an error, or other weights come into service."""
-        weights = agent.adapters.serving().adapter or agent.adapters.base
-        return f"{weights} after {self.evolver.reader.cycles.last_cycle(agent.name)}"

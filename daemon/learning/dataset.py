@@ -5,20 +5,21 @@ import math
 import random
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 from habitd.daemon.agent import selection
 from habitd.daemon.agent.agent import Agent, setting_for
-from habitd.daemon.agent.generate import PromptContext
 from habitd.daemon.agent.judge import NO, NOTHING, YES
 from habitd.daemon.config.agent import Setting
 from habitd.daemon.config.job import DecisionExample, Example, TrainConfig, TrainingJob
+from habitd.daemon.config.report import TrainingReport
 from habitd.daemon.config.schema import Config
 from habitd.daemon.learning.reflection.maintenance import KEEP, MERGE, RETIRE
 from habitd.daemon.memory.recall import Recall
 from habitd.daemon.models import download
 from habitd.daemon.models.runtime import Runtime
 from habitd.store.errors import HabitError
-from habitd.store.events import Trained
+from habitd.store.events import Lineage, Staged, Trained
 from habitd.store.experience import HoldoutFilter, Memory, split_hash
 
 FEWEST_TO_TUNE = 200  # examples; with fewer, too few are held out to test a retriever
@@ -40,26 +41,25 @@ async def build_job(
         raise TooLittleData("the remote model learns by memory alone, as `remote.adapters` is off")
     seed = config.train.seed + len(agent.adapters.all())
     serving = agent.adapters.serving().adapter
-    parent = next((one.trained for one in agent.adapters.all() if one.id == serving), None)
+    parent = agent.adapters.trained(serving)
     drills, quizzes = await gather(agent, share, parent, random.Random(seed))
     if not drills:
         raise TooLittleData(
             "nothing to train on: no verified answer lies outside the held-out share"
         )
-    passes = parent.report.get("passes") if parent else None
-    converged = isinstance(passes, int | float) and passes >= config.train.passes
-    if converged and not any(example.fresh for example in drills):
+    passes = TrainingReport.of(parent).passes if parent else 0
+    if passes >= config.train.passes and not any(example.fresh for example in drills):
         raise TooLittleData(
             f"nothing new to train on: {serving} has learnt every verified answer "
             f"{passes:g} times over"
         )
     recipe = config.train.model_dump(include=set(TrainConfig.model_fields))
     cores = config.model.cores
-    sharing = agent.prompter.spec.evolve.schedule == "asynchronous"
-    tunable = agent.format.has_classes and agent.prompter.spec.tune_retriever
+    sharing = agent.spec.evolve.schedule == "asynchronous"
+    tunable = agent.format.has_classes and agent.spec.tune_retriever
     return TrainingJob(
         agent=agent.name,
-        spec=agent.prompter.spec,
+        spec=agent.spec,
         recipe=TrainConfig(**recipe | {"seed": seed, "minutes": minutes or recipe["minutes"]}),
         base=await asyncio.to_thread(download.weights, config.model.base),
         gguf=runtime.gguf,
@@ -74,6 +74,24 @@ async def build_job(
     )
 
 
+def lineage_of(
+    agent: Agent, job: TrainingJob, saw: int, share: float, stages: Sequence[Staged] = ()
+) -> Lineage:
+    """The tasks and notes that a job and its stages show the trainer."""
+    tasks, memories = job.lineage
+    for stage in stages:
+        tasks, memories = tasks.union(stage.tasks), memories.union(stage.notes)
+    return Lineage(
+        agent=agent.name,
+        base=agent.adapters.base,
+        parent=job.parent.name if job.parent else None,
+        tasks=sorted(tasks),
+        notes=[id for id in agent.memory.catalogue.notes if id in memories],
+        saw=saw,
+        held_out_below=share,
+    )
+
+
 def _setting(agent: Agent, config: Config, drills: Sequence[Example]) -> Setting | None:
     with suppress(HabitError):  # the config has changed since they were invented
         if any(example.memory.invention for example in drills):
@@ -85,23 +103,22 @@ async def gather(
     agent: Agent, share: float, parent: Trained | None, rng: random.Random
 ) -> tuple[tuple[Example, ...], tuple[DecisionExample, ...]]:
     """Nothing in them is held out, or derives from what is."""
-    prompter, spec = agent.prompter, agent.prompter.spec
+    prompter, spec = agent.prompter, agent.spec
     learnt = set(parent.tasks if parent else ())
+    # A tuned retriever knows each task by heart, and would make it look too easy.
+    deployment = replace(await agent.deployment(parent.adapter if parent else None), retriever=None)
     examples, quizzes = list[Example](), list[DecisionExample]()
     for page in (await agent.memory.current()).trainable(share, MOST_EXAMPLES, rng):
         for task in page:
             if (
                 prompter.fits(task.input)
-                and len(prompter.completion(task)) <= spec.max_output_tokens + 1
+                and prompter.answer_size(task.answer) <= spec.max_output_tokens
             ):
                 tools = len(examples) < WITH_TOOLS
-                # A tuned retriever knows this task by heart, and would make it look too easy.
                 holdout = HoldoutFilter(share, task.draw)
-                recall = await agent.memory.recall(task.input, holdout, tools=tools, tuned=False)
+                recall = await agent.recall(task.input, deployment, holdout, templates=tools)
                 recall = _fit_for(task, recall)
-                context = PromptContext.of(
-                    prompter, _without_twins(selection.select(prompter, recall, {}))
-                )
+                context = prompter.context(_without_twins(selection.select(prompter, recall, {})))
                 fresh = not parent or task.task not in learnt or task.since > parent.saw
                 examples.append(
                     Example(memory=task, shown=context.shown, notes=context.notes, fresh=fresh)
@@ -150,7 +167,7 @@ def _on_writing(agent: Agent, holdout: HoldoutFilter) -> Iterator[DecisionExampl
         (value, note.id, decision)
         for note in notes
         if (decision := note.noted.decision)
-        and not bank.lessons.undercuts(note)
+        and not bank.trajectories.invalid_state(note)
         and (value := bank.value_of(note.id, holdout).value) is not None
     ]
     written.sort(key=lambda one: -one[0])

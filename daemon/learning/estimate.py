@@ -1,30 +1,20 @@
 """What a job will cost, worked out before torch is loaded."""
 
-from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
-from typing import Any
 
 from habitd.daemon.agent.agent import Agent
 from habitd.daemon.agent.prompt import Prompter
 from habitd.daemon.config.job import TrainConfig, TrainingJob
+from habitd.daemon.config.report import Estimate, TrainingReport
 from habitd.daemon.models import download
+from habitd.daemon.models.base import Prompt
 from habitd.daemon.models.llama.placement import training_bytes
 
 SAMPLED = 200  # examples whose tokens are counted
 # Operations a second in training. The CPU's are for one core, and measured; a GPU's is assumed.
 RATES = {"float32": 60e9, "bf16": 105e9, "gpu": 12e12}
 CPU_ROOM = 2.2e9  # bytes of torch itself, activations and the optimiser
-
-
-@dataclass(frozen=True)
-class Estimate:
-    device: str
-    parameters: int
-    gigabytes: float
-    pass_minutes: float  # to train each new example once
-    minutes: float
-    measured: bool  # whether the time is from this agent's last cycle
 
 
 def estimate(agent: Agent, job: TrainingJob) -> Estimate:
@@ -74,19 +64,18 @@ def _has_gpu() -> bool:
 
 def _tokens_each(job: TrainingJob, prompter: Prompter) -> float:
     """One prompt trains all the examples in it, and the prompts of a step share their opening."""
-    sample, chat = job.examples[:SAMPLED], prompter.chat
+    sample, tokens = job.examples[:SAMPLED], prompter.tokens
     turns = [(one.memory.input, prompter.format.write(one.memory.answer)) for one in sample]
     in_step = job.recipe.batch * fmean(len(example.shown) + 1 for example in sample)
-    return fmean(len(chat.turn(t)) for t in turns) + len(chat.opening(prompter.system)) / in_step
+    opening = tokens.count_prompt(Prompt(prompter.system, (), ""))
+    return fmean(map(tokens.count_turn, turns)) + opening / in_step
 
 
 def _minutes_each(agent: Agent, *, on_cpu: bool) -> float | None:
     for adapter in reversed(agent.adapters.all()):
-        last: dict[str, Any] = adapter.trained.report
-        here = (
-            adapter.trained.base == agent.adapters.base and "job" not in last and "device" in last
-        )
-        if here and (last["device"] == "cpu") == on_cpu and last["passes"] * last["fresh"] >= 100:
-            tuning = last.get("retriever", {}).get("minutes", 0)
-            return float((last["minutes"] - tuning) / (last["passes"] * last["fresh"]))
+        last = TrainingReport.of(adapter.trained)
+        here = adapter.trained.base == agent.adapters.base and not last.job and last.device
+        if here and (last.device == "cpu") == on_cpu and last.passes * last.fresh >= 100:
+            tuning = last.retriever.minutes if last.retriever else 0
+            return (last.minutes - tuning) / (last.passes * last.fresh)
     return None

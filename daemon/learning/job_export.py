@@ -7,8 +7,6 @@ import uuid
 from contextlib import closing
 from pathlib import Path
 
-from pydantic import JsonValue
-
 from habitd.daemon.agent.agent import Agent
 from habitd.daemon.config.agent import AgentSpec, Evolve, Practice
 from habitd.daemon.config.job import (
@@ -20,82 +18,90 @@ from habitd.daemon.config.job import (
     RESULT,
     JobBundle,
     JobReceipt,
-    OnProgress,
     Progress,
     TrainingJob,
     read_bundle_file,
 )
-from habitd.daemon.learning import summary
-from habitd.daemon.learning.cycle import Cycle, Verdict, register_candidate
+from habitd.daemon.config.report import TrainingReport
+from habitd.daemon.learning.candidates import register_candidate
+from habitd.daemon.learning.cycle import Cycle
+from habitd.daemon.learning.results import CycleResult, ExportResult
+from habitd.daemon.learning.services import Services
+from habitd.daemon.learning.summary import parts_of_exported
 from habitd.daemon.models import download
 from habitd.daemon.models.gguf.families import Family
 from habitd.daemon.models.gguf.lora import Lora
+from habitd.daemon.outputs.sql import Database
 from habitd.store import adapters
 from habitd.store.errors import HabitError
 from habitd.store.events import CycleRan, JobExported
-from habitd.store.reader import read_only
 
 
-async def export_job(
-    cycle: Cycle, agent: Agent, minutes: float | None, into: Path, report: OnProgress
-) -> Verdict:
-    """Writes all of the parcel but its models."""
-    await cycle.reviewer.try_to_catch_up()
-    job, lineage = await cycle.job(agent, minutes)
+async def export_job(cycle: Cycle, minutes: float | None, into: Path) -> ExportResult:
+    """Builds a cycle's job, and writes all of its bundle but the models."""
+    services = cycle.services
+    await services.reviewer.try_to_catch_up()
+    job, lineage = await cycle.build(minutes)
     Family.of(job.base)  # or it would fail only there
-    report(Progress(stage="packing"))
+    cycle.report(Progress(stage="packing"))
     id, weights = uuid.uuid4().hex, await asyncio.to_thread(download.digest, job.base)
-    packed, model = await asyncio.to_thread(_packed, job, into), cycle.config.model
+    packed, model = await asyncio.to_thread(_packed, job, into), services.config.model
     names = {"model": model.base, "embedder": model.embedder}
     whole = JobBundle(id=id, weights=weights, job=packed, **names)
     (into / JOB).write_text(whole.model_dump_json(by_alias=True), encoding="utf-8")
-    ran = summary.of_shipped(job, cycle.reader)
-    await cycle.log.append(JobExported(**lineage.model_dump(), job=id, weights=weights, parts=ran))
-    exported: dict[str, JsonValue] = {
-        "job": id,
-        "examples": len(job.examples),
-        "retriever": bool(job.embedder),
-        "database": bool(job.spec.database),
+    parts = {
+        name: one.model_dump() for name, one in parts_of_exported(job, services.reader).items()
     }
-    return Verdict("its job was exported", job=exported)
+    await services.log.append(
+        JobExported(**lineage.model_dump(), job=id, weights=weights, parts=parts)
+    )
+    return ExportResult(
+        job=id,
+        examples=len(job.examples),
+        retriever=bool(job.embedder),
+        database=bool(job.spec.database),
+    )
 
 
-async def import_job(cycle: Cycle, agent: Agent, folder: Path, report: OnProgress) -> Verdict:
-    """What the job held is read from the log, and the file to serve is made here."""
+async def import_job(cycle: Cycle, folder: Path) -> CycleResult:
+    """Converts the adapter of an exported job, and gates it. Its lineage is read from the log."""
+    services, agent = cycle.services, cycle.agent
     result = read_bundle_file(JobReceipt, folder / RESULT)
-    shipped = _admitted(cycle, agent, result)
-    report(Progress(stage="converting"))
-    family = Family.of(await asyncio.to_thread(download.weights, cycle.config.model.base))
+    exported = _admitted(services, agent, result)
+    cycle.report(Progress(stage="converting"))
+    family = Family.of(await asyncio.to_thread(download.weights, services.config.model.base))
     lora, gguf = await asyncio.to_thread(Lora.read, folder), folder / adapters.SERVED
     try:
         await asyncio.to_thread(lora.write_gguf, family, gguf)
-        await cycle.runtime.policy.prepare(agent.prompter.probe(str(gguf)))
+        await services.runtime.policy.prepare(agent.prompter.probe(str(gguf)))
     except (HabitError, ValueError) as error:
         raise HabitError(f"this adapter cannot be served on model.base: {error}") from None
-    figures = result.report | {"job": shipped.job, "parts": shipped.parts}
-    candidate = await register_candidate(
-        agent, cycle.runtime.embedder, folder, shipped, figures, report
+    figures = TrainingReport.model_validate(
+        result.report.model_dump() | {"job": exported.job, "parts": exported.parts}
     )
-    latest = cycle.reader.cycles.last_cycle(agent.name) <= shipped.saw
-    ran = [CycleRan(agent=agent.name, saw=shipped.saw, base=shipped.base)] if latest else []
-    await cycle.log.append(*ran, candidate)
-    return await cycle.judge(agent, candidate, report)
+    candidate = await register_candidate(
+        agent, services.runtime.embedder, folder, exported, figures, cycle.report
+    )
+    latest = services.reader.cycles.last_cycle(agent.name) <= exported.saw
+    ran = [CycleRan(agent=agent.name, saw=exported.saw, base=exported.base)] if latest else []
+    await services.log.append(*ran, candidate)
+    return await cycle.deploy(candidate)
 
 
-def _admitted(cycle: Cycle, agent: Agent, result: JobReceipt) -> JobExported:
-    if not (shipped := cycle.reader.cycles.shipment(agent.name, result.id)):
+def _admitted(services: Services, agent: Agent, result: JobReceipt) -> JobExported:
+    if not (exported := services.reader.cycles.exported_job(agent.name, result.id)):
         raise HabitError(
             f"{agent.name} has no record of this job: something that it held was erased since, or "
             "it is another agent's or another data folder's. Delete it, and export a new one"
         )
-    if shipped.base != agent.adapters.base or shipped.weights != result.weights:
+    if exported.base != agent.adapters.base or exported.weights != result.weights:
         raise HabitError("this adapter was trained for another base model than the one in service")
     for one in agent.adapters.all():
-        if one.trained.report.get("job") == shipped.job:
+        if TrainingReport.of(one.trained).job == exported.job:
             raise HabitError(f"this job was imported already, as {one.id}: export a new one")
-        if one.id == shipped.parent and one.state == "rolled back":
+        if one.id == exported.parent and one.state == "rolled back":
             raise HabitError(f"this adapter continues {one.id}, which was rolled back since")
-    return shipped
+    return exported
 
 
 def _packed(job: TrainingJob, into: Path) -> TrainingJob:
@@ -123,6 +129,6 @@ def _spec(spec: AgentSpec, into: Path) -> AgentSpec:
             changes[key] = Path(f"{key}.json")
     if spec.database:
         changes["database"] = name = Path("database.sqlite")
-        with closing(read_only(spec.database)) as live, closing(sqlite3.connect(into / name)) as db:
-            live.backup(db)
+        with closing(sqlite3.connect(into / name)) as copy:
+            Database(spec.database).copy_to(copy)
     return spec.model_copy(update=changes)

@@ -2,11 +2,10 @@
 
 from pathlib import Path
 
-from pydantic import JsonValue
-
 from habitd.daemon.background import BackgroundPauser, kill, spawn
 from habitd.daemon.config.job import OnProgress, Progress, TrainingJob
-from habitd.daemon.learning.coevolution import Staging
+from habitd.daemon.config.report import TrainingReport
+from habitd.daemon.learning.services import OnCheckpoint
 from habitd.store.errors import HabitError, Unavailable
 
 # glibc hands blocks back to the kernel, and torch then pays a page fault for each page of each
@@ -23,10 +22,10 @@ async def run_trainer(
     folder: Path,
     report: OnProgress,
     pauser: BackgroundPauser,
-    staging: Staging | None = None,
+    on_checkpoint: OnCheckpoint | None = None,
     *,
     module: str = "habitd.trainer",
-) -> dict[str, JsonValue]:
+) -> TrainingReport:
     """Leaves the adapter's files in the folder, and returns the trainer's figures."""
     (folder / "job.json").write_text(job.model_dump_json(by_alias=True), encoding="utf-8")
     process = await spawn(module, folder, GLIBC_TUNABLES=KEEP_MEMORY)
@@ -42,8 +41,8 @@ async def run_trainer(
                 if progress.report is not None:
                     return progress.report
                 report(progress)
-                if progress.checkpoint and staging:
-                    stage = await staging(progress.done, folder)
+                if progress.checkpoint and on_checkpoint:
+                    stage = await on_checkpoint(progress.done, folder)
                     stdin.write(stage.model_dump_json().encode() + b"\n")
         code = await process.wait()
         hint = "it was killed, perhaps for lack of memory" if code == -9 else "its log says why"

@@ -22,7 +22,9 @@ CLEAR_LEAD = 2  # replayed answers made better, beyond those made worse
 FEWEST, DEVIATIONS = 5, 2.33  # for live picks: samples on each side, and standard errors
 
 LATEST = 400  # samples of one memory
-SEASONED = 3  # graded picks; until then a memory is never left out, so a correction counts at once
+ESTABLISHED = (
+    3  # graded picks; until then a memory is never left out, so a correction counts at once
+)
 LATELY, POOR = 6, 1 / 3  # picks, and a mean reward over them that makes a memory suspect
 
 
@@ -118,12 +120,12 @@ class MemoryValue:
         return [one.reward for one in self.samples if one.picked and not one.paired]
 
     @property
-    def seasoned(self) -> bool:
-        return len(self.rewards) >= SEASONED
+    def established(self) -> bool:
+        return len(self.rewards) >= ESTABLISHED
 
     @property
     def failing(self) -> bool:
-        return self.seasoned and fmean(self.rewards[:LATELY]) <= POOR
+        return self.established and fmean(self.rewards[:LATELY]) <= POOR
 
 
 class MemoryStats:

@@ -1,9 +1,11 @@
 """One agent's memory, kept level with the log."""
 
 import asyncio
+from collections.abc import Callable
 from dataclasses import replace
+from pathlib import Path
 
-from habitd.daemon.agent.prompt import Prompter
+from habitd.daemon.config.agent import AgentSpec
 from habitd.daemon.memory.attribution import MemoryStats, MemoryValue, proven
 from habitd.daemon.memory.index import Index
 from habitd.daemon.memory.notes import NoteIndex
@@ -13,8 +15,9 @@ from habitd.daemon.memory.reranker import POOL, RetrieverCache, reranked
 from habitd.daemon.memory.templates import TemplateFiller
 from habitd.daemon.memory.trajectories import Trajectories
 from habitd.daemon.models.embedder import Embedder
+from habitd.daemon.outputs.actions import ActionSpace
 from habitd.store.events import MemoryEdited, Noted
-from habitd.store.experience import NO_HOLDOUT, HoldoutFilter, lesson
+from habitd.store.experience import NO_HOLDOUT, HoldoutFilter, lesson, memory_seq
 from habitd.store.knowledge import Knowledge, Versions
 from habitd.store.notes import Catalogue, Note
 from habitd.store.reader import Reader
@@ -28,31 +31,43 @@ class AgentMemory:
     """Every reader catches up first. So feedback counts from the moment that it is durable."""
 
     def __init__(
-        self, prompter: Prompter, shelf: AdapterRegistry, reader: Reader, embedder: Embedder
+        self,
+        agent: str,
+        spec: AgentSpec,
+        actions: ActionSpace,
+        registry: AdapterRegistry,
+        reader: Reader,
+        embedder: Embedder,
+        refresh_schema: Callable[[], bool],
     ) -> None:
-        self._agent, self._prompter, self._registry = prompter.name, prompter, shelf
+        """`refresh_schema` rereads the database's tables, and returns whether they changed."""
+        self._agent, self._spec, self._actions, self._registry = agent, spec, actions, registry
+        self._refresh_schema = refresh_schema
         self._reader, self._embedder = reader, embedder
-        descriptions = prompter.format.descriptions().items()
+        descriptions = actions.format.descriptions().items()
         self._described = {name: embedder.embed(text) for name, text in descriptions}
-        self._retrievers, self._catching_up = RetrieverCache(shelf, embedder), asyncio.Lock()
+        self._retrievers, self._catching_up = RetrieverCache(registry, embedder), asyncio.Lock()
         self._empty()
 
     def _empty(self) -> None:
-        actions, width = self._prompter.actions, self._embedder.width
+        actions, width = self._actions, self._embedder.width
         self._cues: dict[int, Vector] = {}
         self._seen = self._noted = 0
         self.catalogue = Catalogue()
-        self.lessons = Trajectories(self._agent, actions, self._reader, self.catalogue)
-        self.notes = NoteIndex(self.catalogue, self.lessons, width)
-        self._index = Index(actions.format, self.lessons, width, self._described)
+        self.trajectories = Trajectories(self._agent, actions, self._reader, self.catalogue)
+        self.notes = NoteIndex(self.catalogue, self.trajectories, width)
+        self._index = Index(actions.format, self.trajectories, width, self._described)
         self._stats = MemoryStats(self._agent, self._reader, self.catalogue)
         self._templates = TemplateFiller(actions, self.notes, self._embedder)
 
     async def embed(self, text: str) -> Vector:
         return await asyncio.to_thread(self._embedder.embed, text)
 
-    async def retriever(self) -> Embedder | None:
-        return await self._retrievers.serving() if self._prompter.spec.tune_retriever else None
+    def retriever_in_service(self) -> Path | None:
+        return self._retrievers.in_service() if self._spec.tune_retriever else None
+
+    async def retriever(self, weights: Path | None) -> Embedder | None:
+        return await self._retrievers.load(weights) if weights else None
 
     @property
     def versions(self) -> Versions:
@@ -65,25 +80,25 @@ class AgentMemory:
     async def recall(
         self,
         input: str,
-        holdout: HoldoutFilter = NO_HOLDOUT,
+        holdout: HoldoutFilter,
+        knowledge: Knowledge,
+        retriever: Path | None,
         *,
-        tools: bool = True,
-        tuned: bool = True,
-        knowledge: Knowledge | None = None,
+        templates: bool = True,
     ) -> Recall:
-        spec, vector = self._prompter.spec, await self.embed(input)
-        retriever = await self.retriever() if tuned else None
-        most = POOL if retriever else NEIGHBOURS
-        recall = (await self.current()).recall(input, vector, holdout, most)
-        known = knowledge or self.knowledge()
-        offers, templates = self.notes.recall(input, vector, holdout, known, written=spec.write)
+        """Finds neighbours and notes, fills in learnt tools, reranks, and adds measured values."""
+        spec, vector, tuned = self._spec, await self.embed(input), await self.retriever(retriever)
+        recall = (await self.current()).recall(
+            input, vector, holdout, POOL if tuned else NEIGHBOURS
+        )
+        offers, tools = self.notes.recall(input, vector, holdout, knowledge, written=spec.write)
         recall = replace(recall, offers=tuple(offers))
-        sourced = [(note, self.lessons.source(note)) for note in templates]
-        if tools and (fitting := [(note, source) for note, source in sourced if source]):
-            tailor = self._templates.with_examples
-            recall = await asyncio.to_thread(tailor, recall, vector, fitting, holdout)
-        if retriever:
-            recall = await asyncio.to_thread(reranked, recall, retriever)
+        sourced = [(note, source) for note in tools if (source := self.trajectories.source(note))]
+        if templates and sourced:
+            fill = self._templates.with_examples
+            recall = await asyncio.to_thread(fill, recall, vector, sourced, holdout)
+        if tuned:
+            recall = await asyncio.to_thread(reranked, recall, tuned)
         if not spec.attribute:
             return recall
         adapter = self._registry.newest()
@@ -94,19 +109,23 @@ class AgentMemory:
             recall,
             values={id: worth.value for id, worth in worths.items() if worth.value is not None},
             proven={one.note.id for one in offers if proven(worths[one.note.id].samples)},
-            seasoned={id for id, worth in worths.items() if worth.seasoned} - pinned,
+            established={id for id, worth in worths.items() if worth.established} - pinned,
             failing={id for id, worth in worths.items() if worth.failing},
         )
+
+    async def recall_nothing(self, input: str) -> Recall:
+        vector = await self.embed(input)
+        return (await self.current()).recall_nothing(input, vector)
 
     def value_of(self, memory: str, holdout: HoldoutFilter = NO_HOLDOUT) -> MemoryValue:
         return self._stats.value_of(memory, self._registry.newest(), holdout)
 
     async def current(self) -> Index:
         async with self._catching_up:
-            tended, reshaped = await self._read_notes(), self._prompter.refresh()
+            tended, reshaped = await self._read_notes(), self._refresh_schema()
             if tended or reshaped:
-                self.lessons.forget_all()
-                self._index.reconsider(int(id[1:]) for id in self.catalogue.standings)
+                self.trajectories.forget_all()
+                self._index.reconsider(memory_seq(id) for id in self.catalogue.standings)
             while tasks := self._reader.graded_since(self._agent, self._seen, PAGE):
                 for key in dict.fromkeys(task.key for task in tasks):
                     alike = self._reader.graded_alike(self._agent, key)
@@ -136,5 +155,5 @@ class AgentMemory:
             self.catalogue.apply(seq, event)
             self._noted = seq
         if events:
-            self.notes.take_stock()
+            self.notes.refresh_always_shown()
         return tended

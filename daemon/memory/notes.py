@@ -7,7 +7,6 @@ import numpy as np
 
 from habitd.daemon.memory.recall import RELEVANT, Offer
 from habitd.daemon.memory.search import Keywords, Matrix
-from habitd.daemon.memory.templates import parameter_kind
 from habitd.daemon.memory.trajectories import Trajectories
 from habitd.store.events import Noted
 from habitd.store.experience import HoldoutFilter
@@ -42,7 +41,7 @@ class NoteIndex:
         for name, value in note.noted.routine.parameters.items() if note.noted.routine else ():
             self._values[parameter_kind(name), fold(value)].append((value, note))
 
-    def take_stock(self) -> None:
+    def refresh_always_shown(self) -> None:
         """An owner's few notes are all shown, as a general rule resembles no task."""
         standings = [(note, self._catalogue.standing(note.id)) for note in self._notes]
         owners = [n for n, s in standings if s.state == "live" and n.noted.author == "owner"]
@@ -58,7 +57,7 @@ class NoteIndex:
         return [
             noted
             for identity, noted in distinct.items()
-            if all(map(self._trajectories.undercuts, self._alike.get(identity, ())))
+            if all(map(self._trajectories.invalid_state, self._alike.get(identity, ())))
         ]
 
     def twin(self, noted: Noted) -> Note | None:
@@ -70,9 +69,9 @@ class NoteIndex:
             return state
         knowledge = knowledge or self._catalogue.versions.ever
         if knowledge.admits(note.id, note.noted):
-            return self._trajectories.undercuts(note) or "live"
+            return self._trajectories.invalid_state(note) or "live"
         aside = "archived" if note.id in knowledge.archived else "candidate"
-        return self._trajectories.undercuts(note) or aside
+        return self._trajectories.invalid_state(note) or aside
 
     def tips_and_skills(self) -> list[Note]:
         """The live ones, oldest first."""
@@ -133,9 +132,13 @@ class NoteIndex:
     ) -> Iterator[tuple[Note, float]]:
         for note, relevance in self.search(input, vector):
             if not note.hidden_from(holdout) and has_phrase(input, note.noted.phrase or ""):
-                yield self._catalogue.speaking_for(note), relevance
+                yield self._catalogue.as_survivor(note), relevance
         yield from ((note, 0.0) for note in self._always if not note.noted.phrase)
 
 
 def _identity(noted: Noted) -> tuple[str, str]:
     return plain(noted.phrase or noted.cue), noted.text
+
+
+def parameter_kind(parameter: str) -> str:
+    return parameter.partition("#")[0]

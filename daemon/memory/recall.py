@@ -37,13 +37,13 @@ class Recall:
     offers: tuple[Offer, ...] = ()  # best first
     values: Mapping[str, float] = field(default_factory=dict)  # only those that were measured
     proven: Collection[str] = ()  # notes that have helped beyond luck
-    seasoned: Collection[str] = ()  # memories that have had their say, and may be left out
+    established: Collection[str] = ()  # memories that have had their say, and may be left out
     failing: Collection[str] = ()  # those whose tasks have lately gone badly
 
     @classmethod
-    def of_nothing(cls, input: str) -> "Recall":
+    def of_nothing(cls, input: str, known: Collection[str] = ()) -> "Recall":
         none_N = np.zeros(0, np.float32)
-        return cls(input, (), none_N, none_N, none_N[:, None], Lesson(), ())
+        return cls(input, (), none_N, none_N, none_N[:, None], Lesson(), known)
 
     @property
     def ids(self) -> tuple[str, ...]:
@@ -109,3 +109,13 @@ def tally(choices: Iterable[str], weights: Iterable[float]) -> dict[str, float]:
     for choice, weight in zip(choices, weights, strict=True):
         votes[choice] += float(weight)
     return dict(votes)
+
+
+def most_similar_answer(recall: Recall) -> tuple[Memory, float] | None:
+    """The baseline: the nearest memory of the answer with the most similarity, and its share."""
+    if not recall.neighbours:
+        return None
+    identities = [memory.answer.identity for memory in recall.neighbours]
+    votes = tally(identities, similarity_weights(recall.similarity_N))
+    best = max(votes, key=votes.__getitem__)
+    return recall.neighbours[identities.index(best)], votes[best]

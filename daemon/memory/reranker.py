@@ -32,16 +32,20 @@ def reranked(recall: Recall, tuned: Embedder) -> Recall:
 
 
 class RetrieverCache:
-    """Keeps the one in service loaded."""
+    """Keeps one tuned retriever loaded."""
 
-    def __init__(self, shelf: AdapterRegistry, plain: Embedder) -> None:
-        self._registry, self._plain, self._loading = shelf, plain, asyncio.Lock()
-        self._loaded: tuple[Path, Embedder] | None = None
+    def __init__(self, registry: AdapterRegistry, plain: Embedder) -> None:
+        self._registry, self._plain, self._loading = registry, plain, asyncio.Lock()
+        self._loaded: dict[Path, Embedder] = {}
 
-    async def serving(self) -> Embedder | None:
+    def in_service(self) -> Path | None:
+        """Its file. Without one, the memory of the last is freed."""
+        if not (weights := self._registry.retriever(self._plain.identity)):
+            self._loaded = {}
+        return weights
+
+    async def load(self, weights: Path) -> Embedder:
         async with self._loading:
-            if not (weights := self._registry.retriever(self._plain.identity)):
-                self._loaded = None
-            elif not self._loaded or self._loaded[0] != weights:
-                self._loaded = weights, await asyncio.to_thread(self._plain.tuned, weights)
-            return self._loaded[1] if self._loaded else None
+            if weights not in self._loaded:
+                self._loaded = {weights: await asyncio.to_thread(self._plain.tuned, weights)}
+            return self._loaded[weights]

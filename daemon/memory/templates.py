@@ -12,17 +12,18 @@ from functools import partial
 import numpy as np
 from cachetools import TTLCache, cached
 
-from habitd.daemon.memory.notes import PER_LEVEL, NoteIndex
+from habitd.daemon.memory.notes import PER_LEVEL, NoteIndex, parameter_kind
 from habitd.daemon.memory.recall import NEIGHBOURS, Recall, nearest
 from habitd.daemon.models.embedder import Embedder
 from habitd.daemon.outputs.actions import ActionSpace
 from habitd.daemon.outputs.slots import quotes
-from habitd.daemon.outputs.sql import SqlFormat
+from habitd.daemon.outputs.sql import compared_literals, with_literals
 from habitd.daemon.outputs.tool_calls import details_of, with_details
 from habitd.daemon.text import to_json
-from habitd.store.events import AnswerTemplate, Call
+from habitd.store.events import AnswerTemplate
 from habitd.store.experience import HoldoutFilter, Memory, split_hash
 from habitd.store.notes import Note
+from habitd.store.records import Call
 from habitd.store.vectors import Vector
 from habitd.store.wording import fold, words
 
@@ -31,7 +32,6 @@ LONGEST_VALUE = 5  # words
 Lexicon = Callable[[str, str], str | None]
 """From a kind of parameter and folded words to the value that they spell, if it is a known one."""
 
-_SQL = SqlFormat(None)
 
 COMPARED = 6  # each costs an embedding
 FRESH_SECONDS = 600  # for the values that are read from a database
@@ -57,14 +57,10 @@ def generalise(actions: ActionSpace, memory: Memory) -> AnswerTemplate | None:
     return None if _keeps_details(actions, routine, memory.input) else routine
 
 
-def parameter_kind(parameter: str) -> str:
-    return parameter.partition("#")[0]
-
-
 def describe_template(actions: ActionSpace, routine: AnswerTemplate, input: str) -> tuple[str, str]:
     """Its cue, which is the input less its values, and its text."""
     slots = {name: f"{{{name}}}" for name in routine.parameters}
-    if routine.calls:
+    if not routine.answer:
         calls = expand(actions, routine, slots)
         body = ", then ".join(f"{call.tool} {to_json(call.arguments)}" for call in calls)
     else:
@@ -79,7 +75,7 @@ def expand(
 ) -> list[Call]:
     swaps = _swaps(routine, arguments)
     return [
-        Call(tool=call.tool, arguments={"sql": _SQL.with_details(call.arguments["sql"], swaps)})
+        Call(tool=call.tool, arguments={"sql": with_literals(str(call.arguments["sql"]), swaps)})
         if actions.is_query(call)
         else Call(tool=call.tool, arguments=with_details(call.arguments, swaps))
         for call in routine.calls
@@ -91,7 +87,7 @@ def worked_example(
 ) -> Memory | None:
     """The tool's own task, as it would be with this input's values. None if it has none to fit."""
     routine, free, said, meant = note.noted.routine, _spans(input), {}, {}
-    assert routine
+    assert routine and routine.answer
     for name, old in routine.parameters.items():
         known = (
             (span, value)
@@ -136,7 +132,7 @@ def _swaps(routine: AnswerTemplate, arguments: Mapping[str, object]) -> dict[str
 
 def call_details(actions: ActionSpace, call: Call) -> list[tuple[str, str]]:
     if actions.is_query(call):
-        return _SQL.details(call.arguments["sql"])
+        return compared_literals(str(call.arguments["sql"]))
     return details_of(call.arguments)
 
 

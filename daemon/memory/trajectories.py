@@ -10,6 +10,7 @@ from habitd.daemon.outputs.base import Invalid
 from habitd.store.events import AnswerTemplate
 from habitd.store.experience import Lesson, Memory, Task, input_key, lesson
 from habitd.store.notes import Catalogue, Note
+from habitd.store.outputs import Output
 from habitd.store.reader import Reader
 
 log = structlog.get_logger()
@@ -62,11 +63,11 @@ class Trajectories:
     def source(self, tool: Note) -> Memory | None:
         """The task that it fills with other values. An imported tool brings its own."""
         noted = tool.noted
-        if noted.task is None and noted.routine and noted.input:
-            return Memory(tool.seq, tool.id, noted.input, noted.routine.answer, tool.seq)
+        if noted.task is None and noted.input and noted.routine:
+            return Memory(tool.seq, tool.id, noted.input, Output.of(noted.routine.answer), tool.seq)
         return self.about(noted.input or "").memory
 
-    def undercuts(self, note: Note) -> str | None:
+    def invalid_state(self, note: Note) -> str | None:
         """Whether what it names is gone (stale), or what it was drawn from (replaced)."""
         noted = note.noted
         if not self._names.issuperset(noted.mentions):

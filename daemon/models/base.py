@@ -1,14 +1,123 @@
-"""What an agent needs from a language model."""
+"""The protocols of inference.
 
-from collections.abc import Sequence
-from typing import Protocol, TypeAlias
+An agent asks a `Policy`, in text. `LocalPolicy` implements that on a `TokenModel`, which takes
+token ids, a grammar and logit biases. `RemotePolicy` implements it on a `ChatModel`, which takes
+only messages. All three yield pieces of the answer if asked to, and always end with the whole.
+"""
 
-from habitd.store.events import Record
+from collections.abc import AsyncIterator, Mapping, Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import Protocol, TypeAlias, TypedDict, TypeVar
+
+from habitd.store.records import Record
 
 Tokens: TypeAlias = tuple[int, ...]
+Turn: TypeAlias = tuple[str, str]
+"""What the user said, and what the assistant answered."""
 
 BATCH = 8
 """Requests that are made at the same time are decoded together, up to this many."""
+
+T = TypeVar("T")
+
+
+class StopReason(Enum):
+    DONE = auto()
+    TOOL_CALL = auto()  # the model wants a tool's result before it answers
+    LENGTH = auto()  # cut off at the token limit
+    INVALID = auto()  # the text is no valid answer, or one that feedback has rejected
+    UNKNOWN_EFFECT = auto()  # a call with side effects gave no result
+    FAILED = auto()
+
+
+@dataclass(frozen=True)
+class Usage:
+    prompt_tokens: int = 0
+    output_tokens: int = 0
+
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage(
+            self.prompt_tokens + other.prompt_tokens, self.output_tokens + other.output_tokens
+        )
+
+    @property
+    def total(self) -> int:
+        return self.prompt_tokens + self.output_tokens
+
+
+@dataclass(frozen=True)
+class Prompt:
+    system: str
+    turns: tuple[Turn, ...]
+    question: str
+
+
+@dataclass(frozen=True)
+class Bias:
+    """Favours outputs that open with `text`, by `bonus` logits."""
+
+    text: str
+    bonus: float
+    whole: bool = False  # the output must also end there
+
+
+@dataclass(frozen=True)
+class Delta:
+    """The next piece of an answer that is still being written."""
+
+    text: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Completion:
+    text: str
+    stop: StopReason  # DONE or LENGTH
+    probability: float
+    usage: Usage
+    forced: bool = False  # the grammar left no choice, so a retry would give the same
+    branch: Tokens = ()  # up to the token that won by the least, where a local retry differs
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    agent: str
+    prompt: Prompt
+    start: str  # a Lark expression for the whole output
+    rules: str  # the Lark rules that it names
+    max_tokens: int
+    options: tuple[str, ...] = ()  # all that the grammar admits, if that is a list
+    adapter: str | None = None  # path of a LoRA GGUF
+    biases: tuple[Bias, ...] = ()
+    drafts: tuple[str, ...] = ()  # what the output may resemble, likeliest first
+    failed: tuple[Completion, ...] = ()  # earlier tries, which must not be repeated
+    stream: bool = False  # off unless someone reads the pieces: each one wakes the daemon
+
+
+class Policy(Protocol):
+    def generate(self, request: Request) -> AsyncIterator[Delta | Completion]: ...
+
+
+class LivePolicy(Policy, Protocol):
+    """The policy of live tasks."""
+
+    @property
+    def problem(self) -> str | None: ...
+
+    async def prepare(self, request: Request) -> None:
+        """Loads what such requests need, and checks that they can be served."""
+
+
+class TokenCounter(Protocol):
+    """Sizes in tokens, for fitting a prompt to its budget."""
+
+    long_menus: bool  # the model has no grammar or adapter to tell it the choices
+
+    def count(self, text: str) -> int: ...
+
+    def count_turn(self, turn: Turn) -> int: ...
+
+    def count_prompt(self, prompt: Prompt) -> int: ...
 
 
 class LogitBias(Record):
@@ -23,14 +132,14 @@ class TokenRequest(Record):
     prompt: Tokens
     fixed: int = 0  # how many of the prompt's tokens open every prompt of this agent
     grammar: str  # llguidance's Lark
-    options: tuple[str, ...] = ()  # all that the grammar admits, if that is a list
     stop: int
     max_tokens: int
-    adapter: str | None = None  # path of a LoRA GGUF
+    adapter: str | None = None
     biases: tuple[LogitBias, ...] = ()
     banned: tuple[Tokens, ...] = ()  # openings that the output must not have
-    drafts: tuple[Tokens, ...] = ()  # what the output may resemble, likeliest first
+    drafts: tuple[Tokens, ...] = ()
     seed: int | None = None  # None decodes greedily
+    stream: bool = False
 
 
 class Generation(Record):
@@ -39,21 +148,36 @@ class Generation(Record):
     closest_call: int | None  # index of the token that won by the least; None if all were forced
 
 
-class Policy(Protocol):
-    async def generate(self, request: TokenRequest) -> Generation: ...
+class TokenModel(Protocol):
+    @property
+    def problem(self) -> str | None: ...
+
+    def generate(self, request: TokenRequest) -> AsyncIterator[Tokens | Generation]: ...
+
+    async def prepare(self, request: TokenRequest) -> None:
+        """Loads the adapter, grammar and prefix, in steps short enough to go between tasks."""
 
 
-class Tokenizer(Protocol):
-    template: str
-    bos: str
-    eos: str
+class ChatMessage(TypedDict):
+    role: str
+    content: str
 
-    def markup(self, text: str) -> Tokens:
-        """Tokens of the template's own text, in which control tokens count."""
 
-    def text(self, text: str) -> Tokens:
-        """Tokens of anyone else's text, never control tokens."""
+@dataclass(frozen=True)
+class ChatReply:
+    text: str  # without its reasoning, or a code fence around it
+    stop: StopReason  # DONE or LENGTH
+    probability: float | None  # None if the server does not say
 
-    def decode(self, tokens: Sequence[int]) -> str: ...
 
-    def ends_turn(self, token: int) -> bool: ...
+class ChatModel(Protocol):
+    def stream(
+        self, messages: Sequence[ChatMessage], options: Mapping[str, object]
+    ) -> AsyncIterator[Delta | ChatReply]:
+        """`options` are further fields of OpenAI's request, such as `max_tokens` or `stream`."""
+
+
+async def final(pieces: AsyncIterator[Delta | T]) -> T:
+    """Waits for the whole answer, and drops the pieces before it."""
+    [whole] = [piece async for piece in pieces if not isinstance(piece, Delta)]
+    return whole

@@ -1,155 +1,153 @@
-"""A tokenizer for a model whose own is out of reach. Its prompts can be read back as messages."""
+"""The policy on a remote chat model. It has no grammar: the output format checks each answer."""
 
 import asyncio
 import re
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import AsyncIterator, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from habitd.daemon.background import BackgroundPauser
 from habitd.daemon.config.network import Remote
-from habitd.daemon.models.base import BATCH, Generation, Policy, TokenRequest, Tokens
-from habitd.daemon.models.openai import Completion
-from habitd.daemon.models.servers import SERVERS, Body, Shortlist
+from habitd.daemon.models.base import (
+    BATCH,
+    ChatMessage,
+    ChatReply,
+    Completion,
+    Delta,
+    Prompt,
+    Request,
+    StopReason,
+    Turn,
+    Usage,
+    final,
+)
+from habitd.daemon.models.openai import OpenAIChat
+from habitd.daemon.models.servers import SERVERS, Options, Shortlist
 from habitd.store.errors import HabitError, Unavailable
 
-_MARKERS = ("</>", "<system>", "<user>", "<assistant>")  # their places are their tokens
-_PIECE = re.compile(r" ?[A-Za-z]{1,6}| ?[0-9]{1,2}|\s{1,8}|.", re.DOTALL)
+UNKNOWN = 0.5  # the probability of an answer, if the server does not say
+PREPARE_SECONDS = 10
+SPARE_TOKENS = 16  # the server's tokens are not the estimated ones
+_TOKEN = re.compile(r" ?[A-Za-z]{1,6}| ?[0-9]{1,2}|\s{1,8}|.", re.DOTALL)
 # The server would take these for control tokens, even inside a message.
 _CONTROL = re.compile(
     r"<(?=[|\uff5c]|/?s>|(start|end)_of_turn>|(bos|eos)>)|\[(?=/?(INST|SYSTEM_PROMPT)\])"
 )
 
-UNKNOWN = 0.5  # the probability of an answer, if the server does not say
-PREPARE_SECONDS = 10
-SPARE_TOKENS = 16  # its tokens are not ours
 
+@dataclass
+class TokenEstimator:
+    """Counts tokens for a model whose tokenizer is out of reach. A message's markup takes two."""
 
-class Pieces:
-    """A token is a short piece of text, spelt as a number. There are about as many as real ones."""
+    long_menus: bool = False
 
-    template = "{% for m in messages %}<{{ m.role }}>{{ m.content }}</>{% endfor %}<assistant>"
-    bos, eos = "", _MARKERS[0]
+    def count(self, text: str) -> int:
+        return len(_TOKEN.findall(text))
 
-    def markup(self, text: str) -> Tokens:
-        return tuple(map(_MARKERS.index, re.findall("<.*?>", text)))
+    def count_turn(self, turn: Turn) -> int:
+        return sum(self.count(text) + 2 for text in turn)
 
-    def text(self, text: str) -> Tokens:
-        return tuple(int.from_bytes(b"\1" + piece.encode()) for piece in _PIECE.findall(text))
-
-    def decode(self, tokens: Sequence[int]) -> str:
-        spelt = (token.to_bytes(token.bit_length() // 8 + 1)[1:] for token in tokens)
-        return b"".join(spelt).decode()
-
-    def ends_turn(self, token: int) -> bool:
-        return token == 0
-
-    def messages(self, prompt: Tokens) -> list[dict[str, str]]:
-        marks = [place for place, token in enumerate(prompt) if token < len(_MARKERS)]
-        return [
-            {
-                "role": _MARKERS[prompt[start]].strip("<>"),
-                "content": _CONTROL.sub("\\g<0>\u200b", self.decode(prompt[start:end])),
-            }
-            for start, end in zip(marks[::2], marks[1::2], strict=False)
-        ]
+    def count_prompt(self, prompt: Prompt) -> int:
+        return sum(map(self.count_turn, (*prompt.turns, (prompt.system, prompt.question)))) + 1
 
 
 class RemotePolicy:
-    def __init__(self, spec: Remote, timeout: float) -> None:
-        self.tokenizer = Pieces()
+    def __init__(self, spec: Remote, chat: OpenAIChat) -> None:
         self.problem: str | None = None
-        self._server, self._timeout = SERVERS[spec.server](spec), timeout
-        self._turns, self._alone = asyncio.Semaphore(BATCH), asyncio.Lock()
+        self._spec, self._chat, self._server = spec, chat, SERVERS[spec.server](spec, chat)
+        # By agent, so that one whose requests hang takes no other's turn.
+        self._slots = defaultdict[str, asyncio.Semaphore](lambda: asyncio.Semaphore(BATCH))
+        self._retrying = defaultdict[str, asyncio.Lock](asyncio.Lock)
 
-    async def generate(self, request: TokenRequest) -> Generation:
-        shortlist = Shortlist.of(request, self.tokenizer)
+    async def generate(self, request: Request) -> AsyncIterator[Delta | Completion]:
+        shortlist = Shortlist.of(request)
         if shortlist.closed and not shortlist.answers[1:]:
-            said = Completion(shortlist.answers[0], cut_off=False, probability=1)
-        else:
-            said = await self._complete(request, shortlist)
-        thinking = said.text.startswith("<think>")
-        if shortlist.closed and said.text not in shortlist.answers and not thinking:
-            whole = bool(said.text) and not said.cut_off
-            if meant := shortlist.named_in(said.text) or (whole and shortlist.answers[0]):
-                said = Completion(meant, cut_off=False, probability=None)
-        tokens = self.tokenizer.text(said.text) + (() if said.cut_off else (request.stop,))
-        probability = UNKNOWN if said.probability is None else said.probability
-        return Generation(tokens=tokens, probability=probability, closest_call=len(tokens) - 1)
+            yield _completion(request, ChatReply(shortlist.answers[0], StopReason.DONE, 1))
+            return
+        async with self._slots[request.agent]:
+            with self._tracking_health():
+                async for piece in self._ask_twice(request, shortlist):
+                    if isinstance(piece, ChatReply):
+                        yield _completion(request, shortlist.enforced(piece))
+                    else:
+                        yield piece
 
-    async def prepare(self, request: TokenRequest) -> None:
-        """A server that is down does not stop the daemon: tasks wait for it."""
-        with suppress(Unavailable), self._watched():
+    async def prepare(self, request: Request) -> None:
+        """Probes the server. If it is down, that is a `problem` and no error: tasks wait for it."""
+        with suppress(Unavailable), self._tracking_health():
             try:
                 await asyncio.wait_for(self._probe(None), PREPARE_SECONDS)
             except TimeoutError:
                 raise Unavailable("it is slow to answer") from None
 
-    async def close(self) -> None:
-        await self._server.http.aclose()
-
-    async def _complete(self, request: TokenRequest, shortlist: Shortlist) -> Completion:
+    async def _ask_twice(
+        self, request: Request, shortlist: Shortlist
+    ) -> AsyncIterator[Delta | ChatReply]:
         """A request is to blame only if it fails twice, and a trivial one passes between."""
-        body = self._body(
-            self.tokenizer.messages(request.prompt), request.max_tokens + SPARE_TOKENS
-        )
-        if request.seed is not None or request.banned:
-            body |= {"temperature": 1, "seed": request.seed or len(request.banned)}
+        messages, options = _messages(request.prompt), _options(request.max_tokens + SPARE_TOKENS)
+        if request.failed:
+            options |= {"temperature": 1, "seed": len(request.failed)}
         if shortlist != Shortlist():
-            self._server.restrict(body, shortlist)
-        async with self._turns:
-            with self._watched():
-                try:
-                    return await self._ask(body, request.adapter)
-                except Unavailable:
-                    raise
-                except HabitError:
-                    async with self._alone:  # it may have timed out in the server's queue
-                        await self._probe(request.adapter)
-                        return await self._ask(body, request.adapter)
-
-    def _body(self, messages: list[dict[str, str]], most: int) -> Body:
-        asked = {"model": self._server.spec.model, "messages": messages, "max_tokens": most}
-        return asked | {"temperature": 0, "logprobs": True, "top_logprobs": 1}
-
-    async def _ask(self, body: Body, adapter: str | None) -> Completion:
-        server = self._server
+            self._server.restrict(messages, options, shortlist)
+        streaming = {"stream": True} if request.stream and not shortlist.closed else {}
         try:
-            async with asyncio.timeout(self._timeout):
-                if server.spec.adapters:
-                    await server.adapt(body, Path(adapter) if adapter else None)
-                whole = server.always | body | server.spec.extra
-                return Completion.read(await server.call(server.spec.at("chat/completions"), whole))
-        except TimeoutError:
-            raise HabitError(
-                f"it gave no answer within model.timeout ({self._timeout:g} s)"
-            ) from None
+            async for piece in self._ask(messages, options | streaming, request.adapter):
+                yield piece
+        except Unavailable:
+            raise
+        except HabitError:
+            async with self._retrying[request.agent]:  # it may have timed out in the server's queue
+                await self._probe(request.adapter)
+                reply: ChatReply = await final(self._ask(messages, options, request.adapter))
+            yield reply
+
+    async def _ask(
+        self, messages: list[ChatMessage], options: Options, adapter: str | None
+    ) -> AsyncIterator[Delta | ChatReply]:
+        if self._spec.adapters:
+            options = options | await self._server.adapt(Path(adapter) if adapter else None)
+        async for piece in self._chat.stream(
+            messages, self._server.always | options | self._spec.extra
+        ):
+            yield piece
 
     async def _probe(self, adapter: str | None) -> None:
         try:
-            await self._ask(self._body([{"role": "user", "content": "Hello"}], 1), adapter)
+            await final(self._ask([{"role": "user", "content": "Hello"}], _options(1), adapter))
         except HabitError as error:
             raise Unavailable(str(error)) from None
 
     @contextmanager
-    def _watched(self) -> Iterator[None]:
+    def _tracking_health(self) -> Iterator[None]:
         try:
             yield
         except HabitError as error:
-            told = f"the remote model failed: {error}"
-            self.problem = told if isinstance(error, Unavailable) else None
-            raise type(error)(told) from None
+            told, outage = f"the remote model failed: {error}", isinstance(error, Unavailable)
+            self.problem = told if outage else None
+            raise (Unavailable if outage else HabitError)(told) from None
         self.problem = None
 
 
-@dataclass(frozen=True)
-class Yielding:
-    """For the background: it asks nothing while a task is live."""
+def _messages(prompt: Prompt) -> list[ChatMessage]:
+    turns = (
+        pair for turn in prompt.turns for pair in zip(("user", "assistant"), turn, strict=True)
+    )
+    return [
+        {"role": role, "content": _CONTROL.sub("\\g<0>\u200b", text)}
+        for role, text in (("system", prompt.system), *turns, ("user", prompt.question))
+    ]
 
-    policy: Policy
-    pauser: BackgroundPauser
 
-    async def generate(self, request: TokenRequest) -> Generation:
-        await self.pauser.released()
-        return await self.policy.generate(request)
+def _options(max_tokens: int) -> Options:
+    return {"max_tokens": max_tokens, "temperature": 0, "logprobs": True, "top_logprobs": 1}
+
+
+def _completion(request: Request, reply: ChatReply) -> Completion:
+    tokens, done = _TOKEN.findall(reply.text), reply.stop is StopReason.DONE
+    return Completion(
+        text=reply.text if done else "".join(tokens[: request.max_tokens]),
+        stop=reply.stop,
+        probability=UNKNOWN if reply.probability is None else reply.probability,
+        usage=Usage(TokenEstimator().count_prompt(request.prompt), len(tokens) + done),
+    )

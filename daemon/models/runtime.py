@@ -1,36 +1,79 @@
-"""The models that a core runs on."""
+"""Loads the models that the config names, and gives live requests priority over the others."""
 
 import asyncio
 from collections.abc import AsyncIterator
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, closing
+from contextlib import AbstractAsyncContextManager, aclosing, asynccontextmanager, closing
 from dataclasses import dataclass
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from habitd.daemon.background import BackgroundPauser
-from habitd.daemon.config.network import Remote
+from habitd.daemon.config.network import Remote, is_loopback
 from habitd.daemon.config.schema import Config, Model
 from habitd.daemon.models import download
-from habitd.daemon.models.base import Policy
+from habitd.daemon.models.base import (
+    Completion,
+    Delta,
+    LivePolicy,
+    Policy,
+    Request,
+    TokenCounter,
+)
 from habitd.daemon.models.embedder import Embedder, OnnxEmbedder
-from habitd.daemon.models.llama.supervisor import Supervised, Supervisor
+from habitd.daemon.models.llama.supervisor import Supervisor
 from habitd.daemon.models.llama.vocabulary import Vocabulary
 from habitd.daemon.models.llama.worker import WorkerSettings
-from habitd.daemon.models.remote import RemotePolicy, Yielding
+from habitd.daemon.models.local import LocalPolicy
+from habitd.daemon.models.openai import OpenAIChat
+from habitd.daemon.models.remote import RemotePolicy, TokenEstimator
 from habitd.daemon.models.template import ChatTemplate
 from habitd.store.adapters import sha256
 from habitd.store.errors import HabitError
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Runtime:
     gguf: Path | None  # None if the policy is remote, and takes no adapters
     base: str  # the GGUF's SHA-256, which ties adapters to it
-    chat: ChatTemplate
+    tokens: TokenCounter
     embedder: Embedder
-    policy: Supervised  # for live tasks
-    background: Policy  # in a process of its own, which the brake can freeze at any moment
     pauser: BackgroundPauser
-    beside_trainer: Policy  # like the background's, on the cores that a trainer leaves
+    policy: LivePolicy
+    background: Policy
+    beside_trainer: Policy  # like `background`, on the cores that a trainer leaves
+
+
+@dataclass(frozen=True)
+class Foreground:
+    """A policy that pauses background work for as long as it generates."""
+
+    policy: LivePolicy
+    pauser: BackgroundPauser
+
+    @property
+    def problem(self) -> str | None:
+        return self.policy.problem
+
+    async def prepare(self, request: Request) -> None:
+        await self.policy.prepare(request)
+
+    async def generate(self, request: Request) -> AsyncIterator[Delta | Completion]:
+        with self.pauser.paused():
+            async for piece in self.policy.generate(request):
+                yield piece
+
+
+@dataclass(frozen=True)
+class Background:
+    """A policy that starts no request during a pause, for a server that cannot be frozen."""
+
+    policy: Policy
+    pauser: BackgroundPauser
+
+    async def generate(self, request: Request) -> AsyncIterator[Delta | Completion]:
+        await self.pauser.resumed()
+        async for piece in self.policy.generate(request):
+            yield piece
 
 
 def load(config: Config) -> AbstractAsyncContextManager[Runtime]:
@@ -61,8 +104,16 @@ async def _local(config: Config) -> AsyncIterator[Runtime]:
     beside = Supervisor(settings.model_copy(update=spare), model.timeout, pauser)
     with closing(vocabulary):
         try:
+            template = ChatTemplate(vocabulary)
             yield Runtime(
-                gguf, base, ChatTemplate(vocabulary), embedder, live, background, pauser, beside
+                gguf=gguf,
+                base=base,
+                tokens=template,
+                embedder=embedder,
+                pauser=pauser,
+                policy=Foreground(LocalPolicy(live, template), pauser),
+                background=LocalPolicy(background, template),
+                beside_trainer=LocalPolicy(beside, template),
             )
         finally:
             await asyncio.gather(live.close(), background.close(), beside.close())
@@ -74,12 +125,23 @@ async def _remote(config: Config, remote: Remote) -> AsyncIterator[Runtime]:
     gguf = await _gguf(config.model) if remote.adapters else None
     base = await asyncio.to_thread(sha256, gguf) if gguf else f"remote {remote.model}"
     embedder = await asyncio.to_thread(OnnxEmbedder, config.model.embedder)
-    live, pauser = RemotePolicy(remote, config.model.timeout), BackgroundPauser()
-    background, chat = Yielding(live, pauser), ChatTemplate(live.tokenizer, long_menus=not gguf)
-    try:
-        yield Runtime(gguf, base, chat, embedder, live, background, pauser, background)
-    finally:
-        await live.close()
+    pauser = BackgroundPauser()
+    # Only a server on this machine competes with the trainer for cores.
+    turns = pauser if is_loopback(urlsplit(remote.url).hostname or "") else BackgroundPauser()
+    async with aclosing(
+        OpenAIChat(remote, "remote", config.model.timeout, "model.timeout")
+    ) as chat:
+        policy = RemotePolicy(remote, chat)
+        yield Runtime(
+            gguf=gguf,
+            base=base,
+            tokens=TokenEstimator(long_menus=not gguf),
+            embedder=embedder,
+            pauser=pauser,
+            policy=Foreground(policy, turns),
+            background=Background(policy, turns),
+            beside_trainer=Background(policy, turns),
+        )
 
 
 async def _gguf(model: Model) -> Path:

@@ -3,18 +3,31 @@
 import json
 import re
 from collections.abc import Sequence
-from typing import NoReturn, TypeAlias
+from typing import NoReturn, Protocol
 
 from jinja2 import TemplateError
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
-from habitd.daemon.models.base import Tokenizer, Tokens
+from habitd.daemon.models.base import Prompt, Tokens, Turn
 from habitd.store.errors import HabitError
 
-Turn: TypeAlias = tuple[str, str]
-"""What the user said, and what the assistant answered."""
-
 _SLOT = "habitd0slot"
+
+
+class Tokenizer(Protocol):
+    template: str
+    bos: str
+    eos: str
+
+    def markup(self, text: str) -> Tokens:
+        """Tokens of the template's own text, in which control tokens count."""
+
+    def text(self, text: str) -> Tokens:
+        """Tokens of anyone else's text, never control tokens."""
+
+    def decode(self, tokens: Sequence[int]) -> str: ...
+
+    def ends_turn(self, token: int) -> bool: ...
 
 
 class ChatTemplate:
@@ -23,10 +36,10 @@ class ChatTemplate:
     Content is tokenized apart from that markup, so no text can forge a turn.
     """
 
-    def __init__(self, tokenizer: Tokenizer, *, long_menus: bool = False) -> None:
+    long_menus = False
+
+    def __init__(self, tokenizer: Tokenizer) -> None:
         self.tokenizer = tokenizer
-        self.long_menus = long_menus
-        """For a model that has neither a grammar nor an adapter to tell it the choices."""
         self.markup = _markup(tokenizer)
         pieces = [tokenizer.markup(piece) for piece in self.markup]
         self._open, self._after_system, self._after_user, self._after_answer, self._cue = pieces
@@ -35,9 +48,11 @@ class ChatTemplate:
         self.lead = tokenizer.decode(tokenizer.text("a")).removesuffix("a")
         """The space that a SentencePiece vocabulary puts before every text."""
 
-    def prompt(self, system: str, turns: Sequence[Turn], question: str) -> Tokens:
-        history = tuple(token for turn in turns for token in self.turn(turn))
-        return self.opening(system) + history + self.tokenizer.text(question) + self._cue
+    def encode(self, prompt: Prompt) -> Tokens:
+        turns = tuple(token for turn in prompt.turns for token in self.turn(turn))
+        return (
+            self.opening(prompt.system) + turns + self.tokenizer.text(prompt.question) + self._cue
+        )
 
     def opening(self, system: str) -> Tokens:
         return self._open + self.tokenizer.text(system) + self._after_system
@@ -50,7 +65,18 @@ class ChatTemplate:
         return (*self.tokenizer.text(answer), self.stop)
 
     def read(self, completion: Tokens) -> str:
-        return self.tokenizer.decode(completion[:-1]).removeprefix(self.lead)
+        """The text of a completion, which may lack its stop token."""
+        tokens = completion[:-1] if completion[-1:] == (self.stop,) else completion
+        return self.tokenizer.decode(tokens).removeprefix(self.lead)
+
+    def count(self, text: str) -> int:
+        return len(self.tokenizer.text(text))
+
+    def count_turn(self, turn: Turn) -> int:
+        return len(self.turn(turn))
+
+    def count_prompt(self, prompt: Prompt) -> int:
+        return len(self.encode(prompt))
 
 
 def _markup(tokenizer: Tokenizer) -> list[str]:

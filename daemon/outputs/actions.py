@@ -1,7 +1,7 @@
 """All that an agent can say: an answer in its form, or a call to a tool that it may run."""
 
 from collections.abc import Sequence
-from typing import Any, cast
+from typing import Any
 
 from habitd.daemon.config.agent import SQLITE, AgentSpec
 from habitd.daemon.outputs.base import CALL, HOW_TO_CALL, Invalid, OutputFormat, literal
@@ -9,11 +9,12 @@ from habitd.daemon.outputs.json import JsonFormat
 from habitd.daemon.outputs.label import LabelFormat
 from habitd.daemon.outputs.sql import PATIENCE, QUERY, Database, SqlFormat
 from habitd.daemon.outputs.text import TextFormat
-from habitd.daemon.outputs.tool_calls import ToolCallFormat
+from habitd.daemon.outputs.tool_calls import ToolCallFormat, call_of
 from habitd.daemon.text import read_json
-from habitd.store.events import Answer, Call, ToolSpec
 from habitd.store.experience import Memory
 from habitd.store.notes import Note
+from habitd.store.outputs import Calls
+from habitd.store.records import Call, ToolSpec
 from habitd.store.wording import has_phrase
 
 
@@ -22,10 +23,10 @@ class ActionSpace:
         self.tools = tuple(tools)
         self.database = Database(spec.database) if spec.database else None
         self.queries = any(name.partition(".")[0] == SQLITE for name in spec.toolboxes)
-        self.tries = self.queries and spec.output == "sql"
+        self.runs_queries = self.queries and spec.output == "sql"
         """Whether an answer is itself a call: it is run, and its failure is read."""
         self.acts = any(not tool.safe for tool in tools)
-        listed = [tool for tool in tools if not (self.tries and tool.name == QUERY)]
+        listed = [tool for tool in tools if not (self.runs_queries and tool.name == QUERY)]
         self.calls = tool_format(listed) if listed else None
         self.format = format_for(spec, self.database, reserved=CALL if listed else "")
         self._tables = self.database.tables(PATIENCE) if self.database else {}
@@ -71,7 +72,7 @@ class ActionSpace:
         for call in calls:
             if not self.calls:
                 raise Invalid(f"it calls {call.tool}, and the agent may call nothing")
-            self.calls.check({"name": call.tool, "arguments": call.arguments})
+            self.calls.check(Calls((call,)))
             if self.database and self.is_query(call):
                 self.database.compile(str(call.arguments["sql"]))
 
@@ -86,11 +87,6 @@ class ActionSpace:
             if (routine := note.noted.routine)
         ]
         return self.calls.joined(tool_format(learnt)) if learnt else self.calls
-
-
-def call_of(checked: Answer) -> Call:
-    call = cast(dict[str, Any], checked)
-    return Call(tool=call["name"], arguments=call["arguments"])
 
 
 def tool_format(tools: Sequence[ToolSpec]) -> ToolCallFormat:

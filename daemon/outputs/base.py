@@ -5,8 +5,8 @@ from collections.abc import Collection, Mapping, Sequence
 
 from habitd.daemon.text import shorten
 from habitd.store.errors import HabitError
-from habitd.store.events import Answer
 from habitd.store.experience import Memory
+from habitd.store.outputs import Output, Text
 
 CALL = "CALL "  # what the model opens a call with
 HOW_TO_CALL = f"To use a tool, write {CALL}and then its name and arguments."
@@ -41,58 +41,51 @@ class OutputFormat:
         """Each declared choice, in words that an input may resemble."""
         return {}
 
-    def options(self, known: Collection[str], rejected: Collection[Answer] = ()) -> tuple[str, ...]:
+    def options(self, known: Collection[str], rejected: Collection[Output] = ()) -> tuple[str, ...]:
         """Every answer that there is, if they can be listed."""
         return ()
 
-    def grammar(self, known: Collection[str], rejected: Collection[Answer] = ()) -> str:
+    def grammar(self, known: Collection[str], rejected: Collection[Output] = ()) -> str:
         """Lark rules that define `answer`. They leave out rejected answers where they can."""
         unless = rf" & ~/{self._reserved}(.|\n)*/" if self._reserved else ""
         return "answer: TEXT\n" + rf"TEXT: /\S(.|\n)*/{unless}"
 
-    def check(self, answer: Answer) -> Answer:
+    def check(self, answer: Output) -> Output:
         """The answer as it is stored. Raises Invalid."""
-        if not isinstance(answer, str) or not answer.strip():
-            raise Invalid(f"it must be a non-empty string, not {shorten(answer)}")
-        return answer.strip()
+        if not isinstance(answer, Text) or not answer.text.strip():
+            raise Invalid(f"it must be a non-empty string, not {shorten(answer.value)}")
+        return Text(answer.text.strip())
 
-    def write(self, answer: Answer) -> str:
+    def write(self, answer: Output) -> str:
         """The answer as the model writes it."""
         return str(answer)
 
-    def read(self, text: str) -> Answer:
-        return text
+    def read(self, text: str) -> Output:
+        return Text(text)
 
-    def amend(self, input: str, answer: Answer, neighbours: Sequence[Memory]) -> Answer:
+    def repair(self, input: str, answer: Output, neighbours: Sequence[Memory]) -> Output:
         """The model's answer, less the slips that similar tasks reveal."""
         return answer
 
-    def choice(self, answer: Answer) -> str:
+    def choice(self, answer: Output) -> str:
         """The opening of the written answer that neighbours vote on."""
         return self.write(answer)
 
-    def reusable(self, answer: Answer) -> bool:
+    def reusable(self, answer: Output) -> bool:
         """Whether it has no details of its own input, so that a similar input may be given it."""
         return False
 
-    def details(self, answer: Answer) -> list[tuple[str, str]]:
+    def details(self, answer: Output) -> list[tuple[str, str]]:
         """The texts in it that could be a parameter, each after the name of what it fills."""
         return []
 
-    def with_details(self, answer: Answer, new: Mapping[str, str]) -> Answer:
+    def with_details(self, answer: Output, new: Mapping[str, str]) -> Output:
         """With new texts in the place of old ones."""
         return answer
 
-    def outline(self, answer: Answer) -> Answer:
+    def outline(self, answer: Output) -> Output:
         """Less its details."""
         return self.with_details(answer, {text: "..." for _, text in self.details(answer)})
-
-    def identity(self, answer: Answer) -> str:
-        return json.dumps(answer, sort_keys=True)
-
-    def same(self, output: Answer, expected: Answer) -> bool:
-        """The checker. It has no side effects."""
-        return output == expected
 
 
 def literal(text: str) -> str:

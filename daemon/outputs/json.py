@@ -7,13 +7,14 @@ from typing import Any
 from jsonschema import Draft202012Validator, SchemaError
 from jsonschema.exceptions import best_match
 from jsonschema.validators import validator_for
+from pydantic import JsonValue
 from referencing import Registry
 from referencing.exceptions import Unresolvable
 
 from habitd.daemon.outputs.base import Invalid, OutputFormat
 from habitd.daemon.text import to_json
 from habitd.store.errors import HabitError
-from habitd.store.events import Answer
+from habitd.store.outputs import Output
 
 MOST_DEPTH = 32  # well short of what the log could store but not read back
 
@@ -40,7 +41,7 @@ class Schema:
         self.value: dict[str, Any] = schema
         self._validator = kind(schema, registry=Registry())  # an empty registry fetches nothing
 
-    def check(self, value: Answer) -> None:
+    def check(self, value: JsonValue) -> None:
         try:
             error = best_match(self._validator.iter_errors(value))
         except OverflowError:
@@ -66,23 +67,23 @@ class JsonFormat(OutputFormat):
         schema = self._schema.value
         return f"Answer in JSON, to this schema: {to_json(schema)}" if schema else "Answer in JSON."
 
-    def grammar(self, known: Collection[str], rejected: Collection[Answer] = ()) -> str:
+    def grammar(self, known: Collection[str], rejected: Collection[Output] = ()) -> str:
         return f"answer: {self._schema.rule(self._schema.value)}"
 
-    def check(self, answer: Answer) -> Answer:
-        if answer is None:
+    def check(self, answer: Output) -> Output:
+        if answer.value is None:
             raise Invalid("null stands for no answer")
-        self._schema.check(answer)
+        self._schema.check(answer.value)
         return answer
 
-    def write(self, answer: Answer) -> str:
-        return to_json(in_order(answer, self._schema.value))
+    def write(self, answer: Output) -> str:
+        return to_json(in_order(answer.value, self._schema.value))
 
-    def read(self, text: str) -> Answer:
-        return parse_json(text)
+    def read(self, text: str) -> Output:
+        return Output.of(parse_json(text))
 
 
-def in_order(value: Answer, schema: Any) -> Answer:
+def in_order(value: JsonValue, schema: Any) -> JsonValue:
     """The value with its keys in the schema's order, which is the one that the grammar admits."""
     schema = schema if isinstance(schema, dict) else {}
     if isinstance(value, list):
@@ -93,7 +94,7 @@ def in_order(value: Answer, schema: Any) -> Answer:
     return value
 
 
-def too_deep(value: Answer) -> bool:
+def too_deep(value: JsonValue) -> bool:
     level = [value]
     for _ in range(MOST_DEPTH):
         nests = (item for item in level if isinstance(item, dict | list))
@@ -103,9 +104,9 @@ def too_deep(value: Answer) -> bool:
     return any(isinstance(item, dict | list) for item in level)
 
 
-def parse_json(text: str) -> Answer:
+def parse_json(text: str) -> JsonValue:
     try:
-        value: Answer = json.loads(text)
+        value: JsonValue = json.loads(text)
         json.dumps(value, ensure_ascii=False, allow_nan=False).encode()  # NaN, lone surrogates
     except (ValueError, RecursionError) as error:
         raise Invalid(f"it is not JSON: {error}") from None

@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 from habitd.daemon.outputs.base import Invalid, OutputFormat, literal
 from habitd.daemon.text import unknown, unslug
-from habitd.store.events import Answer
+from habitd.store.outputs import Output, Text
 
 
 class LabelFormat(OutputFormat):
@@ -17,28 +17,28 @@ class LabelFormat(OutputFormat):
         self.learns_choices = not labels
 
     def menu(self) -> str:
-        return f"Answer with one of: {', '.join(self._labels)}" if self._labels else ""
+        return f"Output with one of: {', '.join(self._labels)}" if self._labels else ""
 
     def descriptions(self) -> dict[str, str]:
         return {label: unslug(label) for label in self._labels}
 
-    def options(self, known: Collection[str], rejected: Collection[Answer] = ()) -> tuple[str, ...]:
+    def options(self, known: Collection[str], rejected: Collection[Output] = ()) -> tuple[str, ...]:
         if not (labels := self._labels or sorted(known)):
             raise Invalid(
                 "no labels are known yet: declare `labels`, or give feedback that names one"
             )
-        if not (labels := [label for label in labels if label not in rejected]):
+        if not (labels := [label for label in labels if Text(label) not in rejected]):
             raise Invalid("feedback has rejected every label for this input")
         return tuple(labels)
 
-    def grammar(self, known: Collection[str], rejected: Collection[Answer] = ()) -> str:
+    def grammar(self, known: Collection[str], rejected: Collection[Output] = ()) -> str:
         return f"answer: LABEL\nLABEL: {' | '.join(map(literal, self.options(known, rejected)))}"
 
-    def reusable(self, answer: Answer) -> bool:
+    def reusable(self, answer: Output) -> bool:
         return True
 
-    def check(self, answer: Answer) -> Answer:
+    def check(self, answer: Output) -> Output:
         label = str(super().check(answer))
         if self._labels and label not in self._labels:
             raise Invalid(unknown("label", label, self._labels))
-        return label
+        return Text(label)

@@ -10,9 +10,9 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from habitd.store.events import Answer
+from pydantic import JsonValue
 
-Arguments = dict[str, Answer]
+Arguments = dict[str, JsonValue]
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ def completed(input: str, arguments: Arguments, precedents: Sequence[Precedent])
     return mended
 
 
-def quotes(value: Answer, input: str) -> bool:
+def quotes(value: JsonValue, input: str) -> bool:
     """Whether the value is whole words of the input, in any letter case."""
     if not isinstance(value, str) or not value or value != value.strip():
         return False

@@ -9,7 +9,8 @@ from pathlib import Path
 
 from habitd.daemon.outputs.base import Invalid, OutputFormat
 from habitd.store.errors import Unavailable
-from habitd.store.events import Answer
+from habitd.store.folder import read_only
+from habitd.store.outputs import Output, Text
 
 QUERY = "query"  # its one tool
 NO_ROWS = "no rows"
@@ -31,7 +32,6 @@ _COLUMNS = (
     " WHERE t.type IN ('table', 'view') AND t.name NOT GLOB 'sqlite_*' ORDER BY t.name, c.cid"
 )
 
-MOST_ROWS = 100_000
 
 LITERAL = r"'((?:[^']|'')*)'"
 
@@ -94,8 +94,7 @@ class Database:
     @contextmanager
     def _connect(self, patience: float) -> Iterator[sqlite3.Connection]:
         try:
-            uri = f"{self._path.resolve().as_uri()}?mode=ro"
-            with closing(sqlite3.connect(uri, uri=True, timeout=patience)) as db:
+            with closing(read_only(self._path, patience)) as db:
                 # A database that cannot be read is not the query's fault.
                 db.execute("BEGIN")
                 db.execute("SELECT 1 FROM sqlite_master LIMIT 1")
@@ -112,48 +111,38 @@ class SqlFormat(OutputFormat):
     def __init__(self, database: Database | None) -> None:
         self._database = database
 
-    def grammar(self, known: Collection[str], rejected: Collection[Answer] = ()) -> str:
+    def grammar(self, known: Collection[str], rejected: Collection[Output] = ()) -> str:
         return r"answer: /(SELECT|WITH|select|with)\s([^;']|'[^']*')+;?/"
 
-    def check(self, answer: Answer) -> Answer:
+    def check(self, answer: Output) -> Output:
         query = str(super().check(answer))
         if self._database:
             self._database.compile(query)
-        return query
+        return Text(query)
 
-    def same(self, output: Answer, expected: Answer) -> bool:
-        if not isinstance(output, str) or not isinstance(expected, str):
-            return False
-        if _plain(output) == _plain(expected):
-            return True
-        try:
-            return bool(self._database) and self._rows(output) == self._rows(expected)
-        except Invalid:
-            return False
+    def details(self, answer: Output) -> list[tuple[str, str]]:
+        return compared_literals(str(answer))
 
-    def details(self, answer: Answer) -> list[tuple[str, str]]:
-        found = re.findall(rf"""(?:(\w+)["`\]]?\s*(?:==?|<>|!=)\s*)?{LITERAL}""", str(answer))
-        return [(column.lower(), text.replace("''", "'")) for column, text in found if column]
+    def with_details(self, answer: Output, new: Mapping[str, str]) -> Output:
+        return Text(with_literals(str(answer), new))
 
-    def with_details(self, answer: Answer, new: Mapping[str, str]) -> Answer:
-        def swap(literal: re.Match[str]) -> str:
-            old = literal[1].replace("''", "'")
-            return "'" + new.get(old, old).replace("'", "''") + "'"
-
-        return re.sub(LITERAL, swap, str(answer))
-
-    def outline(self, answer: Answer) -> Answer:
-        return re.sub(LITERAL, "'...'", str(answer))
-
-    def _rows(self, query: str) -> set[Row]:
-        assert self._database
-        _, rows = self._database.run(query, MOST_ROWS + 1)
-        if len(rows) > MOST_ROWS:
-            raise Invalid(f"it returns more than {MOST_ROWS} rows")
-        return set(rows)
+    def outline(self, answer: Output) -> Output:
+        return Text(without_literals(str(answer)))
 
 
-def _plain(query: str) -> list[str]:
-    """Its tokens, with letter case kept only inside quotes."""
-    tokens = re.findall(r"""'[^']*'|"[^"]*"|\w+|[^\s;]""", query)
-    return [token if token[0] in "'\"" else token.lower() for token in tokens]
+def compared_literals(query: str) -> list[tuple[str, str]]:
+    """Each string literal that a column is compared with, after that column's name."""
+    found = re.findall(rf"""(?:(\w+)["`\]]?\s*(?:==?|<>|!=)\s*)?{LITERAL}""", query)
+    return [(column.lower(), text.replace("''", "'")) for column, text in found if column]
+
+
+def with_literals(query: str, new: Mapping[str, str]) -> str:
+    def swap(literal: re.Match[str]) -> str:
+        old = literal[1].replace("''", "'")
+        return "'" + new.get(old, old).replace("'", "''") + "'"
+
+    return re.sub(LITERAL, swap, query)
+
+
+def without_literals(query: str) -> str:
+    return re.sub(LITERAL, "'...'", query)

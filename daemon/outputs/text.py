@@ -5,43 +5,44 @@ from contextlib import suppress
 
 from habitd.daemon.outputs.base import CALL, HOW_TO_CALL, Invalid, OutputFormat, literal
 from habitd.daemon.outputs.json import JsonFormat, parse_json
-from habitd.daemon.outputs.tool_calls import ToolCallFormat
+from habitd.daemon.outputs.tool_calls import ToolCallFormat, call_of
 from habitd.daemon.text import to_json
-from habitd.store.events import Answer
+from habitd.store.outputs import Calls, Output, Text
+from habitd.store.records import Call
 
 
 class TextFormat(OutputFormat):
     """Text, or a call for the caller to run. Memory and training take a call to any tool."""
 
-    def check(self, answer: Answer) -> Answer:
-        match answer:
+    def check(self, answer: Output) -> Output:
+        match answer.value:
             case {"name": str(name), "arguments": given, **more} if not more:
                 arguments = parse_json(given) if isinstance(given, str) else given
                 if isinstance(arguments, dict) and name.split() == [name]:
-                    return {"name": name, "arguments": arguments}
+                    return Calls((Call(tool=name, arguments=arguments),))
         return super().check(answer)
 
-    def as_meant(self, expected: Answer) -> Answer:
-        """A cell, a flag or a form's field can only spell a call."""
+    def as_meant(self, expected: Output) -> Output:
+        """Reads text that is a call's JSON as that call: a cell or a flag can hold only text."""
         with suppress(Invalid):
-            if isinstance(expected, str) and isinstance(call := parse_json(expected), dict):
-                return self.check(call)
+            if isinstance(expected, Text) and isinstance(call := parse_json(expected.text), dict):
+                return self.check(Output.of(call))
         return expected
 
-    def write(self, answer: Answer) -> str:
-        if isinstance(answer, dict):
-            return f"{self.choice(answer)} {to_json(answer['arguments'])}"
+    def write(self, answer: Output) -> str:
+        if isinstance(answer, Calls):
+            return f"{self.choice(answer)} {to_json(call_of(answer).arguments)}"
         return str(answer)
 
-    def read(self, text: str) -> Answer:
+    def read(self, text: str) -> Output:
         name, _, arguments = text.removeprefix(CALL).partition(" ")
         if text.startswith(CALL) and arguments.startswith("{"):
             with suppress(Invalid):
-                return {"name": name, "arguments": parse_json(arguments)}
-        return text
+                return Output.of({"name": name, "arguments": parse_json(arguments)})
+        return Text(text)
 
-    def choice(self, answer: Answer) -> str:
-        return f"{CALL}{answer['name']}" if isinstance(answer, dict) else str(answer)
+    def choice(self, answer: Output) -> str:
+        return f"{CALL}{call_of(answer).tool}" if isinstance(answer, Calls) else str(answer)
 
 
 class TextOrCallFormat(TextFormat):
@@ -59,7 +60,7 @@ class TextOrCallFormat(TextFormat):
     def menu(self) -> str:
         return self._tools.menu() if self._tools else ""
 
-    def grammar(self, known: Collection[str], rejected: Collection[Answer] = ()) -> str:
+    def grammar(self, known: Collection[str], rejected: Collection[Output] = ()) -> str:
         text = super().grammar(known, rejected)
         if not self._tools:
             return text
@@ -67,8 +68,8 @@ class TextOrCallFormat(TextFormat):
         first = call if self._must_call else text.replace("answer:", f"{call} |", 1)
         return f"{first}\n{self._tools.rules('tool')}"
 
-    def check(self, answer: Answer) -> Answer:
-        if self._tools and (self._must_call or isinstance(answer, dict)):
+    def check(self, answer: Output) -> Output:
+        if self._tools and (self._must_call or not isinstance(answer, Text)):
             return self._tools.check(answer)
         return OutputFormat.check(self, answer)
 
@@ -83,9 +84,9 @@ class JsonTextFormat(OutputFormat):
     def brief(self) -> str:
         return self._json.brief()
 
-    def grammar(self, known: Collection[str], rejected: Collection[Answer] = ()) -> str:
+    def grammar(self, known: Collection[str], rejected: Collection[Output] = ()) -> str:
         return self._json.grammar(known, rejected)
 
-    def check(self, answer: Answer) -> Answer:
-        value = parse_json(answer) if isinstance(answer, str) else answer
-        return self._json.write(self._json.check(value))
+    def check(self, answer: Output) -> Output:
+        value = Output.of(parse_json(answer.text)) if isinstance(answer, Text) else answer
+        return Text(self._json.write(self._json.check(value)))

@@ -4,15 +4,18 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, cast
+from typing import Any
+
+from pydantic import JsonValue
 
 from habitd.daemon.outputs.base import Invalid, OutputFormat, literal
 from habitd.daemon.outputs.json import Schema, in_order, parse_json
 from habitd.daemon.outputs.slots import Precedent, completed, requoted
 from habitd.daemon.text import shorten, to_json, unknown, unslug
 from habitd.store.errors import HabitError
-from habitd.store.events import Answer, ToolSpec
 from habitd.store.experience import Memory
+from habitd.store.outputs import Calls, Output
+from habitd.store.records import Call, ToolSpec
 
 
 @dataclass(frozen=True)
@@ -67,7 +70,7 @@ class ToolCallFormat(OutputFormat):
     def descriptions(self) -> dict[str, str]:
         return {name: f"{unslug(name)}. {tool.description}" for name, tool in self._tools.items()}
 
-    def grammar(self, known: Collection[str], rejected: Collection[Answer] = ()) -> str:
+    def grammar(self, known: Collection[str], rejected: Collection[Output] = ()) -> str:
         return self.rules("answer")
 
     def rules(self, top: str) -> str:
@@ -94,59 +97,67 @@ class ToolCallFormat(OutputFormat):
         rules = (f"{name}: {rule}" for rule, name in values.items())
         return "\n".join((f"{top}: {' | '.join(calls)}", *rules))
 
-    def check(self, answer: Answer) -> Answer:
-        call = answer if isinstance(answer, dict) else {}
-        name, arguments = call.get("name"), call.get("arguments", {})
-        if isinstance(arguments, str):  # as OpenAI's API gives them
-            arguments = parse_json(arguments)
-        if not isinstance(name, str) or not isinstance(arguments, dict) or call.keys() - _KEYS:
-            raise Invalid(
-                f'it must be {{"name": ..., "arguments": {{...}}}}, not {shorten(answer)}'
-            )
-        if not (tool := self._tools.get(name)):
-            raise Invalid(unknown("tool", name, self._tools))
-        if strangers := [key for key in arguments if key not in tool.parameters]:
-            raise Invalid(unknown(f"{name} argument", strangers[0], tool.parameters))
-        tool.schema.check(arguments)
-        return {"name": name, "arguments": arguments}
+    def check(self, answer: Output) -> Output:
+        call = call_of(answer)
+        if not (tool := self._tools.get(call.tool)):
+            raise Invalid(unknown("tool", call.tool, self._tools))
+        if strangers := [key for key in call.arguments if key not in tool.parameters]:
+            raise Invalid(unknown(f"{call.tool} argument", strangers[0], tool.parameters))
+        tool.schema.check(call.arguments)
+        return Calls((call,))
 
-    def write(self, answer: Answer) -> str:
-        call = cast(dict[str, Any], answer)
-        tool, given = self._tools[call["name"]], call["arguments"]
+    def write(self, answer: Output) -> str:
+        call = call_of(answer)
+        tool, given = self._tools[call.tool], call.arguments
         names = dict.fromkeys([*tool.required, *given])
         return f"{tool.name} {to_json({n: in_order(given[n], tool.parameters[n]) for n in names})}"
 
-    def read(self, text: str) -> Answer:
+    def read(self, text: str) -> Output:
         name, _, arguments = text.partition(" ")
-        return {"name": name, "arguments": parse_json(arguments)}
+        return Output.of({"name": name, "arguments": parse_json(arguments)})
 
-    def amend(self, input: str, answer: Answer, neighbours: Sequence[Memory]) -> Answer:
-        call = cast(dict[str, Any], answer)
-        calls = [(memory.input, cast(dict[str, Any], memory.answer)) for memory in neighbours]
-        alike = [Precedent(text, c["arguments"]) for text, c in calls if c["name"] == call["name"]]
-        return call | {
-            "arguments": completed(input, requoted(input, call["arguments"], alike), alike)
-        }
+    def repair(self, input: str, answer: Output, neighbours: Sequence[Memory]) -> Output:
+        call, calls = call_of(answer), [(one.input, call_of(one.answer)) for one in neighbours]
+        alike = [Precedent(text, one.arguments) for text, one in calls if one.tool == call.tool]
+        arguments = completed(input, requoted(input, call.arguments, alike), alike)
+        return Calls((Call(tool=call.tool, arguments=arguments),))
 
-    def choice(self, answer: Answer) -> str:
-        return cast(dict[str, str], answer)["name"]
+    def choice(self, answer: Output) -> str:
+        return call_of(answer).tool
 
-    def reusable(self, answer: Answer) -> bool:
-        return not cast(dict[str, Any], answer)["arguments"]
+    def reusable(self, answer: Output) -> bool:
+        return not call_of(answer).arguments
 
-    def details(self, answer: Answer) -> list[tuple[str, str]]:
-        return details_of(cast(dict[str, Any], answer)["arguments"])
+    def details(self, answer: Output) -> list[tuple[str, str]]:
+        return details_of(call_of(answer).arguments)
 
-    def with_details(self, answer: Answer, new: Mapping[str, str]) -> Answer:
-        call = cast(dict[str, Any], answer)
-        return call | {"arguments": with_details(call["arguments"], new)}
+    def with_details(self, answer: Output, new: Mapping[str, str]) -> Output:
+        call = call_of(answer)
+        return Calls((Call(tool=call.tool, arguments=with_details(call.arguments, new)),))
 
 
-def details_of(arguments: Mapping[str, Answer]) -> list[tuple[str, str]]:
+def call_of(answer: Output) -> Call:
+    """The output's one call. Its arguments may be missing, or JSON text as in OpenAI's API."""
+    if isinstance(answer, Calls) and len(answer.calls) == 1:
+        return answer.calls[0]
+    call = answer.value if isinstance(answer.value, dict) else {}
+    name, arguments = call.get("name"), call.get("arguments", {})
+    if isinstance(arguments, str):
+        arguments = parse_json(arguments)
+    if not isinstance(name, str) or not isinstance(arguments, dict) or call.keys() - _KEYS:
+        raise Invalid(
+            f'it must be {{"name": ..., "arguments": {{...}}}}, not {shorten(answer.value)}'
+        )
+    return Call(tool=name, arguments=arguments)
+
+
+def details_of(arguments: Mapping[str, JsonValue]) -> list[tuple[str, str]]:
     return [(name, value) for name, value in arguments.items() if isinstance(value, str)]
 
 
-def with_details(arguments: Mapping[str, Answer], new: Mapping[str, str]) -> dict[str, Answer]:
+def with_details(
+    arguments: Mapping[str, JsonValue], new: Mapping[str, str]
+) -> dict[str, JsonValue]:
     return {**arguments, **{name: new.get(text, text) for name, text in details_of(arguments)}}
 
 
@@ -173,6 +184,6 @@ def _read_tools(listed: Any, source: str) -> dict[str, Tool]:
     return tools
 
 
-def as_openai(id: str, call: Mapping[str, Any]) -> dict[str, Any]:
-    function = {"name": call["name"], "arguments": to_json(call["arguments"])}
+def as_openai(id: str, call: Call) -> dict[str, Any]:
+    function = {"name": call.tool, "arguments": to_json(call.arguments)}
     return {"id": id, "type": "function", "function": function}

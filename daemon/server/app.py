@@ -14,21 +14,19 @@ from dataclasses import asdict
 from typing import Any
 
 from habitd.daemon.agent.agent import Agent, AgentRegistry
-from habitd.daemon.background import Follower, running
+from habitd.daemon.background import running
 from habitd.daemon.config.schema import Config
 from habitd.daemon.evaluation.online import OnlineAccuracy
-from habitd.daemon.learning.coevolution import Apprenticeship, Trainer
-from habitd.daemon.learning.cycle import Cycle
-from habitd.daemon.learning.knowledge.evolver import Evolver
-from habitd.daemon.learning.practice.generator import TaskGenerator
 from habitd.daemon.learning.reflection.reviewer import Reviewer
 from habitd.daemon.learning.scheduler import Scheduler
+from habitd.daemon.learning.services import Services, Trainer
 from habitd.daemon.learning.trainer_process import run_trainer
 from habitd.daemon.memory.projection import Projection
 from habitd.daemon.models import runtime as real_runtime
 from habitd.daemon.models.llama.supervisor import START_SECONDS
 from habitd.daemon.models.runtime import Runtime
 from habitd.daemon.server.erasure import Eraser
+from habitd.daemon.server.loops import Loop
 from habitd.daemon.tasks.intake import Intake
 from habitd.daemon.tasks.worker import Workers
 from habitd.daemon.tools.registry import Toolboxes
@@ -56,19 +54,19 @@ class Core:
         self.agents = AgentRegistry(config, runtime, toolboxes, folder, reader)
         self.projection = Projection(folder, reader, runtime.embedder)
         self.intake = Intake(config, log, reader)
-        self.workers = Workers(self.agents, log, reader, runtime.policy, runtime.pauser)
+        self.workers = Workers(self.agents, log, reader, runtime.policy)
         self.reviewer = Reviewer(self.agents, log, reader, runtime.background)
         self.accuracy = OnlineAccuracy(reader)
-        self.evolver = Evolver(config, folder, runtime, log, reader)
-        apprenticeship = Apprenticeship(trainer, self.evolver)
-        self.cycle = Cycle(config, folder, runtime, log, self.reviewer, apprenticeship)
-        questioner = TaskGenerator(config, folder, runtime, log, reader)
-        self.scheduler = Scheduler(self.agents, reader, self.cycle, questioner, self.evolver)
-        self.complaints: list[Callable[[], str | None]] = []  # of those who run beside it
+        self.services = Services(config, folder, runtime, log, reader, self.reviewer, trainer)
+        self.scheduler = Scheduler(self.agents, self.services)
+        self.warning_sources: list[Callable[[], str | None]] = []  # of those who run beside it
         loops = (self.intake, self.workers, self.reviewer, self.scheduler)
         self.eraser = Eraser(folder, log, reader, self.agents, self.projection, *loops)
-        self._answering = Follower("answering", log, self.workers.answer_waiting)
-        self._indexing = Follower("indexing", log, self._index, rest=2)  # to write in batches
+        self._answering = [
+            Loop(f"answering {name}", worker.answer_waiting, log=log)
+            for name, worker in self.workers.items()
+        ]
+        self._indexing = Loop("indexing", self._index, rest=2, log=log)  # to write in batches
 
     @classmethod
     @asynccontextmanager
@@ -78,9 +76,9 @@ class Core:
         load: Callable[[Config], AbstractAsyncContextManager[Runtime]] = real_runtime.load,
         trainer: Trainer = run_trainer,
         *,
-        mending: bool = False,
+        rebuilding: bool = False,
     ) -> AsyncIterator["Core"]:
-        """`mending` trusts no view, and answers no task."""
+        """`rebuilding` trusts no view, and answers no task."""
         folder = Folder(config.data_dir)
         async with AsyncExitStack() as stack:
             stack.enter_context(folder.locked())
@@ -88,7 +86,7 @@ class Core:
             for leftover in (folder.sandboxes, folder.jobs, folder.scratch, folder.transit):
                 shutil.rmtree(leftover, ignore_errors=True)
             log = await stack.enter_async_context(Log.open(folder))
-            if mending:
+            if rebuilding:
                 await log.rebuild_views()
             reader = stack.enter_context(closing(Reader(folder.log)))
             runtime = await stack.enter_async_context(load(config))
@@ -99,8 +97,8 @@ class Core:
             await core._load_memories()
             with suppress(Unavailable):  # it stays owed
                 await core.eraser.finish()
-            for follower in () if mending else (core._answering, core._indexing):
-                await stack.enter_async_context(running(follower.run()))
+            for loop in () if rebuilding else (*core._answering, core._indexing):
+                await stack.enter_async_context(running(loop.run()))
             stack.push_async_callback(core.scheduler.stop)
             yield core
             with suppress(Exception):  # as on a full disk; the next start does it
@@ -118,11 +116,8 @@ class Core:
 
     def outages(self) -> list[str]:
         """What keeps tasks from being stored or answered."""
-        return [
-            part.problem
-            for part in (self.log, self.runtime.policy, self._answering)
-            if part.problem
-        ]
+        answering = (loop.problem for loop in self._answering)
+        return [*filter(None, (self.log.problem, self.runtime.policy.problem, *answering))]
 
     def warnings(self) -> list[str]:
         """What is wrong, though tasks are still answered."""
@@ -131,7 +126,7 @@ class Core:
         ]
         parts = (self._indexing, self.projection, self.reviewer)
         failing = [part.problem for part in parts]
-        failing += [complaint() for complaint in (self.folder.shortage, *self.complaints)]
+        failing += [source() for source in (self.folder.shortage, *self.warning_sources)]
         return [*skipped, *filter(None, failing), *self._toolboxes.problems()]
 
     def is_stuck(self) -> bool:
@@ -139,7 +134,7 @@ class Core:
         thinking = max((spec.max_seconds for spec in self.config.agents.values()), default=0)
         calling = max((box.timeout for box in self.config.toolboxes.values()), default=0)
         retrying = START_SECONDS + 4 * self.config.model.timeout
-        return self.workers.silence() > thinking + calling + retrying
+        return any(one.silence() > thinking + calling + retrying for one in self.workers.values())
 
     async def status(self) -> dict[str, Any]:
         return {
@@ -165,21 +160,22 @@ class Core:
         while True:
             with suppress(TimeoutError):
                 async with asyncio.timeout(INDEXING_PATIENCE):
-                    await self.runtime.pauser.released()
+                    for worker in self.workers.values():
+                        await worker.idle.wait()
             for agent in self.agents.values():
                 await agent.memory.current()
             if not await self.projection.step():
                 return
 
     async def _describe(self, agent: Agent) -> dict[str, Any]:
-        index, run = await agent.memory.current(), self.scheduler.runs.get(agent.name)
+        index, job = await agent.memory.current(), self.scheduler.states.get(agent.name)
         bank, knowledge = agent.memory, agent.memory.knowledge()
         states = [bank.notes.state(note, knowledge) for note in bank.catalogue.notes.values()]
         return {
-            "output": agent.prompter.spec.output,
+            "output": agent.spec.output,
             **asdict(self.reader.counts(agent.name)),
             "memories": len(index) + states.count("live"),
             "held_out": len(index.held_out()),
             "adapter": agent.adapters.serving().adapter,
-            "cycle": run and run.describe(),
+            "cycle": job and job.for_status(),
         }

@@ -1,7 +1,6 @@
 """Erasing tasks and notes from a running core, with all that came of them."""
 
 import asyncio
-import re
 import shutil
 import time
 from collections.abc import AsyncIterator, Collection
@@ -23,7 +22,7 @@ from habitd.store import adapters, tombstones
 from habitd.store.erasure import Scope, scope
 from habitd.store.errors import Conflict, NotFound, Unavailable
 from habitd.store.events import Erased, Noted
-from habitd.store.experience import input_key
+from habitd.store.experience import input_key, memory_seq
 from habitd.store.folder import Folder
 from habitd.store.log import Log
 from habitd.store.reader import Reader
@@ -135,9 +134,8 @@ class Eraser:
                 (name, task.seq) for name in names if (task := self.reader.task(name, asked.id))
             ]
         else:
-            number = re.fullmatch(r"m([1-9][0-9]{0,17})", asked.memory or "")
-            owner = number and self.reader.holder(int(number[1]))
-            seeds = [(owner, int(number[1]))] if number and owner and owner in names else []
+            owner = self.reader.holder(seq := memory_seq(asked.memory or ""))
+            seeds = [(owner, seq)] if owner and owner in names else []
         if not seeds:
             what = f"task {shorten(asked.id)}" if asked.id else f"memory {shorten(asked.memory)}"
             raise NotFound(f"there is no {what}")
@@ -164,8 +162,9 @@ class Eraser:
 
     @asynccontextmanager
     async def _standstill(self, agents: Collection[str]) -> AsyncIterator[None]:
-        """Tasks still arrive. The fast loop stops last, since its brake would hold the others."""
-        async with self.scheduler.held(agents), self.reviewer.turn, self.workers.turn:
+        """Stops all work on these agents. Their tasks still arrive, and other agents go on."""
+        swept = {*agents, *(one.agent for one in self.reader.unpurged())}  # memory is reloaded
+        async with self.scheduler.held(agents), self.reviewer.turn, self.workers.paused(swept):
             yield
 
     def _vocabulary(self, name: str) -> str:

@@ -111,7 +111,7 @@ class Daemon:
         log.info("starting", **about, agents=list(config.agents))
         async with self._systemd.taking_long():
             core = await stack.enter_async_context(self._open_core(config))
-            core.complaints.append(lambda: self._refusal)
+            core.warning_sources.append(lambda: self._refusal)
             url = await stack.enter_async_context(serving(core, self._listener))
         gc.unfreeze()  # what a reload has left
         gc.collect()

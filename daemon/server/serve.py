@@ -12,11 +12,12 @@ from typing import Any
 import uvicorn
 from starlette.applications import Starlette
 
-from habitd.daemon.background import Chore, Follower, running
+from habitd.daemon.background import running
 from habitd.daemon.server.app import Core
 from habitd.daemon.server.erasure import DAY
 from habitd.daemon.server.http.api import application
 from habitd.daemon.server.http.auth import Access
+from habitd.daemon.server.loops import Loop
 from habitd.daemon.server.mqtt.broker import embedded_broker
 from habitd.daemon.server.mqtt.link import MqttLink
 from habitd.store.errors import HabitError
@@ -65,9 +66,9 @@ async def serving(core: Core, listener: Listener | None = None) -> AsyncIterator
             await stack.enter_async_context(embedded_broker(config.mqtt.port))
         await core.warm_up()
         url = await stack.enter_async_context(_http(app, config.http.listen, listener))
-        reviewing = Follower("writing memories", core.log, core.reviewer.catch_up, rest=1)
+        reviewing = Loop("writing memories", core.reviewer.catch_up, rest=1, log=core.log)
         chores = _chores(core)
-        core.complaints += [partial(getattr, chore, "problem") for chore in chores]
+        core.warning_sources += [partial(getattr, chore, "problem") for chore in chores]
         for run in (link.run, reviewing.run, *(chore.run for chore in chores)):
             await stack.enter_async_context(running(run()))
         address = core.folder.address
@@ -77,7 +78,7 @@ async def serving(core: Core, listener: Listener | None = None) -> AsyncIterator
         yield url
 
 
-def _chores(core: Core) -> list[Chore]:
+def _chores(core: Core) -> list[Loop]:
     async def revive() -> None:
         """Or a sender that waits for /health would wait for ever after a crash."""
         if core.runtime.policy.problem:
@@ -90,11 +91,11 @@ def _chores(core: Core) -> list[Chore]:
         await core.eraser.expire(core.config.retention)
 
     chores = [
-        Chore("the schedule", core.scheduler.schedule, 0),
-        Chore("reviving the model", revive, REVIVE_SECONDS),
-        Chore("finishing an erasure", core.eraser.finish, PURGE_SECONDS),
+        Loop("the schedule", core.scheduler.schedule, 0),
+        Loop("reviving the model", revive, REVIVE_SECONDS),
+        Loop("finishing an erasure", core.eraser.finish, PURGE_SECONDS),
     ]
-    return [*chores, Chore("retention", expire, DAY)] if core.config.retention.days else chores
+    return [*chores, Loop("retention", expire, DAY)] if core.config.retention.days else chores
 
 
 class _Server(uvicorn.Server):

@@ -1,13 +1,12 @@
 """The owner's hand in memory: adding a note, pinning, retiring and restoring."""
 
-import re
 from typing import Literal
 
 from habitd.daemon.agent.agent import Agent
 from habitd.daemon.text import shorten
 from habitd.store.errors import Conflict, NotFound, TooLarge
 from habitd.store.events import Asked, Imported, MemoryEdited, Noted
-from habitd.store.experience import Task, lesson
+from habitd.store.experience import Task, lesson, memory_seq
 from habitd.store.log import Log
 from habitd.store.notes import Note
 from habitd.store.reader import Reader
@@ -29,7 +28,7 @@ def owner_note(
         cue=f"{text}\n{on.input}" if on else text,
         task=on and on.id,
         input=on and on.input,
-        mentions=agent.prompter.actions.mentioned(text),
+        mentions=agent.actions.mentioned(text),
         stance=stance_to_log(text),
     )
 
@@ -68,8 +67,7 @@ def find(agent: Agent, reader: Reader, memory: str) -> Note | Task:
     """A note, or the task of a trajectory."""
     if note := agent.memory.catalogue.notes.get(memory):
         return note
-    numbered = re.fullmatch(r"m[1-9][0-9]{0,17}", memory)
-    for task in reader.tasks_at([int(memory[1:])] if numbered else []):
+    for task in reader.tasks_at([memory_seq(memory)]):
         if task.agent == agent.name and (lesson([task]).memory or lesson([task]).rejected):
             return task
     raise NotFound(f"unknown memory {shorten(memory)}: `habitd memory list {agent.name}` has ids")

@@ -12,7 +12,7 @@ from habitd.daemon.outputs.tool_calls import ToolCallFormat
 from habitd.daemon.tasks.curation import find
 from habitd.daemon.text import shorten
 from habitd.store.errors import NotFound
-from habitd.store.experience import Task, lesson
+from habitd.store.experience import Task, lesson, memory_id
 from habitd.store.notes import Note
 from habitd.store.reader import Reader
 
@@ -86,7 +86,8 @@ class MemoryInspector:
                 for step in task.steps
             ],
             "rounds": [
-                one.step.call.model_dump() | {"result": one.step.result, "output": one.output}
+                one.step.call.model_dump()
+                | {"result": one.step.result, "output": one.output and one.output.value}
                 for one in self._reader.continuations(self._agent.name, id)
             ],
             "memories": shown,
@@ -119,7 +120,7 @@ class MemoryInspector:
                 yield source
 
     def _entry(self, source: Note | Task) -> dict[str, Any]:
-        id = f"m{source.seq}"
+        id = memory_id(source.seq)
         standing, worth = self._memory.catalogue.standing(id), self._memory.value_of(id)
         gains = replay_gains(worth.samples)
         return {
@@ -152,9 +153,9 @@ class MemoryInspector:
             "invented": task.invention and task.invention.way,
             "adopted": False,
             "text": task.input,
-            "answer": own and own.answer,
+            "answer": own and own.answer.value,
             "task": task.id,
-            "state": self._memory.lessons.state(own) if own and own == latest else "replaced",
+            "state": self._memory.trajectories.state(own) if own and own == latest else "replaced",
         }
 
 
@@ -163,14 +164,14 @@ def _feedback(task: Task) -> dict[str, Any]:
         "id": task.id,
         "input": task.input,
         "reward": task.reward,
-        "expected": task.expected,
+        "expected": task.expected and task.expected.value,
         "comment": task.comment,
         "invented": task.invention and task.invention.way,
     }
 
 
 def describe_agent(agent: Agent) -> dict[str, Any]:
-    format, spec = agent.format, agent.prompter.spec
+    format, spec = agent.format, agent.spec
     tools = format.tools if isinstance(format, ToolCallFormat) else []
     return {
         "system": spec.instructions if tools else agent.prompter.system,
@@ -189,14 +190,18 @@ async def verified_answers(agent: Agent, reader: Reader) -> list[dict[str, Any]]
             memory = lesson(alike := reader.graded_alike(agent.name, task.key)).memory
             if not memory or memory.seq != task.seq or memory.invention or memory.calls:
                 continue
-            if agent.memory.lessons.state(memory) == "live":
+            if agent.memory.trajectories.state(memory) == "live":
                 served = [one.episode.output for one in alike if one.episode and one.episode.output]
                 wrong = [
-                    answer
-                    for answer in {agent.format.identity(one): one for one in served}.values()
-                    if not await asyncio.to_thread(agent.format.same, answer, memory.answer)
+                    answer.value
+                    for answer in {one.identity: one for one in served}.values()
+                    if await agent.grade(answer, memory.answer) < 1
                 ]
-                taught = {"input": task.input, "expected": memory.answer, "subject": task.subject}
+                taught = {
+                    "input": task.input,
+                    "expected": memory.answer.value,
+                    "subject": task.subject,
+                }
                 found.append(taught | {"rejected": wrong})
         await asyncio.sleep(0)
     return found[::-1]

@@ -18,9 +18,10 @@ from habitd.daemon.outputs.text import TextFormat
 from habitd.daemon.tasks.curation import owner_note
 from habitd.daemon.text import shorten
 from habitd.store.errors import Busy, Conflict, HabitError, NotFound
-from habitd.store.events import Answer, Asked, ChatContext, Graded, Imported, Observed, Reply
+from habitd.store.events import Asked, ChatContext, Graded, Imported, Observed, Reply
 from habitd.store.experience import Task, input_key
 from habitd.store.log import Commit, Log
+from habitd.store.outputs import Output
 from habitd.store.reader import Reader
 
 RECOUNT_SECONDS = 0.1
@@ -98,7 +99,7 @@ class Intake:
         """An `unattended` one is the owner's own row: it has no side effect, and no limit."""
         if not unattended:
             self.meter(agent)
-        if not task.id and not unattended and agent.prompter.actions.acts:
+        if not task.id and not unattended and agent.actions.acts:
             raise HabitError(
                 f"`id` is missing: the tools of {agent.name} have side effects, and without an id "
                 "a repeated task could not be told from a new one"
@@ -130,11 +131,11 @@ class Intake:
         stored = self._reader.task(*place)
         if not (task := stored or self._tasks.get(place)) or place in self._withheld:
             raise NotFound(f"unknown id {shorten(feedback.id)}: {agent.name} has no such task")
-        expected = feedback.expected
-        if expected is not None:
-            framing = getattr(task, "framing", None)
-            if framing and framing.json_schema is not None:
-                expected = for_caller(agent.prompter, framing).format.check(expected)
+        expected = None
+        if feedback.expected is not None:
+            expected, chat = Output.of(feedback.expected), getattr(task, "framing", None)
+            if chat and chat.json_schema is not None:
+                expected = for_caller(agent.prompter, chat).format.check(expected)
             expected = checked(agent, expected)
         graded = Graded(agent=agent.name, **feedback.model_dump() | {"expected": expected})
         latest = self._feedback.get(place) or (stored and stored.feedback)
@@ -163,16 +164,12 @@ class Intake:
             except HabitError as error:
                 tally.errors[place] = str(error)
                 continue
-            content = (
-                input_key(example.input),
-                agent.format.identity(example.expected),
-                example.subject,
-            )
+            content = input_key(example.input), example.expected.identity, example.subject
             id = f"example-{hashlib.sha256(repr(content).encode()).hexdigest()[:20]}"
             if id in new or (agent.name, id) in self._tasks or self._reader.task(agent.name, id):
                 tally.duplicates += 1
             else:
-                new[id] = Imported(agent=agent.name, id=id, **example.model_dump())
+                new[id] = Imported(agent=agent.name, id=id, **dict(example))
         if not dry_run:
             await self._append(self._tasks, list(new.values()))
         tally.imported = len(new)
@@ -221,15 +218,13 @@ class Intake:
         return durable
 
 
-def checked(agent: Agent, expected: Answer) -> Answer:
+def checked(agent: Agent, expected: Output) -> Output:
     if isinstance(agent.format, TextFormat):
         expected = agent.format.as_meant(expected)
     try:
         return agent.format.check(expected)
     except Invalid as error:
-        raise Invalid(
-            f"`expected` is no valid {agent.prompter.spec.output} answer: {error}"
-        ) from None
+        raise Invalid(f"`expected` is no valid {agent.spec.output} answer: {error}") from None
 
 
 def checked_example(agent: Agent, row: Any) -> ExampleIn:

@@ -1,75 +1,124 @@
-"""One live task, from what was recalled for it to the event of its answer."""
+"""One live task: from the log, through the router, to the event of its answer."""
 
 import random
 from collections.abc import Awaitable
-from dataclasses import asdict, replace
+from dataclasses import dataclass, replace
 
 from habitd.daemon.agent.agent import Agent
-from habitd.daemon.agent.confidence import confidence
-from habitd.daemon.agent.conversation import fitting, for_caller, go_on
-from habitd.daemon.agent.generate import Actor, Outcome
-from habitd.daemon.agent.router import answer, look_up
-from habitd.daemon.memory.recall import Recall
-from habitd.daemon.models.base import Policy
+from habitd.daemon.agent.conversation import for_caller, usable_by_caller
+from habitd.daemon.agent.router import Deployment, answer
+from habitd.daemon.agent.routes import AfterToolResults, Outcome, Query
+from habitd.daemon.memory.recall import Recall, most_similar_answer
+from habitd.daemon.models.base import Policy, StopReason, Usage
 from habitd.daemon.tools.executor import ToolExecutor
-from habitd.store.events import Answered, Step, Stepped
+from habitd.store.events import Answered, ChatContext, Stepped
 from habitd.store.experience import Task
 from habitd.store.log import Log
 from habitd.store.reader import Reader
+from habitd.store.records import Step
 from habitd.store.wording import COMMON, words
 
 TOPICS, FACTS = 500, 3  # observations that are looked at, and that are shown
 
 
-async def attempt(
-    agent: Agent, task: Task, recall: Recall, policy: Policy, log: Log, reader: Reader
-) -> Answered:
-    def journal(number: int, step: Step) -> Awaitable[None]:
-        return log.append(Stepped(agent=task.agent, id=task.id, number=number, step=step))
+@dataclass(frozen=True)
+class LiveTask:
+    """A task that has been recalled for, and is ready for the model."""
 
-    serving, framing, facts = agent.adapters.serving(), task.framing, _observed(reader, task)
-    baseline = next(iter(look_up(agent.format, recall).picked), None)
-    prompter, shortcuts = for_caller(agent.prompter, framing), serving.shortcuts
-    if framing:
-        recall = fitting(prompter.format, recall, framing)
-    if facts or _taught_in_another_context(reader, task, recall):  # so it is only an example
-        recall = replace(recall, lesson=replace(recall.lesson, memory=None))
-    earlier = framing.earlier if framing else ()
-    if earlier or facts or prompter.system != agent.prompter.system:
-        shortcuts = None  # they were measured without all that
-        prompter = prompter.situated(task.input, earlier, [*facts.values()])
-    actor = Actor(prompter, policy, serving.gguf)
-    if framing and framing.steps:
-        return record(agent, task, await go_on(actor, task.input, framing))
+    agent: Agent
+    task: Task
+    query: Query
+    deployment: Deployment
+    observed: tuple[int, ...]  # the observations in its prompt
+    baseline: str | None  # the memory that a plain look-up would answer from
 
-    seconds, rng = prompter.spec.max_seconds, random.Random(task.seq)  # the same after a restart
-    bench = ToolExecutor(
-        agent.toolbox, journal, task.steps, may_act=not task.unattended, seconds=seconds
+    @classmethod
+    async def prepare(cls, agent: Agent, task: Task, log: Log, reader: Reader) -> "LiveTask":
+        def journal(number: int, step: Step) -> Awaitable[None]:
+            return log.append(Stepped(agent=task.agent, id=task.id, number=number, step=step))
+
+        chat = task.framing
+        if chat and chat.steps:
+            deployment, recall = after_tool_results(chat), Recall.of_nothing(task.input)
+        else:
+            deployment = await agent.in_service()
+            recall = await agent.recall(task.input, deployment)
+        nearest, facts = most_similar_answer(recall), _observations(reader, task)
+
+        prompter, earlier = for_caller(agent.prompter, chat), chat.earlier if chat else ()
+        if chat:
+            recall = usable_by_caller(prompter.format, recall, chat)
+        if facts or _taught_in_another_context(reader, task, recall):  # so it is only an example
+            recall = replace(recall, lesson=replace(recall.lesson, memory=None))
+        if earlier or facts or prompter.system != agent.prompter.system:
+            deployment = replace(deployment, thresholds=None)  # they were fitted without all that
+            prompter = prompter.with_context(task.input, earlier, [*facts.values()])
+
+        live, seconds = not task.unattended, agent.spec.max_seconds
+        query = Query(
+            prompter=prompter,
+            recall=recall,
+            executor=ToolExecutor(
+                agent.toolbox, journal, task.steps, may_act=live, seconds=seconds
+            ),
+            rng=random.Random(task.seq),  # the same after a restart
+        )
+        return cls(agent, task, query, deployment, tuple(facts), nearest[0].id if nearest else None)
+
+    async def answer(self, policy: Policy) -> Answered:
+        event = answered(self.agent, self.task, await answer(self.query, self.deployment, policy))
+        lineage = {"baseline": self.baseline, "observed": self.observed}
+        return event.model_copy(update=lineage | {"adapter": self.deployment.adapter})
+
+
+def after_tool_results(chat: ChatContext) -> Deployment:
+    """The base model alone, since memory and the adapter know only first answers."""
+    return Deployment(routes=(AfterToolResults(chat.steps),))
+
+
+def answered(agent: Agent, task: Task, outcome: Outcome) -> Answered:
+    return Answered(
+        agent=task.agent,
+        id=task.id,
+        base=agent.adapters.base,
+        output=outcome.output,
+        confidence=outcome.confidence,
+        unsure=outcome.confidence < agent.spec.unsure_below,
+        route=outcome.route,
+        offered=outcome.offered,
+        picked=outcome.picked,
+        chances=outcome.chances,
+        error=outcome.error,
+        partial=outcome.partial,
+        **vars(outcome.usage),
     )
-    outcome = await answer(actor, recall, bench, shortcuts, rng)
-    gauged = confidence(agent.adapters.gauge(serving.adapter), prompter.format, recall, outcome)
-    lineage = {"adapter": serving.adapter, "baseline": baseline, "observed": tuple(facts)}
-    return record(agent, task, replace(outcome, confidence=gauged), **lineage)
 
 
-def record(agent: Agent, task: Task, outcome: Outcome, **lineage: object) -> Answered:
-    facts = asdict(outcome) | {"confidence": round(outcome.confidence, 4)} | lineage
-    unsure = round(outcome.confidence, 4) < agent.prompter.spec.unsure_below
-    return Answered(agent=task.agent, id=task.id, base=agent.adapters.base, unsure=unsure, **facts)
+def outcome_of(event: Answered) -> Outcome:
+    """The reverse of `answered`, as far as a caller needs it."""
+    failure = StopReason.FAILED if event.partial is None else StopReason.LENGTH
+    return Outcome(
+        stop=failure if event.error else StopReason.DONE,
+        output=event.output,
+        error=event.error,
+        partial=event.partial,
+        usage=Usage(event.prompt_tokens, event.output_tokens),
+        confidence=event.confidence,
+    )
 
 
 def _taught_in_another_context(reader: Reader, task: Task, recall: Recall) -> bool:
     """An input that answers a question or corrects an answer means something else elsewhere."""
     memory, here = recall.lesson.memory, task.framing.earlier[-1:] if task.framing else ()
     for taught in reader.tasks_at([memory.seq] if memory else []):
-        if (framing := taught.framing) and framing.earlier[-1:] not in ((), here):
-            asked = framing.earlier[-1][1].rstrip().endswith("?")
-            return asked or bool(framing.rejected) or COMMON.issuperset(words(task.input))
+        if (chat := taught.framing) and chat.earlier[-1:] not in ((), here):
+            asked = chat.earlier[-1][1].rstrip().endswith("?")
+            return asked or bool(chat.rejected) or COMMON.issuperset(words(task.input))
     return False
 
 
-def _observed(reader: Reader, task: Task) -> dict[int, str]:
-    """The latest word of each topic that has most words in common with the task."""
+def _observations(reader: Reader, task: Task) -> dict[int, str]:
+    """By event: the latest message of the topics that have most words in common with the task."""
     if not (latest := reader.observations(task.agent, TOPICS)):
         return {}
     asked = set(words(task.input)) - COMMON

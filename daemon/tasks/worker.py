@@ -1,139 +1,183 @@
-"""The fast loop: recall, answer, log. Tasks are taken from the log, so a restart forgets none."""
+"""The fast loop: a worker for each agent takes its tasks from the log, and logs their answers."""
 
 import asyncio
 import time
-from collections.abc import Callable
-from contextlib import nullcontext, suppress
+from collections import defaultdict
+from collections.abc import AsyncIterator, Callable, Collection
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from dataclasses import replace
 
 import structlog
 from pydantic import JsonValue
 
 from habitd.daemon.agent.agent import Agent, AgentRegistry
-from habitd.daemon.agent.conversation import for_caller, go_on
-from habitd.daemon.agent.generate import Actor, Outcome
-from habitd.daemon.background import BackgroundPauser
+from habitd.daemon.agent.conversation import for_caller
+from habitd.daemon.agent.router import answer
+from habitd.daemon.agent.routes import Outcome
 from habitd.daemon.memory.recall import Recall
-from habitd.daemon.models.base import BATCH, Policy
-from habitd.daemon.tasks.live import attempt, record
+from habitd.daemon.models.base import BATCH, Policy, StopReason
+from habitd.daemon.tasks.live import LiveTask, after_tool_results, answered
 from habitd.store.errors import HabitError, NotFound, Unavailable
 from habitd.store.events import Answered, ChatContext, Continued
 from habitd.store.experience import Task
 from habitd.store.log import Log
+from habitd.store.outputs import Text
 from habitd.store.reader import Reader
 
 logger = structlog.get_logger()
 
 
-class Workers:
-    def __init__(
-        self,
-        agents: AgentRegistry,
-        log: Log,
-        reader: Reader,
-        policy: Policy,
-        pauser: BackgroundPauser,
-    ) -> None:
-        self._agents, self._log, self._reader = agents, log, reader
-        self._policy, self._pauser = policy, pauser
-        self.turn = asyncio.Lock()  # held for each batch
+class Worker:
+    """Answers one agent's tasks, and logs them in order. It waits for no other agent."""
+
+    def __init__(self, agent: Agent, log: Log, reader: Reader, policy: Policy) -> None:
         self.on_answer: Callable[[Task], None] = lambda _: None
+        self.idle = asyncio.Event()
+        self.idle.set()
+        self._agent, self._log, self._reader, self._policy = agent, log, reader, policy
+        self._turn = asyncio.Lock()  # held for each batch
         self._outage: Unavailable | None = None
         self._stopped: Unavailable | None = None
         self._progress: float | None = None  # when the batch in hand last got anywhere
-        self._acting = asyncio.Lock()
+        self._wakeups = defaultdict[str, asyncio.Event](asyncio.Event)  # by the task waited for
 
     async def answer_waiting(self) -> None:
-        """An outage is no task's result: it is raised, and the task stays waiting."""
+        """Answers until no task waits. An outage is raised, and leaves its tasks waiting."""
         self._outage = None
-        if not self._reader.waiting(self._agents, 1):
-            return
         try:
-            with self._pauser.applied():
-                while await self._answer_batch():
-                    pass
+            while await self._answer_batch():
+                pass
         except Unavailable as error:
             self._outage = error
+            self._wake(*self._wakeups)
             raise
+        finally:
+            self.idle.set()
+
+    async def finished(self, id: str, *, outwait_outages: bool = False) -> Task:
+        """Waits for a logged task's answer."""
+        while task := self._reader.task(self._agent.name, id):
+            if task.state != "waiting":
+                return task
+            if (outage := self._stopped or self._outage) and not outwait_outages:
+                raise Unavailable(f"{outage}. Task {id} is stored: ask again with that id")
+            await self._wakeups[id].wait()
+        raise NotFound("the task was erased")
+
+    async def continue_chat(self, task: Task, chat: ChatContext) -> Outcome:
+        """A further round of an answered task. Its caller holds all of it, and can ask again."""
+        if self._stopped:
+            raise self._stopped
+        prompter = for_caller(self._agent.prompter, chat).with_context(task.input, chat.earlier, ())
+        query = replace(self._agent.dry_run(Recall.of_nothing(task.input)), prompter=prompter)
+        async with self._turn:
+            outcome = await answer(query, after_tool_results(chat), self._policy)
+            if self._reader.task(task.agent, task.id):  # unless it was erased meanwhile
+                output = outcome.output or (
+                    None if outcome.partial is None else Text(outcome.partial)
+                )
+                said = Continued(agent=task.agent, id=task.id, step=chat.steps[-1], output=output)
+                await self._log.append(said)
+        return outcome
+
+    @asynccontextmanager
+    async def paused(self) -> AsyncIterator[None]:
+        """Lets the batch in hand end, and starts no other meanwhile."""
+        async with self._turn:
+            try:
+                yield
+            finally:
+                self._wake(*self._wakeups)  # their tasks may have been erased
 
     async def stop(self, patience: float) -> None:
         """Lets the batch in hand end, as a tool's call that is cut off has an unknown outcome."""
         with suppress(TimeoutError):
-            await asyncio.wait_for(self.turn.acquire(), patience)
+            await asyncio.wait_for(self._turn.acquire(), patience)
         self._stopped = Unavailable("habitd is stopping or reloading")
-
-    async def go_on(self, agent: Agent, task: Task, framing: ChatContext) -> Outcome:
-        """A further round of an answered task. Its caller holds all of it, and can ask again."""
-        if self._stopped:
-            raise self._stopped
-        prompter = for_caller(agent.prompter, framing).situated(task.input, framing.earlier, ())
-        async with self.turn:
-            with self._pauser.applied():
-                outcome = await go_on(Actor(prompter, self._policy), task.input, framing)
-            if self._reader.task(agent.name, task.id):  # unless it was erased meanwhile
-                said = {"step": framing.steps[-1], "output": outcome.output or outcome.partial}
-                await self._log.append(Continued(agent=agent.name, id=task.id, **said))
-        return outcome
+        self._wake(*self._wakeups)
 
     def silence(self) -> float:
         """The seconds for which a batch has been in hand, with no answer logged."""
         return 0 if self._progress is None else time.monotonic() - self._progress
 
-    async def finished(self, agent: str, id: str, *, outwait_outages: bool = False) -> Task:
-        """Waits for a logged task's answer."""
-        while True:
-            seen, task = self._log.head.seq, self._reader.task(agent, id)
-            if not task:
-                raise NotFound("the task was erased")
-            if task.state != "waiting":
-                return task
-            if (outage := self._stopped or self._outage) and not outwait_outages:
-                raise Unavailable(f"{outage}. Task {id} is stored: ask again with that id")
-            with suppress(TimeoutError):
-                async with asyncio.timeout(0.25):
-                    await self._log.beyond(seen)
-
     async def _answer_batch(self) -> bool:
-        async with self.turn:
-            if tasks := self._reader.waiting(self._agents, BATCH):
-                await self._answer(tasks)
-        return bool(tasks)
-
-    async def _answer(self, tasks: list[Task]) -> None:
-        """At the same time, so that the policy decodes them together; but logged in order."""
-        start = self._progress = time.monotonic()
-        recalling = (self._agents[task.agent].memory.recall(task.input) for task in tasks)
-        recalls = await asyncio.gather(*recalling, return_exceptions=True)
-        runs = [asyncio.create_task(self._run(*pair)) for pair in zip(tasks, recalls, strict=True)]
-        try:
-            for task, run in zip(tasks, runs, strict=True):
-                await self._log.append(episode := await run)
-                self._progress = time.monotonic()
-                self.on_answer(task)
-                ms = round(1000 * (time.monotonic() - start))
-                logger.debug(
-                    "answered", agent=episode.agent, id=episode.id, ms=ms, ok=not episode.error
+        """Returns whether a task was waiting. Tasks with side effects run one at a time."""
+        most = 1 if self._agent.actions.acts else BATCH
+        async with self._turn:
+            if not (tasks := self._reader.waiting(self._agent.name, most)):
+                return False
+            self.idle.clear()
+            start = self._progress = time.monotonic()
+            runs: list[asyncio.Task[Answered]] = []
+            try:
+                # All are recalled first, so that the policy then decodes them together.
+                preparing = (
+                    LiveTask.prepare(self._agent, t, self._log, self._reader) for t in tasks
                 )
-        finally:
-            self._progress = None
-            for run in runs:
-                run.cancel()
-            await asyncio.gather(*runs, return_exceptions=True)
+                prepared = zip(
+                    tasks, await asyncio.gather(*preparing, return_exceptions=True), strict=True
+                )
+                runs += [asyncio.create_task(self._run(*pair)) for pair in prepared]
+                for task, run in zip(tasks, runs, strict=True):
+                    await self._log.append(event := await run)
+                    self._progress = time.monotonic()
+                    self._wake(task.id)
+                    self.on_answer(task)
+                    ms = round(1000 * (self._progress - start))
+                    logger.debug(
+                        "answered", agent=task.agent, id=task.id, ms=ms, ok=not event.error
+                    )
+            finally:
+                self._progress = None
+                for run in runs:
+                    run.cancel()
+                await asyncio.gather(*runs, return_exceptions=True)
+        return True
 
-    async def _run(self, task: Task, recall: Recall | BaseException) -> Answered:
-        agent = self._agents[task.agent]
+    async def _run(self, task: Task, live: LiveTask | BaseException) -> Answered:
         try:
-            if isinstance(recall, BaseException):
-                raise recall
-            # Side effects happen in the order of their tasks.
-            async with self._acting if agent.prompter.actions.acts else nullcontext():
-                return await attempt(agent, task, recall, self._policy, self._log, self._reader)
+            if isinstance(live, BaseException):
+                raise live
+            return await live.answer(self._policy)
         except Unavailable:
             raise
         except Exception as error:  # a task that cannot be answered must not block those behind it
             if not isinstance(error, HabitError):
                 logger.exception("a task failed", agent=task.agent, id=task.id)
-            failed = Outcome(error=str(error) or repr(error))
-            return record(agent, task, failed, adapter=agent.adapters.serving().adapter)
+            failed = Outcome(stop=StopReason.FAILED, error=str(error) or repr(error))
+            adapter = self._agent.adapters.serving().adapter
+            return answered(self._agent, task, failed).model_copy(update={"adapter": adapter})
+
+    def _wake(self, *ids: str) -> None:
+        for id in ids:
+            if wakeup := self._wakeups.pop(id, None):
+                wakeup.set()
+
+
+class Workers(dict[str, Worker]):
+    """By agent."""
+
+    def __init__(self, agents: AgentRegistry, log: Log, reader: Reader, policy: Policy) -> None:
+        super().__init__({name: Worker(one, log, reader, policy) for name, one in agents.items()})
+        self._reader = reader
+
+    async def finished(self, agent: str, id: str, *, outwait_outages: bool = False) -> Task:
+        """As `Worker.finished`. The answers of an agent that the config has lost are still sent."""
+        if worker := self.get(agent):
+            return await worker.finished(id, outwait_outages=outwait_outages)
+        if not (task := self._reader.task(agent, id)):
+            raise NotFound("the task was erased")
+        return task
+
+    @asynccontextmanager
+    async def paused(self, agents: Collection[str]) -> AsyncIterator[None]:
+        async with AsyncExitStack() as stack:
+            for name in sorted(self.keys() & agents):
+                await stack.enter_async_context(self[name].paused())
+            yield
+
+    async def stop(self, patience: float) -> None:
+        await asyncio.gather(*(worker.stop(patience) for worker in self.values()))
 
 
 def result(task: Task) -> dict[str, JsonValue]:

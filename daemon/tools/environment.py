@@ -5,7 +5,7 @@ from typing import Protocol
 
 from pydantic import Field
 
-from habitd.store.events import Call, Record, ToolSpec
+from habitd.store.records import Call, Record, ToolSpec
 
 GROUP = "habitd.environments"
 """Each entry point takes a Setting, and gives an async context manager around an Environment."""

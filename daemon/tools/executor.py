@@ -6,10 +6,11 @@ import time
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Protocol
 
-from habitd.daemon.outputs.sql import NO_ROWS
+from habitd.daemon.outputs.sql import NO_ROWS, QUERY
 from habitd.daemon.text import storable
 from habitd.store.errors import HabitError
-from habitd.store.events import Call, Step, ToolSpec
+from habitd.store.outputs import Output
+from habitd.store.records import Call, Step, ToolSpec
 
 Journal = Callable[[int, Step], Awaitable[None]]
 """Logs a step by its number, and returns once that is durable."""
@@ -56,7 +57,7 @@ class ToolExecutor:
         return asked == [step.call for step in self._recorded if step.acts]
 
     @property
-    def doubt(self) -> str | None:
+    def unknown_effect(self) -> str | None:
         """Why the episode cannot go on, if it cannot."""
         for step in self.steps:
             if step.acts and step.result is None:
@@ -92,6 +93,10 @@ class ToolExecutor:
         if self._journal:
             await self._journal(number, step)
         return step
+
+    async def try_query(self, query: Output) -> Step:
+        """Runs an answer of an SQL agent. The step fails if the query does, or finds no rows."""
+        return await self.run(Call(tool=QUERY, arguments={"sql": query.value}), trial=True)
 
     async def _attempt(self, step: Step) -> Step:
         left = math.inf if step.trial else self._deadline - time.monotonic()

@@ -13,7 +13,7 @@ from habitd.daemon.config.schema import ToolboxSpec
 from habitd.daemon.text import to_json
 from habitd.daemon.tools.executor import Refused
 from habitd.store.errors import HabitError
-from habitd.store.events import Call, ToolSpec
+from habitd.store.records import Call, ToolSpec
 
 log = structlog.get_logger()
 

@@ -9,7 +9,7 @@ from habitd.daemon.config.network import Mqtt
 from habitd.daemon.config.schema import ToolboxSpec
 from habitd.daemon.text import to_json
 from habitd.daemon.tools.executor import Refused
-from habitd.store.events import Call, ToolSpec
+from habitd.store.records import Call, ToolSpec
 
 
 class TopicToolbox:

@@ -13,8 +13,8 @@ from habitd.daemon.tools.mqtt import TopicToolbox
 from habitd.daemon.tools.sandbox import Sandbox
 from habitd.daemon.tools.sqlite import SqliteToolbox
 from habitd.store.errors import HabitError
-from habitd.store.events import Call, ToolSpec
 from habitd.store.folder import Folder
+from habitd.store.records import Call, ToolSpec
 
 
 class AgentTools:

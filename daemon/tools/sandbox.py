@@ -14,8 +14,8 @@ from habitd.daemon.config.agent import Setting
 from habitd.daemon.text import storable, unknown
 from habitd.daemon.tools.environment import GROUP, WON, Environment, Observation, Profile
 from habitd.store.errors import HabitError
-from habitd.store.events import Call, Step
 from habitd.store.experience import HELD_OUT_SHARE, split_hash
+from habitd.store.records import Call, Step
 
 T = TypeVar("T")
 Facts: TypeAlias = frozenset[str]

@@ -1,12 +1,13 @@
 """The built-in toolbox: queries that only read, within a time limit."""
 
 import asyncio
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from habitd.daemon.outputs.sql import NO_ROWS, QUERY, SECONDS, Database, Row
 from habitd.daemon.tools.executor import Refused
 from habitd.store.errors import HabitError
-from habitd.store.events import Call, ToolSpec
+from habitd.store.records import Call, ToolSpec
 
 MOST_ROWS = 20
 
@@ -23,6 +24,8 @@ class SqliteToolbox:
 
     def __init__(self, path: Path) -> None:
         self._database = Database(path)
+        # Its own, as slow queries would fill the shared pool that other agents' tasks need.
+        self._threads = ThreadPoolExecutor(thread_name_prefix="sqlite")
 
     async def call(self, call: Call) -> str:
         return tabulated(*await self.rows(call, MOST_ROWS + 1))
@@ -30,7 +33,10 @@ class SqliteToolbox:
     async def rows(self, call: Call, most: int) -> tuple[list[str], list[Row]]:
         query = str(call.arguments.get("sql"))
         try:
-            return await asyncio.to_thread(self._database.run, query, most, SECONDS)
+            loop = asyncio.get_running_loop()
+            return await loop.run_in_executor(
+                self._threads, self._database.run, query, most, SECONDS
+            )
         except HabitError as error:
             raise Refused(str(error).rpartition("SQLite says: ")[2]) from None
 

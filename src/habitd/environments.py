@@ -2,6 +2,6 @@
 
 from habitd.daemon.config.agent import Setting
 from habitd.daemon.tools.environment import WON, Environment, Observation, Option, Profile
-from habitd.store.events import Call, ToolSpec
+from habitd.store.records import Call, ToolSpec
 
 __all__ = ["WON", "Call", "Environment", "Observation", "Option", "Profile", "Setting", "ToolSpec"]

@@ -27,7 +27,7 @@ async def test_time_under_the_brake_does_not_count():
     pauser, outlasted = BackgroundPauser(), False
     with pytest.raises(TimeoutError):
         async with pauser.timeout(0.05):
-            with pauser.applied():
+            with pauser.paused():
                 await asyncio.sleep(0.2)
             outlasted = True
             await asyncio.sleep(5)

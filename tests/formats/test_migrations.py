@@ -15,11 +15,11 @@ from habitd.store import events, views, wording
 from habitd.store.backup import MANIFEST, back_up, restore
 from habitd.store.errors import HabitError
 from habitd.store.export import entries
-from habitd.store.folder import Folder
+from habitd.store.folder import Folder, read_only
 from habitd.store.log import Log
 from habitd.store.migrations import FORMAT
 from habitd.store.notes import Catalogue
-from habitd.store.reader import Reader, read_only
+from habitd.store.reader import Reader
 from habitd.store.registry import AdapterRegistry
 from habitd.store.verify import verify
 from tests.formats.make import HERE
@@ -160,7 +160,9 @@ async def test_an_added_edited_or_imported_note_logs_its_stance(core):
     instead_of = agent.memory.catalogue.notes[tea]
     await curation.add(agent, core.log, "I hate milk", "tip", instead_of=instead_of)
     rows = [{"level": "tip", "text": "Never do this"}]
-    await exchange.take_in(agent, core.log, [*rows, rows[0] | {"text": "Hm", "author": "agent"}])
+    await exchange.import_notes(
+        agent, core.log, [*rows, rows[0] | {"text": "Hm", "author": "agent"}]
+    )
     assert [e["payload"]["stance"] for e in entries(core.folder) if e["kind"] == "note"] == [
         {"topic": "i like tea", "affirms": True, "points_at_task": False},
         {"topic": "i like milk", "affirms": False, "points_at_task": False},

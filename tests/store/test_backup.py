@@ -105,7 +105,7 @@ async def test_no_other_file_and_no_better_backup_is_overwritten(saved, tmp_path
 
 
 async def test_a_waiting_task_with_side_effects_is_not_run_again(open_core, tmp_path):
-    async with open_core() as core, core.workers.turn:
+    async with open_core() as core, core.workers.paused(core.agents):
         for agent in core.agents.values():
             await core.intake.task(agent, TaskIn(id="1", input="go")).durable
         back_up(core.folder, tmp_path / "b.zip")

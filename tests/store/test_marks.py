@@ -4,8 +4,9 @@ import pytest
 from pydantic import JsonValue
 
 from habitd.store import events
-from habitd.store.events import Call, Event, Record, Step, TaskEvent
+from habitd.store.events import Event, TaskEvent
 from habitd.store.marks import Mark, Name, UserText, Without, traced
+from habitd.store.records import Call, Record, Step
 
 STEP = Step(call=Call(tool="find", arguments={"who": "Zoë"}), result="Elm Row", via="m1")
 

@@ -4,6 +4,7 @@ import asyncio
 import inspect
 
 from habitd.daemon.agent.payloads import FeedbackIn, TaskIn
+from habitd.daemon.learning.jobs import Evolve, Practise, Train
 from habitd.daemon.tasks import curation
 from habitd.daemon.tasks.explain import MemoryInspector
 from habitd.daemon.tasks.worker import result
@@ -45,11 +46,16 @@ async def memories(core, level=None, agent="a", search=None, everything=False):
     return await accounts.listing(level, search, everything=everything, limit=None)
 
 
+async def run(core, job, agent="a"):
+    """Returns the job's result, or raises its error."""
+    await core.scheduler.start(core.agents[agent], job)
+    if (state := core.scheduler.states[agent]).error:
+        raise HabitError(state.error)
+    return state.result
+
+
 async def train(core, agent="a"):
-    await core.scheduler.start(core.agents[agent])
-    run = core.scheduler.runs[agent]
-    assert run.error is None
-    return run.verdict
+    return await run(core, Train(), agent)
 
 
 async def eventually(condition, seconds=30):
@@ -62,11 +68,7 @@ async def eventually(condition, seconds=30):
 
 
 async def practise(core, agent="a", *, train=False):
-    await core.scheduler.practise(core.agents[agent], 5, train=train)
-    run = core.scheduler.runs[agent]
-    if run.error:
-        raise HabitError(run.error)
-    return run.verdict
+    return await run(core, Practise(5, train), agent)
 
 
 async def invented(core, agent="a"):
@@ -76,7 +78,4 @@ async def invented(core, agent="a"):
 
 
 async def evolve(core, agent="a"):
-    await core.scheduler.evolve(core.agents[agent])
-    run = core.scheduler.runs[agent]
-    assert run.error is None
-    return run.verdict.evolution
+    return await run(core, Evolve(), agent)

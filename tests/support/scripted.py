@@ -9,7 +9,9 @@ from pathlib import Path
 import numpy as np
 
 from habitd.daemon.background import BackgroundPauser
+from habitd.daemon.config.report import TrainingReport
 from habitd.daemon.models.base import Generation
+from habitd.daemon.models.local import LocalPolicy
 from habitd.daemon.models.template import ChatTemplate
 from habitd.store import adapters
 
@@ -70,6 +72,9 @@ class Model:
         self.prepared.append(request.adapter)
 
     async def generate(self, request):
+        yield await self.answer(request)
+
+    async def answer(self, request):
         if ability := request.agent.partition(" ")[2]:
             return self.decide(ability, request)
         self.requests.append(request)
@@ -96,6 +101,24 @@ class Model:
         return Bytes().decode(self.requests[-1].prompt)
 
 
+def runtime(live, background, pauser, embedder, base="base-1"):
+    """On two token models that read bytes."""
+    # Slow to import, and a scripted worker starts often.
+    from habitd.daemon.models.runtime import Foreground, Runtime
+
+    template = ChatTemplate(Bytes())
+    return Runtime(
+        gguf=Path("model.gguf"),
+        base=base,
+        tokens=template,
+        embedder=embedder,
+        pauser=pauser,
+        policy=Foreground(LocalPolicy(live, template), pauser),
+        background=LocalPolicy(background, template),
+        beside_trainer=LocalPolicy(background, template),
+    )
+
+
 class Models:
     """What `Core.open` takes in place of the real ones. The trainer's adapter says `teaches`."""
 
@@ -105,16 +128,13 @@ class Models:
 
     @asynccontextmanager
     async def load(self, config):
-        from habitd.daemon.models.runtime import Runtime  # slow, and a scripted worker starts often
+        yield runtime(self.policy, self.policy, BackgroundPauser(), self.embedder, self.base)
 
-        parts = (ChatTemplate(Bytes()), self.embedder, self.policy, self.policy, BackgroundPauser())
-        yield Runtime(Path("model.gguf"), self.base, *parts, self.policy)
-
-    async def trainer(self, job, folder, report, pauser, staging):
+    async def trainer(self, job, folder, report, pauser, on_checkpoint):
         self.jobs.append(job)
         for name in (adapters.SERVED, adapters.WEIGHTS, adapters.SETTINGS):
             (folder / name).write_text(self.teaches)
-        return {"steps": 1, "passes": 1}
+        return TrainingReport(steps=1, passes=1)
 
 
 def write_rows(path, rows):

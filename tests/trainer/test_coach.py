@@ -9,8 +9,9 @@ from habitd.daemon.config.agent import AgentSpec
 from habitd.daemon.config.job import Example, TrainConfig, TrainingJob
 from habitd.daemon.models import download
 from habitd.environments import Setting
-from habitd.store.events import Invention, Step
+from habitd.store.events import Invention
 from habitd.store.experience import Memory
+from habitd.store.records import Step
 from habitd.trainer.coach import Coach
 from habitd.trainer.loop import train
 from habitd.trainer.run import load

@@ -4,8 +4,8 @@ from habitd.daemon.agent.prompt import Prompter
 from habitd.daemon.config.agent import AgentSpec
 from habitd.daemon.config.job import Example
 from habitd.daemon.models.template import ChatTemplate
-from habitd.store.events import Call, Step
 from habitd.store.experience import Memory
+from habitd.store.records import Call, Step
 from habitd.trainer.curriculum import Curriculum, drill
 from tests.support.scripted import Bytes
 

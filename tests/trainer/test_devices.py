@@ -55,7 +55,7 @@ async def test_train_export_swap_and_continue(device, tmp_path):
     assert report["sampled"] > report["wrong"] >= report["distilled"] > 0
 
     async def freeze():
-        with pauser.applied():
+        with pauser.paused():
             await asyncio.sleep(5)
 
     # At this rate, all that it knows is its parent's.

@@ -61,7 +61,7 @@ async def test_two_processes_make_the_update_of_one_and_it_comes_back(exported, 
         assert np.linalg.norm(difference) < 0.01 * np.linalg.norm(update)
 
     await core.scheduler.take_back(core.agents["a"], job / "adapter")
-    run = core.scheduler.runs["a"]
+    run = core.scheduler.states["a"]
     assert run.error is None
     assert run.verdict.tested > 0 and run.verdict.training["processes"] == 2
 

@@ -156,7 +156,7 @@ def verify(context: typer.Context, as_json: AsJson = False) -> None:
 def rebuild(context: typer.Context, as_json: AsJson = False) -> None:
     """Make the views and LanceDB anew from the log."""
     _existing(context)
-    done = through_core(context, lambda client: client.control("rebuild"), mending=True)
+    done = through_core(context, lambda client: client.control("rebuild"), rebuilding=True)
     show(
         done,
         as_json,

@@ -46,7 +46,7 @@ def server(config: Config, agents: list[str]) -> "MCPServer":
         if (name := agent or (agents[0] if len(agents) == 1 else "")) not in agents:
             raise ToolError(f"`agent` must be one of: {', '.join(agents)}")
         try:
-            async with session(config, mending=False) as client:
+            async with session(config, rebuilding=False) as client:
                 yield client, name
         except HabitError as error:
             raise ToolError(str(error)) from None

@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from habitd.daemon.cli.formats.tables import guarded
-from habitd.daemon.outputs.tool_calls import as_openai
+from habitd.daemon.outputs.tool_calls import as_openai, call_of
 from habitd.daemon.text import as_text, to_json
+from habitd.store.outputs import Output
 
 Lesson = dict[str, Any]
 """An `input` with its `expected` answer, the `rejected` ones, and its `subject`."""
@@ -59,7 +60,7 @@ def _asked(agent: dict[str, Any], lesson: Lesson) -> dict[str, Any]:
 def _answer(agent: dict[str, Any], answer: Any) -> dict[str, Any]:
     if agent["output"] == "json" or not isinstance(answer, dict):
         return {"role": "assistant", "content": _text(agent, answer)}
-    return {"role": "assistant", "tool_calls": [as_openai("call_0", answer)]}
+    return {"role": "assistant", "tool_calls": [as_openai("call_0", call_of(Output.of(answer)))]}
 
 
 def _text(agent: dict[str, Any], answer: Any) -> str:

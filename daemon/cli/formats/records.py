@@ -109,9 +109,11 @@ def _turns(record: dict[str, Any]) -> list[tuple[str, Any]]:
         case _:
             return []
     found = exchanges(parse(Conversation, {"messages": messages}).messages)
-    if not (answered := [one for one in found if one.answer is not None and one.trained]):
+    if not (
+        answered := [(one.input, one.answer.value) for one in found if one.answer and one.trained]
+    ):
         raise HabitError("the conversation has no user's message with an answer")
-    return [(one.input, one.answer) for one in answered]
+    return answered
 
 
 def _from_sharegpt(turn: Any) -> Any:

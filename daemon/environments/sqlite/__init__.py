@@ -11,12 +11,13 @@ from habitd.daemon.config.agent import Section, Setting
 from habitd.daemon.environments.options import read_options
 from habitd.daemon.environments.sqlite.questions import questions
 from habitd.daemon.environments.sqlite.survey import survey
-from habitd.daemon.outputs.sql import MOST_ROWS, NO_ROWS, QUERY, Database
+from habitd.daemon.outputs.metrics import MOST_ROWS
+from habitd.daemon.outputs.sql import NO_ROWS, QUERY, Database
 from habitd.daemon.tools.environment import Observation, Option, Profile
 from habitd.daemon.tools.executor import Refused
 from habitd.daemon.tools.sqlite import SqliteToolbox, tabulated
 from habitd.store.errors import HabitError
-from habitd.store.events import Call
+from habitd.store.records import Call
 
 MOST_BYTES = 2 * 10**9
 

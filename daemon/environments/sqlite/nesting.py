@@ -9,7 +9,7 @@ from functools import cached_property
 
 from habitd.daemon.environments.sqlite.survey import Table, plural
 from habitd.daemon.outputs.slots import quotes
-from habitd.daemon.outputs.sql import LITERAL, SqlFormat
+from habitd.daemon.outputs.sql import LITERAL, compared_literals, without_literals
 from habitd.store.experience import Memory
 
 EXPLORED_WEIGHT = 0.3  # of a task as a part, against one in the owner's words
@@ -31,7 +31,7 @@ class _Part:
 
     @cached_property
     def outline(self) -> str:
-        return str(SqlFormat(None).outline(self.memory.answer))
+        return without_literals(str(self.memory.answer))
 
     @cached_property
     def weight(self) -> float:
@@ -86,7 +86,7 @@ def _inner(memory: Memory, tables: Sequence[Table]) -> _Part | None:
 
 def _outer(memory: Memory, tables: Sequence[Table]) -> _Part | None:
     query = str(memory.answer)
-    details = SqlFormat(None).details(query)
+    details = compared_literals(query)
     equalities = re.findall(rf"\w\s*=\s*{LITERAL}", query)
     if len({*details}) != 1 or len(equalities) != len(re.findall(LITERAL, query)):
         return None

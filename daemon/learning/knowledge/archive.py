@@ -4,7 +4,9 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from habitd.daemon.agent.agent import Agent
-from habitd.daemon.evaluation.evaluator import Deployment, Evaluator
+from habitd.daemon.config.job import OnProgress, stage
+from habitd.daemon.evaluation.evaluator import Evaluator
+from habitd.daemon.learning.services import Services
 from habitd.daemon.memory.attribution import proven
 from habitd.store.events import Revised
 from habitd.store.experience import Memory
@@ -16,7 +18,7 @@ WITNESSES = 4  # for one note
 MOST_REPLAYS = 96
 
 
-def has_earned_a_place(agent: Agent, note: Note, knowledge: Knowledge) -> bool:
+def is_known_to_help(agent: Agent, note: Note, knowledge: Knowledge) -> bool:
     usual = note.noted.author == "agent" and note.noted.level != "tip"
     if note.id in knowledge.adopted:
         return True
@@ -33,26 +35,38 @@ def in_prompts(agent: Agent, knowledge: Knowledge) -> list[Note]:
         template = note.noted.routine and not note.noted.routine.calls
         if template or bank.catalogue.standing(note.id).pinned:
             continue
-        if has_earned_a_place(agent, note, knowledge) and bank.notes.state(note) == "live":
+        if is_known_to_help(agent, note, knowledge) and bank.notes.state(note) == "live":
             found.append(note)
     return sorted(found, key=lambda note: -len(bank.value_of(note.id).rewards))
 
 
-async def measure(trials: Evaluator, adapter: str, report: Callable[[float], None]) -> Revised:
+async def archive_absorbed(services: Services, agent: Agent, report: OnProgress) -> tuple[str, ...]:
+    """Measures the notes of the adapter in service, if that is owed. Returns the archived ones."""
+    await agent.memory.current()
+    adapter = agent.adapters.serving().adapter
+    if not adapter or adapter not in agent.memory.versions.unmeasured:
+        return ()
+    async with services.suite(agent) as suite:
+        revised = await _measure(suite.evaluator, adapter, stage(report, "measuring knowledge"))
+    await services.log.append(revised)
+    return revised.archived or ()
+
+
+async def _measure(evaluator: Evaluator, adapter: str, report: Callable[[float], None]) -> Revised:
     """Those that the parent had archived get another chance. One with no witness stays as it is."""
-    agent, catalogue = trials.agent, trials.agent.memory.catalogue
-    served, standings = Deployment.of(agent, adapter), dict(catalogue.standings)
+    agent, catalogue = evaluator.agent, evaluator.agent.memory.catalogue
+    served, standings = await agent.deployment(adapter), dict(catalogue.standings)
     notes = in_prompts(agent, served.knowledge)
     archived, replays = set(served.knowledge.archived), 0
     away = served.knowledge.archived.union(note.id for note in notes)
     without = replace(served, knowledge=replace(served.knowledge, archived=away))
     for place, note in enumerate(notes):
         report(place / len(notes))
-        if replays < MOST_REPLAYS and (tasks := await _witnesses(trials, note)):
+        if replays < MOST_REPLAYS and (tasks := await _witnesses(evaluator, note)):
             replays += len(tasks)
-            with_it = await trials.in_full(replace(without, drafts=(note,)), tasks)
-            pairs = zip(with_it, await trials.in_full(without, tasks), strict=True)
-            helps = sum(now.right - bare.right for now, bare in pairs) > 0
+            with_it = await evaluator.run(replace(without, drafts=(note,)), tasks)
+            pairs = zip(with_it, await evaluator.run(without, tasks), strict=True)
+            helps = sum(now.score - bare.score for now, bare in pairs) > 0
             (archived.discard if helps else archived.add)(note.id)
     await agent.memory.current()
     archived = {
@@ -63,16 +77,16 @@ async def measure(trials: Evaluator, adapter: str, report: Callable[[float], Non
     )
 
 
-async def _witnesses(trials: Evaluator, note: Note) -> list[Memory]:
+async def _witnesses(evaluator: Evaluator, note: Note) -> list[Memory]:
     """Held-out ones first: the adapter knows the others by heart, whatever it makes of new ones."""
-    bank, noted = trials.agent.memory, note.noted
+    bank, noted = evaluator.agent.memory, note.noted
     near = (await bank.current()).recall(noted.cue, bank.notes.vector(note)).neighbours
     bearing = [one for one in near if has_phrase(one.input, noted.phrase or "")]
     bearing = bearing if noted.phrase else bearing[: 2 * WITNESSES]
     # A note from a held-out task would give that one its answer.
-    fair = (one for one in bearing if one.draw != note.draw or one.draw >= trials.share)
+    fair = (one for one in bearing if one.draw != note.draw or one.draw >= evaluator.share)
     # An episode in a sandbox is offered no learnt tool.
     checked = (
-        one for one in fair if trials.can_check(one) and not (noted.routine and one.invention)
+        one for one in fair if evaluator.can_check(one) and not (noted.routine and one.invention)
     )
-    return sorted(checked, key=lambda task: task.draw >= trials.share)[:WITNESSES]
+    return sorted(checked, key=lambda task: task.draw >= evaluator.share)[:WITNESSES]

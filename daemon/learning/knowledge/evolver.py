@@ -1,131 +1,113 @@
-"""Knowledge rounds on what is in service, within a budget."""
+"""`habitd evolve`: knowledge rounds on the deployment in service, within a time budget."""
 
 import asyncio
 import random
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
-from typing import Any
 
+from habitd.daemon.agent.advisors import Mentor
 from habitd.daemon.agent.agent import Agent
-from habitd.daemon.agent.judge import Mentor
-from habitd.daemon.config.job import Progress
-from habitd.daemon.config.schema import Config
-from habitd.daemon.evaluation.evaluator import Deployment
+from habitd.daemon.config.job import OnProgress, stage
+from habitd.daemon.config.report import RoundsReport, UpdateReport
 from habitd.daemon.evaluation.suite import EvalSuite
-from habitd.daemon.learning.knowledge import archive
+from habitd.daemon.learning.knowledge.archive import archive_absorbed
 from habitd.daemon.learning.knowledge.optimisers import LocalOptimiser, MentorOptimiser
 from habitd.daemon.learning.knowledge.rounds import Rounds
+from habitd.daemon.learning.results import EvolutionResult
+from habitd.daemon.learning.services import Services
 from habitd.daemon.models.base import Policy
-from habitd.daemon.models.runtime import Runtime
 from habitd.store.events import EvolutionRan, Evolved, Revised
-from habitd.store.folder import Folder
-from habitd.store.log import Log
-from habitd.store.reader import Reader
 
 
 @dataclass(frozen=True)
 class EvolutionRun:
-    """What rounds need, for as long as they go on."""
+    """Knowledge rounds on one set of weights, with their held-out tasks and their mentor."""
 
     suite: EvalSuite
     rounds: Rounds
     mentor: Mentor | None
 
-    def describe(self, done: Sequence[Evolved]) -> dict[str, Any]:
-        return {
-            "rounds": len(done),
-            "candidates": sum(round.candidates for round in done),
-            "adopted": [id for round in done for id in round.adopted],
-            "waiting": sorted(self.rounds.waiting),
-            "updates": [
-                round.update.model_dump() | {"adopted": bool(round.adopted)}
+    @classmethod
+    @asynccontextmanager
+    async def open(
+        cls,
+        services: Services,
+        agent: Agent,
+        weights: str,
+        earlier: Sequence[Evolved],
+        policy: Policy | None = None,
+        method: type[Rounds] = Rounds,
+    ) -> AsyncIterator["EvolutionRun"]:
+        """Goes on from the `earlier` rounds on those weights."""
+        config, rng = services.config, random.Random(services.config.train.seed + len(earlier))
+        async with Mentor.open(config.mentor) as mentor, services.suite(agent, policy) as suite:
+            writer = (
+                MentorOptimiser(agent, mentor) if mentor else LocalOptimiser(agent, services.reader)
+            )
+            yield cls(suite, method(suite, writer, services.log, weights, earlier, rng), mentor)
+
+    def report(self, done: Sequence[Evolved]) -> RoundsReport:
+        report = RoundsReport(
+            rounds=len(done),
+            candidates=sum(round.candidates for round in done),
+            adopted=[id for round in done for id in round.adopted],
+            waiting=sorted(self.rounds.waiting),
+            updates=[
+                UpdateReport(**round.update.model_dump(), adopted=bool(round.adopted))
                 for round in done
                 if round.update
             ],
-            **({"mentor": self.mentor.describe()} if self.mentor else {}),
-        }
+        )
+        return report.model_copy(update={"mentor": self.mentor.report()}) if self.mentor else report
 
 
-@dataclass(frozen=True)
-class Evolver:
-    config: Config
-    folder: Folder
-    runtime: Runtime
-    log: Log
-    reader: Reader
-    method: type[Rounds] = Rounds
-
-    async def run(
-        self, agent: Agent, seconds: float, report: Callable[[Progress], None]
-    ) -> dict[str, Any]:
-        """Each round is logged as it ends, so an interruption loses one at most."""
-        try:
-            await self.measure(agent, report)
-            figures = await self._evolve(agent, seconds, report)
-        except Exception as error:
-            await self.log.append(EvolutionRan(agent=agent.name, error=str(error) or repr(error)))
-            raise
-        await self.log.append(EvolutionRan(agent=agent.name))
-        await agent.memory.current()
-        return figures | {"version": len(agent.memory.versions.history)}
-
-    async def measure(self, agent: Agent, report: Callable[[Progress], None]) -> list[str]:
-        """If that is still owed to the adapter in service. Returns what is archived for it."""
-        await agent.memory.current()
-        adapter = agent.adapters.serving().adapter
-        if not adapter or adapter not in agent.memory.versions.unmeasured:
-            return []
-        async with EvalSuite.open(
-            agent, self.config, self.folder, self.runtime.background
-        ) as suite:
-            revised = await archive.measure(
-                suite.evaluator,
-                adapter,
-                lambda done: report(Progress(stage="measuring knowledge", done=done)),
-            )
-        await self.log.append(revised)
-        return list(revised.archived or ())
-
-    @asynccontextmanager
-    async def workshop(
-        self, agent: Agent, policy: Policy, weights: str, earlier: Sequence[Evolved]
-    ) -> AsyncIterator[EvolutionRun]:
-        mentor = Mentor(self.config.mentor) if self.config.mentor else None
-        optimiser = MentorOptimiser(agent, mentor) if mentor else LocalOptimiser(agent, self.reader)
-        rng = random.Random(self.config.train.seed + len(earlier))
-        async with EvalSuite.open(agent, self.config, self.folder, policy) as suite:
-            rounds = self.method(suite, optimiser, self.log, weights, earlier, rng)
-            yield EvolutionRun(suite, rounds, mentor)
-
-    async def _evolve(
-        self, agent: Agent, seconds: float, report: Callable[[Progress], None]
-    ) -> dict[str, Any]:
-        adapter, clock = agent.adapters.serving().adapter, asyncio.get_running_loop().time
-        weights, start, done = adapter or agent.adapters.base, clock(), list[Evolved]()
-        earlier = self.reader.cycles.rounds(agent.name, weights)
-        async with self.workshop(agent, self.runtime.background, weights, earlier) as workshop:
-            if not workshop.suite.held_out:
-                reason = "no verified task is held out yet, so no update could be validated"
-                return workshop.describe(done) | {"reason": reason}
-            reason = "the time is up"
-            report(Progress(stage="evolving"))
-            with suppress(TimeoutError):
-                async with self.runtime.pauser.timeout(seconds):
-                    while round := await workshop.rounds.next(await _served(agent, adapter)):
-                        done.append(round)
-                        workshop.rounds.take_in(round)
-                        await self.log.append(round, *_version(round, adapter))
-                        report(Progress(stage="evolving", done=min((clock() - start) / seconds, 1)))
-                    reason = "every verified task has been reflected on with these weights"
-            return workshop.describe(done) | {"reason": reason}
-
-
-async def _served(agent: Agent, adapter: str | None) -> Deployment:
+async def evolve(
+    services: Services,
+    agent: Agent,
+    seconds: float,
+    report: OnProgress,
+    method: type[Rounds] = Rounds,
+) -> EvolutionResult:
+    """Each round is logged as it ends, so an interruption loses one at most."""
+    try:
+        await archive_absorbed(services, agent, report)
+        adapter, done = agent.adapters.serving().adapter, list[Evolved]()
+        weights = adapter or agent.adapters.base
+        earlier = services.reader.cycles.rounds(agent.name, weights)
+        async with EvolutionRun.open(services, agent, weights, earlier, method=method) as run:
+            reason = "no verified task is held out yet, so no update could be validated"
+            if run.suite.held_out:
+                reason = await _run_rounds(services, run.rounds, adapter, seconds, report, done)
+    except Exception as error:
+        await services.log.append(EvolutionRan(agent=agent.name, error=str(error) or repr(error)))
+        raise
+    await services.log.append(EvolutionRan(agent=agent.name))
     await agent.memory.current()
-    return Deployment.of(agent, adapter)
+    version = len(agent.memory.versions.history)
+    return EvolutionResult(**run.report(done).model_dump(), reason=reason, version=version)
 
 
-def _version(round: Evolved, adapter: str | None) -> list[Revised]:
-    revised = Revised(agent=round.agent, cause="round", adapter=adapter, adopted=round.adopted)
-    return [revised] if round.adopted else []
+async def _run_rounds(
+    services: Services,
+    rounds: Rounds,
+    adapter: str | None,
+    seconds: float,
+    report: OnProgress,
+    done: list[Evolved],
+) -> str:
+    """Appends each round to `done`. Returns why they ended."""
+    agent, clock = rounds.agent, asyncio.get_running_loop().time
+    start, progress = clock(), stage(report, "evolving")
+    with suppress(TimeoutError):
+        async with services.runtime.pauser.timeout(seconds):
+            while round := await rounds.next(await agent.deployment(adapter)):
+                done.append(round)
+                rounds.record(round)
+                new = Revised(
+                    agent=agent.name, cause="round", adapter=adapter, adopted=round.adopted
+                )
+                await services.log.append(round, *([new] if round.adopted else []))
+                progress(min((clock() - start) / seconds, 1))
+            return "every verified task has been reflected on with these weights"
+    return "the time is up"

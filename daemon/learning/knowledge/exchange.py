@@ -3,17 +3,19 @@
 from collections.abc import Sequence
 from typing import Any, Literal
 
-from pydantic import ConfigDict, Field
+from pydantic import ConfigDict, Field, JsonValue
 
 from habitd.daemon.agent.agent import Agent
 from habitd.daemon.agent.payloads import Payload, Text, parse
-from habitd.daemon.learning.knowledge.archive import has_earned_a_place
+from habitd.daemon.learning.knowledge.archive import is_known_to_help
 from habitd.daemon.memory.templates import describe_template, generalise
 from habitd.store.errors import HabitError, TooLarge
-from habitd.store.events import Answer, Call, MemoryEdited, Noted, Revised, Step
+from habitd.store.events import MemoryEdited, Noted, Revised
 from habitd.store.experience import Memory
 from habitd.store.log import Log
 from habitd.store.notes import Note
+from habitd.store.outputs import Json, Output
+from habitd.store.records import Call, Step
 from habitd.store.wording import stance_to_log
 
 
@@ -30,11 +32,11 @@ class Entry(Payload):
     phrase: Text | None = None
     advice: Text | None = None
     mentions: list[str] = Field(default_factory=list)
-    answer: Answer = None
+    answer: JsonValue = None
     calls: list[Call] = Field(default_factory=list)
 
 
-async def export(agent: Agent) -> list[dict[str, Any]]:
+async def export_notes(agent: Agent) -> list[dict[str, Any]]:
     """The archived too, as other weights have absorbed nothing. No guess, and nothing invented."""
     bank = agent.memory
     await bank.current()
@@ -46,7 +48,7 @@ async def export(agent: Agent) -> list[dict[str, Any]]:
     ]
 
 
-async def take_in(
+async def import_notes(
     agent: Agent, log: Log, rows: Sequence[Any], *, dry_run: bool = False
 ) -> dict[str, Any]:
     """Twice adds nothing, and what was retired here stays so."""
@@ -82,10 +84,10 @@ def _is_worth_taking(agent: Agent, note: Note) -> bool:
     if agent.memory.notes.state(note) != "live":
         return False
     if note.noted.level == "tool":  # elsewhere, nothing would say that nobody verified its task
-        source = agent.memory.lessons.source(note)
+        source = agent.memory.trajectories.source(note)
         return bool(source and not source.invention)
     pinned = agent.memory.catalogue.standing(note.id).pinned
-    earned = has_earned_a_place(agent, note, agent.memory.knowledge())
+    earned = is_known_to_help(agent, note, agent.memory.knowledge())
     return pinned or note.noted.author == "owner" or earned
 
 
@@ -94,13 +96,13 @@ def _entry(agent: Agent, note: Note) -> Entry:
     fields = noted.model_dump(include={"level", "author", "text", "input", "phrase", "advice"})
     fields |= {"mentions": [*noted.mentions]}
     if noted.routine:
-        fields |= {"answer": noted.routine.answer, "calls": [*noted.routine.calls]}
+        fields |= {"answer": noted.routine.model_dump()["answer"], "calls": [*noted.routine.calls]}
     return Entry(**fields, pinned=agent.memory.catalogue.standing(note.id).pinned)
 
 
 def _noted(agent: Agent, entry: Entry) -> Noted:
     fields = _tool(agent, entry) if entry.level == "tool" else _advice(entry)
-    named = agent.prompter.actions.mentioned(fields.get("advice") or fields["text"])
+    named = agent.actions.mentioned(fields.get("advice") or fields["text"])
     mentions = tuple(sorted({*entry.mentions, *named}))
     noted = Noted(
         agent=agent.name, level=entry.level, input=entry.input, mentions=mentions, **fields
@@ -122,11 +124,11 @@ def _advice(entry: Entry) -> dict[str, Any]:
 
 
 def _tool(agent: Agent, entry: Entry) -> dict[str, Any]:
-    actions = agent.prompter.actions
+    actions = agent.actions
     if not entry.input or not (entry.calls or entry.answer is not None):
         raise HabitError("a tool needs `input`, and `answer` or `calls`")
     actions.check_calls(entry.calls)
-    answer = None if entry.calls else agent.format.check(entry.answer)
+    answer = Json(None) if entry.calls else agent.format.check(Output.of(entry.answer))
     task = Memory(0, "", entry.input, answer, steps=tuple(Step(call=c) for c in entry.calls))
     if not (routine := generalise(actions, task)):
         raise HabitError("it makes no tool: its answer or calls must quote a value of its input")

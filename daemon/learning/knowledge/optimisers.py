@@ -5,17 +5,20 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
+from habitd.daemon.agent.advisors import Advisor, a_line
 from habitd.daemon.agent.agent import Agent
 from habitd.daemon.agent.generate import Actor
-from habitd.daemon.agent.judge import Advisor, a_line, question
+from habitd.daemon.agent.judge import question
 from habitd.daemon.agent.prompt import step_text
 from habitd.daemon.evaluation.evaluator import Trial
 from habitd.daemon.learning.knowledge import alignment
 from habitd.daemon.learning.reflection.writing import note_on, phrase_for
 from habitd.daemon.outputs.base import Invalid
-from habitd.store.events import Answer, Noted, Step
+from habitd.store.events import Noted
 from habitd.store.experience import HoldoutFilter, Memory
+from habitd.store.outputs import Output
 from habitd.store.reader import Reader
+from habitd.store.records import Step
 from habitd.store.wording import words
 
 SHORT, LONGEST_EXAMPLE = 4, 48  # words
@@ -89,13 +92,15 @@ class LocalOptimiser:
         outline = self._outline(task, task.calls, task.answer)
         return outline if task.calls or len(words(whole)) - len(words(outline)) > SHORT else whole
 
-    def _outline(self, task: Memory, steps: Sequence[Step], answer: Answer) -> str:
+    def _outline(self, task: Memory, steps: Sequence[Step], answer: Output | None) -> str:
         """With no text of a real task in it, so that nothing a task says can become a rule."""
         format, calls = self.agent.format, [step for step in steps if not step.trial]
         made = [step_text(step) if task.invention else f"call {step.call.tool}" for step in calls]
         try:
             answered = (
-                "answer" if task.calls else format.write(format.outline(format.check(answer)))
+                "answer"
+                if task.calls
+                else format.write(format.outline(format.check(Output.of(answer))))
             )
         except Invalid:
             answered = ""
@@ -103,7 +108,7 @@ class LocalOptimiser:
 
     def _is_trusted(self, task: Memory) -> bool:
         """Free text that only a reward vouches for may be the task's own, said back."""
-        bounded = self.agent.prompter.spec.output not in ("text", "json") or bool(task.calls)
+        bounded = self.agent.spec.output not in ("text", "json") or bool(task.calls)
         return bounded or any(one.expected is not None for one in self.reader.tasks_at([task.seq]))
 
 
@@ -144,6 +149,6 @@ class MentorOptimiser:
     def _tip(self, task: Memory, view: str, text: str) -> Noted:
         return note_on(self.agent, task, level="tip", view=view, text=text, advice=text)
 
-    def _account(self, steps: Sequence[Step], answer: Answer) -> str:
+    def _account(self, steps: Sequence[Step], answer: Output | None) -> str:
         answered = "no answer" if answer is None else self.agent.format.write(answer)
         return " then ".join((*map(step_text, steps), answered))

@@ -7,7 +7,8 @@ from itertools import combinations
 from statistics import fmean
 
 from habitd.daemon.agent.generate import Actor
-from habitd.daemon.evaluation.evaluator import Deployment, Trial
+from habitd.daemon.agent.router import Deployment
+from habitd.daemon.evaluation.evaluator import Trial
 from habitd.daemon.evaluation.gate import compare, decide
 from habitd.daemon.evaluation.suite import EvalSuite
 from habitd.daemon.learning.knowledge.optimisers import Optimiser
@@ -39,8 +40,8 @@ class Replays:
     after: Sequence[Trial]
 
     @property
-    def gains(self) -> list[int]:
-        return [trial.right - self.before.right for trial in self.after]
+    def gains(self) -> list[float]:
+        return [trial.score - self.before.score for trial in self.after]
 
 
 @dataclass(frozen=True)
@@ -67,14 +68,14 @@ class ReplayResults:
         return [(one.task, self._behind(one, sign)) for _, one in best[:EVIDENCE]]
 
     def _behind(self, replays: Replays, sign: int) -> list[Note]:
-        return [note for note, gain in self._credits(replays) if gain == sign]
+        return [note for note, gain in self._credits(replays) if gain * sign > 0]
 
-    def _reach(self, note: Note) -> int:
+    def _reach(self, note: Note) -> float:
         """Its net gain on tasks other than its own, where it all but holds the answer."""
         others = (one for one in self.replays if one.task.task != note.noted.task)
         return sum(gain for one in others for to, gain in self._credits(one) if to == note)
 
-    def _credits(self, replays: Replays) -> Iterator[tuple[Note, int]]:
+    def _credits(self, replays: Replays) -> Iterator[tuple[Note, float]]:
         """A task's gain goes to the note that was written on it, or else to all that it saw."""
         for notes, trial, gain in zip(self.views, replays.after, replays.gains, strict=True):
             seen = [note for note in notes if note.id in trial.outcome.picked]
@@ -103,14 +104,14 @@ class Rounds:
         self._drafted: dict[str, int] = {}  # the same words keep their id, as trials are kept
         self.forget()
         for round in earlier:
-            self.take_in(round)
+            self.record(round)
 
     def forget(self) -> None:
         self.waiting = frozenset[str]()
         self._tried: dict[str, int] = {}
         self._seeds: list[Memory] | None = None
 
-    def take_in(self, round: Evolved) -> None:
+    def record(self, round: Evolved) -> None:
         self.waiting = frozenset(round.waiting)
         self._tried |= dict.fromkeys(round.tasks, round.saw)
 
@@ -120,10 +121,10 @@ class Rounds:
         if not (batch := await self._batch()):
             return None
         present = incumbent.adopting(self.waiting)
-        solved = list(zip(batch, await self._evaluator.in_full(present, batch), strict=True))
+        solved = list(zip(batch, await self._evaluator.run(present, batch), strict=True))
         failures = [pair for pair in solved if not pair[1].right and self._is_new(pair[0])]
         put_off = {task.task for task, _ in failures[FAILURES:]}
-        actor = Actor(self.agent.prompter, self._evaluator.policy, incumbent.adapter)
+        actor = Actor(self.agent.prompter, self._evaluator.policy, incumbent.gguf)
         drafts: list[Noted] = []
         for task, trial in failures[:FAILURES]:
             if (written := await self._optimiser.reflect(task, trial, actor)) is None:
@@ -218,5 +219,5 @@ class Rounds:
     ) -> Replays:
         """One task at a time, as its prompts differ only in their last lines."""
         deployments = (replace(present, drafts=tuple(notes)) for notes in views)
-        after = [(await self._evaluator.in_full(one, [task]))[0] for one in deployments]
+        after = [(await self._evaluator.run(one, [task]))[0] for one in deployments]
         return Replays(task, before, after)

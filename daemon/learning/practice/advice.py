@@ -3,15 +3,19 @@
 import itertools
 from collections.abc import AsyncIterator, Sequence
 
-from habitd.daemon.agent.judge import NO, YES, Advisor, a_line, question
+from habitd.daemon.agent.advisors import Advisor, a_line
+from habitd.daemon.agent.judge import NO, YES, question
 from habitd.daemon.learning.practice.drafts import Draft
-from habitd.daemon.outputs.actions import call_of, tool_format
+from habitd.daemon.outputs.actions import tool_format
 from habitd.daemon.outputs.base import Invalid
 from habitd.daemon.outputs.json import parse_json
 from habitd.daemon.outputs.slots import quotes
+from habitd.daemon.outputs.tool_calls import call_of
 from habitd.daemon.text import abridged, to_json
 from habitd.daemon.tools.sandbox import Sandbox
-from habitd.store.events import Invention, Step
+from habitd.store.events import Invention
+from habitd.store.outputs import Output
+from habitd.store.records import Step
 from habitd.store.wording import words
 
 SHOWN = 12  # options, and recent tasks
@@ -56,7 +60,7 @@ async def mentored(
                 f"{_account(sandbox.trace.steps)}\nSome possible arguments: {to_json([*options])}"
             )
             try:
-                said = format.check(parse_json(await mentor.ask(_EXPLORE, asked) or ""))
+                said = format.check(Output.of(parse_json(await mentor.ask(_EXPLORE, asked) or "")))
             except Invalid:
                 break
             await sandbox.step(call_of(said))

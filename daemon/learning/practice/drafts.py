@@ -5,18 +5,22 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
+from pydantic import JsonValue
+
 from habitd.daemon.agent.prompt import Prompter
 from habitd.daemon.agent.rollout import calls_of
+from habitd.daemon.memory.notes import parameter_kind
 from habitd.daemon.memory.templates import (
     LONGEST_VALUE,
     expand,
     generalise,
-    parameter_kind,
     reworded,
 )
 from habitd.daemon.outputs.base import OutputFormat
-from habitd.store.events import Answer, Call, Invention, Step
+from habitd.store.events import Invention
 from habitd.store.experience import Memory, split_hash
+from habitd.store.outputs import Json, Output
+from habitd.store.records import Call, Step
 from habitd.store.wording import words
 
 TOO_ALIKE = 0.8
@@ -52,7 +56,7 @@ class KnownTasks:
         for memory in memories:
             self.add(memory.input, memory.answer, memory.calls)
 
-    def add(self, input: str, answer: Answer, steps: Sequence[Step]) -> None:
+    def add(self, input: str, answer: Output, steps: Sequence[Step]) -> None:
         self._draws.add(split_hash(input))
         self._by_kind[self._kind(answer, steps)].append(input)
 
@@ -60,13 +64,13 @@ class KnownTasks:
         """In any letter case and punctuation."""
         return split_hash(input) in self._draws
 
-    def repeats(self, input: str, answer: Answer, steps: Sequence[Step]) -> bool:
+    def repeats(self, input: str, answer: Output, steps: Sequence[Step]) -> bool:
         alike = self._by_kind[self._kind(answer, steps)]
         return self.has(input) or any(jaccard(input, one) >= TOO_ALIKE for one in alike)
 
-    def _kind(self, answer: Answer, steps: Sequence[Step]) -> str:
-        calls: Answer = [step.call.model_dump() for step in steps]
-        return self._format.identity(calls or self._format.outline(answer)).casefold()
+    def _kind(self, answer: Output, steps: Sequence[Step]) -> str:
+        calls: JsonValue = [step.call.model_dump() for step in steps]
+        return (Json(calls) if calls else self._format.outline(answer)).identity.casefold()
 
 
 def with_other_values(

@@ -10,13 +10,16 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
+from pydantic import JsonValue
+
 from habitd.daemon.learning.practice.drafts import Draft
 from habitd.daemon.outputs.base import Invalid
 from habitd.daemon.outputs.json import parse_json
 from habitd.daemon.text import unslug
 from habitd.daemon.tools.environment import WON, Option
 from habitd.daemon.tools.sandbox import Sandbox, Trace
-from habitd.store.events import Answer, Call, Invention, Step, ToolSpec
+from habitd.store.events import Invention
+from habitd.store.records import Call, Step, ToolSpec
 from habitd.store.wording import words
 
 LONGEST_VALUE, MOST_HEARD = 40, 500
@@ -31,7 +34,7 @@ class Improviser:
         self, tools: Sequence[ToolSpec], verified: Iterable[Call], rng: random.Random
     ) -> None:
         self._tools, self._rng = tools, rng
-        self._values, self._heard = defaultdict[str, list[Answer]](list), dict[str, None]()
+        self._values, self._heard = defaultdict[str, list[JsonValue]](list), dict[str, None]()
         for call in verified:
             for name, value in call.arguments.items():
                 self._values[name].append(value)
@@ -51,7 +54,7 @@ class Improviser:
         known = {name: self._known(name, properties.get(name)) for name in (*required, *properties)}
         optional = [name for name, values in known.items() if values and name not in required]
         some = self._rng.sample(optional, self._rng.randint(0, min(len(optional), 1)))
-        arguments: dict[str, Answer] = {}
+        arguments: dict[str, JsonValue] = {}
         for name in (*required, *some):
             if not (values := known[name] or [*self._heard]):
                 return None
@@ -60,9 +63,9 @@ class Improviser:
         wording = f"{unslug(tool.name)} for {details}" if details else unslug(tool.name)
         return Option(call=Call(tool=tool.name, arguments=arguments), wording=wording)
 
-    def _known(self, name: str, schema: Any) -> Sequence[Answer]:
+    def _known(self, name: str, schema: Any) -> Sequence[JsonValue]:
         schema = schema if isinstance(schema, dict) else {}
-        plain: dict[str, list[Answer]] = {
+        plain: dict[str, list[JsonValue]] = {
             "boolean": [True, False],
             "integer": [1, 2, 5],
             "number": [1, 2.5],
@@ -73,7 +76,7 @@ class Improviser:
 
 def _texts(result: str) -> Iterator[str]:
     """The strings in JSON, or else the items of a list."""
-    waiting: list[Answer] = [*re.split(r"[\n,;|]", result)]
+    waiting: list[JsonValue] = [*re.split(r"[\n,;|]", result)]
     with suppress(Invalid):
         waiting = [parse_json(result)]
     while waiting:

@@ -7,31 +7,75 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from pydantic import JsonValue
-
+from habitd.daemon.agent.advisors import Advisor, LocalAdvisor, Mentor
 from habitd.daemon.agent.agent import Agent, setting_for
 from habitd.daemon.agent.generate import Actor
-from habitd.daemon.agent.judge import Advisor, LocalAdvisor, Mentor
 from habitd.daemon.agent.rollout import most_calls, solution
 from habitd.daemon.background import BackgroundPauser
-from habitd.daemon.config.job import Progress
-from habitd.daemon.config.schema import Config
+from habitd.daemon.config.job import OnProgress, Progress
 from habitd.daemon.learning.practice import advice
 from habitd.daemon.learning.practice.drafts import Draft, KnownTasks
 from habitd.daemon.learning.practice.sources import Source, Sources, trainable
 from habitd.daemon.learning.reflection.writing import note_on
+from habitd.daemon.learning.results import GeneratedTasks
+from habitd.daemon.learning.services import Services
 from habitd.daemon.memory.templates import call_details
-from habitd.daemon.models.runtime import Runtime
 from habitd.daemon.tools.sandbox import Sandbox, Trace
 from habitd.store.errors import HabitError
 from habitd.store.events import Invented, Practised
 from habitd.store.experience import Memory, input_key
-from habitd.store.folder import Folder
 from habitd.store.log import Log
 from habitd.store.reader import Reader
 
 PATIENCE = 60  # tries in a row that give no new task, before a source counts as spent
 TIPS = 3
+
+
+async def generate_tasks(
+    services: Services, agent: Agent, seconds: float, report: OnProgress
+) -> GeneratedTasks:
+    """Each task is logged as it is confirmed, so an interruption loses none."""
+    try:
+        async with Mentor.open(services.config.mentor) as mentor:
+            tasks = await _generate(services, agent, mentor, seconds, report)
+    except Exception as error:
+        await services.log.append(Practised(agent=agent.name, error=str(error) or repr(error)))
+        raise
+    tasks = tasks.model_copy(update={"mentor": mentor.report()}) if mentor else tasks
+    await services.log.append(Practised(agent=agent.name, report=tasks.model_dump()))
+    return tasks
+
+
+async def _generate(
+    services: Services, agent: Agent, mentor: Mentor | None, seconds: float, report: OnProgress
+) -> GeneratedTasks:
+    config, reader, clock = services.config, services.reader, asyncio.get_running_loop().time
+    start, rng = clock(), random.Random(config.train.seed + reader.invented(agent.name))
+    setting, memories = setting_for(agent, config), await trainable(agent, rng)
+    advisor = mentor or LocalAdvisor(Actor(agent.prompter, services.runtime.background))
+    async with Sandbox.open(setting, services.folder.sandboxes) as sandbox:
+        sources = Sources(agent, sandbox, setting.tools, memories, rng)
+        await sandbox.reset(sources.worlds[0])  # the first may be slow: never cut it off
+        graded = reader.graded_texts(agent.name)
+        kept = await asyncio.to_thread(KnownTasks, agent.format, memories, graded)
+        run = TaskGenerationRun(agent, sandbox, kept, advisor, services.log, reader)
+
+        def done() -> float:
+            share = max(
+                len(run.invented) / agent.spec.practising.tasks, (clock() - start) / seconds
+            )
+            report(Progress(stage="exploring", done=min(share, 1)))
+            return share
+
+        for source, share in sources.plan(mentor):
+            with suppress(TimeoutError):
+                async with asyncio.timeout_at(start + share * seconds):
+                    await run.draw_on(source, done, share, services.runtime.pauser)
+        if mentor:
+            with suppress(TimeoutError):
+                async with asyncio.timeout_at(start + 1.1 * seconds):
+                    await run.write_tips(mentor)
+    return run.report((clock() - start) / 60)
 
 
 @dataclass
@@ -52,7 +96,7 @@ class TaskGenerationRun:
         async for draft in source():
             if done() >= share or barren == PATIENCE:
                 return
-            await pauser.released()
+            await pauser.resumed()
             await asyncio.sleep(0)
             barren = 0 if draft and await self._keep(draft) else barren + 1
 
@@ -66,15 +110,15 @@ class TaskGenerationRun:
                 tip = note_on(self.agent, source, level="tip", text=text, advice=text)
                 await self.log.append(tip)
 
-    def describe(self) -> dict[str, JsonValue]:
-        ways = Counter[str](task.invention.way for task, _ in self.invented)
-        return {
-            "environment": self.sandbox.name,
-            "invented": len(self.invented),
-            "ways": {**ways},
-            "duplicates": self.dropped["duplicate"],
-            "unconfirmed": self.dropped["unconfirmed"],
-        }
+    def report(self, minutes: float) -> GeneratedTasks:
+        return GeneratedTasks(
+            environment=self.sandbox.name,
+            invented=len(self.invented),
+            ways=Counter(task.invention.way for task, _ in self.invented),
+            duplicates=self.dropped["duplicate"],
+            unconfirmed=self.dropped["unconfirmed"],
+            minutes=round(minutes, 2),
+        )
 
     async def _keep(self, draft: Draft) -> bool:
         trace = await self.sandbox.replay(draft.invention.world, draft.calls)
@@ -92,7 +136,7 @@ class TaskGenerationRun:
 
     async def _in_style(self, task: Invented, trace: Trace) -> Invented:
         """It keeps the id of its plain wording, so that no later sitting drafts it again."""
-        prompter, style = self.agent.prompter, self.agent.prompter.spec.practising.style
+        prompter, style = self.agent.prompter, self.agent.spec.practising.style
         if not style or task.invention.way in ("quest", "mentor"):
             return task
         details = [one for call in trace.calls for one in call_details(prompter.actions, call)]
@@ -103,7 +147,7 @@ class TaskGenerationRun:
 
     def _confirmed(self, draft: Draft, trace: Trace) -> Invented | None:
         """If the solution works, and this agent could give it."""
-        prompter, spec = self.agent.prompter, self.agent.prompter.spec
+        prompter, spec = self.agent.prompter, self.agent.spec
         if not trace.sound or not len(trace.steps) == len(draft.calls) <= most_calls(spec):
             return None
         id, (answer, steps) = f"invented-{input_key(draft.input)[:20]}", solution(spec, trace)
@@ -113,7 +157,7 @@ class TaskGenerationRun:
             prompter.admit(draft.input)
         except HabitError:
             return None
-        if len(prompter.completion(memory)) > spec.max_output_tokens:
+        if prompter.answer_size(memory.answer) >= spec.max_output_tokens:
             return None
         facts = {"input": draft.input, "expected": memory.answer, "steps": steps}
         return Invented(agent=self.agent.name, id=id, invention=draft.invention, **facts)
@@ -122,59 +166,3 @@ class TaskGenerationRun:
         """Under its plain wording, or by feedback that came during this sitting."""
         graded = self.reader.graded_alike(task.agent, input_key(task.input))
         return bool(graded or self.reader.task(task.agent, task.id))
-
-
-@dataclass(frozen=True)
-class TaskGenerator:
-    config: Config
-    folder: Folder
-    runtime: Runtime
-    log: Log
-    reader: Reader
-
-    async def run(
-        self, agent: Agent, seconds: float, report: Callable[[Progress], None]
-    ) -> dict[str, JsonValue]:
-        """Each task is logged as it is confirmed, so an interruption loses none."""
-        try:
-            figures = await self._question(agent, seconds, report)
-        except Exception as error:
-            await self.log.append(Practised(agent=agent.name, error=str(error) or repr(error)))
-            raise
-        await self.log.append(Practised(agent=agent.name, report=figures))
-        return figures
-
-    async def _question(
-        self, agent: Agent, seconds: float, report: Callable[[Progress], None]
-    ) -> dict[str, JsonValue]:
-        clock, most = asyncio.get_running_loop().time, agent.prompter.spec.practising.tasks
-        start, rng = (
-            clock(),
-            random.Random(self.config.train.seed + self.reader.invented(agent.name)),
-        )
-        setting, memories = setting_for(agent, self.config), await trainable(agent, rng)
-        mentor = Mentor(self.config.mentor) if self.config.mentor else None
-        advisor = mentor or LocalAdvisor(Actor(agent.prompter, self.runtime.background))
-
-        async with Sandbox.open(setting, self.folder.sandboxes) as sandbox:
-            sources = Sources(agent, sandbox, setting.tools, memories, rng)
-            await sandbox.reset(sources.worlds[0])  # the first may be slow: never cut it off
-            graded = self.reader.graded_texts(agent.name)
-            kept = await asyncio.to_thread(KnownTasks, agent.format, memories, graded)
-            sitting = TaskGenerationRun(agent, sandbox, kept, advisor, self.log, self.reader)
-
-            def done() -> float:
-                share = max(len(sitting.invented) / most, (clock() - start) / seconds)
-                report(Progress(stage="exploring", done=min(share, 1)))
-                return share
-
-            for source, share in sources.plan(mentor):
-                with suppress(TimeoutError):
-                    async with asyncio.timeout_at(start + share * seconds):
-                        await sitting.draw_on(source, done, share, self.runtime.pauser)
-            if mentor:
-                with suppress(TimeoutError):
-                    async with asyncio.timeout_at(start + 1.1 * seconds):
-                        await sitting.write_tips(mentor)
-        figures = sitting.describe() | ({"mentor": mentor.describe()} if mentor else {})
-        return figures | {"minutes": round((clock() - start) / 60, 2)}

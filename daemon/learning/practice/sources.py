@@ -6,8 +6,8 @@ from collections.abc import AsyncIterator, Callable, Sequence
 from dataclasses import replace
 from typing import TypeAlias
 
+from habitd.daemon.agent.advisors import Advisor
 from habitd.daemon.agent.agent import Agent
-from habitd.daemon.agent.judge import Advisor
 from habitd.daemon.agent.rollout import calls_of, most_calls
 from habitd.daemon.environments.sqlite.analogies import analogies, in_style_of
 from habitd.daemon.environments.sqlite.nesting import nested
@@ -18,8 +18,8 @@ from habitd.daemon.learning.practice.exploring import Explorer, Improviser
 from habitd.daemon.outputs.sql import QUERY
 from habitd.daemon.tools.sandbox import Sandbox
 from habitd.store.errors import HabitError
-from habitd.store.events import Call, ToolSpec
 from habitd.store.experience import Memory
+from habitd.store.records import Call, ToolSpec
 
 MOST_MEMORIES = 2000
 MENTORS = 0.4  # share of the tasks and of the time
@@ -45,7 +45,7 @@ class Sources:
         memories: Sequence[Memory],
         rng: random.Random,
     ) -> None:
-        self._agent, self._sandbox, self._rng, self._spec = agent, sandbox, rng, agent.prompter.spec
+        self._agent, self._sandbox, self._rng, self._spec = agent, sandbox, rng, agent.spec
         self._verified = [memory for memory in memories if not memory.invention]
         self._tables: list[Table] = []
         names = {tool.name for tool in own_tools} | (
@@ -77,7 +77,7 @@ class Sources:
             calls = min(self._difficulty, most_calls(self._spec))
             return mentored(mentor, self._sandbox, self.worlds, calls, self._spec.practising.style)
 
-        if self._spec.output == "sql" and self._agent.prompter.actions.database:
+        if self._spec.output == "sql" and self._agent.actions.database:
             own = [(self._analogies, 0.4), (self._errands, 0.7), (self._nested, 1.0)]
             own += [(self._values, 1.0)]  # last, since learnt tools vary values as it is
         else:
@@ -88,7 +88,7 @@ class Sources:
         return [(guided, MENTORS), *rest]
 
     async def _quests(self) -> AsyncIterator[Draft | None]:
-        quests, about = self._sandbox.profile.worlds, self._agent.memory.lessons.about
+        quests, about = self._sandbox.profile.worlds, self._agent.memory.trajectories.about
         unsolved = [w for w in self.worlds if (quest := quests[w]) and not about(quest).memory]
         async for draft in self._explorer.quests(unsolved):
             yield draft
@@ -120,7 +120,7 @@ class Sources:
             yield made and varied(made[0], _running(made[1]), self.worlds[0], *made[2])
 
     async def _survey(self) -> list[Table]:
-        database = self._agent.prompter.actions.database
+        database = self._agent.actions.database
         if database and not self._tables:
             self._tables = await asyncio.to_thread(survey, database)
         return self._tables

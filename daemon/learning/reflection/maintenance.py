@@ -14,7 +14,7 @@ from habitd.daemon.memory.memory import AgentMemory
 from habitd.daemon.memory.recall import RELEVANT
 from habitd.daemon.text import unslug
 from habitd.store.events import Event, LookedUp, MemoryEdited
-from habitd.store.experience import HoldoutFilter
+from habitd.store.experience import HoldoutFilter, memory_id, memory_seq
 from habitd.store.notes import Note
 from habitd.store.reader import Reader
 from habitd.store.wording import stance, words
@@ -34,9 +34,9 @@ def retirements(agent: Agent, reader: Reader, measured: Iterable[str]) -> Iterat
         evidence = harm(agent.memory.value_of(memory).samples)
         if evidence and catalogue.standing(memory).state == "live":
             # A trajectory takes a new id each time that its input is graded, and keeps its pin.
-            tasks = reader.tasks_at([int(memory[1:])])
+            tasks = reader.tasks_at([memory_seq(memory)])
             alike = [one for task in tasks for one in reader.graded_alike(agent.name, task.key)]
-            ids = {memory, *(f"m{task.seq}" for task in alike)}
+            ids = {memory, *(memory_id(task.seq) for task in alike)}
             if not any(catalogue.standing(id).pinned for id in ids):
                 yield MemoryEdited(
                     agent=agent.name, memory=memory, action="retire", by="agent", reason=evidence
@@ -72,7 +72,7 @@ def _pairs(bank: AgentMemory) -> Iterator[tuple[Note, Note, float]]:
     adopted = bank.versions.ever.adopted  # replays spoke for those, and outrank an opinion
     notes = [note for note in bank.notes.tips_and_skills() if note.id not in adopted]
     seen = {
-        max(one.memory, one.found, key=lambda id: int(id[1:])) for one in bank.catalogue.look_ups
+        max(one.memory, one.found, key=lambda id: memory_seq(id)) for one in bank.catalogue.look_ups
     }
     vectors_ND = np.array([bank.notes.vector(note) for note in notes])
     for place, newer in enumerate(notes):

@@ -5,43 +5,45 @@ from collections.abc import AsyncIterator, Iterable
 from dataclasses import replace
 
 from habitd.daemon.agent.agent import Agent
-from habitd.daemon.agent.generate import Actor, PromptContext
-from habitd.daemon.agent.selection import select
-from habitd.daemon.agent.tool_loop import act
+from habitd.daemon.agent.router import Deployment, answer
+from habitd.daemon.agent.routes import FullPrompt
+from habitd.daemon.agent.selection import default_context
 from habitd.daemon.memory.attribution import CLEAR_LEAD, harm, replay_gains
 from habitd.daemon.memory.index import Index
 from habitd.daemon.memory.recall import Recall
-from habitd.daemon.tools.executor import ToolExecutor
+from habitd.daemon.models.base import Policy
 from habitd.store.events import Replayed
-from habitd.store.experience import HoldoutFilter, Memory
+from habitd.store.experience import HoldoutFilter, Memory, memory_seq
 from habitd.store.reader import Sample
 from habitd.store.wording import has_phrase
 
 # Replays of one memory under one adapter: if it changes nothing, if it is not behind, and at all.
 INERT, USUAL, MOST = 4, 8, 16
 RIGHT_CHOICE = 0.5  # the reward of the right tool with wrong arguments
+_ROUTES = (FullPrompt(model_selects=False),)  # only these show the memory for certain
 
 
 async def replays(
-    agent: Agent, actor: Actor, adapter: str | None, picked_lately: Iterable[str]
+    agent: Agent, policy: Policy, picked_lately: Iterable[str]
 ) -> AsyncIterator[Replayed]:
     """The caller logs each before it takes the next."""
     index = await agent.memory.current()
+    adapter = agent.adapters.serving().adapter
     for memory in _suspects(agent, index, picked_lately):
         await asyncio.sleep(0)
         if _decided(agent, memory, adapter):
             continue
         done = {one.task for one in _replayed(agent, memory, adapter)}
         for task in (task for task in _witnesses(agent, index, memory) if task.task not in done):
-            recall = await agent.memory.recall(task.input, HoldoutFilter(own=task.draw))
+            deployment = replace(await agent.deployment(adapter), routes=_ROUTES)
+            recall = await agent.recall(task.input, deployment, HoldoutFilter(own=task.draw))
             if _decided(agent, memory, adapter):
                 break
             sides = (_insisting(recall, memory), recall.without([memory]))
-            contexts = [
-                PromptContext.of(agent.prompter, select(agent.prompter, one, {})) for one in sides
-            ]
-            if memory in contexts[0].picked:
-                rewards = await asyncio.gather(*(_reward(agent, actor, s, task) for s in contexts))
+            if memory in default_context(agent.prompter, sides[0]).picked:
+                rewards = await asyncio.gather(
+                    *(_reward(agent, deployment, policy, side, task) for side in sides)
+                )
                 yield Replayed(
                     agent=agent.name,
                     id=task.task,
@@ -74,7 +76,7 @@ def _witnesses(agent: Agent, index: Index, memory: str) -> list[Memory]:
     if note := bank.catalogue.notes.get(memory):
         text, vector = note.noted.cue, bank.notes.vector(note)
         since = since if note.noted.author == "owner" else 0
-    elif trajectory := bank.lessons.memories([int(memory[1:])])[0]:
+    elif trajectory := bank.trajectories.memories([memory_seq(memory)])[0]:
         text, vector = trajectory.input, index.vector(trajectory)
         since = max(since, trajectory.since)
     else:
@@ -100,11 +102,10 @@ def _insisting(recall: Recall, memory: str) -> Recall:
     return replace(recall, offers=tuple(offers))
 
 
-async def _reward(agent: Agent, actor: Actor, context: PromptContext, task: Memory) -> float:
-    """Part marks tell more for each replay: a task that was wrong anyway can still get worse."""
-    format, bench = agent.format, ToolExecutor(agent.toolbox, recorded=task.calls)
-    if (output := (await act(actor, context, bench)).output) is None:
-        return 0
-    if await asyncio.to_thread(format.same, output, task.answer):
-        return 1
-    return RIGHT_CHOICE * (format.choice(output) == format.choice(task.answer))
+async def _reward(
+    agent: Agent, deployment: Deployment, policy: Policy, recall: Recall, task: Memory
+) -> float:
+    """The metric, with part marks for the right choice: a wrong answer can still get worse."""
+    output = (await answer(agent.dry_run(recall, task.calls), deployment, policy)).output
+    chose_right = output and agent.format.choice(output) == agent.format.choice(task.answer)
+    return max(await agent.grade(output, task.answer), RIGHT_CHOICE if chose_right else 0)

@@ -9,7 +9,7 @@ import structlog
 
 from habitd.daemon.agent.agent import Agent, AgentRegistry
 from habitd.daemon.agent.generate import Actor
-from habitd.daemon.evaluation.online import _is_rewarded, reward_of
+from habitd.daemon.evaluation.online import is_rewarded, reward_of
 from habitd.daemon.learning.reflection import maintenance, writing
 from habitd.daemon.learning.reflection.maintenance import refutations
 from habitd.daemon.learning.reflection.replays import replays
@@ -73,7 +73,7 @@ class Reviewer:
     async def maintain(self, agent: Agent, budget: int, guesses: int | None = None) -> Counter[str]:
         """Replays go past `guesses` only for the owner's notes. Counts each kind of action."""
         async with self.turn:
-            spec, saw, done = agent.prompter.spec, self._log.head.seq, Counter[str]()
+            spec, saw, done = agent.spec, self._log.head.seq, Counter[str]()
             since = self._reader.last_review(agent.name, maintained=True)
             serving = agent.adapters.serving()
             actor = Actor(agent.prompter, self._policy, serving.gguf)
@@ -87,9 +87,9 @@ class Reviewer:
 
             if spec.attribute and spec.maintain:
                 await log(*[refuted async for refuted in refutations(agent)])
-            if spec.attribute and budget and not agent.prompter.actions.acts:
+            if spec.attribute and budget and not agent.actions.acts:
                 with self._a_few_times(agent, "replays"):
-                    async for replay in replays(agent, actor, serving.adapter, measured()):
+                    async for replay in replays(agent, self._policy, measured()):
                         await log(replay)
                         note = agent.memory.catalogue.notes.get(replay.memory)
                         owners = note and note.noted.author == "owner"
@@ -138,14 +138,14 @@ class Reviewer:
         return [
             Credited(
                 reward=await reward_of(agent, task),
-                checker="reward" if _is_rewarded(task) else "expected",
+                checker="reward" if is_rewarded(task) else "expected",
                 draw=split_hash(task.input),
                 **episode.model_dump(include={"agent", "id", "adapter", "picked", "chances"}),
             )
         ]
 
     async def _write(self, agent: Agent, tasks: list[Task]) -> AsyncIterator[Noted]:
-        if not agent.prompter.spec.write:
+        if not agent.spec.write:
             return
         catalogue, new = agent.memory.catalogue, agent.memory.notes.new
         live = (

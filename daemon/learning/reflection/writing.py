@@ -16,8 +16,9 @@ from habitd.daemon.agent.generate import Actor
 from habitd.daemon.agent.judge import NOTHING, decide, question
 from habitd.daemon.memory.templates import describe_template, generalise
 from habitd.daemon.outputs.base import Invalid, OutputFormat
-from habitd.store.events import Answer, Decision, Noted
+from habitd.store.events import Decision, Noted
 from habitd.store.experience import HoldoutFilter, Memory, Task, split_hash
+from habitd.store.outputs import Output
 from habitd.store.wording import has_phrase, words
 
 PHRASES = 4
@@ -28,7 +29,7 @@ Draft = tuple[Literal["tip", "skill"], str, str]
 
 
 def tool(agent: Agent, task: Task) -> Noted | None:
-    actions, memory = agent.prompter.actions, _verified(agent, task)
+    actions, memory = agent.actions, _verified(agent, task)
     if not memory or not (routine := generalise(actions, memory)):
         return None
     cue, text = describe_template(actions, routine, task.input)
@@ -41,7 +42,7 @@ async def lessons(agent: Agent, actor: Actor, task: Task) -> list[Noted]:
         holdout = HoldoutFilter(
             (await agent.memory.current()).held_out_share, split_hash(task.input)
         )
-        recall = await agent.memory.recall(task.input, holdout, tools=False)
+        recall = await agent.recall(task.input, await agent.in_service(), holdout, templates=False)
         phrases = _phrases(agent.format, task.input, part, recall.neighbours)
         if phrases and (decision := await phrase_for(actor, task.input, level, advice, phrases)):
             text = f'For "{decision.choice}", {advice}.'
@@ -65,7 +66,7 @@ def note_on(agent: Agent, source: Memory | Task, **fields: object) -> Noted:
     origin: dict[str, object] = {"task": source.id, "input": source.input, "cue": source.input}
     if isinstance(source, Memory):
         origin |= {"task": source.task, "rests_on": source.fingerprint}
-    mentions = agent.prompter.actions.mentioned(str(fields.get("advice") or ""))
+    mentions = agent.actions.mentioned(str(fields.get("advice") or ""))
     common = {"agent": agent.name, "author": "agent", "mentions": mentions}
     return Noted.model_validate(common | origin | fields)
 
@@ -84,12 +85,16 @@ def _drafts(agent: Agent, task: Task, memory: Memory | None) -> Iterator[Draft]:
     if memory and memory.calls and not memory.corrected:
         yield "skill", "".join(f"call {s.call.tool}, then " for s in memory.calls) + "answer", ""
     # Free text that only a reward vouches for may be the task's own, said back.
-    bounded = agent.prompter.spec.output not in ("text", "json")
+    bounded = agent.spec.output not in ("text", "json")
     try:
-        failed = [step.call.arguments["sql"] for step in task.steps if step.trial and step.failed]
+        failed = [
+            Output.of(step.call.arguments["sql"])
+            for step in task.steps
+            if step.trial and step.failed
+        ]
         wrong = [one for one in (served and format.check(served), *failed) if one]
         if memory and (bounded or task.expected is not None):
-            if slips := [one for one in wrong if not format.same(one, memory.answer)]:
+            if slips := [one for one in wrong if agent.metric(one, memory.answer) < 1]:
                 part = difference(_outline(format, slips[0]), _outline(format, memory.answer))
                 if 0 < len(part.split()) <= LONGEST_ADVICE:
                     yield "tip", f"write {part}", part
@@ -101,7 +106,7 @@ def _drafts(agent: Agent, task: Task, memory: Memory | None) -> Iterator[Draft]:
         return
 
 
-def _outline(format: OutputFormat, answer: Answer) -> str:
+def _outline(format: OutputFormat, answer: Output) -> str:
     return format.write(format.outline(answer))
 
 
@@ -124,5 +129,5 @@ def _phrases(
 
 
 def _verified(agent: Agent, task: Task) -> Memory | None:
-    memory = agent.memory.lessons.about(task.input).memory
+    memory = agent.memory.trajectories.about(task.input).memory
     return memory if memory and memory.seq == task.seq else None

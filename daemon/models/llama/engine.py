@@ -37,16 +37,21 @@ class Engine:
         llama.llama_model_free(self._model)
 
     def generate(
-        self, requests: Sequence[TokenRequest], answered: Callable[[], None] = lambda: None
+        self,
+        requests: Sequence[TokenRequest],
+        wrote: Callable[[int, Tokens], None] = lambda *_: None,
     ) -> list[Generation]:
-        """Neighbours in the list that share an agent and an adapter are decoded together."""
+        """Neighbours in the list that share an agent and an adapter are decoded together.
+
+        `wrote` gets a request's index and tokens at its end and, if it streams, at each step.
+        """
         waiting = [Decoding(r, self._matcher(r.grammar, r.stop).deep_copy()) for r in requests]
         decodings = list(waiting)
         while waiting:
             size = 1
             while size < len(waiting) and self._fit([d.request for d in waiting[: size + 1]]):
                 size += 1
-            self._decode(waiting[:size], answered)
+            self._decode(waiting[:size], lambda one: wrote(decodings.index(one), one.tokens))
             del waiting[:size]
         return [decoding.generation() for decoding in decodings]
 
@@ -74,7 +79,7 @@ class Engine:
             and prompts + sum(r.max_tokens for r in batch) <= self._context.size
         )
 
-    def _decode(self, batch: Sequence[Decoding], answered: Callable[[], None]) -> None:
+    def _decode(self, batch: Sequence[Decoding], wrote: Callable[[Decoding], None]) -> None:
         context, first = self._context, batch[0].request
         self._prefixes.take(first.agent, first.adapter, first.fixed)
         try:
@@ -95,8 +100,8 @@ class Engine:
                 )
                 for n, one in active.items():
                     one.advance(guesses[n], logits[n])
-                    if one.done:
-                        answered()
+                    if one.done or one.request.stream:
+                        wrote(one)
         finally:
             for sequence in range(1, len(batch)):
                 context.keep(sequence, 0)

@@ -1,13 +1,14 @@
 """Keeps the policy's process alive, and hands it whatever is waiting as one batch."""
 
 import asyncio
+from collections.abc import AsyncIterator, Sequence
 from contextlib import suppress
-from typing import Protocol, TypeAlias
+from dataclasses import dataclass, field
 
 import structlog
 
 from habitd.daemon.background import BackgroundPauser, kill, spawn
-from habitd.daemon.models.base import BATCH, Generation, Policy, TokenRequest
+from habitd.daemon.models.base import BATCH, Generation, TokenRequest, Tokens
 from habitd.daemon.models.llama.worker import WorkerReply, WorkerRequest, WorkerSettings
 from habitd.store.errors import HabitError, Unavailable
 
@@ -17,22 +18,18 @@ START_SECONDS = 600
 PREPARE_SECONDS = 10
 LINGER_SECONDS = 15
 
-Waiting: TypeAlias = tuple[TokenRequest, asyncio.Future[Generation]]
 
+@dataclass
+class _Pending:
+    """A request, and the queue on which its caller waits: for tokens so far, then for the end."""
 
-class Supervised(Policy, Protocol):
-    @property
-    def problem(self) -> str | None: ...
-
-    async def prepare(self, request: TokenRequest) -> None:
-        """Loads what such requests need, in steps that are short enough to go between tasks.
-
-        It leaves the rest to the first of them if that takes long, as it does under a queue.
-        """
+    request: TokenRequest
+    replies: asyncio.Queue[Tokens | Generation | Exception] = field(default_factory=asyncio.Queue)
+    abandoned: bool = False
 
 
 class Supervisor:
-    """Each request names its adapter, so a swap or a restart has no state to get wrong.
+    """A TokenModel. Each request names its adapter, so a swap or restart has no state to lose.
 
     With a brake it is a background worker, which gives its memory back once it is idle.
     """
@@ -50,18 +47,27 @@ class Supervisor:
         self.process: asyncio.subprocess.Process | None = None
         self._settings, self._timeout, self._pauser = settings, timeout, pauser
         self._turn = asyncio.Lock()
-        self._waiting: asyncio.Queue[Waiting] = asyncio.Queue()
+        self._waiting: asyncio.Queue[_Pending] = asyncio.Queue()
         self._runner: asyncio.Task[None] | None = None
 
     @property
     def problem(self) -> str | None:
         return "the model's process crashed" if self._died_idle() else self._problem
 
-    async def generate(self, request: TokenRequest) -> Generation:
-        done: asyncio.Future[Generation] = asyncio.get_running_loop().create_future()
-        self._waiting.put_nowait((request, done))
+    async def generate(self, request: TokenRequest) -> AsyncIterator[Tokens | Generation]:
+        self._waiting.put_nowait(pending := _Pending(request))
         self._runner = self._runner or asyncio.create_task(self._run())
-        return await done
+        sent = 0  # a retry after a crash starts again, and must not repeat them
+        try:
+            while isinstance(reply := await pending.replies.get(), tuple):
+                if request.stream and reply[sent:]:
+                    yield reply[sent:]
+                    sent = len(reply)
+        finally:
+            pending.abandoned = True
+        if isinstance(reply, Exception):
+            raise reply
+        yield reply
 
     async def prepare(self, request: TokenRequest) -> None:
         clock, order = asyncio.get_running_loop().time, WorkerRequest(prepare=request)
@@ -89,29 +95,30 @@ class Supervisor:
                 batch.append(self._waiting.get_nowait())
             await self._serve(batch)
 
-    async def _serve(self, batch: list[Waiting]) -> None:
-        if not (batch := [(request, done) for request, done in batch if not done.cancelled()]):
+    async def _serve(self, batch: list[_Pending]) -> None:
+        if not (batch := [one for one in batch if not one.abandoned]):
             return
-        order = WorkerRequest(generate=tuple(request for request, _ in batch))
+        order = WorkerRequest(generate=tuple(one.request for one in batch))
         try:
-            reply = await self._order(order, tries=1 if batch[1:] else 2)
+            reply = await self._order(order, batch, tries=1 if batch[1:] else 2)
         except Exception as error:
-            for request, done in batch:
+            for one in batch:
                 if batch[1:] and not isinstance(error, Unavailable):  # find the one to blame
-                    await self._serve([(request, done)])
-                elif not done.cancelled():
-                    done.set_exception(error)
+                    await self._serve([one])
+                else:
+                    one.replies.put_nowait(error)
         else:
-            for (_, done), generation in zip(batch, reply.generations, strict=True):
-                if not done.cancelled():
-                    done.set_result(generation)
+            for one, generation in zip(batch, reply.generations, strict=True):
+                one.replies.put_nowait(generation)
 
-    async def _order(self, order: WorkerRequest, tries: int) -> WorkerReply:
+    async def _order(
+        self, order: WorkerRequest, batch: Sequence[_Pending] = (), *, tries: int
+    ) -> WorkerReply:
         """A crash or a hang costs one retry in a new process."""
         async with self._turn:
             for _ in range(tries):
                 try:
-                    reply = await self._exchange(order)
+                    reply = await self._exchange(order, batch)
                 except (TimeoutError, ConnectionError) as error:
                     late = f"gave no answer within model.timeout ({self._timeout:g} s)"
                     cause = late if isinstance(error, TimeoutError) else "crashed"
@@ -124,7 +131,7 @@ class Supervisor:
                     return reply
         raise HabitError(f"{self.problem}, twice")  # so the request is to blame
 
-    async def _exchange(self, order: WorkerRequest) -> WorkerReply:
+    async def _exchange(self, order: WorkerRequest, batch: Sequence[_Pending]) -> WorkerReply:
         try:
             if self._died_idle():  # which is no request's fault
                 await self._end()
@@ -132,7 +139,9 @@ class Supervisor:
                 await self._start()
             assert self.process and self.process.stdin
             self.process.stdin.write(order.model_dump_json().encode() + b"\n")
-            return await self._receive(self._timeout)
+            while progress := (reply := await self._receive(self._timeout)).progress:
+                batch[progress[0]].replies.put_nowait(progress[1])
+            return reply
         except BaseException:  # cancellation too: its late reply would go to the next request
             await self._end()
             raise
@@ -154,10 +163,8 @@ class Supervisor:
 
     async def _receive(self, seconds: float) -> WorkerReply:
         assert self.process and self.process.stdout
-        line = b"\n"
-        while line == b"\n":
-            async with self._pauser.timeout(seconds) if self._pauser else asyncio.timeout(seconds):
-                line = await self.process.stdout.readline()
+        async with self._pauser.timeout(seconds) if self._pauser else asyncio.timeout(seconds):
+            line = await self.process.stdout.readline()
         if not line.endswith(b"\n"):
             raise ConnectionError
         return WorkerReply.model_validate_json(line)

@@ -1,6 +1,6 @@
 """The policy's process: one JSON line in, one JSON line out. It ends when its input does.
 
-An empty line on the way says that one answer of a batch is done.
+Lines with `progress` may come before the reply.
 """
 
 import os
@@ -8,9 +8,9 @@ import sys
 from pathlib import Path
 
 from habitd.daemon.background import private_stdout
-from habitd.daemon.models.base import Generation, TokenRequest
+from habitd.daemon.models.base import Generation, TokenRequest, Tokens
 from habitd.store.errors import HabitError
-from habitd.store.events import Record
+from habitd.store.records import Record
 
 PREPARED_AT_ONCE = 8  # tokens; a live task may have to wait for this many
 
@@ -32,6 +32,7 @@ class WorkerRequest(Record):
 class WorkerReply(Record):
     generations: tuple[Generation, ...] = ()
     prepared: bool = False
+    progress: tuple[int, Tokens] | None = None  # a request by its index, and its tokens so far
     error: str | None = None
 
 
@@ -48,12 +49,16 @@ def main(settings: WorkerSettings) -> None:
     except HabitError as error:
         say(WorkerReply(error=str(error)).model_dump_json())
         return
+
+    def wrote(index: int, tokens: Tokens) -> None:
+        say(WorkerReply(progress=(index, tokens)).model_dump_json())
+
     say(WorkerReply().model_dump_json())
     for line in sys.stdin.buffer:
         order = WorkerRequest.model_validate_json(line)
         try:
             reply = WorkerReply(
-                generations=tuple(engine.generate(order.generate, lambda: say(""))),
+                generations=tuple(engine.generate(order.generate, wrote)),
                 prepared=bool(order.prepare and engine.prepare(order.prepare, PREPARED_AT_ONCE)),
             )
         except HabitError as error:

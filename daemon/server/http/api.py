@@ -12,6 +12,7 @@ from starlette.routing import Mount, Route
 from habitd.daemon.agent.agent import Agent
 from habitd.daemon.agent.payloads import FeedbackIn, ForgetIn, TaskIn, json_of, parse, task_of
 from habitd.daemon.config.network import Right
+from habitd.daemon.learning.jobs import Train
 from habitd.daemon.server.app import Core
 from habitd.daemon.server.http import openai
 from habitd.daemon.server.http.auth import Access, body_text
@@ -79,12 +80,12 @@ class _Api:
         return JSONResponse({"id": receipt.id, "kind": "feedback"})
 
     async def train(self, request: Request) -> Response:
-        self._core.scheduler.start(agent := self._agent(request, "operate", proof=True))
+        self._core.scheduler.start(agent := self._agent(request, "operate", proof=True), Train())
         return JSONResponse(await self.control.cycle(agent), 202)
 
     async def rollback(self, request: Request) -> Response:
         agent = self._agent(request, "operate", proof=True)
-        return JSONResponse(await self._core.scheduler.roll_back(agent))
+        return JSONResponse(await self.control.rollback(agent))
 
     async def forget(self, request: Request) -> Response:
         agent = self._agent(request, "operate", proof=True)

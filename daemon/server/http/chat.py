@@ -8,19 +8,22 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from pydantic import Field
+from pydantic import Field, JsonValue
 
 from habitd.daemon.agent.agent import Agent
-from habitd.daemon.agent.generate import Outcome
 from habitd.daemon.agent.messages import Exchange, Lenient, Message, exchanges, system_text
 from habitd.daemon.agent.payloads import FeedbackIn, TaskIn, parse
+from habitd.daemon.agent.routes import Outcome
 from habitd.daemon.outputs.base import Invalid
 from habitd.daemon.outputs.text import TextFormat
 from habitd.daemon.server.app import Core
-from habitd.daemon.text import as_text, unknown
+from habitd.daemon.tasks.live import outcome_of
+from habitd.daemon.text import unknown
 from habitd.store.errors import HabitError, NotFound
-from habitd.store.events import Answer, Answered, ChatContext
+from habitd.store.events import Answered, ChatContext
 from habitd.store.experience import Task, input_key
+from habitd.store.outputs import Calls, Output, Text
+from habitd.store.records import Call
 from habitd.store.wording import plain, words
 
 _DENIAL = re.compile(
@@ -41,11 +44,13 @@ def corrects(earlier: Exchange, message: str) -> bool:
     return bool(denial and not _POLITE.search(denial[1]) and "?" not in earlier.last_words[-3:])
 
 
-def is_dictated(new: Answer, old: Answer, earlier: Exchange, message: str) -> bool:
+def is_dictated(new: Output, old: Output, earlier: Exchange, message: str) -> bool:
     """Whether the user said all that is new in it. Else it is only the model's next guess."""
-    told, news = _wanted(message), _answer_words(new) - _answer_words(old)
+    told, news = _wanted(message), _answer_words(new.value) - _answer_words(old.value)
     return (
-        type(new) is type(old) and bool(news & told) and news <= told | _answer_words(earlier.input)
+        type(new.value) is type(old.value)
+        and bool(news & told)
+        and news <= told | _answer_words(earlier.input)
     )
 
 
@@ -58,7 +63,7 @@ def _wanted(message: str) -> set[str]:
     return set(words(re.sub(r"\b(not|nicht|pas)\b.*?(,|;|\bbut\b|$)", " ", plain(message))))
 
 
-def _answer_words(answer: Answer) -> set[str]:
+def _answer_words(answer: JsonValue) -> set[str]:
     if isinstance(answer, dict | list):
         parts = answer.values() if isinstance(answer, dict) else answer
         return {word for part in parts for word in _answer_words(part)}
@@ -103,8 +108,9 @@ class ChatIn(Lenient):
 @dataclass(frozen=True)
 class ChatResult:
     id: str  # the task's
-    said: Answered | Outcome
-    calling: bool  # the output is a call for the caller to run
+    outcome: Outcome
+    call: Call | None  # the output, if it is a call for the caller to run
+    unsure: bool
     round: int
 
     @property
@@ -133,13 +139,14 @@ async def complete(
     asked = parse(TaskIn, {"id": id, "input": last.input, "subject": subject})
     if last.steps and (task := _task_of_calls(core, agent, last, asked.subject)):
         core.intake.meter(agent)
-        return _completion(agent, task.id, await core.workers.go_on(agent, task, framing), framing)
+        outcome = await core.workers[agent.name].continue_chat(task, framing)
+        return _result(agent, task.id, outcome, framing, unsure=False)
 
-    heeds = may_teach and agent.prompter.spec.follow_ups and earlier and not last.steps
+    heeds = may_teach and agent.spec.follow_ups and earlier and not last.steps
     wrong = _corrected(core, agent, earlier[-1], asked) if heeds else None
     if wrong and wrong.episode:
         framing = _correcting(framing, wrong.episode.output, last.input)
-    if agent.prompter.actions.acts and not key:
+    if agent.actions.acts and not key:
         raise HabitError(
             f"the tools of {agent.name} have side effects, and clients retry by themselves: "
             "send an Idempotency-Key header"
@@ -149,17 +156,16 @@ async def complete(
     assert episode
     if wrong:
         await _correct(core, agent, wrong, earlier[-1], last.input, episode)
-    return _completion(agent, id, episode, framing)
+    return _result(agent, id, outcome_of(episode), framing, unsure=episode.unsure)
 
 
-def _completion(
-    agent: Agent, id: str, said: Answered | Outcome, framing: ChatContext
+def _result(
+    agent: Agent, id: str, outcome: Outcome, framing: ChatContext, *, unsure: bool
 ) -> ChatResult:
-    makes_calls = agent.prompter.spec.output == "tool_call" or isinstance(agent.format, TextFormat)
-    calling = bool(framing.tools and (makes_calls or framing.steps)) and isinstance(
-        said.output, dict
-    )
-    return ChatResult(id, said, calling, len(framing.steps))
+    makes_calls = agent.spec.output == "tool_call" or isinstance(agent.format, TextFormat)
+    may_call, output = framing.tools and (makes_calls or framing.steps), outcome.output
+    call = output.calls[0] if may_call and isinstance(output, Calls) else None
+    return ChatResult(id, outcome, call, unsure, len(framing.steps))
 
 
 def _name(tool: dict[str, Any]) -> str:
@@ -167,11 +173,11 @@ def _name(tool: dict[str, Any]) -> str:
     return str(function.get("name")) if isinstance(function, dict) else ""
 
 
-def _correcting(framing: ChatContext, wrong: Answer, message: str) -> ChatContext:
-    changes: dict[str, object] = {"rejected": (wrong,)}
+def _correcting(framing: ChatContext, wrong: Output | None, message: str) -> ChatContext:
+    changes: dict[str, object] = {"rejected": (Output.of(wrong),)}
     named = {_name(tool): tool for tool in framing.tools}
     match wrong:
-        case {"name": str(tool), "arguments": dict(given)} if given and tool in named:
+        case Calls([Call(tool=tool, arguments=given)]) if given and tool in named:
             if message.split()[1:] and keeps_the_tool(tool, named, message):
                 changes |= {"tools": (named[tool],), "must_call": True}
     return framing.model_copy(update=changes)
@@ -198,7 +204,7 @@ def _corrected(core: Core, agent: Agent, earlier: Exchange, asked: TaskIn) -> Ta
         if (
             (task.key, task.subject) == (key, asked.subject)
             and task.episode
-            and as_text(task.episode.output) == earlier.answer
+            and Text(str(Output.of(task.episode.output))) == earlier.answer
         ):
             return task
     return None
@@ -209,9 +215,13 @@ async def _correct(
 ) -> None:
     assert wrong.episode
     with suppress(NotFound):  # erased meanwhile
-        if not new.error and is_dictated(new.output, wrong.episode.output, earlier, message):
+        if (
+            new.output
+            and (old := wrong.episode.output)
+            and is_dictated(new.output, old, earlier, message)
+        ):
             with suppress(Invalid):
-                feedback = FeedbackIn(id=wrong.id, reward=0, expected=new.output)
+                feedback = FeedbackIn(id=wrong.id, reward=0, expected=new.output.value)
                 await core.intake.feedback(agent, feedback, unattended=True).durable
                 return
         comment = message if len(message.split()) > 1 else None

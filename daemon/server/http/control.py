@@ -1,6 +1,5 @@
 """The internal routes that the command line uses. Their token is in the data folder."""
 
-import asyncio
 from collections.abc import Awaitable, Callable
 from dataclasses import asdict
 from pathlib import Path
@@ -14,6 +13,7 @@ from starlette.routing import Route
 from habitd.daemon.agent.agent import Agent
 from habitd.daemon.agent.payloads import (
     MOST_BYTES,
+    Arm,
     FeedbackIn,
     ForgetIn,
     IdIn,
@@ -23,6 +23,8 @@ from habitd.daemon.agent.payloads import (
     parse,
 )
 from habitd.daemon.evaluation import arms
+from habitd.daemon.learning import jobs
+from habitd.daemon.learning.cycle import Cycle
 from habitd.daemon.learning.estimate import estimate
 from habitd.daemon.learning.knowledge import exchange
 from habitd.daemon.server.app import Core
@@ -30,7 +32,7 @@ from habitd.daemon.server.http.auth import OWNER, Access, body_text
 from habitd.daemon.tasks import curation
 from habitd.daemon.tasks.explain import MemoryInspector, describe_agent, verified_answers
 from habitd.daemon.tasks.intake import checked_example
-from habitd.store.errors import NotFound
+from habitd.store.errors import Conflict, NotFound
 
 
 class Control:
@@ -50,7 +52,7 @@ class Control:
         return await self._core.eraser.forget(of, parse(ForgetIn, asked))
 
     async def form(self, agent: Agent) -> str:
-        return agent.prompter.spec.output
+        return agent.spec.output
 
     async def examples(
         self, agent: Agent, rows: list[Any], dry_run: bool = False
@@ -70,12 +72,12 @@ class Control:
         await receipt.durable
         episode = (await self._core.workers.finished(agent.name, receipt.id)).episode
         assert episode
-        correct = await asyncio.to_thread(agent.format.same, episode.output, example.expected)
-        expected = example.expected if reveal else None
-        feedback = FeedbackIn(id=receipt.id, reward=float(correct), expected=expected)
+        reward = await agent.grade(episode.output, example.expected)
+        expected = example.expected.value if reveal else None
+        feedback = FeedbackIn(id=receipt.id, reward=reward, expected=expected)
         await intake.feedback(agent, feedback, unattended=True).durable
         await self._core.reviewer.try_to_catch_up()
-        return correct
+        return reward == 1
 
     async def review(self) -> None:
         await self._core.reviewer.try_to_catch_up()
@@ -124,31 +126,34 @@ class Control:
     async def check(self, agent: Agent, row: Any) -> None:
         checked_example(agent, row)
 
-    async def score(self, agent: Agent, rows: list[Any], arm: str) -> list[dict[str, Any]]:
-        batch = [checked_example(agent, row) for row in rows]
-        return list(map(asdict, await arms.score(agent, self._core.runtime.background, arm, batch)))
+    async def score(self, agent: Agent, rows: list[Any], arm: Arm) -> list[dict[str, Any]]:
+        batch = [(one.input, one.expected) for one in (checked_example(agent, row) for row in rows)]
+        scores = await arms.score(agent, self._core.runtime.background, arm, batch)
+        return [score.model_dump() for score in scores]
 
     async def train(self, agent: Agent, minutes: float | None) -> None:
-        self._core.scheduler.start(agent, minutes)
+        self._core.scheduler.start(agent, jobs.Train(minutes))
 
     async def estimate(self, agent: Agent, minutes: float | None) -> dict[str, Any]:
-        job, _ = await self._core.cycle.job(agent, minutes)
-        return asdict(estimate(agent, job))
+        job, _ = await Cycle(self._core.services, agent).build(minutes)
+        return estimate(agent, job).model_dump()
 
     async def gate(self, agent: Agent) -> None:
-        await self._core.scheduler.gate(agent)
+        if not (gate := await jobs.pending_gate(agent)):
+            raise Conflict(f"no adapter of {agent.name} is waiting for the gate")
+        self._core.scheduler.start(agent, gate)
 
     async def ship(self, agent: Agent, minutes: float | None, hatch: str) -> None:
-        self._core.scheduler.ship(agent, minutes, self._hatch(agent, hatch))
+        self._core.scheduler.start(agent, jobs.Export(self._hatch(agent, hatch), minutes))
 
     async def take_back(self, agent: Agent, hatch: str) -> None:
-        self._core.scheduler.take_back(agent, self._hatch(agent, hatch))
+        self._core.scheduler.start(agent, jobs.Import(self._hatch(agent, hatch)))
 
     async def practice(self, agent: Agent, minutes: float | None, train: bool) -> None:
-        self._core.scheduler.practise(agent, minutes, train=train)
+        self._core.scheduler.start(agent, jobs.Practise(minutes, train))
 
     async def evolve(self, agent: Agent, minutes: float | None) -> None:
-        self._core.scheduler.evolve(agent, minutes)
+        self._core.scheduler.start(agent, jobs.Evolve(minutes))
 
     async def versions(self, agent: Agent) -> list[dict[str, Any]]:
         await agent.memory.current()
@@ -157,12 +162,12 @@ class Control:
 
     async def knowledge(self, agent: Agent) -> list[dict[str, Any]]:
         await self._core.reviewer.try_to_catch_up()
-        return await exchange.export(agent)
+        return await exchange.export_notes(agent)
 
     async def take_in(
         self, agent: Agent, notes: list[Any], dry_run: bool = False
     ) -> dict[str, Any]:
-        return await exchange.take_in(agent, self._core.log, notes, dry_run=dry_run)
+        return await exchange.import_notes(agent, self._core.log, notes, dry_run=dry_run)
 
     async def dataset(self, agent: Agent) -> dict[str, Any]:
         taught = await verified_answers(agent, self._core.reader)
@@ -178,11 +183,11 @@ class Control:
         }
 
     async def calibrate(self, agent: Agent) -> None:
-        self._core.scheduler.gauge(agent)
+        self._core.scheduler.start(agent, jobs.Calibrate())
 
     async def cycle(self, agent: Agent) -> dict[str, Any] | None:
-        run = self._core.scheduler.runs.get(agent.name)
-        return run.describe() if run else None
+        job = self._core.scheduler.states.get(agent.name)
+        return job.for_status() if job else None
 
     async def adapters(self, agent: Agent) -> list[dict[str, Any]]:
         serving, listed = agent.adapters.serving().adapter, []
@@ -204,7 +209,8 @@ class Control:
         return listed
 
     async def rollback(self, agent: Agent) -> dict[str, str | None]:
-        return await self._core.scheduler.roll_back(agent)
+        withdrawn = await self._core.scheduler.roll_back(agent)
+        return {"rolled_back": withdrawn, "adapter": agent.adapters.serving().adapter}
 
     def _hatch(self, agent: Agent, name: str) -> Path:
         return self._core.folder.transit / agent.name / Path(name).name

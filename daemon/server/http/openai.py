@@ -12,6 +12,7 @@ from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
 from habitd.daemon.agent.payloads import json_of, parse
+from habitd.daemon.models.base import StopReason
 from habitd.daemon.outputs.tool_calls import as_openai
 from habitd.daemon.server.app import Core
 from habitd.daemon.server.http.auth import Access, body_text
@@ -41,9 +42,9 @@ def openai_routes(core: Core, access: Access) -> list[Route]:
         caller.needs("ask", chat.model)
         agent, key = core.agents[chat.model], request.headers.get("idempotency-key")
         done = await complete(core, agent, chat, key, may_teach="teach" in caller.rights)
-        if done.said.error and done.said.partial is None:
-            raise HTTPException(422, f"task {done.id} got no answer: {done.said.error}")
-        body = _body(chat.model, done, as_json=agent.prompter.spec.output == "json")
+        if done.outcome.stop not in (StopReason.DONE, StopReason.LENGTH):
+            raise HTTPException(422, f"task {done.id} got no answer: {done.outcome.error}")
+        body = _body(chat.model, done, as_json=agent.spec.output == "json")
         if not chat.stream:
             return JSONResponse(body)
         chunks = _chunks(body, with_usage=bool((chat.stream_options or {}).get("include_usage")))
@@ -58,16 +59,16 @@ def openai_routes(core: Core, access: Access) -> list[Route]:
 
 
 def _body(model: str, done: ChatResult, *, as_json: bool) -> dict[str, Any]:
-    said, message = done.said, dict[str, Any](role="assistant", content=None)
-    if said.error:
+    said, message = done.outcome, dict[str, Any](role="assistant", content=None)
+    if not said.output:
         message["content"], reason = said.partial, "length"
-    elif done.calling and isinstance(said.output, dict):
-        message["tool_calls"] = [as_openai(done.call_id, said.output)]
+    elif done.call:
+        message["tool_calls"] = [as_openai(done.call_id, done.call)]
         reason = "tool_calls"
     else:
-        message["content"] = (to_json if as_json and not done.round else as_text)(said.output)
+        message["content"] = (to_json if as_json and not done.round else as_text)(said.output.value)
         reason = "stop"
-    read, written = said.prompt_tokens, said.output_tokens
+    read, written = said.usage.prompt_tokens, said.usage.output_tokens
     return {
         "id": done.id,
         "object": "chat.completion",
@@ -79,7 +80,7 @@ def _body(model: str, done: ChatResult, *, as_json: bool) -> dict[str, Any]:
             "completion_tokens": written,
             "total_tokens": read + written,
         },
-        "habitd": {"confidence": said.confidence, "unsure": getattr(said, "unsure", False)},
+        "habitd": {"confidence": said.confidence, "unsure": done.unsure},
     }
 
 

@@ -33,7 +33,8 @@ class Metrics:
         for name in core.agents:
             self._latency.labels(name)
         self._process = ProcessCollector(registry=None)
-        core.workers.on_answer = self._observe
+        for worker in core.workers.values():
+            worker.on_answer = self._observe
 
     async def page(self, sees: Callable[[str], bool]) -> bytes:
         core = self._core

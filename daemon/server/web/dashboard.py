@@ -3,10 +3,12 @@
 from itertools import pairwise
 from typing import Any
 
+from pydantic import JsonValue
+
 from habitd.daemon.agent.agent import Agent
 from habitd.daemon.evaluation.online import GradedAnswer
-from habitd.store.events import Answer
-from habitd.store.experience import Task, lesson
+from habitd.store.experience import Task, lesson, memory_seq
+from habitd.store.outputs import Text
 from habitd.store.reader import Reader
 
 POINTS = 120
@@ -60,13 +62,11 @@ def changes(agent: Agent, reader: Reader) -> dict[str, dict[str, list[str]]]:
     return found
 
 
-def _choices(agent: Agent, reader: Reader, task: Task) -> list[Answer]:
+def _choices(agent: Agent, reader: Reader, task: Task) -> list[JsonValue]:
     """Other answers that one key could give: the neighbours', and then declared labels."""
     assert task.episode
-    seqs = [int(id[1:]) for id in task.episode.offered[: 3 * CHOICES]]
+    seqs = [memory_seq(id) for id in task.episode.offered[: 3 * CHOICES]]
     near = sorted(reader.tasks_at(seqs), key=lambda one: seqs.index(one.seq))
     answers = [memory.answer for one in near if (memory := lesson([one]).memory)]
-    distinct = {
-        agent.format.identity(one): one for one in (*answers, *(agent.prompter.spec.labels or ()))
-    }
-    return [one for one in distinct.values() if one != task.episode.output][:CHOICES]
+    distinct = {one.identity: one for one in (*answers, *map(Text, agent.spec.labels or ()))}
+    return [one.value for one in distinct.values() if one != task.episode.output][:CHOICES]

@@ -4,6 +4,7 @@ from collections.abc import Awaitable, Callable
 from importlib.resources import files
 from typing import Any
 
+from pydantic import JsonValue
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
@@ -17,7 +18,6 @@ from habitd.daemon.server.http.control import Control
 from habitd.daemon.server.web import dashboard
 from habitd.daemon.tasks import curation
 from habitd.store.errors import HabitError
-from habitd.store.events import Answer
 
 LISTED = 100
 _TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
@@ -32,7 +32,7 @@ class Change(Payload):
     id: Name | None = None
     action: curation.Action | None = None
     text: Text | None = None  # of a note
-    answer: Answer = None  # of a trajectory
+    answer: JsonValue = None  # of a trajectory
 
 
 def page_routes(core: Core, access: Access, control: Control) -> list[Route]:

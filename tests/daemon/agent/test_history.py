@@ -2,7 +2,7 @@ import pytest
 
 from habitd.daemon.agent.prompt import fitted
 from habitd.store.errors import TooLarge
-from habitd.store.events import Call, Step
+from habitd.store.records import Call, Step
 
 STEPS = [Step(call=Call(tool=name, arguments={}), result=name * 500) for name in "xyz"]
 

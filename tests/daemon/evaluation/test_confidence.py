@@ -32,7 +32,7 @@ async def test_a_model_that_is_always_sure_is_doubted_where_it_was_wrong(open_co
 async def test_a_cycle_calibrates_the_adapter_that_it_leaves_in_service(core):
     agent = core.agents["a"]
     await core.scheduler.gauge(agent)
-    assert "needs 20 held-out tasks" in core.scheduler.runs["a"].error
+    assert "needs 20 held-out tasks" in core.scheduler.states["a"].error
     await teach(core, {f"question {n}?": "yes" for n in range(200)})
     await train(core)
     assert (bool(agent.adapters.gauge("v1")), agent.adapters.gauge(None)) == (True, None)

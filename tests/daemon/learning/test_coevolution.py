@@ -3,6 +3,7 @@ import asyncio
 import pytest
 
 from habitd.daemon.background import running
+from habitd.daemon.learning.jobs import Train
 from habitd.store import adapters
 from habitd.store.errors import HabitError
 from habitd.store.verify import verify
@@ -123,7 +124,7 @@ async def test_an_interrupted_cycle_goes_on_from_its_last_stage(open_core, model
             await train(core)
         else:
             async with running(core.scheduler.schedule(0.01)):
-                await eventually(lambda: (run := core.scheduler.runs.get("a")) and run.verdict)
+                await eventually(lambda: (run := core.scheduler.states.get("a")) and run.verdict)
         [adapter] = core.agents["a"].adapters.all()
     job = trainee.jobs[1]
     expected = (None, 0, 20) if damaged else (checkpoint, 0.2, 7)
@@ -143,8 +144,8 @@ async def test_a_killed_trainer_costs_only_its_last_stage(open_core, models, pup
     trainee.between = die
     async with open_core(agents=agents("sequential")) as core:
         await teach(core, PARCELS)
-        await core.scheduler.start(core.agents["a"])
-        assert core.scheduler.runs["a"].error == "killed"
+        await core.scheduler.start(core.agents["a"], Train())
+        assert core.scheduler.states["a"].error == "killed"
         trainee.between = None
         await train(core)
     assert (trainee.jobs[1].checkpoint.name, trainee.jobs[1].done) == ("stage-1", 0.1)

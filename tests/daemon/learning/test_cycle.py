@@ -2,9 +2,11 @@ import asyncio
 
 import pytest
 
+from habitd.daemon.agent.router import Deployment
 from habitd.daemon.background import running
-from habitd.daemon.config.schema import Train
-from habitd.daemon.evaluation.evaluator import Deployment, Evaluator
+from habitd.daemon.config.schema import Train as Schedule
+from habitd.daemon.evaluation.evaluator import Evaluator
+from habitd.daemon.learning.jobs import Train
 from habitd.daemon.learning.scheduler import is_due
 from habitd.store.cycles import Backlog
 from habitd.store.errors import Conflict, HabitError
@@ -136,7 +138,7 @@ async def test_no_cycle_starts_from_an_adapter_that_is_being_rolled_back(core, m
     rollback = asyncio.create_task(core.scheduler.roll_back(core.agents["a"]))
     await asyncio.sleep(0)
     with pytest.raises(Conflict, match="rollback"):
-        core.scheduler.start(core.agents["a"])
+        core.scheduler.start(core.agents["a"], Train())
     release.set()
     assert (await rollback)["adapter"] is None
 
@@ -179,11 +181,11 @@ async def test_a_failed_trainer_changes_nothing_and_leaves_no_text(open_core, mo
     models.trainer = fail
     async with open_core() as core:
         await teach(core, all_answered("yes"))
-        await core.scheduler.start(core.agents["a"])
-        assert core.scheduler.runs["a"].error == "training diverged"
+        await core.scheduler.start(core.agents["a"], Train())
+        assert core.scheduler.states["a"].error == "training diverged"
         assert await served(core) == ("no idea", None)
         assert not core.folder.jobs.exists()
-        backlog, eager = core.reader.cycles.backlog("a"), Train(after_feedback=60)
+        backlog, eager = core.reader.cycles.backlog("a"), Schedule(after_feedback=60)
         assert not is_due(backlog, eager, now=backlog.failed_at + 3599)
         assert is_due(backlog, eager, now=backlog.failed_at + 3600)
 
@@ -192,10 +194,10 @@ async def test_a_cycle_that_was_interrupted_stays_due(open_core, models):
     models.trainer = lambda *_: asyncio.Event().wait()
     async with open_core() as core:
         await teach(core, all_answered("yes"))
-        core.scheduler.start(core.agents["a"])
+        core.scheduler.start(core.agents["a"], Train())
         await eventually(core.folder.jobs.exists)
     async with open_core() as core:
-        assert is_due(core.reader.cycles.backlog("a"), Train(after_feedback=60), now=0)
+        assert is_due(core.reader.cycles.backlog("a"), Schedule(after_feedback=60), now=0)
 
 
 async def test_twins_never_share_a_training_prompt(core, models):
@@ -250,10 +252,10 @@ async def test_a_gate_that_was_interrupted_resumes_without_training_again(open_c
     models.policy.before_answering = asyncio.Event().wait
     async with open_core() as core:
         await teach(core, all_answered("yes"))
-        core.scheduler.start(core.agents["a"])
+        core.scheduler.start(core.agents["a"], Train())
         await eventually(lambda: models.policy.requests)
         with pytest.raises(Conflict, match="under way"):
-            core.scheduler.start(core.agents["a1"])
+            core.scheduler.start(core.agents["a1"], Train())
     models.policy.before_answering = None
     async with open_core() as core, running(core.scheduler.schedule(0.01)):
         await eventually(lambda: core.agents["a"].adapters.serving().adapter == "v1")
@@ -265,5 +267,5 @@ async def test_a_gate_that_was_interrupted_resumes_without_training_again(open_c
 )
 def test_when_a_cycle_is_due(graded, hours, due):
     assert is_due(Backlog(graded, since=0), Train(), now=hours * 3600) == due
-    never = Train(after_feedback=0, every_hours=0)
+    never = Schedule(after_feedback=0, every_hours=0)
     assert not is_due(Backlog(graded, since=0), never, now=hours * 3600)

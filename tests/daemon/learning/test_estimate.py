@@ -30,7 +30,7 @@ async def test_it_is_calculated_until_a_cycle_was_timed(open_core, models, tmp_p
         assert first.minutes == pytest.approx(0.5 + 8 * first.pass_minutes, abs=0.1)
 
         await train(core)
-        assert core.scheduler.runs["a"].describe()["estimate"]["parameters"] == 3_000_000
+        assert core.scheduler.states["a"].describe()["estimate"]["parameters"] == 3_000_000
         await teach(core, {f"another {n}?": "yes" for n in range(30)})
         second, fresh = await cost()
         assert second.measured and second.pass_minutes == round(0.01 * fresh / 0.75, 2)

@@ -12,6 +12,7 @@ import pytest
 
 from habitd.daemon.cli.demo.story import free_port
 from habitd.daemon.config.schema import Config
+from habitd.daemon.learning.jobs import Train
 from habitd.daemon.models import download
 from habitd.daemon.server.app import Core
 from tests.support.driving import ask, eventually, grade, teach
@@ -86,12 +87,12 @@ async def test_an_adapter_is_trained_here_and_gated_and_served_there(served):
         agent = core.agents["a"]
         await teach(core, {f"question {n}?": "zorp" for n in range(40)})
         async with server():
-            await core.scheduler.start(agent)
-        assert f"`--lora {agent.adapters.gguf('v1')}`" in core.scheduler.runs["a"].error
+            await core.scheduler.start(agent, Train())
+        assert f"`--lora {agent.adapters.gguf('v1')}`" in core.scheduler.states["a"].error
 
         async with server("--lora", agent.adapters.gguf("v1")):
             await (await core.scheduler.gate(agent))
-            assert core.scheduler.runs["a"].verdict.promoted
+            assert core.scheduler.states["a"].verdict.promoted
             assert (await ask(core, "question 98?"))["output"] == "zorp"
             await core.scheduler.roll_back(agent)
             assert (await ask(core, "question 99?"))["output"] != "zorp"

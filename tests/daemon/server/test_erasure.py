@@ -8,6 +8,7 @@ import pytest
 from habitd.daemon.agent.payloads import ForgetIn, TaskIn
 from habitd.daemon.background import running
 from habitd.daemon.config.schema import Retention
+from habitd.daemon.learning.jobs import Train
 from habitd.daemon.memory.projection import Projection
 from habitd.daemon.server.http.control import Control
 from habitd.daemon.tasks.explain import MemoryInspector
@@ -174,11 +175,11 @@ async def test_it_ends_a_cycle_waits_for_the_batch_and_refuses_late_feedback(ope
     async with open_core() as core:
         await teach(core, OTHERS)
         await confide(core)
-        cycle = core.scheduler.start(core.agents["a"])
+        cycle = core.scheduler.start(core.agents["a"], Train())
         await eventually((core.folder.jobs / "job.json").exists)
         models.policy.before_answering, models.policy.says = release.wait, [MARKER]
         asking = asyncio.create_task(ask(core, "who lives at number one", id="meanwhile"))
-        await eventually(core.workers.turn.locked)
+        await eventually(core.workers["a"].silence)
         erasing = asyncio.create_task(forget(core, subject=f"Ms {MARKER}"))
         await eventually(cycle.done)
         with pytest.raises(NotFound):
@@ -190,7 +191,7 @@ async def test_it_ends_a_cycle_waits_for_the_batch_and_refuses_late_feedback(ope
 
 
 async def test_a_task_that_still_waits_is_never_answered(core):
-    async with core.workers.turn:
+    async with core.workers.paused(core.agents):
         await core.intake.task(core.agents["a"], TaskIn(id="1", input=SECRET)).durable
         [scope] = await core.eraser.plan([("a", 1)])
         await core.log.append(*scope.facts())

@@ -56,7 +56,7 @@ async def test_a_full_queue_refuses_new_tasks_until_it_has_room(open_core):
         def send(id):
             return core.intake.task(core.agents["a"], TaskIn(id=str(id), input="hello"))
 
-        async with core.workers.turn:
+        async with core.workers.paused(core.agents):
             await send(0).durable
             await asyncio.gather(send(1).durable, send(2).durable)
             with pytest.raises(Busy, match=r"limits\.queue"):

@@ -152,7 +152,7 @@ async def test_the_brake_holds_while_a_task_is_live(core, models):
     models.policy.before_answering = release.wait
     live = asyncio.create_task(ask(core, "live"))
     await eventually(lambda: models.policy.requests)
-    released = asyncio.create_task(core.runtime.pauser.released())
+    released = asyncio.create_task(core.runtime.pauser.resumed())
     await asyncio.sleep(0.05)
     assert not released.done()
     release.set()

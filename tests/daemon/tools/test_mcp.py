@@ -8,9 +8,10 @@ from pathlib import Path
 import pytest
 
 from habitd.daemon.agent.payloads import TaskIn
+from habitd.daemon.agent.router import Deployment
 from habitd.daemon.cli.demo.story import free_port
 from habitd.daemon.config.schema import Config
-from habitd.daemon.evaluation.evaluator import Deployment, Evaluator
+from habitd.daemon.evaluation.evaluator import Evaluator
 from habitd.daemon.server.app import Core
 from habitd.daemon.server.http.control import Control
 from habitd.store.errors import HabitError
@@ -139,7 +140,7 @@ async def test_the_gate_plays_side_effects_back_and_wants_them_asked_for(
         ]:
             moves(first, "done")
             trials = Evaluator(agent, await agent.memory.current(), models.policy)
-            [trial] = await trials.in_full(Deployment.of(agent, None), trials.tasks)
+            [trial] = await trials.run(Deployment.of(agent, None), trials.tasks)
             assert trial.right == right
     assert ledger.read_text() == "bolts\n"
 

@@ -9,7 +9,7 @@ from habitd.daemon.config.schema import ToolboxSpec
 from habitd.daemon.server.mqtt.broker import embedded_broker
 from habitd.daemon.tools.executor import Refused
 from habitd.daemon.tools.mqtt import TopicToolbox
-from habitd.store.events import Call
+from habitd.store.records import Call
 
 
 def publish(broker, topic="lamp/set", **spec):

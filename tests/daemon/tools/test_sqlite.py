@@ -4,7 +4,7 @@ import pytest
 
 from habitd.daemon.tools.executor import Refused
 from habitd.daemon.tools.sqlite import SqliteToolbox
-from habitd.store.events import Call
+from habitd.store.records import Call
 from tests.support.driving import ask, teach
 
 RIGHT, EMPTY, BROKEN = (

@@ -10,12 +10,10 @@ from habitd.daemon.learning.trainer_process import run_trainer
 from habitd.daemon.models import download
 from habitd.daemon.models.llama.supervisor import Supervisor
 from habitd.daemon.models.llama.worker import WorkerSettings
-from habitd.daemon.models.runtime import Runtime
-from habitd.daemon.models.template import ChatTemplate
 from habitd.daemon.server.app import Core
 from habitd.daemon.server.lifecycle import Daemon
 from habitd.store.errors import HabitError
-from tests.support.scripted import Bytes, Words
+from tests.support.scripted import Words, runtime
 
 
 @asynccontextmanager
@@ -28,9 +26,7 @@ async def scripted_runtime(settings):
         worker(one, module="tests.support.scripted_daemon.worker") for one in (None, pauser)
     )
     try:
-        yield Runtime(
-            gguf, "base-1", ChatTemplate(Bytes()), Words(), live, background, pauser, background
-        )
+        yield runtime(live, background, pauser, Words())
     finally:
         await asyncio.gather(live.close(), background.close())
 

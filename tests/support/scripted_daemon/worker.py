@@ -26,7 +26,7 @@ async def main():
         for request in WorkerRequest.model_validate_json(line).generate:
             model = Model()
             model.script, model.says = script, [uuid.uuid4().hex[:12]]
-            generations.append(await model.generate(request))
+            generations.append(await model.answer(request))
         print(WorkerReply(generations=generations, prepared=True).model_dump_json(), flush=True)
 
 

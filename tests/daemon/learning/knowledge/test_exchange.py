@@ -10,8 +10,8 @@ from tests.support.pupil import PARCELS
 
 
 async def move(core):
-    notes = json.loads(json.dumps(await exchange.export(core.agents["a"])))
-    return await exchange.take_in(core.agents["a1"], core.log, notes)
+    notes = json.loads(json.dumps(await exchange.export_notes(core.agents["a"])))
+    return await exchange.import_notes(core.agents["a1"], core.log, notes)
 
 
 async def test_what_was_adopted_and_what_the_owner_said_moves_and_no_guess_does(core, pupil):
@@ -45,7 +45,7 @@ async def test_a_tool_works_without_its_task_until_feedback_overrules_that(open_
 
 async def test_a_stale_note_is_imported_once_too(core):
     notes = [{"level": "tip", "text": "use it", "mentions": ["gone"]}]
-    tallies = [await exchange.take_in(core.agents["a"], core.log, notes) for _ in range(2)]
+    tallies = [await exchange.import_notes(core.agents["a"], core.log, notes) for _ in range(2)]
     assert [tally["imported"] for tally in tallies] == [1, 0]
     assert [entry["state"] for entry in await memories(core)] == ["stale"]
 
@@ -63,7 +63,7 @@ async def test_a_stale_note_is_imported_once_too(core):
     ],
 )
 async def test_a_bad_note_is_named_and_the_others_are_taken(core, note, cause):
-    tally = await exchange.take_in(
+    tally = await exchange.import_notes(
         core.agents["a"], core.log, [note, {"level": "tip", "text": "a"}]
     )
     assert tally["imported"] == 1

@@ -2,7 +2,7 @@ from statistics import fmean
 
 import pytest
 
-from habitd.daemon.agent.generate import Outcome
+from habitd.daemon.agent.routes import Outcome
 from habitd.daemon.evaluation.evaluator import Trial
 from habitd.daemon.learning.knowledge.rounds import ReplayResults, Replays, common_gain
 from habitd.store.events import Noted

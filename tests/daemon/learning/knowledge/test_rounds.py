@@ -4,6 +4,7 @@ import time
 import pytest
 
 from habitd.daemon.background import running
+from habitd.daemon.learning.jobs import Train
 from habitd.store.experience import HELD_OUT_SHARE, split_hash
 from habitd.store.verify import verify
 from tests.support.driving import add, ask, eventually, evolve, memories, teach, tend, train
@@ -138,7 +139,7 @@ async def test_it_keeps_to_its_minutes(core, pupil, models):
     await teach(core, PARCELS)
     models.policy.before_answering = asyncio.Event().wait
     await core.scheduler.evolve(core.agents["a"], 0.001)
-    assert core.scheduler.runs["a"].verdict.reason == "the time is up"
+    assert core.scheduler.states["a"].verdict.reason == "the time is up"
 
 
 @pytest.mark.parametrize("hours", [0, 24])
@@ -190,10 +191,10 @@ async def test_what_still_helps_stays_and_a_measure_that_was_cut_off_is_made_up(
 
         models.policy.script = lambda p: script(p) if models.policy.requests[-1].adapter else ["?"]
         models.policy.before_answering = hang_once_promoted
-        core.scheduler.start(agent)
-        await eventually(lambda: core.scheduler.runs["a"].progress.stage == "measuring knowledge")
+        core.scheduler.start(agent, Train())
+        await eventually(lambda: core.scheduler.states["a"].progress.stage == "measuring knowledge")
     models.policy.before_answering = None
     async with open_core() as core, running(core.scheduler.schedule(0.01)):
-        await eventually(lambda: (run := core.scheduler.runs.get("a")) and run.verdict)
+        await eventually(lambda: (run := core.scheduler.states.get("a")) and run.verdict)
         assert await states(core) == {RULE: "live"}
         assert core.agents["a"].memory.versions.history[-1].cause == "measure"

@@ -203,7 +203,7 @@ async def test_an_idle_daemon_practises_only_where_the_owner_said_so(open_core, 
 
     async with open_core(agents={"a": sql, "a1": sql | {"practice": {}}}) as core:
         async with running(core.scheduler.schedule(0.001, hurried)):
-            await eventually(lambda: (run := core.scheduler.runs.get("a1")) and run.verdict)
+            await eventually(lambda: (run := core.scheduler.states.get("a1")) and run.verdict)
         assert (core.reader.invented("a"), core.reader.invented("a1") > 0) == (0, True)
 
 

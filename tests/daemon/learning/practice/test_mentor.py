@@ -3,7 +3,7 @@ import time
 
 import pytest
 
-from habitd.daemon.agent.judge import Mentor
+from habitd.daemon.agent.advisors import Mentor
 from habitd.daemon.config.network import MentorSpec
 from habitd.store.errors import HabitError
 from habitd.store.experience import HELD_OUT_SHARE, split_hash

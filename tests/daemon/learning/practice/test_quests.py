@@ -1,6 +1,7 @@
 import pytest
 
-from habitd.daemon.agent.generate import Actor, PromptContext
+from habitd.daemon.agent.generate import Actor
+from habitd.daemon.agent.prompt import PromptContext
 from habitd.daemon.agent.rollout import label_steps, play
 from habitd.daemon.learning.practice.exploring import curiosity, without_loops
 from habitd.daemon.memory.recall import Recall

@@ -88,7 +88,7 @@ async def test_a_frozen_background_worker_does_not_time_out_and_leaves_when_idle
     background = Supervisor(WorkerSettings(gguf=gguf, context=512, threads=1), 3, pauser)
     try:
         before, worker = await background.generate(labelling), background.process
-        with pauser.applied():
+        with pauser.paused():
             frozen = asyncio.create_task(background.generate(labelling))
             await asyncio.sleep(3.5)
             assert psutil.Process(worker.pid).status() == "stopped"

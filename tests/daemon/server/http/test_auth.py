@@ -47,7 +47,7 @@ async def test_each_route_needs_its_scope_and_its_agent(daemon, tokens):
 
 async def test_a_caller_learns_nothing_of_what_is_not_theirs(daemon, tokens):
     async with daemon(tokens=tokens) as (core, http):
-        core.complaints.append(lambda: "a path")
+        core.warning_sources.append(lambda: "a path")
         for name, told in [(None, False), ("ask", False), ("other", False), ("operate", True)]:
             health = (await http.get("/health", headers=name and bearer(name))).json()
             assert (health["status"], "a path" in health["problems"]) == ("degraded", told)
@@ -62,7 +62,7 @@ async def test_an_operator_trains_rolls_back_and_erases(daemon, tokens):
         http.headers.update(bearer("operate"))
         await teach(core, {f"question {n}?": "yes" for n in range(60)})
         assert (await http.post("/v1/agents/a/train")).status_code == 202
-        await eventually(lambda: core.scheduler.runs["a"].verdict)
+        await eventually(lambda: core.scheduler.states["a"].verdict)
         assert (await http.post("/v1/agents/a/rollback")).json()["rolled_back"] == "v1"
         await ask(core, "hello", id="1", subject="s")
         for confirm in (False, True):

@@ -1,0 +1,101 @@
+"""What training reports. The log stores it with the adapter, and `--json` shows it."""
+
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, SerializerFunctionWrapHandler, model_serializer
+
+from habitd.store.events import Trained, Update
+
+
+class Report(BaseModel):
+    """Written with only the fields that were given, and keeps those of another version."""
+
+    model_config = ConfigDict(frozen=True, extra="allow")
+
+    @model_serializer(mode="wrap")
+    def _only_given(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        return {key: value for key, value in dump(self).items() if key in self.model_fields_set}
+
+
+class MentorReport(Report):
+    asked: int
+    failed: int
+    problem: str | None  # the last
+
+
+class AbilityReport(Report):
+    cases: int
+    student: float | None  # mean probability of the right output, without hindsight
+    teacher: float | None  # and with it
+    skipped: str | None  # why it was not distilled
+    steps: int
+
+
+class GrpoReport(Report):
+    groups: int
+    rollouts: int
+    solved: int
+    updates: int
+    contrasted: int
+    stopped: str | None  # why it ended early
+
+
+class RetrieverReport(Report):
+    minutes: float = 0
+    kept: bool = False
+    reason: str = ""
+
+
+class UpdateReport(Update):
+    adopted: bool
+
+
+class RoundsReport(Report):
+    """Of knowledge rounds."""
+
+    rounds: int
+    candidates: int
+    adopted: list[str]
+    waiting: list[str]
+    updates: list[UpdateReport]
+    mentor: MentorReport | None = None
+
+
+class CoevolutionReport(RoundsReport):
+    stages: int
+    informed: int  # stages whose knowledge beat having none
+    restarts: int
+    stopped: str | None
+
+
+class PartReport(Report):
+    ran: bool
+    detail: str  # what it did, or why it was skipped
+
+
+class TrainingReport(Report):
+    """An erasure empties it, so each field has a default."""
+
+    device: str | None = None
+    minutes: float = 0
+    fresh: int = 0  # examples that the parent adapter had not been trained on
+    passes: float = 0  # over those
+    abilities: dict[str, AbilityReport] = {}
+    reinforcement: GrpoReport | None = None
+    retriever: RetrieverReport | None = None
+    knowledge: CoevolutionReport | None = None
+    parts: dict[str, PartReport] = {}
+    job: str | None = None  # the id of the exported job, if it was trained elsewhere
+
+    @classmethod
+    def of(cls, trained: Trained) -> "TrainingReport":
+        return cls.model_validate(trained.report)
+
+
+class Estimate(Report):
+    device: str
+    parameters: int
+    gigabytes: float
+    pass_minutes: float  # to train each new example once
+    minutes: float
+    measured: bool  # whether the time is from this agent's last cycle

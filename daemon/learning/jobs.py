@@ -1,0 +1,152 @@
+"""The slow loop's jobs, and which of them an agent is owed."""
+
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+from habitd.daemon.agent.agent import Agent
+from habitd.daemon.config.job import OnProgress, stage
+from habitd.daemon.config.report import TrainingReport
+from habitd.daemon.evaluation.calibration import FEWEST_HELD_OUT, confidence_is_due, fit_confidence
+from habitd.daemon.evaluation.evaluator import Evaluator
+from habitd.daemon.learning import coevolution
+from habitd.daemon.learning.cycle import Cycle
+from habitd.daemon.learning.job_export import export_job, import_job
+from habitd.daemon.learning.knowledge.archive import archive_absorbed
+from habitd.daemon.learning.knowledge.evolver import evolve
+from habitd.daemon.learning.practice.generator import generate_tasks
+from habitd.daemon.learning.results import (
+    ArchiveResult,
+    CalibrationResult,
+    CycleResult,
+    EvolutionResult,
+    ExportResult,
+    JobResult,
+    PracticeResult,
+)
+from habitd.daemon.learning.services import Services
+from habitd.store.errors import HabitError
+from habitd.store.events import Trained
+from habitd.store.reader import Reader
+
+RETEST_AFTER = 10  # more held-out tasks
+GENERATING = 1 / 3  # the most of a practice's minutes that inventing tasks takes
+
+
+class Job(Protocol):
+    async def run(self, services: Services, agent: Agent, report: OnProgress) -> JobResult: ...
+
+
+@dataclass(frozen=True)
+class Train:
+    minutes: float | None = None
+
+    async def run(self, services: Services, agent: Agent, report: OnProgress) -> CycleResult:
+        return await Cycle(services, agent, report).run(self.minutes)
+
+
+@dataclass(frozen=True)
+class Gate:
+    candidate: Trained
+
+    async def run(self, services: Services, agent: Agent, report: OnProgress) -> CycleResult:
+        return await Cycle(services, agent, report).deploy(self.candidate)
+
+
+@dataclass(frozen=True)
+class Practise:
+    minutes: float | None = None
+    train: bool = True
+
+    async def run(self, services: Services, agent: Agent, report: OnProgress) -> PracticeResult:
+        budget, start = self.minutes or agent.spec.practising.minutes, time.monotonic()
+        seconds = 60 * budget * (GENERATING if self.train else 1)
+        tasks = await generate_tasks(services, agent, seconds, report)
+        await services.reviewer.try_to_catch_up()
+        cycle = CycleResult(reason="training was not asked for")
+        if self.train:
+            left = max(budget - (time.monotonic() - start) / 60, budget * GENERATING)
+            cycle = await Train(left).run(services, agent, report)
+        return PracticeResult(tasks=tasks, cycle=cycle)
+
+
+@dataclass(frozen=True)
+class Evolve:
+    minutes: float | None = None
+
+    async def run(self, services: Services, agent: Agent, report: OnProgress) -> EvolutionResult:
+        await services.reviewer.try_to_catch_up()
+        seconds = 60 * (self.minutes or agent.spec.evolve.minutes)
+        return await evolve(services, agent, seconds, report)
+
+
+class Calibrate:
+    async def run(self, services: Services, agent: Agent, report: OnProgress) -> CalibrationResult:
+        evaluator = Evaluator(agent, await agent.memory.current(), services.runtime.background)
+        if not (fitted := await fit_confidence(evaluator, stage(report, "fitting confidence"))):
+            raise HabitError(
+                f"calibration needs {FEWEST_HELD_OUT} held-out tasks, and {agent.name} has "
+                f"{len(evaluator.tasks)}: about one in seven verified answers is"
+            )
+        await services.log.append(fitted)
+        return CalibrationResult(held_out=fitted.held_out)
+
+
+class Archive:
+    async def run(self, services: Services, agent: Agent, report: OnProgress) -> ArchiveResult:
+        return ArchiveResult(archived=await archive_absorbed(services, agent, report))
+
+
+@dataclass(frozen=True)
+class Export:
+    folder: Path
+    minutes: float | None = None
+
+    async def run(self, services: Services, agent: Agent, report: OnProgress) -> ExportResult:
+        return await export_job(Cycle(services, agent, report), self.minutes, self.folder)
+
+
+@dataclass(frozen=True)
+class Import:
+    folder: Path
+
+    async def run(self, services: Services, agent: Agent, report: OnProgress) -> CycleResult:
+        return await import_job(Cycle(services, agent, report), self.folder)
+
+
+async def unfinished(reader: Reader, agent: Agent) -> Job | None:
+    """The job that takes up an interrupted cycle, or brings a measurement up to date."""
+    await agent.memory.current()
+    if gate := await pending_gate(agent):
+        return gate
+    if coevolution.interrupted(reader, agent):
+        return Train()
+    if agent.adapters.serving().adapter in agent.memory.versions.unmeasured:
+        return Archive()
+    return Calibrate() if await confidence_is_due(agent) else None
+
+
+async def pending_gate(agent: Agent) -> Gate | None:
+    """For a candidate whose gate was interrupted, or a provisional one with new tasks to face."""
+    adapters, serving = agent.adapters.all(), agent.adapters.serving().adapter
+    for adapter in adapters:
+        trained = adapter.trained
+        if adapter is adapters[-1] and adapter.state == "candidate":
+            current = trained.parent == serving or TrainingReport.of(trained).job
+            return Gate(trained) if current and trained.base == agent.adapters.base else None
+        if adapter.id == serving and adapter.verdict and adapter.verdict.provisional:
+            held_out = len((await agent.memory.current()).held_out())
+            if held_out >= adapter.verdict.held_out + RETEST_AFTER:
+                return Gate(trained)
+    return None
+
+
+def for_idle_time(reader: Reader, agent: Agent, now: float) -> Job | None:
+    """Practice or evolution, if one is due. Only an agent with a `practice` table practises."""
+    spec, last = agent.spec, reader.cycles.last_run
+    if spec.practice and 0 < spec.practice.every_hours * 3600 <= now - last(agent.name, "practice"):
+        return Practise()
+    if 0 < spec.evolve.every_hours * 3600 <= now - last(agent.name, "evolution"):
+        return Evolve()
+    return None
