@@ -25,7 +25,7 @@ LONGEST_COMMAND = 120
 IDLE = ("examine", "inventory", "look")  # they change nothing, so the explorer is spared them
 
 
-class Shelf(Section):
+class GameOptions(Section):
     games: ConfigPath
 
 
@@ -114,5 +114,5 @@ class Games:
 async def open_games(setting: Setting) -> AsyncIterator[Games]:
     if not find_spec("textworld"):
         raise HabitError("TextWorld is not installed: pip install 'habitd[textworld]'")
-    with closing(Games(read_options(setting, Shelf).games)) as games:
+    with closing(Games(read_options(setting, GameOptions).games)) as games:
         yield games
