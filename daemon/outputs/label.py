@@ -17,7 +17,7 @@ class LabelFormat(OutputFormat):
         self.learns_choices = not labels
 
     def menu(self) -> str:
-        return f"Output with one of: {', '.join(self._labels)}" if self._labels else ""
+        return f"Answer with one of: {', '.join(self._labels)}" if self._labels else ""
 
     def descriptions(self) -> dict[str, str]:
         return {label: unslug(label) for label in self._labels}
