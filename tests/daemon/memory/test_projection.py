@@ -100,14 +100,14 @@ async def test_a_start_reads_no_more_of_the_log_than_lancedb_lacks(open_core, mo
     read, parse = [], reader._task
     monkeypatch.setattr(reader, "_task", lambda row: read.append(row["seq"]) or parse(row))
     async with open_core() as core:
-        bank = core.agents["a"].memory
-        index = await bank.current()
+        agent_memory = core.agents["a"].memory
+        index = await agent_memory.current()
         assert (len(index), len(set(read))) == (301, 3)
-        near = index.recall("task 1?", await bank.embed("task 1")).neighbours
-    assert [memory.answer for memory in near if memory.input == "task 1"] == ["new"]
+        near = index.recall("task 1?", await agent_memory.embed("task 1")).neighbours
+    assert [memory.answer.value for memory in near if memory.input == "task 1"] == ["new"]
 
 
-async def test_damage_while_it_serves_shows_until_it_is_mended(core, monkeypatch):
+async def test_damage_while_it_serves_shows_until_it_is_repaired(core, monkeypatch):
     monkeypatch.setattr("habitd.daemon.memory.projection.PAGE", 2)
     await teach(core, {f"task {n}": "done" for n in range(9)})
     await core.projection.catch_up()

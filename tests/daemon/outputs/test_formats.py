@@ -1,4 +1,3 @@
-import json
 import sqlite3
 from contextlib import closing
 
@@ -10,6 +9,7 @@ from habitd.daemon.outputs.json import JsonFormat
 from habitd.daemon.outputs.label import LabelFormat
 from habitd.daemon.outputs.tool_calls import ToolCallFormat
 from habitd.store.errors import HabitError
+from habitd.store.outputs import Output, Text
 
 HEAT = {
     "name": "heat",
@@ -18,11 +18,6 @@ HEAT = {
         "required": ["room"],
     },
 }
-
-
-def saved(tmp_path, value):
-    (tmp_path / "file.json").write_text(json.dumps(value))
-    return tmp_path / "file.json"
 
 
 @pytest.fixture
@@ -34,7 +29,11 @@ def queries(tmp_path):
 
 def test_a_mistyped_label_gets_a_suggestion():
     with pytest.raises(Invalid, match='did you mean "refund"'):
-        LabelFormat(("refund", "fraud")).check("refnd")
+        LabelFormat(("refund", "fraud")).check(Text("refnd"))
+
+
+def test_the_menu_of_labels_is_worded_as_adapters_were_trained_on_it():
+    assert LabelFormat(("refund", "fraud")).menu() == "Answer with one of: refund, fraud"
 
 
 def test_labels_must_be_declared_or_learnt_before_one_is_given():
@@ -50,11 +49,13 @@ def test_labels_must_be_declared_or_learnt_before_one_is_given():
         {"tools": [{"name": "heat", "inputSchema": HEAT["parameters"]}]},
     ],
 )
-def test_a_call_is_written_as_the_grammar_orders_it_and_read_back(tmp_path, listed):
+def test_a_call_is_written_as_the_grammar_orders_it_and_read_back(listed):
     format = ToolCallFormat.of(listed, "tools.json")
-    call = format.check({"name": "heat", "arguments": '{"celsius": 20, "room": "Küche"}'})
+    call = format.check(
+        Output.of({"name": "heat", "arguments": '{"celsius": 20, "room": "Küche"}'})
+    )
     assert format.write(call) == 'heat {"room": "Küche", "celsius": 20}'
-    assert format.same(format.read(format.write(call)), call)
+    assert format.read(format.write(call)) == call
 
 
 @pytest.mark.parametrize(
@@ -68,9 +69,9 @@ def test_a_call_is_written_as_the_grammar_orders_it_and_read_back(tmp_path, list
         ({"name": "heat", "arguments": {"room": "hall", "celsius": "hot"}}, "integer"),
     ],
 )
-def test_a_bad_call_is_named(tmp_path, call, cause):
+def test_a_bad_call_is_named(call, cause):
     with pytest.raises(Invalid, match=cause):
-        ToolCallFormat.of([HEAT], "tools.json").check(call)
+        ToolCallFormat.of([HEAT], "tools.json").check(Output.of(call))
 
 
 @pytest.mark.parametrize(
@@ -82,22 +83,16 @@ def test_a_bad_call_is_named(tmp_path, call, cause):
         ([{"name": "a", "parameters": {"type": 3}}], "not a JSON schema"),
     ],
 )
-def test_a_bad_list_of_tools_is_named(tmp_path, listed, cause):
+def test_a_bad_list_of_tools_is_named(listed, cause):
     with pytest.raises(HabitError, match=cause):
         ToolCallFormat.of(listed, "tools.json")
 
 
-def test_json_is_held_to_its_schema(tmp_path):
+def test_json_is_held_to_its_schema():
     format = JsonFormat({"properties": {"a": {"maximum": 5}, "b": {}}}, "it")
-    assert format.write({"b": 1, "a": 2}) == '{"a": 2, "b": 1}'
+    assert format.write(Output.of({"b": 1, "a": 2})) == '{"a": 2, "b": 1}'
     with pytest.raises(Invalid, match=r"maximum of 5 \(at \$.a\)"):
-        format.check({"a": 6})
-
-
-def test_sql_is_graded_by_its_result(queries):
-    assert queries.same("SELECT b FROM t ORDER BY a DESC", "SELECT b FROM t")
-    assert not queries.same("SELECT a FROM t", "SELECT b FROM t")
-    assert not queries.same("SELECT c FROM t", "SELECT b FROM t")
+        format.check(Output.of({"a": 6}))
 
 
 @pytest.mark.parametrize(
@@ -106,22 +101,23 @@ def test_sql_is_graded_by_its_result(queries):
 )
 def test_sql_must_be_one_valid_query_that_reads(queries, query):
     with pytest.raises(Invalid):
-        queries.check(query)
-
-
-def test_an_endless_query_is_wrong(queries, monkeypatch):
-    monkeypatch.setattr("habitd.daemon.outputs.sql.SECONDS", 0.05)
-    endless = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n) SELECT max(i) FROM n"
-    assert not queries.same(endless, "SELECT 1")
+        queries.check(Text(query))
 
 
 def test_a_locked_database_costs_no_correction(queries, tmp_path):
     with closing(sqlite3.connect(tmp_path / "my #1.sqlite")) as owner:
         owner.execute("BEGIN EXCLUSIVE")
-        assert queries.check("SELECT a FROM t") == "SELECT a FROM t"
+        assert queries.check(Text("SELECT a FROM t")) == Text("SELECT a FROM t")
 
 
 def test_a_rejected_label_leaves_the_grammar():
-    assert '"refund"' not in LabelFormat(("refund", "fraud")).grammar((), rejected=["refund"])
+    assert '"refund"' not in LabelFormat(("refund", "fraud")).grammar((), rejected=[Text("refund")])
     with pytest.raises(Invalid, match="rejected every label"):
-        LabelFormat(None).grammar(["refund"], rejected=["refund"])
+        LabelFormat(None).grammar(["refund"], rejected=[Text("refund")])
+
+
+@pytest.mark.parametrize("text", ["0", "false", '""', "[]", '{"name": "", "arguments": {}}'])
+def test_json_that_is_empty_or_resembles_a_call_is_an_answer_like_any_other(text):
+    format = JsonFormat({}, "it")
+    assert (output := format.check(format.read(text)))
+    assert format.write(output) == text

@@ -9,7 +9,7 @@ BY_TRAIN = Precedent("go to Bath by train", {"to": "Bath", "by": "train"})
 
 
 @pytest.mark.parametrize(
-    ("written", "mended"),
+    ("written", "repaired"),
     [
         ("Milton Keyns", "Milton Keynes"),
         (" Keynes", "Keynes"),
@@ -19,8 +19,8 @@ BY_TRAIN = Precedent("go to Bath by train", {"to": "Bath", "by": "train"})
         (7, 7),
     ],
 )
-def test_a_near_miss_becomes_the_words_of_the_input(written, mended):
-    assert requoted("go to Milton Keynes, now", {"to": written}, [BY_TRAIN]) == {"to": mended}
+def test_a_near_miss_becomes_the_words_of_the_input(written, repaired):
+    assert requoted("go to Milton Keynes, now", {"to": written}, [BY_TRAIN]) == {"to": repaired}
 
 
 @pytest.mark.parametrize("precedents", [[], [BY_TRAIN, Precedent("to the pubs", {"to": "pub"})]])
@@ -46,7 +46,7 @@ def test_nothing_is_overwritten_used_twice_or_cut_from_a_word(input, arguments):
     assert completed(input, arguments, [BY_TRAIN]) == arguments
 
 
-async def test_a_served_call_is_amended_unless_feedback_rejected_that(open_core, models, tmp_path):
+async def test_a_served_call_is_repaired_unless_feedback_rejected_that(open_core, models, tmp_path):
     tool = {"name": "go", "parameters": {"properties": {"to": {}, "by": {}}}}
     (tmp_path / "tools.json").write_text(json.dumps([tool]))
     models.policy.says = ['go {"to": "Leds"}']

@@ -8,7 +8,6 @@ from pathlib import Path
 import pytest
 
 from habitd.daemon.agent.payloads import TaskIn
-from habitd.daemon.agent.router import Deployment
 from habitd.daemon.cli.demo.story import free_port
 from habitd.daemon.config.schema import Config
 from habitd.daemon.evaluation.evaluator import Evaluator
@@ -27,15 +26,15 @@ def call(tool, item):
 
 
 @pytest.fixture
-def ledger(tmp_path):
-    (tmp_path / "ledger").touch()
-    return tmp_path / "ledger"
+def orders_file(tmp_path):
+    (tmp_path / "orders").touch()
+    return tmp_path / "orders"
 
 
 @pytest.fixture
-def sections(ledger):
+def sections(orders_file):
     def sections(box=None, **agent):
-        command = {"command": [sys.executable, str(SERVER), str(ledger)]}
+        command = {"command": [sys.executable, str(SERVER), str(orders_file)]}
         return {
             "toolboxes": {"shop": (box or command) | {"safe": ["stock"]}},
             "agents": {
@@ -47,14 +46,14 @@ def sections(ledger):
 
 
 @pytest.fixture
-def moves(models):
+def turns(models):
     """Sets what the model says at each of its next turns."""
 
-    def moves(*texts):
+    def turns(*texts):
         left = iter(texts)
         models.policy.script = lambda _: [next(left, texts[-1])]
 
-    return moves
+    return turns
 
 
 def steps(core, id):
@@ -62,9 +61,9 @@ def steps(core, id):
 
 
 async def test_it_reads_errors_outlives_the_servers_crash_and_logs_each_step(
-    open_core, sections, moves, models
+    open_core, sections, turns, models
 ):
-    moves(call("stock", "bolt"), call("stock", "crash"), call("stock", "bolts"), "417 bolts")
+    turns(call("stock", "bolt"), call("stock", "crash"), call("stock", "bolts"), "417 bolts")
     async with open_core(**sections()) as core:
         assert (await ask(core, "how many bolts", id="1"))["output"] == "417 bolts"
         assert [failed for _, _, failed in steps(core, "1")] == [True, True, False]
@@ -75,7 +74,7 @@ async def test_it_reads_errors_outlives_the_servers_crash_and_logs_each_step(
 
 
 async def test_over_http_and_on_its_last_listing_while_it_is_down(
-    open_core, sections, moves, ledger
+    open_core, sections, turns, orders_file
 ):
     def listening():
         with socket.socket() as probe:
@@ -86,50 +85,50 @@ async def test_over_http_and_on_its_last_listing_while_it_is_down(
     with pytest.raises(HabitError, match="toolbox shop cannot be reached"):
         async with open_core(**config):
             pass
-    with subprocess.Popen([sys.executable, SERVER, ledger, str(port)]) as server:
+    with subprocess.Popen([sys.executable, SERVER, orders_file, str(port)]) as server:
         try:
             await eventually(listening)
-            moves(call("stock", "nuts"), "3")
+            turns(call("stock", "nuts"), "3")
             async with open_core(**config) as core:
                 await ask(core, "how many nuts", id="1")
                 assert steps(core, "1") == [("stock", "3", False)]
         finally:
             server.kill()
-    moves(call("order", "nuts"), "it is down")
+    turns(call("order", "nuts"), "it is down")
     async with open_core(**config) as core:
         assert (await ask(core, "order nuts", id="2"))["output"] == "it is down"
         assert "cannot be reached" in core.warnings()[0]
 
 
 async def test_a_side_effect_needs_an_id_and_a_live_task_and_happens_once(
-    open_core, sections, moves, ledger
+    open_core, sections, turns, orders_file
 ):
     async with open_core(**sections()) as core:
         with pytest.raises(HabitError, match="`id` is missing"):
             await ask(core, "order bolts")
-        moves(call("order", "bolts"), call("order", "bolts"), "done")
+        turns(call("order", "bolts"), call("order", "bolts"), "done")
         assert await ask(core, "order bolts", id="1") == await ask(core, "order bolts", id="1")
-        assert ledger.read_text() == "bolts\n"
+        assert orders_file.read_text() == "bolts\n"
 
         control, row = Control(core, list), {"input": "order nuts", "expected": "done"}
-        moves(call("order", "nuts"), "done")
+        turns(call("order", "nuts"), "done")
         await control.score(core.agents["a"], [row], "served")
-        moves(call("order", "nuts"), "done")
+        turns(call("order", "nuts"), "done")
         await control.learn(core.agents["a"], row, reveal=True)
-        assert ledger.read_text() == "bolts\n"
+        assert orders_file.read_text() == "bolts\n"
         assert await memories(core) == []  # or it would learn to say so, and do nothing
 
         await grade(core, "1", reward=1)
-        moves(call("order", "bolts"), "done")
+        turns(call("order", "bolts"), "done")
         await ask(core, "order bolts", id="2")  # a memory of the answer orders nothing
-        assert ledger.read_text() == "bolts\n" * 2
+        assert orders_file.read_text() == "bolts\n" * 2
 
 
 async def test_the_gate_plays_side_effects_back_and_wants_them_asked_for(
-    open_core, sections, moves, models, ledger
+    open_core, sections, turns, models, orders_file
 ):
     held_out = next(text for n in range(99) if split_hash(text := f"order bolts {n}") < 0.15)
-    moves(call("order", "bolts"), "done")
+    turns(call("order", "bolts"), "done")
     async with open_core(**sections()) as core:
         await grade(core, (await ask(core, held_out, id="1"))["id"], reward=1)
         agent = core.agents["a"]
@@ -138,41 +137,41 @@ async def test_the_gate_plays_side_effects_back_and_wants_them_asked_for(
             (call("order", "nuts"), False),
             ("done", False),
         ]:
-            moves(first, "done")
-            trials = Evaluator(agent, await agent.memory.current(), models.policy)
-            [trial] = await trials.run(Deployment.of(agent, None), trials.tasks)
+            turns(first, "done")
+            evaluator = Evaluator(agent, await agent.memory.current(), models.policy)
+            [trial] = await evaluator.run(await agent.deployment(None), evaluator.tasks)
             assert trial.right == right
-    assert ledger.read_text() == "bolts\n"
+    assert orders_file.read_text() == "bolts\n"
 
 
 async def test_a_side_effect_is_not_repeated_after_a_stop_or_a_time_out(
-    open_core, sections, moves, ledger
+    open_core, sections, turns, orders_file
 ):
-    moves(call("order", "slow"))
+    turns(call("order", "slow"))
     async with open_core(**sections()) as core:
         await core.intake.task(core.agents["a"], TaskIn(id="1", input="order")).durable
-        await eventually(ledger.read_text)
+        await eventually(orders_file.read_text)
     async with open_core(**sections(max_seconds=2)) as core:
         for id, orders in [("1", 1), ("2", 2)]:
             assert "check whether it took effect" in (await ask(core, "order", id=id))["error"]
-            assert ledger.read_text() == "slow\n" * orders
+            assert orders_file.read_text() == "slow\n" * orders
 
 
 async def test_a_success_gives_a_skill_and_a_tool_that_the_agent_can_call(
-    open_core, sections, moves, models, ledger
+    open_core, sections, turns, models, orders_file
 ):
-    moves(call("stock", "bolts"), call("order", "bolts"), "done")
+    turns(call("stock", "bolts"), call("order", "bolts"), "done")
     async with open_core(**sections()) as core:
         await grade(core, (await ask(core, "check and order bolts", id="1"))["id"], reward=1)
         await review(core)
         [skill], [tool] = await memories(core, "skill"), await memories(core, "tool")
         assert "call stock, then call order, then answer" in skill["text"]
 
-        moves(call(tool["id"], "nuts"), "done")
+        turns(call(tool["id"], "nuts"), "done")
         await ask(core, "check and order nuts", id="2")
         assert f"Tool {tool['id']}(item): stock" in models.policy.last_prompt
         assert steps(core, "2") == [("stock", "3", False), ("order", "ordered", False)]
-    assert ledger.read_text() == "bolts\nnuts\n"
+    assert orders_file.read_text() == "bolts\nnuts\n"
     async with open_core(**sections(execute=["shop.stock"])) as core:
         assert {entry["state"] for entry in await memories(core)} == {"stale"}
 
