@@ -125,7 +125,7 @@ async def test_a_side_effect_needs_an_id_and_a_live_task_and_happens_once(
 
 
 async def test_the_gate_plays_side_effects_back_and_wants_them_asked_for(
-    open_core, sections, turns, models, orders_file
+    open_core, sections, turns, orders_file
 ):
     held_out = next(text for n in range(99) if split_hash(text := f"order bolts {n}") < 0.15)
     turns(call("order", "bolts"), "done")
@@ -138,7 +138,7 @@ async def test_the_gate_plays_side_effects_back_and_wants_them_asked_for(
             ("done", False),
         ]:
             turns(first, "done")
-            evaluator = Evaluator(agent, await agent.memory.current(), models.policy)
+            evaluator = Evaluator(agent, await agent.memory.current(), core.runtime.background)
             [trial] = await evaluator.run(await agent.deployment(None), evaluator.tasks)
             assert trial.right == right
     assert orders_file.read_text() == "bolts\n"
