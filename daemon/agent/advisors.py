@@ -18,7 +18,7 @@ from habitd.store.errors import HabitError
 MOST_TOKENS = 64  # of the local model's reply
 LONGEST = 300  # characters of a request or a tip
 LONGEST_PAUSE = 600  # seconds that a rate limit may ask for
-AT_ONCE = 4
+AT_ONCE = 4  # requests to the mentor
 HANGS = 3  # time-outs in a row, after which the mentor is left alone for as long again
 
 

@@ -59,7 +59,7 @@ class Agent:
         )
 
     async def in_service(self) -> Deployment:
-        """What a live task gets now."""
+        """The deployment that answers live tasks now."""
         serving = self.adapters.serving()
         confidence = self.adapters.confidence(serving.adapter)
         deployment = await self.deployment(serving.adapter)
@@ -86,7 +86,7 @@ class Agent:
         return Query(prompter=self.prompter, recall=recall, executor=executor)
 
     async def grade(self, output: Output | None, expected: Output) -> float:
-        """The metric's score, from 0 to 1. It takes a thread, as it may run SQL."""
+        """The metric's score, from 0 to 1. The metric runs in a thread, as it may run SQL."""
         return await asyncio.to_thread(self.metric, output, expected) if output else 0.0
 
     def _setup(self) -> str:
@@ -114,7 +114,7 @@ class AgentRegistry(dict[str, Agent]):
 
 
 def setting_for(agent: Agent, config: Config) -> Setting:
-    """The environment in which the agent practises, and what that is told."""
+    """Names the environment in which the agent practises, with its options and tools."""
     spec, practice = agent.spec, agent.spec.practising
     if not spec.can_practise:
         raise HabitError(f"{agent.name} cannot practise: {TO_PRACTISE}")

@@ -15,7 +15,7 @@ FEATURES = 7
 
 
 def features(format: OutputFormat, recall: Recall, outcome: Outcome) -> list[float]:
-    """The route's own score; and the vote, nearness and lead of the neighbours that agree."""
+    """The route's score, then the vote, similarity and lead of the neighbours that agree."""
     score = min(max(outcome.score, 1e-3), 1 - 1e-3)
     by_model = outcome.route in ("full", "brief")
     own = [math.log(score / (1 - score)) / 4, 0, 0] if by_model else [0, 1, score]

@@ -1,4 +1,4 @@
-"""A task that comes inside someone else's conversation, with their tools or their schema."""
+"""Adapts an agent to a chat request that brings its own instructions, tools or schema."""
 
 from dataclasses import replace
 
@@ -23,7 +23,7 @@ def for_caller(prompter: Prompter, chat: ChatContext | None) -> Prompter:
 
 
 def usable_by_caller(format: OutputFormat, recall: Recall, chat: ChatContext) -> Recall:
-    """Less the memories whose answers this caller could not use."""
+    """Drops the memories whose answers this caller could not use, and adds its rejections."""
 
     def fits(answer: Output) -> bool:
         try:
@@ -39,15 +39,15 @@ def usable_by_caller(format: OutputFormat, recall: Recall, chat: ChatContext) ->
 
 
 def _format(prompter: Prompter, chat: ChatContext) -> OutputFormat:
-    output, speaks = prompter.spec.output, isinstance(prompter.format, TextFormat)
+    output, is_text = prompter.spec.output, isinstance(prompter.format, TextFormat)
     tools = ToolCallFormat.of([*chat.tools], "`tools`") if chat.tools else None
     if chat.steps:
         tools = tools if len(chat.steps) < MOST_ROUNDS else None
-        if chat.json_schema is None or not speaks:
+        if chat.json_schema is None or not is_text:
             return TextOrCallFormat(tools)
     elif tools and output == "tool_call":
         return tools
-    elif tools and speaks and (chat.must_call or chat.json_schema is None):
+    elif tools and is_text and (chat.must_call or chat.json_schema is None):
         return TextOrCallFormat(tools, must_call=chat.must_call)
     if chat.must_call and not chat.steps:
         raise HabitError(
@@ -60,4 +60,4 @@ def _format(prompter: Prompter, chat: ChatContext) -> OutputFormat:
             return prompter.format
         json = JsonFormat(chat.json_schema, "the schema of `response_format`")
         return json if output == "json" else JsonTextFormat(json)
-    return TextOrCallFormat(None) if speaks else prompter.format
+    return TextOrCallFormat(None) if is_text else prompter.format

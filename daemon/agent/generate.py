@@ -82,7 +82,7 @@ def biases(
     made = sum(not step.trial and not step.failed for step in steps)
 
     def choice(memory: Memory) -> str:
-        """An answer that rested on a tool's result says nothing about this one."""
+        """A memory with calls votes for its next call, since its answer rested on the results."""
         if not memory.calls:
             return format.choice(memory.answer)
         sound = made < len(memory.calls) and not memory.corrected
@@ -108,7 +108,7 @@ def biases(
 
 
 def _openings(format: OutputFormat, choice: str, bonus: float) -> list[Bias]:
-    """Each runs past the choice's end, so that a vote for `light` is none for `light_on`."""
+    """Each bias runs past the choice, so that a vote for `light` is none for `light_on`."""
     after = (' {"', " {}") if choice.startswith(CALL) else format.after_choice
     return [Bias(choice + more, bonus) for more in after] or [Bias(choice, bonus, whole=True)]
 
@@ -119,7 +119,7 @@ def _named_by_notes(recall: Recall) -> list[str]:
 
 
 def _drafts(format: OutputFormat, recall: Recall, guess: Output | None) -> tuple[str, ...]:
-    """An answer tends to follow a neighbour's, and to quote the input where it does not."""
+    """Drafts for speculative decoding: answers tend to follow a neighbour's, or the input."""
     texts = [format.write(guess)] if guess else []
     for memory in recall.neighbours:
         texts += [*map(step_text, memory.calls), format.write(memory.answer)]

@@ -23,7 +23,7 @@ _BRIEFS: dict[Ability, str] = {
 
 
 def question(**fields: str) -> str:
-    """A line for each field. No text can open a line of its own."""
+    """A line for each field. Line breaks are removed, so that no text can forge a field."""
     lines = (f"{name}: {abridged(' '.join(text.split()), QUOTED)}" for name, text in fields.items())
     return "\n".join(lines)
 

@@ -15,7 +15,7 @@ from habitd.store.records import Call, Step
 
 
 class Lenient(Payload):
-    """Clients send many fields that mean nothing here."""
+    """Ignores unknown fields, since clients send many that mean nothing here."""
 
     model_config = ConfigDict(extra="ignore")
 
@@ -61,7 +61,7 @@ class Message(Lenient):
 
 @dataclass
 class Exchange:
-    """A user's message, and all that came of it."""
+    """A user's message, with the assistant's replies and the tool results that follow it."""
 
     input: str
     answer: Output | None = None  # the first: text, or a call
@@ -74,7 +74,7 @@ class Exchange:
     def turn(self) -> tuple[str, str]:
         return self.input, TextFormat().write(self.answer) if self.answer else ""
 
-    def hear(self, message: Message) -> None:
+    def add(self, message: Message) -> None:
         if message.role == "tool":
             if not (call := self.calls.get(message.tool_call_id)):
                 raise HabitError("a tool message's `tool_call_id` names no call before it")
@@ -89,7 +89,7 @@ class Exchange:
 
 
 def exchanges(messages: list[Message]) -> list[Exchange]:
-    """Messages of the user in a row are one. What the assistant says before any is dropped."""
+    """Joins consecutive user messages, and drops what the assistant says before the first."""
     found: list[Exchange] = []
     for message in messages:
         if message.role == "user":
@@ -98,7 +98,7 @@ def exchanges(messages: list[Message]) -> list[Exchange]:
             else:
                 found.append(Exchange(message.text))
         elif found and message.role in ("assistant", "tool"):
-            found[-1].hear(message)
+            found[-1].add(message)
     return found
 
 

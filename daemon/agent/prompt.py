@@ -93,8 +93,9 @@ class Prompter:
         return self._size(input) <= self.spec.max_prompt_tokens
 
     def admit(self, input: str) -> None:
-        """Raises TooLarge. A byte is three tokens at most, so a short input needs no count."""
-        if self._frame + 3 * (len(input.encode()) + 1) > self.spec.max_prompt_tokens:
+        """Raises TooLarge if the input does not fit."""
+        # A byte is three tokens at most, so a short input needs no count.
+        if self._fixed_size + 3 * (len(input.encode()) + 1) > self.spec.max_prompt_tokens:
             self.room(input)
 
     def room(self, input: str) -> int:
@@ -114,9 +115,10 @@ class Prompter:
         """The best of the selected notes and examples that fit the prompt."""
         notes = self.pick_notes(selected.input, [offer.note for offer in selected.offers])
         ranked, most = selected.neighbours, self.spec.memories
-        if taught := selected.lesson.memory:  # what was said of this very input is always shown
+        if taught := selected.lesson.memory:  # this very input's verified answer is always shown
             ranked, most = (taught, *selected.without([taught.id]).neighbours), max(most, 1)
-        room, shown = self.room(selected.input) - self._cost(selected.input, notes), list[Memory]()
+        room = self.room(selected.input) - self._notes_size(selected.input, notes)
+        shown: list[Memory] = []
         for memory in ranked:
             if len(shown) == most:
                 break
@@ -128,7 +130,7 @@ class Prompter:
     def pick_notes(self, input: str, best_first: Sequence[Note]) -> list[Note]:
         room, picked = self.room(input), list[Note]()
         for note in best_first:
-            if self._cost(input, [*picked, note]) <= room:
+            if self._notes_size(input, [*picked, note]) <= room:
                 picked.append(note)
         return picked
 
@@ -183,20 +185,20 @@ class Prompter:
             menu = ""
         parts = (self.spec.instructions, self.format.brief(), menu, self.actions.brief())
         self.system = "\n".join(filter(None, parts))
-        self._frame = self._size("")
+        self._fixed_size = self._size("")
 
     def _check_room(self) -> None:
-        if self._frame >= self.spec.max_prompt_tokens:
+        if self._fixed_size >= self.spec.max_prompt_tokens:
             raise TooLarge(
-                f"the instructions, schema and tools take {self._frame} tokens, which leaves no "
-                f"room for a task: raise max_prompt_tokens ({self.spec.max_prompt_tokens})"
+                f"the instructions, schema and tools take {self._fixed_size} tokens, which leaves "
+                f"no room for a task: raise max_prompt_tokens ({self.spec.max_prompt_tokens})"
             )
 
     def _turns(self, memory: Memory) -> list[Turn]:
         turns, last = _dialogue(memory.input, memory.calls, [CONDENSED] * len(memory.calls))
         return [*turns, (last, self.format.write(memory.answer))]
 
-    def _cost(self, input: str, notes: Sequence[Note]) -> int:
+    def _notes_size(self, input: str, notes: Sequence[Note]) -> int:
         count = self.tokens.count
         return count(_question(input, notes)) - count(input) if notes else 0
 
@@ -227,16 +229,15 @@ def _note_line(note: Note) -> str:
 
 def _dialogue(question: str, steps: Sequence[Step], lengths: Sequence[int]) -> Dialogue:
     """The steps as chat turns, with each result cut to its length."""
-    heard = [question]
+    messages = [question]
     for step, most in zip(steps, lengths, strict=True):
         result = abridged(step.result or "", most)
         if step.trial:  # a small model answers the last thing that it was told
-            heard.append(f"That query failed ({result}). Write another for: {question}")
+            messages.append(f"That query failed ({result}). Write another for: {question}")
         else:
-            heard.append(
-                f"{'Error from' if step.failed else 'Result of'} {step.call.tool}: {result}"
-            )
-    return list(zip(heard, map(step_text, steps), strict=False)), heard[-1]
+            opening = "Error from" if step.failed else "Result of"
+            messages.append(f"{opening} {step.call.tool}: {result}")
+    return list(zip(messages, map(step_text, steps), strict=False)), messages[-1]
 
 
 def _ever_shorter(question: str, steps: Sequence[Step]) -> Iterator[Dialogue]:

@@ -1,4 +1,7 @@
-"""Episodes in a sandbox: running one, reading off its solution, and labelling its steps."""
+"""Episodes in a sandbox: running one, reading off its solution, and labelling its steps.
+
+The answer of an SQL or tool-call agent is itself its one call. Any other calls, and then reports.
+"""
 
 import asyncio
 from collections.abc import Callable
@@ -46,7 +49,7 @@ def calls_of(spec: AgentSpec, memory: Memory) -> list[Call]:
 
 
 def solution(spec: AgentSpec, trace: Trace) -> tuple[Output, tuple[Step, ...]]:
-    """The answer, and the steps before it."""
+    """The answer that a trace stands for, and the steps before that answer."""
     last = trace.steps[-1]
     if spec.output == "sql":
         return Output.of(last.call.arguments.get("sql")), ()
@@ -58,7 +61,7 @@ def solution(spec: AgentSpec, trace: Trace) -> tuple[Output, tuple[Step, ...]]:
 
 @dataclass(frozen=True)
 class Episode:
-    """Move n made step n. The last made none if it was a report, or not valid."""
+    """Turn n made step n. The last turn made none if it was a report, or not valid."""
 
     turns: tuple[ModelTurn, ...]
     trace: Trace
@@ -68,8 +71,8 @@ class Episode:
 
 
 async def play(actor: Actor, context: PromptContext, sandbox: Sandbox, world: str) -> Episode:
-    """Unlike in a live task, a call may be made twice: "go east" leads somewhere new each time."""
-    spec, tries = actor.prompter.spec, actor.prompter.actions.runs_queries
+    """Runs an episode. Unlike in a live task, a call may recur: "go east" may be needed twice."""
+    spec, runs_queries = actor.prompter.spec, actor.prompter.actions.runs_queries
     # A learnt tool is experience, and an episode must make sense once that is stripped.
     context = replace(context, notes=[note for note in context.notes if not note.noted.routine])
     turns: list[ModelTurn] = []
@@ -79,42 +82,47 @@ async def play(actor: Actor, context: PromptContext, sandbox: Sandbox, world: st
         turns.append(turn := await next_turn(actor, context, sandbox.trace.steps, last=last))
         if not (call := turn.call or as_call(spec, turn.output)):
             break
-        step = await sandbox.step(call, trial=tries and not turn.call)
+        step = await sandbox.step(call, trial=runs_queries and not turn.call)
         if not turn.call and not (step.failed and step.trial):
             break
     return Episode(tuple(turns), sandbox.trace)
 
 
 async def label_steps(
-    task: str, played: Episode, reference: Trace, judge: Advisor, heard: Callable[[Label], None]
+    task: str,
+    episode: Episode,
+    reference: Trace,
+    judge: Advisor,
+    on_verdict: Callable[[Label], None],
 ) -> list[Label]:
-    """From checks and tool errors. The judge is asked only where those are silent."""
+    """Labels each turn good, bad or unknown. The judge is asked only where no check decides."""
 
     async def label(place: int) -> Label:
-        if (found := checked(played, place, reference)) is not None:
+        if (found := checked(episode, place, reference)) is not None:
             return found
-        step = played.trace.steps[place]
+        step = episode.trace.steps[place]
         asked = question(
             Task=task,
             Solution="; ".join(map(step_text, reference.steps)),
-            Before="; ".join(map(step_text, played.trace.steps[:place])) or "nothing",
+            Before="; ".join(map(step_text, episode.trace.steps[:place])) or "nothing",
             Step=step_text(step),
             Result=step.result or "",
-            Outcome="solved" if played.solves(reference) else "not solved",
+            Outcome="solved" if episode.solves(reference) else "not solved",
         )
         verdict = _VERDICTS.get(await judge.ask(_BRIEF, asked, ("good", "bad", "unsure")))
-        heard(verdict)
+        on_verdict(verdict)
         return verdict
 
-    return await asyncio.gather(*map(label, range(len(played.turns))))
+    return await asyncio.gather(*map(label, range(len(episode.turns))))
 
 
-def checked(played: Episode, place: int, reference: Trace) -> Label:
-    trace, turn = played.trace, played.turns[place]
+def checked(episode: Episode, place: int, reference: Trace) -> Label:
+    """A turn's label from errors and the environment's facts, or None if they do not decide."""
+    trace, turn = episode.trace, episode.turns[place]
     if turn.error or (place < len(trace.steps) and trace.steps[place].failed):
         return False
     if not turn.call:  # an answer
-        return played.solves(reference) and place == len(played.turns) - 1
+        return episode.solves(reference) and place == len(episode.turns) - 1
     before, after = trace.states[place : place + 2]
     if reference.goal & (before - after):
         return False

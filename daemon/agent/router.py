@@ -15,7 +15,7 @@ from habitd.store.notes import Note
 
 @dataclass(frozen=True, kw_only=True)
 class Deployment:
-    """All that was learnt and decides an answer: what is served, or what might be."""
+    """The learnt state that decides an answer: either the one in service, or a candidate."""
 
     adapter: str | None = None  # its id
     gguf: str | None = None  # its file
@@ -42,15 +42,15 @@ async def answer(query: Query, deployment: Deployment, policy: Policy) -> Outcom
         if threshold is None or not (outcome := await route.propose(context)):
             continue
         outcome = replace(outcome, route=route.name)
-        if last or (outcome.score >= threshold and await _holds(query, outcome)):
+        if last or (outcome.score >= threshold and await _is_usable(query, outcome)):
             usage = sum((one.usage for one in context.declined), outcome.usage)
             return replace(outcome, usage=usage, confidence=_confidence(query, deployment, outcome))
         context.declined.append(outcome)
     return Outcome(stop=StopReason.FAILED, error="no route has an answer")
 
 
-async def _holds(query: Query, outcome: Outcome) -> bool:
-    """An agent that runs its queries passes over one that fails, unless the owner gave it."""
+async def _is_usable(query: Query, outcome: Outcome) -> bool:
+    """Whether there is an output. A query must also pass a trial, unless the owner gave it."""
     if outcome.output and query.prompter.actions.runs_queries and outcome.route != Exact.name:
         return not (await query.executor.try_query(outcome.output)).failed
     return outcome.output is not None
@@ -59,5 +59,5 @@ async def _holds(query: Query, outcome: Outcome) -> bool:
 def _confidence(query: Query, deployment: Deployment, outcome: Outcome) -> float:
     if not (deployment.confidence and outcome.output) or outcome.route == Exact.name:
         return round(outcome.score, 4)
-    signs = features(query.prompter.format, query.recall, outcome)
-    return round(calibrated(deployment.confidence.weights, signs), 4)
+    example = features(query.prompter.format, query.recall, outcome)
+    return round(calibrated(deployment.confidence.weights, example), 4)

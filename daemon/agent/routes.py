@@ -1,4 +1,4 @@
-"""The ways to an answer, from the cheapest to the dearest. Each proposes one, or passes."""
+"""The ways to an answer, cheapest first. Each route proposes an answer, or passes."""
 
 import random
 from collections.abc import Mapping
@@ -51,9 +51,9 @@ class RouteContext:
 
     @cached_property
     def for_shortcut(self) -> PromptContext | None:
-        """The memories in view, if the thresholds speak for this task.
+        """What the full prompt would show, or None if the thresholds do not cover this task.
 
-        They do not if a memory is newer than they are, since a correction must count at once.
+        No threshold covers a memory that is newer than it, since a correction must count at once.
         """
         query, prompter = self.query, self.query.prompter
         if not (self.thresholds and prompter.takes_shortcuts) or query.executor.steps:
@@ -86,7 +86,7 @@ class Exact:
 
 @dataclass(frozen=True)
 class Template:
-    """A learnt tool's answer, if the input is a verified one but for its values."""
+    """A learnt tool's answer, if the input differs from a verified one only in its values."""
 
     name: ClassVar[RouteName] = "tool"
     needs_threshold: ClassVar[bool] = False
@@ -94,12 +94,12 @@ class Template:
     async def propose(self, context: RouteContext) -> Outcome | None:
         prompter, recall = context.query.prompter, context.query.recall
         filled = (one for one in recall.neighbours if one.origin and not one.invention)
-        twins = [one for one in filled if plain(one.input) == plain(recall.input)]
-        if not twins or prompter.actions.calls or recall.lesson.rejected or recall.advised:
+        matches = [one for one in filled if plain(one.input) == plain(recall.input)]
+        if not matches or prompter.actions.calls or recall.lesson.rejected or recall.advised:
             return None
-        first = twins[0]
+        first = matches[0]
         doubtful = first.id in recall.failing or recall.values.get(first.id, 0) < 0
-        if doubtful or any(twin.answer != first.answer for twin in twins):
+        if doubtful or any(one.answer != first.answer for one in matches):
             return None
         try:
             output = prompter.format.check(first.answer)
@@ -112,8 +112,8 @@ class Template:
 class Vote:
     """The nearest neighbour's answer, scored by its lead in the vote.
 
-    It passes if that answer has details of its own input or was never verified, and if an owner's
-    note applies, which only the model can read.
+    The route passes if that answer has details of its own input or was never verified, and if an
+    owner's note applies, which only the model can read.
     """
 
     name: ClassVar[RouteName] = "voted"
@@ -138,7 +138,7 @@ class Vote:
 
 @dataclass(frozen=True)
 class BriefPrompt:
-    """The adapter with no examples, but for the nearest if it never trained on that one."""
+    """The adapter's answer with no examples, except the nearest if training held that one out."""
 
     name: ClassVar[RouteName] = "brief"
     needs_threshold: ClassVar[bool] = True

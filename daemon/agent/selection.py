@@ -1,4 +1,4 @@
-"""Which of the recalled memories the model is shown."""
+"""Selects which of the recalled memories the model is shown."""
 
 import asyncio
 import random
@@ -11,13 +11,13 @@ from habitd.daemon.agent.prompt import PromptContext, Prompter
 from habitd.daemon.memory.recall import Offer, Recall
 
 RUNNERS_UP = 2  # examples that the model is asked about, beyond those that can be shown
-FLIP = 0.1
+FLIP = 0.1  # the chance that a pick is reversed, to measure what it is worth
 # What a value of 1, and the model's yes against its no, are worth in similarity.
 VALUE_WEIGHT, OPINION_WEIGHT = 0.2, 0.1
 
 
 def questions(prompter: Prompter, recall: Recall) -> dict[str, str]:
-    """For each candidate. An example is named by its input, as its answer would cost far more."""
+    """A question for each candidate, by id. Examples omit their answers, which cost far more."""
     examples = recall.neighbours[: prompter.spec.memories + RUNNERS_UP]
     texts = {memory.id: memory.input for memory in examples}
     texts |= {offer.note.id: offer.note.noted.text for offer in recall.offers if not offer.pinned}
@@ -45,7 +45,7 @@ def select(prompter: Prompter, recall: Recall, opinions: Mapping[str, float]) ->
 
     def wanted(offer: Offer) -> bool:
         id, noted = offer.note.id, offer.note.noted
-        if noted.author == "owner":  # it holds until it is retired, or the model knows better
+        if noted.author == "owner":  # shown, unless it is established and the model says no
             return id not in recall.established or opinions.get(id, 1) >= 0.5
         if offer.adopted:
             return True
@@ -67,9 +67,9 @@ def default_context(prompter: Prompter, recall: Recall) -> PromptContext:
 def randomised(
     prompter: Prompter, offered: Recall, selected: Recall, rng: random.Random
 ) -> tuple[Recall, dict[str, float]]:
-    """Now and then leaves a pick out or lets a note in, or nothing would show what either is worth.
+    """Now and then leaves a pick out or lets a note in, so that their values can be measured.
 
-    Returns, too, the chance that each of those memories had of being picked.
+    Also returns the chance that each of those memories had of being picked.
     """
     picks = [memory.id for memory in selected.neighbours[: prompter.spec.memories]]
     picks += [offer.note.id for offer in selected.offers]

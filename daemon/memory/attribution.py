@@ -17,25 +17,23 @@ ALPHA = {"tool": 1.2, "skill": 1.0, "trajectory": 0.9, "tip": 0.8}
 
 # Lax for a test, since retiring can be undone and harm goes on until then. Three losses and no
 # win is the least that passes.
-DAMNING = 0.125
+HARM_P_VALUE = 0.125
 CLEAR_LEAD = 2  # replayed answers made better, beyond those made worse
 FEWEST, DEVIATIONS = 5, 2.33  # for live picks: samples on each side, and standard errors
 
 LATEST = 400  # samples of one memory
-ESTABLISHED = (
-    3  # graded picks; until then a memory is never left out, so a correction counts at once
-)
-LATELY, POOR = 6, 1 / 3  # picks, and a mean reward over them that makes a memory suspect
+ESTABLISHED = 3  # graded picks before a memory may be left out, so a correction counts at once
+RECENT, POOR = 6, 1 / 3  # picks, and a mean reward over them that makes a memory suspect
 
 
 def weighted_mean(samples: Sequence[Sample]) -> float:
-    """Each counts by the inverse of its chance, which undoes the selector's taste."""
+    """The mean reward, weighted by inverse propensity to undo the selector's bias."""
     weights = list(map(_weight, samples))
     return sum(w * one.reward for w, one in zip(weights, samples, strict=True)) / sum(weights)
 
 
 def value(level: str, groups: Iterable[Sequence[Sample]]) -> float | None:
-    """None if no group has it both picked and passed over: unmeasured is not zero."""
+    """A memory's V. None, not zero, if no group has it both picked and passed over."""
     advantage, picks, measured = 0.0, 0, False
     for group in groups:
         picked, passed = _sides(group)
@@ -65,9 +63,9 @@ def replay_gains(samples: Iterable[Sample]) -> list[int]:
 
 
 def harm(samples: Sequence[Sample]) -> str | None:
-    """The evidence that it does harm, if that is strong enough to act on."""
+    """The evidence that a memory does harm, if that is strong enough to act on."""
     gains = replay_gains(samples)
-    if sign_test(broke := gains.count(-1), fixed := gains.count(1)) <= DAMNING:
+    if sign_test(broke := gains.count(-1), fixed := gains.count(1)) <= HARM_P_VALUE:
         return f"it broke {broke} and fixed {fixed} of {len(gains)} replayed tasks"
     for with_it, without in _clear_differences(samples):
         if with_it < without:
@@ -76,35 +74,36 @@ def harm(samples: Sequence[Sample]) -> str | None:
 
 
 def proven(samples: Sequence[Sample]) -> bool:
-    """Whether it helps beyond luck. One good task is enough to give it a value above zero."""
+    """Whether a memory helps beyond luck. A value above zero may come from one good task."""
     live = (with_it > without for with_it, without in _clear_differences(samples))
     return sum(replay_gains(samples)) >= CLEAR_LEAD or any(live)
 
 
 def _clear_differences(samples: Sequence[Sample]) -> Iterator[tuple[float, float]]:
-    """The mean rewards of live tasks with it and without, where they differ beyond noise."""
+    """The mean rewards of live tasks with a memory and without, where they differ beyond noise."""
     for group in grouped(sample for sample in samples if not sample.paired):
         picked, passed = _sides(group)
         if min(len(picked), len(passed)) >= FEWEST:
             with_it, without = weighted_mean(picked), weighted_mean(passed)
             pooled = sum(one.reward for one in picked + passed) / len(picked + passed)
-            error = math.sqrt(pooled * (1 - pooled) * (1 / _size(picked) + 1 / _size(passed)))
+            sizes = 1 / _effective_size(picked) + 1 / _effective_size(passed)
+            error = math.sqrt(pooled * (1 - pooled) * sizes)
             if abs(with_it - without) > DEVIATIONS * error:
                 yield with_it, without
 
 
 def _sides(group: Sequence[Sample]) -> tuple[list[Sample], list[Sample]]:
-    """A pick that was certain has nothing to be compared with."""
-    open_ = [sample for sample in group if sample.chance < 1]
-    return [one for one in open_ if one.picked], [one for one in open_ if not one.picked]
+    """The picked and the passed-over samples, less certain picks, which have no comparison."""
+    uncertain = [sample for sample in group if sample.chance < 1]
+    return [one for one in uncertain if one.picked], [one for one in uncertain if not one.picked]
 
 
 def _weight(sample: Sample) -> float:
     return 1 / (sample.chance if sample.picked else 1 - sample.chance)
 
 
-def _size(samples: Sequence[Sample]) -> float:
-    """As many equal samples would tell as much."""
+def _effective_size(samples: Sequence[Sample]) -> float:
+    """Kish's effective sample size."""
     weights = list(map(_weight, samples))
     return sum(weights) ** 2 / sum(weight * weight for weight in weights)
 
@@ -116,7 +115,7 @@ class MemoryValue:
 
     @property
     def rewards(self) -> list[float]:
-        """Of the live tasks that it was picked for."""
+        """The rewards of the live tasks that the memory was picked for."""
         return [one.reward for one in self.samples if one.picked and not one.paired]
 
     @property
@@ -125,7 +124,7 @@ class MemoryValue:
 
     @property
     def failing(self) -> bool:
-        return self.established and fmean(self.rewards[:LATELY]) <= POOR
+        return self.established and fmean(self.rewards[:RECENT]) <= POOR
 
 
 class MemoryStats:
@@ -142,7 +141,7 @@ class MemoryStats:
     def value_of(
         self, memory: str, adapter: str | None, holdout: HoldoutFilter = NO_HOLDOUT
     ) -> MemoryValue:
-        """Since it was last restored. Earlier adapters count until this one gives a measure."""
+        """Counts from the last restore. Earlier adapters count until this one gives a measure."""
         if memory not in self._cache:
             self._cache[memory] = self._reader.samples(self._agent, memory, LATEST)
         standing, note = self._catalogue.standing(memory), self._catalogue.notes.get(memory)

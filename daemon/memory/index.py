@@ -1,4 +1,4 @@
-"""One agent's live trajectories. It holds only numbers, so that it loads in bulk."""
+"""The search index of one agent's trajectories. It holds only numbers, so it loads in bulk."""
 
 import random
 from collections.abc import Collection, Iterable, Iterator, Sequence
@@ -23,11 +23,11 @@ class Index:
     def __init__(
         self,
         format: OutputFormat,
-        lessons: Trajectories,
+        trajectories: Trajectories,
         width: int,
         descriptions: dict[str, Vector],
     ) -> None:
-        self._format, self._trajectories, self._descriptions = format, lessons, descriptions
+        self._format, self._trajectories, self._descriptions = format, trajectories, descriptions
         self._matrix, self._rows = Matrix(width), dict[int, int]()  # by task
         self._seqs_M, self._answers_M = np.zeros((2, 0), np.int64)
         self._draws_M, self._unfit_M = np.zeros(0), np.zeros(0, bool)
@@ -42,12 +42,12 @@ class Index:
         return held_out_share(self._trajectories.count())
 
     def held_out(self) -> list[Memory]:
-        """The tasks that validate, which an invented one never does."""
+        """The tasks that validate adapters. An invented task is never one."""
         rows = np.flatnonzero((self._draws_M != GONE) & (self._draws_M < self.held_out_share))
         return [memory for memory in self._memories(rows) if not memory.invention]
 
     def trainable(self, share: float, most: int, rng: random.Random) -> Iterator[list[Memory]]:
-        """A sample of those that are not held out, a page at a time."""
+        """A sample of the memories that are not held out, a page at a time."""
         rows = np.flatnonzero(self._draws_M >= share)
         rows = rows[rng.sample(range(len(rows)), min(len(rows), most))]
         for start in range(0, len(rows), PAGE):
@@ -57,10 +57,9 @@ class Index:
         return self._matrix[self._rows[memory.seq]]
 
     def extend(self, block: Block) -> None:
-        self._rows.update(
-            (seq, row) for row, seq in enumerate(block.seqs.tolist(), len(self._seqs_M))
-        )
-        self._keywords.extend(block.terms, block.holders + len(self._seqs_M))
+        start = len(self._seqs_M)
+        self._rows.update((seq, row) for row, seq in enumerate(block.seqs.tolist(), start))
+        self._keywords.extend(block.terms, block.holders + start)
         self._matrix.extend(block.vectors)
         self._unfit_M = np.append(self._unfit_M, np.zeros(len(block.seqs), bool))
         self._seqs_M = np.append(self._seqs_M, block.seqs)
@@ -69,7 +68,7 @@ class Index:
         self._known.clear()
 
     def revise(self, alike: Sequence[Task], memory: Memory | None) -> bool:
-        """Takes in what tasks with one input now teach. Returns whether that input has a row."""
+        """Sets the memory of the input that these tasks share. Returns whether that has a row."""
         self._trajectories.forget(alike)
         self._known.clear()
         rows = sorted({self._rows[task.seq] for task in alike if task.seq in self._rows})
@@ -80,11 +79,11 @@ class Index:
             self._answers_M[row] = memory.fingerprint
         return bool(rows)
 
-    def reconsider(self, tended: Iterable[int]) -> None:
-        """After a change in which memories are fit for use."""
+    def reconsider(self, edited: Iterable[int]) -> None:
+        """Checks again which memories are fit for use, after an edit or a change of schema."""
         self._unfit_M[:] = False
         self._known.clear()
-        self._memories(np.array([self._rows[seq] for seq in tended if seq in self._rows], np.intp))
+        self._memories(np.array([self._rows[seq] for seq in edited if seq in self._rows], np.intp))
 
     def recall(
         self,
@@ -97,11 +96,11 @@ class Index:
         return self._recall(input, vector, holdout, lesson, self._choices(holdout.below), most)
 
     def recall_nothing(self, input: str, vector: Vector) -> Recall:
-        """No examples. The labels stay known, since a label agent could not answer otherwise."""
+        """A recall with no examples. Labels stay known, or a label agent could not answer."""
         return self._recall(input, vector, HoldoutFilter(below=1), Lesson(), self._choices(0), 1)
 
     def closeness(self, vector: Vector) -> float:
-        """The mean similarity of the nearest few."""
+        """The mean similarity of the four nearest memories."""
         rows = self._matrix.nearest(vector, self._hidden(NO_HOLDOUT))[:4]
         return float(np.vecdot(self._matrix[rows], vector).sum() / 4)
 
@@ -117,8 +116,8 @@ class Index:
         bonuses = self._keywords.bonuses(input, len(self._draws_M))
         while True:
             hidden_M = self._hidden(holdout)
-            worded = np.array([row for row in bonuses if not hidden_M[row]], np.intp)
-            rows = np.union1d(self._matrix.nearest(vector, hidden_M, most), worded)
+            by_keyword = np.array([row for row in bonuses if not hidden_M[row]], np.intp)
+            rows = np.union1d(self._matrix.nearest(vector, hidden_M, most), by_keyword)
             similarity_N = np.vecdot(self._matrix[rows], vector)
             relevance_N = similarity_N + np.array([bonuses.get(r, 0) for r in rows], np.float32)
             best = nearest(relevance_N, most)
@@ -140,7 +139,7 @@ class Index:
         return np.asarray(self._unfit_M | (self._draws_M < holdout.below) | (self._draws_M == own))
 
     def _memories(self, rows: NDArray[np.intp]) -> list[Memory]:
-        """Leaves out those that are retired or stale, and hides them from then on."""
+        """The live memories of these rows. A retired or stale one is hidden from then on."""
         found = self._trajectories.memories(self._seqs_M[rows].tolist())
         self._unfit_M[rows[[memory is None for memory in found]]] = True
         return [memory for memory in found if memory]
@@ -151,7 +150,6 @@ class Index:
         if hide_below not in self._known:
             rows = np.flatnonzero(~self._hidden(HoldoutFilter(hide_below)))
             one_each = rows[np.unique(self._answers_M[rows], return_index=True)[1]]
-            self._known[hide_below] = {
-                self._format.choice(m.answer) for m in self._memories(one_each)
-            }
+            memories = self._memories(one_each)
+            self._known[hide_below] = {self._format.choice(one.answer) for one in memories}
         return self._known[hide_below]

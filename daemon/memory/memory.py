@@ -1,4 +1,4 @@
-"""One agent's memory, kept level with the log."""
+"""One agent's memory, kept up to date with the log."""
 
 import asyncio
 from collections.abc import Callable
@@ -11,7 +11,7 @@ from habitd.daemon.memory.index import Index
 from habitd.daemon.memory.notes import NoteIndex
 from habitd.daemon.memory.projection import Projection
 from habitd.daemon.memory.recall import NEIGHBOURS, Recall
-from habitd.daemon.memory.reranker import POOL, RetrieverCache, reranked
+from habitd.daemon.memory.reranker import POOL, reranked
 from habitd.daemon.memory.templates import TemplateFiller
 from habitd.daemon.memory.trajectories import Trajectories
 from habitd.daemon.models.embedder import Embedder
@@ -28,7 +28,7 @@ PAGE = 200
 
 
 class AgentMemory:
-    """Every reader catches up first. So feedback counts from the moment that it is durable."""
+    """Every read catches up with the log first, so feedback counts as soon as it is durable."""
 
     def __init__(
         self,
@@ -46,7 +46,8 @@ class AgentMemory:
         self._reader, self._embedder = reader, embedder
         descriptions = actions.format.descriptions().items()
         self._described = {name: embedder.embed(text) for name, text in descriptions}
-        self._retrievers, self._catching_up = RetrieverCache(registry, embedder), asyncio.Lock()
+        self._tuned: dict[Path, Embedder] = {}  # at most one is kept loaded
+        self._loading, self._catching_up = asyncio.Lock(), asyncio.Lock()
         self._empty()
 
     def _empty(self) -> None:
@@ -64,17 +65,27 @@ class AgentMemory:
         return await asyncio.to_thread(self._embedder.embed, text)
 
     def retriever_in_service(self) -> Path | None:
-        return self._retrievers.in_service() if self._spec.tune_retriever else None
+        """The file of the tuned retriever. If there is none, the loaded one is freed."""
+        if not self._spec.tune_retriever:
+            return None
+        if not (weights := self._registry.retriever(self._embedder.identity)):
+            self._tuned = {}
+        return weights
 
     async def retriever(self, weights: Path | None) -> Embedder | None:
-        return await self._retrievers.load(weights) if weights else None
+        if not weights:
+            return None
+        async with self._loading:
+            if weights not in self._tuned:
+                self._tuned = {weights: await asyncio.to_thread(self._embedder.tuned, weights)}
+            return self._tuned[weights]
 
     @property
     def versions(self) -> Versions:
         return self.catalogue.versions
 
     def knowledge(self) -> Knowledge:
-        """That of the adapter in service."""
+        """The notes in force for the adapter in service."""
         return self.versions.of(self._registry.serving().adapter if self.versions.own else None)
 
     async def recall(
@@ -88,9 +99,8 @@ class AgentMemory:
     ) -> Recall:
         """Finds neighbours and notes, fills in learnt tools, reranks, and adds measured values."""
         spec, vector, tuned = self._spec, await self.embed(input), await self.retriever(retriever)
-        recall = (await self.current()).recall(
-            input, vector, holdout, POOL if tuned else NEIGHBOURS
-        )
+        index = await self.current()
+        recall = index.recall(input, vector, holdout, POOL if tuned else NEIGHBOURS)
         offers, tools = self.notes.recall(input, vector, holdout, knowledge, written=spec.write)
         recall = replace(recall, offers=tuple(offers))
         sourced = [(note, source) for note in tools if (source := self.trajectories.source(note))]
@@ -103,14 +113,14 @@ class AgentMemory:
             return recall
         adapter = self._registry.newest()
         ids = recall.ordered(range(min(len(recall.neighbours), 2 * spec.memories))).ids
-        worths = {id: self._stats.value_of(id, adapter, holdout) for id in ids}
+        stats = {id: self._stats.value_of(id, adapter, holdout) for id in ids}
         pinned = {id for id in ids if self.catalogue.standing(id).pinned}
         return replace(
             recall,
-            values={id: worth.value for id, worth in worths.items() if worth.value is not None},
-            proven={one.note.id for one in offers if proven(worths[one.note.id].samples)},
-            established={id for id, worth in worths.items() if worth.established} - pinned,
-            failing={id for id, worth in worths.items() if worth.failing},
+            values={id: one.value for id, one in stats.items() if one.value is not None},
+            proven={one.note.id for one in offers if proven(stats[one.note.id].samples)},
+            established={id for id, one in stats.items() if one.established} - pinned,
+            failing={id for id, one in stats.items() if one.failing},
         )
 
     async def recall_nothing(self, input: str) -> Recall:
@@ -121,9 +131,10 @@ class AgentMemory:
         return self._stats.value_of(memory, self._registry.newest(), holdout)
 
     async def current(self) -> Index:
+        """Catches up with the log, and returns the index."""
         async with self._catching_up:
-            tended, reshaped = await self._read_notes(), self._refresh_schema()
-            if tended or reshaped:
+            edited, schema_changed = await self._read_notes(), self._refresh_schema()
+            if edited or schema_changed:
                 self.trajectories.forget_all()
                 self._index.reconsider(memory_seq(id) for id in self.catalogue.standings)
             while tasks := self._reader.graded_since(self._agent, self._seen, PAGE):
@@ -145,15 +156,15 @@ class AgentMemory:
                 self._index.extend(blocks.pop(0))
 
     async def _read_notes(self) -> bool:
-        """Returns whether a trajectory was tended."""
-        events, tended = self._reader.notes_since(self._agent, self._noted), False
+        """Applies new events about notes. Returns whether one of them edited a trajectory."""
+        events, edited = self._reader.notes_since(self._agent, self._noted), False
         for seq, event in events:
             if isinstance(event, Noted):
                 vector = self._cues.pop(seq) if seq in self._cues else await self.embed(event.cue)
                 self.notes.add(Note(seq, event), vector)
-            tended |= isinstance(event, MemoryEdited) and event.memory not in self.catalogue.notes
+            edited |= isinstance(event, MemoryEdited) and event.memory not in self.catalogue.notes
             self.catalogue.apply(seq, event)
             self._noted = seq
         if events:
             self.notes.refresh_always_shown()
-        return tended
+        return edited

@@ -22,8 +22,8 @@ TEMPLATES = 16  # tools that are tried on a task's values
 class NoteIndex:
     """A merged note is still found by its own cue, and its survivor is offered in its place."""
 
-    def __init__(self, catalogue: Catalogue, lessons: Trajectories, width: int) -> None:
-        self._catalogue, self._trajectories = catalogue, lessons
+    def __init__(self, catalogue: Catalogue, trajectories: Trajectories, width: int) -> None:
+        self._catalogue, self._trajectories = catalogue, trajectories
         self._notes: list[Note] = []
         self._rows: dict[str, int] = {}
         self._matrix, self._keywords = Matrix(width), Keywords()
@@ -42,7 +42,7 @@ class NoteIndex:
             self._values[parameter_kind(name), fold(value)].append((value, note))
 
     def refresh_always_shown(self) -> None:
-        """An owner's few notes are all shown, as a general rule resembles no task."""
+        """Pinned notes always show, as do an owner's if few: a general rule resembles no task."""
         standings = [(note, self._catalogue.standing(note.id)) for note in self._notes]
         owners = [n for n, s in standings if s.state == "live" and n.noted.author == "owner"]
         self._always = [note for note, standing in standings if standing.pinned]
@@ -52,7 +52,7 @@ class NoteIndex:
         return self._matrix[self._rows[note.id]]
 
     def new(self, notes: Sequence[Noted]) -> list[Noted]:
-        """Those that say what no other does. Retired ones count, or each would come back."""
+        """The notes that are no duplicates. Retired ones count, or each would be written again."""
         distinct = {_identity(noted): noted for noted in notes}
         return [
             noted
@@ -64,26 +64,26 @@ class NoteIndex:
         return next(reversed(self._alike.get(_identity(noted), [])), None)
 
     def state(self, note: Note, knowledge: Knowledge | None = None) -> str:
-        """By default it is live if it is so for any weights."""
-        if (state := self._catalogue.standing(note.id).state) != "live":
+        """Without `knowledge`, a note is live if it is so for any adapter."""
+        state: str = self._catalogue.standing(note.id).state
+        if state != "live":
             return state
         knowledge = knowledge or self._catalogue.versions.ever
-        if knowledge.admits(note.id, note.noted):
-            return self._trajectories.invalid_state(note) or "live"
-        aside = "archived" if note.id in knowledge.archived else "candidate"
-        return self._trajectories.invalid_state(note) or aside
+        if not knowledge.admits(note.id, note.noted):
+            state = "archived" if note.id in knowledge.archived else "candidate"
+        return self._trajectories.invalid_state(note) or state
 
     def tips_and_skills(self) -> list[Note]:
-        """The live ones, oldest first."""
+        """The live tips and skills, oldest first."""
         return [n for n in self._notes if n.noted.level != "tool" and self.state(n) == "live"]
 
     def known_value(self, kind: str, folded: str, holdout: HoldoutFilter) -> str | None:
-        """As a tool's own task spelt it."""
+        """A parameter's value, spelt as in the task that a tool was learnt from."""
         found = self._values.get((kind, folded), ())
         return next((value for value, note in found if not note.hidden_from(holdout)), None)
 
     def search(self, text: str, vector: Vector) -> list[tuple[Note, float]]:
-        """Relevant ones in any state, the best first."""
+        """The relevant notes in any state, each with its relevance, the best first."""
         relevance_N = self._matrix.similarities(vector)
         for row, bonus in self._keywords.bonuses(text, len(self._notes)).items():
             relevance_N[row] += bonus
@@ -109,15 +109,15 @@ class NoteIndex:
             noted = note.noted
             template = bool(noted.routine and not noted.routine.calls)
             adopted = note.id in knowledge.adopted
-            shelf = "adopted" if adopted else f"{noted.author} {noted.level}"
-            shelf = "template" if template else shelf
+            group = "adopted" if adopted else f"{noted.author} {noted.level}"
+            group = "template" if template else group
             pinned = self._catalogue.standing(note.id).pinned
-            full = counts[shelf] >= (TEMPLATES if template else PER_LEVEL) and not pinned
+            full = counts[group] >= (TEMPLATES if template else PER_LEVEL) and not pinned
             if full or note.id in offers or not (written or adopted or noted.author == "owner"):
                 continue
             if note.hidden_from(holdout) or self.state(note, knowledge) != "live":
                 continue
-            counts[shelf] += 1
+            counts[group] += 1
             if template:
                 templates.append(note)
             else:

@@ -1,4 +1,4 @@
-"""Keeps LanceDB level with the log."""
+"""Keeps LanceDB up to date with the log."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
@@ -37,28 +37,28 @@ class Projection:
         self._thread.shutdown()
 
     async def stored_memories(self, agent: str) -> Stored:
-        """What LanceDB holds, and the event that it reaches. Only a new one is filled first."""
+        """Reads an agent's memories from LanceDB, which is filled first only if it is empty."""
 
         async def read(vectors: Vectors) -> Stored:
             if not vectors.head.seq:
-                await self._level(vectors)
+                await self._project_all(vectors)
             blocks = await self._run(vectors.memories, agent)
             return blocks, await self._run(vectors.notes, agent), vectors.head.seq
 
-        return await self._mending(read)
+        return await self._with_repair(read)
 
     async def step(self) -> bool:
         """Projects one page of changes. Returns whether more may be waiting."""
-        return await self._mending(self._page)
+        return await self._with_repair(self._project_page)
 
     async def catch_up(self) -> int:
         """Returns the number of interactions that LanceDB then holds."""
 
-        async def level(vectors: Vectors) -> int:
-            await self._level(vectors)
+        async def count(vectors: Vectors) -> int:
+            await self._project_all(vectors)
             return await self._run(vectors.interactions)
 
-        return await self._mending(level)
+        return await self._with_repair(count)
 
     async def rebuild(self) -> int:
         async with self._busy:
@@ -70,42 +70,41 @@ class Projection:
         gone = {seq for one in erasures for seq in one.events}
 
         async def without(vectors: Vectors) -> None:
-            await self._level(vectors)
+            await self._project_all(vectors)
             if freed := self._affected(self._reader.tasks_at(kin)):
                 await self._run(self._write, vectors, freed, vectors.head)
             await self._run(vectors.copy_without, gone, self._folder.scratch)
             await self._discard()
             self._folder.scratch.rename(self._folder.vectors)
 
-        await self._mending(without)
+        await self._with_repair(without)
 
-    async def _mending(self, work: Callable[[Vectors], Awaitable[T]]) -> T:
+    async def _with_repair(self, work: Callable[[Vectors], Awaitable[T]]) -> T:
+        """Runs `work`. After any failure, discards LanceDB and runs it once more."""
         async with self._busy:
             try:
                 return await work(await self._open())
-            except Exception as error:  # it never syncs, so any hard stop may have damaged it
+            except Exception as error:  # LanceDB never syncs, so any hard stop may have damaged it
                 self.problem = "LanceDB was damaged, and is being made anew from the log"
-                logger.warning(self.problem, cause=str(error)[:200])  # it holds no text
+                logger.warning(self.problem, cause=str(error)[:200])  # the cause holds no text
                 await self._discard()
                 return await work(await self._open())
 
     async def _open(self) -> Vectors:
         if not self._vectors:
-            embedder = self._embedder
-            opened = await self._run(
-                Vectors, self._folder.vectors, embedder.identity, embedder.width
-            )
+            path, embedder = self._folder.vectors, self._embedder
+            opened = await self._run(Vectors, path, embedder.identity, embedder.width)
             foreign = opened.last_note and not self._reader.cues_since(opened.last_note - 1, 1)
             if foreign or opened.head != self._reader.head_at(opened.head.seq):
                 raise ValueError("it was made from another log, or from a later state of this one")
             self._vectors = opened
         return self._vectors
 
-    async def _level(self, vectors: Vectors) -> None:
-        while await self._page(vectors):
+    async def _project_all(self, vectors: Vectors) -> None:
+        while await self._project_page(vectors):
             pass
 
-    async def _page(self, vectors: Vectors) -> bool:
+    async def _project_page(self, vectors: Vectors) -> bool:
         if changed := self._reader.changed_since(vectors.head.seq, PAGE):
             head = self._reader.head_at(changed[-1].changed_seq)
             await self._run(self._write, vectors, self._affected(changed), head)

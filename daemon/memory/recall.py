@@ -31,13 +31,13 @@ class Recall:
     relevance_N: NDArray[np.float32]  # similarity, and more for rare words in common
     vectors_ND: NDArray[np.float32]
     lesson: Lesson  # about this very input
-    known: Collection[str]  # every choice that memory holds, if the form learns its choices
+    known: Collection[str]  # every choice that memory holds, if the format learns its choices
     described: Mapping[str, float] = field(default_factory=dict)
     """How near the input is to the description of each declared tool or label."""
     offers: tuple[Offer, ...] = ()  # best first
     values: Mapping[str, float] = field(default_factory=dict)  # only those that were measured
     proven: Collection[str] = ()  # notes that have helped beyond luck
-    established: Collection[str] = ()  # memories that have had their say, and may be left out
+    established: Collection[str] = ()  # memories with enough graded picks to be left out at times
     failing: Collection[str] = ()  # those whose tasks have lately gone badly
 
     @classmethod
@@ -51,7 +51,7 @@ class Recall:
 
     @property
     def advised(self) -> bool:
-        """Whether the owner has said something that the model should read."""
+        """Whether a pinned note or an owner's note applies, which only the model can read."""
         return any(one.pinned or one.note.noted.author == "owner" for one in self.offers)
 
     def named_in(self, text: str) -> list[str]:
@@ -59,7 +59,7 @@ class Recall:
         return [choice for choice in {*self.described, *self.known} if has_phrase(text, choice)]
 
     def ordered(self, places: Sequence[int]) -> "Recall":
-        """With just these neighbours."""
+        """A copy with just the neighbours at these places, in this order."""
         return replace(
             self,
             neighbours=tuple(self.neighbours[place] for place in places),
@@ -73,6 +73,7 @@ class Recall:
         return replace(kept, offers=tuple(one for one in self.offers if one.note.id not in ids))
 
     def without_what_came_of(self, task: Memory) -> "Recall":
+        """Drops the invented tasks that were made from this one."""
         made = (m for m in self.neighbours if m.invention and task.task in m.invention.sources)
         return self.without([memory.id for memory in made])
 
@@ -87,7 +88,7 @@ def nearest(similarity_M: NDArray[np.float32], most: int = NEIGHBOURS) -> NDArra
 
 
 def similarity_weights(similarity_N: NDArray[np.float32]) -> NDArray[np.float32]:
-    """The plain look-up that serves as the baseline: a softmax over cosines."""
+    """The weights of the baseline's vote: a softmax over cosines."""
     weights_N = np.exp((similarity_N - similarity_N.max()) / 0.05)
     return np.asarray(weights_N / weights_N.sum())
 

@@ -1,19 +1,16 @@
-"""A second look at the neighbours, by an embedder that was tuned on this agent's feedback.
+"""Reranks the neighbours with an embedder that was tuned on this agent's feedback.
 
 Its vectors are made when needed, so a swap re-indexes nothing, and a new memory counts at once.
 """
 
-import asyncio
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 
 from habitd.daemon.memory.recall import NEIGHBOURS, Recall, nearest
 from habitd.daemon.models.embedder import Embedder
-from habitd.store.registry import AdapterRegistry
 
-POOL = 2 * NEIGHBOURS  # that the plain embedder finds for it
+POOL = 2 * NEIGHBOURS  # neighbours that the plain embedder finds for reranking
 
 
 def reranked(recall: Recall, tuned: Embedder) -> Recall:
@@ -29,23 +26,3 @@ def reranked(recall: Recall, tuned: Embedder) -> Recall:
         vectors_ND=np.hstack([recall.vectors_ND, vectors_ND]) * np.float32(0.5**0.5),
     )
     return both.ordered(nearest(both.relevance_N, POOL).tolist())
-
-
-class RetrieverCache:
-    """Keeps one tuned retriever loaded."""
-
-    def __init__(self, registry: AdapterRegistry, plain: Embedder) -> None:
-        self._registry, self._plain, self._loading = registry, plain, asyncio.Lock()
-        self._loaded: dict[Path, Embedder] = {}
-
-    def in_service(self) -> Path | None:
-        """Its file. Without one, the memory of the last is freed."""
-        if not (weights := self._registry.retriever(self._plain.identity)):
-            self._loaded = {}
-        return weights
-
-    async def load(self, weights: Path) -> Embedder:
-        async with self._loading:
-            if weights not in self._loaded:
-                self._loaded = {weights: await asyncio.to_thread(self._plain.tuned, weights)}
-            return self._loaded[weights]

@@ -18,9 +18,10 @@ WEIGHT = 0.2  # in similarity, of having all of a text's words
 
 
 class Matrix:
-    """Past `EXACT_UP_TO` rows, it compares one bit for each dimension first, then the best exactly.
+    """Unit vectors, searched by cosine.
 
-    The bits need no training, so a new row is found at once.
+    Past `EXACT_UP_TO` rows, a search compares one bit for each dimension first, and then the best
+    rows exactly. The bits need no training, so a new row is found at once.
     """
 
     def __init__(self, width: int) -> None:
@@ -46,9 +47,8 @@ class Matrix:
     def nearest(
         self, query: Vector, hidden_M: NDArray[np.bool_], most: int = NEIGHBOURS
     ) -> NDArray[np.intp]:
-        rows = (
-            slice(self._count) if self._count <= EXACT_UP_TO else self._shortlist(query, hidden_M)
-        )
+        exact = self._count <= EXACT_UP_TO
+        rows = slice(self._count) if exact else self._shortlist(query, hidden_M)
         # Not `@`, whose BLAS threads would go on spinning on the policy's cores.
         similarity = np.vecdot(self._vectors_MD[rows], query)
         similarity[hidden_M[rows]] = -np.inf
@@ -83,12 +83,11 @@ class Keywords:
         self._unsorted.append(terms_P.astype(np.uint64) << 32 | rows_P.astype(np.uint64))
 
     def bonuses(self, text: str, rows: int) -> dict[int, float]:
-        """By the share of the text's words that a row has, the rarest counting most."""
+        """Each row's bonus for its share of the text's words, the rarest counting most."""
         if self._unsorted:
             new_P, self._unsorted = np.sort(np.concatenate(self._unsorted)), []
-            self._postings_P = np.insert(
-                self._postings_P, self._postings_P.searchsorted(new_P), new_P
-            )
+            places_P = self._postings_P.searchsorted(new_P)
+            self._postings_P = np.insert(self._postings_P, places_P, new_P)
         terms_T = term_hashes(text).astype(np.uint64) << 32
         starts = self._postings_P.searchsorted(terms_T).tolist()
         ends = self._postings_P.searchsorted(terms_T | 0xFFFFFFFF, "right").tolist()

@@ -1,4 +1,4 @@
-"""Learnt tools: a verified task whose answer or calls quote its input, with those quotes freed.
+"""Learnt tools: verified tasks, with parameters where the answer or calls quote the input.
 
 A value only ever fills a string argument or an SQL literal, so a tool can run no new code.
 """
@@ -28,16 +28,15 @@ from habitd.store.vectors import Vector
 from habitd.store.wording import fold, words
 
 LONGEST_VALUE = 5  # words
+COMPARED = 6  # worked examples, each of which costs an embedding
+FRESH_SECONDS = 600  # for the values that are read from a database
 
 Lexicon = Callable[[str, str], str | None]
 """From a kind of parameter and folded words to the value that they spell, if it is a known one."""
 
 
-COMPARED = 6  # each costs an embedding
-FRESH_SECONDS = 600  # for the values that are read from a database
-
-
 def generalise(actions: ActionSpace, memory: Memory) -> AnswerTemplate | None:
+    """The template of a verified task, or None if it would not be safe or useful for others."""
     calls = tuple(step.call for step in memory.calls)
     if not calls:
         details = actions.format.details(memory.answer)
@@ -51,58 +50,57 @@ def generalise(actions: ActionSpace, memory: Memory) -> AnswerTemplate | None:
             parameters[f"{name}#{len(parameters) + 1}" if name in parameters else name] = value
     if not parameters and len(calls) < 2:
         return None
-    routine = AnswerTemplate(
+    template = AnswerTemplate(
         parameters=parameters, answer=None if calls else memory.answer, calls=calls
     )
-    return None if _keeps_details(actions, routine, memory.input) else routine
+    return None if _keeps_details(actions, template, memory.input) else template
 
 
-def describe_template(actions: ActionSpace, routine: AnswerTemplate, input: str) -> tuple[str, str]:
-    """Its cue, which is the input less its values, and its text."""
-    slots = {name: f"{{{name}}}" for name in routine.parameters}
-    if not routine.answer:
-        calls = expand(actions, routine, slots)
+def describe_template(
+    actions: ActionSpace, template: AnswerTemplate, input: str
+) -> tuple[str, str]:
+    """Returns the template's cue, which is the input less its values, and its text."""
+    slots = {name: f"{{{name}}}" for name in template.parameters}
+    if not template.answer:
+        calls = expand(actions, template, slots)
         body = ", then ".join(f"{call.tool} {to_json(call.arguments)}" for call in calls)
     else:
         format = actions.format
-        body = format.write(format.with_details(routine.answer, _swaps(routine, slots)))
-    cue = reworded(input, dict.fromkeys(routine.parameters.values(), ""))
+        body = format.write(format.with_details(template.answer, _swaps(template, slots)))
+    cue = reworded(input, dict.fromkeys(template.parameters.values(), ""))
     return " ".join(cue.split()), body
 
 
 def expand(
-    actions: ActionSpace, routine: AnswerTemplate, arguments: Mapping[str, object]
+    actions: ActionSpace, template: AnswerTemplate, arguments: Mapping[str, object]
 ) -> list[Call]:
-    swaps = _swaps(routine, arguments)
+    swaps = _swaps(template, arguments)
     return [
         Call(tool=call.tool, arguments={"sql": with_literals(str(call.arguments["sql"]), swaps)})
         if actions.is_query(call)
         else Call(tool=call.tool, arguments=with_details(call.arguments, swaps))
-        for call in routine.calls
+        for call in template.calls
     ]
 
 
 def worked_example(
     actions: ActionSpace, note: Note, source: Memory, input: str, lexicon: Lexicon
 ) -> Memory | None:
-    """The tool's own task, as it would be with this input's values. None if it has none to fit."""
-    routine, free, said, meant = note.noted.routine, _spans(input), {}, {}
-    assert routine and routine.answer
-    for name, old in routine.parameters.items():
-        known = (
-            (span, value)
-            for span in free
-            if (value := lexicon(parameter_kind(name), fold(input[span])))
-        )
+    """The tool's own task with this input's values, or None if the input has none that fit."""
+    template, free, wordings, values = note.noted.routine, _spans(input), {}, {}
+    assert template and template.answer
+    for name, old in template.parameters.items():
+        kind = parameter_kind(name)
+        known = ((span, value) for span in free if (value := lexicon(kind, fold(input[span]))))
         if not (found := next(known, None)):
             return None
-        span, meant[old] = found
-        said[old] = input[span]
+        span, values[old] = found
+        wordings[old] = input[span]
         free = [other for other in free if other.stop <= span.start or other.start >= span.stop]
-    if all(old == new for old, new in meant.items()) and source.seq != note.seq:
+    if all(old == new for old, new in values.items()) and source.seq != note.seq:
         return None  # the trajectory says as much
-    answer = actions.format.with_details(routine.answer, meant)
-    made = (note.seq, source.task, reworded(source.input, said), answer, source.since)
+    answer = actions.format.with_details(template.answer, values)
+    made = (note.seq, source.task, reworded(source.input, wordings), answer, source.since)
     return Memory(*made, origin=source.input, invention=source.invention)
 
 
@@ -126,8 +124,8 @@ def reworded(input: str, new: Mapping[str, str]) -> str:
     return re.sub(rf"(?i)(?<!\w)(?:{any_of})(?!\w)", swap, input) if old else input
 
 
-def _swaps(routine: AnswerTemplate, arguments: Mapping[str, object]) -> dict[str, str]:
-    return {old: str(arguments[name]) for name, old in routine.parameters.items()}
+def _swaps(template: AnswerTemplate, arguments: Mapping[str, object]) -> dict[str, str]:
+    return {old: str(arguments[name]) for name, old in template.parameters.items()}
 
 
 def call_details(actions: ActionSpace, call: Call) -> list[tuple[str, str]]:
@@ -137,20 +135,20 @@ def call_details(actions: ActionSpace, call: Call) -> list[tuple[str, str]]:
 
 
 def _feeds_on_results(memory: Memory) -> bool:
-    """Then an argument may come from a result, and be another for the next task."""
+    """Whether an argument may come from an earlier result, and so differ for the next task."""
     asked = set(words(memory.input))
-    heard: set[str] = set()
+    returned: set[str] = set()
     for step in memory.calls:
-        if heard & set(words(to_json([*step.call.arguments.values()]))) - asked:
+        if returned & set(words(to_json([*step.call.arguments.values()]))) - asked:
             return True
-        heard |= set(words(step.result or ""))
+        returned |= set(words(step.result or ""))
     return False
 
 
-def _keeps_details(actions: ActionSpace, routine: AnswerTemplate, input: str) -> bool:
+def _keeps_details(actions: ActionSpace, template: AnswerTemplate, input: str) -> bool:
     """Whether a fixed argument has words of the task: "refund 30" must not always refund 30."""
     fixed: list[str] = []
-    for call in expand(actions, routine, dict.fromkeys(routine.parameters, "")):
+    for call in expand(actions, template, dict.fromkeys(template.parameters, "")):
         if actions.is_query(call):
             fixed += re.findall(r"'[^']*'|\b\d+\b", str(call.arguments["sql"]))
         else:
@@ -159,8 +157,8 @@ def _keeps_details(actions: ActionSpace, routine: AnswerTemplate, input: str) ->
 
 
 class TemplateFiller:
-    def __init__(self, actions: ActionSpace, notebook: NoteIndex, embedder: Embedder) -> None:
-        self._actions, self._note_index, self._embedder = actions, notebook, embedder
+    def __init__(self, actions: ActionSpace, notes: NoteIndex, embedder: Embedder) -> None:
+        self._actions, self._notes, self._embedder = actions, notes, embedder
         self._stored = cached(TTLCache(64, FRESH_SECONDS), lock=threading.Lock())(self._column)
 
     def with_examples(
@@ -170,13 +168,11 @@ class TemplateFiller:
         tools: Sequence[tuple[Note, Memory]],
         holdout: HoldoutFilter,
     ) -> Recall:
-        """Blocking. Each example takes the place of the trajectory that its tool came from."""
+        """Blocking. Adds worked examples, each in place of the trajectory behind its tool."""
         lexicon = partial(self._value, holdout)
         made = (worked_example(self._actions, *tool, recall.input, lexicon) for tool in tools)
         examples = [one for one in made if one]
-        if (
-            holdout.own is not None
-        ):  # in training, none may read like the task, or like one held out
+        if holdout.own is not None:  # in training, none may read like the task or a held-out one
             examples = [one for one in examples if not holdout.hides(split_hash(one.input))]
         examples = examples[:COMPARED]
         if not examples:
@@ -188,7 +184,7 @@ class TemplateFiller:
         sources = {example.task for example in examples}
         rest = recall.without([one.id for one in recall.neighbours if one.task in sources])
         similarity_N = np.vecdot(vectors_ND, vector)
-        # They have the task's rare words, as far as any neighbour has.
+        # The examples have the task's rare words, as far as any neighbour has.
         bonus = (recall.relevance_N - recall.similarity_N).max(initial=0)
         merged = replace(
             rest,
@@ -201,7 +197,7 @@ class TemplateFiller:
         return merged.ordered(nearest(merged.relevance_N, most).tolist())
 
     def _value(self, holdout: HoldoutFilter, kind: str, folded: str) -> str | None:
-        return self._stored(kind).get(folded) or self._note_index.known_value(kind, folded, holdout)
+        return self._stored(kind).get(folded) or self._notes.known_value(kind, folded, holdout)
 
     def _column(self, name: str) -> dict[str, str]:
         database = self._actions.database

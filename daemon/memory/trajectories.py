@@ -15,7 +15,7 @@ from habitd.store.reader import Reader
 
 log = structlog.get_logger()
 
-KEPT = 4096
+CACHED = 4096
 
 
 class Trajectories:
@@ -24,8 +24,8 @@ class Trajectories:
     ) -> None:
         self._agent, self._reader = agent, reader
         self._actions, self._catalogue = actions, catalogue
-        self._by_key: LRUCache[str, Lesson] = LRUCache(KEPT)
-        self._by_task: LRUCache[int, Memory | None] = LRUCache(KEPT)
+        self._by_key: LRUCache[str, Lesson] = LRUCache(CACHED)
+        self._by_task: LRUCache[int, Memory | None] = LRUCache(CACHED)
         self._names = actions.names()
         self._sources = set[str]()  # tasks that an invented one rests on
 
@@ -33,7 +33,7 @@ class Trajectories:
         return self._reader.graded_inputs(self._agent)
 
     def about(self, input: str) -> Lesson:
-        """A memory that misled other tasks still answers its own, unless the owner retired it."""
+        """The input's lesson. A memory that the agent retired still answers its own input."""
         if (key := input_key(input)) not in self._by_key:
             learnt = self._learnt(input)
             if (memory := learnt.memory) and (state := self.state(memory)) != "live":
@@ -43,7 +43,7 @@ class Trajectories:
         return self._by_key[key]
 
     def memories(self, seqs: Sequence[int]) -> list[Memory | None]:
-        """Of tasks that are the source of one. None where it is not live."""
+        """The memory of each of these tasks, or None where it is not live."""
         found = {seq: self._by_task[seq] for seq in seqs if seq in self._by_task}
         for task in self._reader.tasks_at([seq for seq in seqs if seq not in found]):
             memory = lesson([task]).memory
@@ -52,7 +52,7 @@ class Trajectories:
         return [found.get(seq) for seq in seqs]
 
     def state(self, memory: Memory) -> str:
-        """Feedback after a retirement brings it back."""
+        """Live, retired, replaced or stale. New feedback brings a retired memory back."""
         standing = self._catalogue.standing(memory.id)
         if standing.state == "retired" and standing.since > memory.since:
             return "retired"
@@ -61,14 +61,14 @@ class Trajectories:
         return "live" if self._fits(memory) else "stale"
 
     def source(self, tool: Note) -> Memory | None:
-        """The task that it fills with other values. An imported tool brings its own."""
+        """The task that a learnt tool fills with other values. An imported tool has its own."""
         noted = tool.noted
         if noted.task is None and noted.input and noted.routine:
             return Memory(tool.seq, tool.id, noted.input, Output.of(noted.routine.answer), tool.seq)
         return self.about(noted.input or "").memory
 
     def invalid_state(self, note: Note) -> str | None:
-        """Whether what it names is gone (stale), or what it was drawn from (replaced)."""
+        """A note is "stale" if what it names is gone, and "replaced" if its source is."""
         noted = note.noted
         if not self._names.issuperset(noted.mentions):
             return "stale"
@@ -101,7 +101,7 @@ class Trajectories:
         return lesson(self._reader.graded_alike(self._agent, input_key(input)))
 
     def _is_grounded(self, memory: Memory) -> bool:
-        """An invented task falls with any verified one that it was made from."""
+        """Whether all the verified tasks that an invented one was made from still stand."""
         for id, fingerprint in memory.invention.sources.items() if memory.invention else ():
             self._sources.add(id)
             task = self._reader.task(self._agent, id)

@@ -1,13 +1,12 @@
-"""All that an agent can say: an answer in its form, or a call to a tool that it may run."""
+"""All that an agent can output: an answer in its format, or a call to one of its tools."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Collection, Sequence
 
 from habitd.daemon.config.agent import SQLITE, AgentSpec
 from habitd.daemon.outputs.base import CALL, HOW_TO_CALL, Invalid, OutputFormat, literal
 from habitd.daemon.outputs.json import JsonFormat
 from habitd.daemon.outputs.label import LabelFormat
-from habitd.daemon.outputs.sql import PATIENCE, QUERY, Database, SqlFormat
+from habitd.daemon.outputs.sql import QUERY, Database, SqlFormat
 from habitd.daemon.outputs.text import TextFormat
 from habitd.daemon.outputs.tool_calls import ToolCallFormat, call_of
 from habitd.daemon.text import read_json
@@ -24,15 +23,16 @@ class ActionSpace:
         self.database = Database(spec.database) if spec.database else None
         self.queries = any(name.partition(".")[0] == SQLITE for name in spec.toolboxes)
         self.runs_queries = self.queries and spec.output == "sql"
-        """Whether an answer is itself a call: it is run, and its failure is read."""
+        """Whether an answer is run as a query, so that the model can be told of a failure."""
         self.acts = any(not tool.safe for tool in tools)
         listed = [tool for tool in tools if not (self.runs_queries and tool.name == QUERY)]
         self.calls = tool_format(listed) if listed else None
-        self.format = format_for(spec, self.database, reserved=CALL if listed else "")
-        self._tables = self.database.tables(PATIENCE) if self.database else {}
+        self.format = _format_for(spec, self.database, reserved=CALL if listed else "")
+        self._tables = self.database.tables() if self.database else {}
         self._revision: int | None = None
 
     def refresh(self) -> bool:
+        """Rereads the database's tables. Returns whether they changed."""
         if not self.database or (revision := self.database.revision()) == self._revision:
             return False
         before, self._tables = self._tables, self.database.tables(patience=0)
@@ -42,12 +42,11 @@ class ActionSpace:
     def brief(self) -> str:
         lines = [f"{table}({', '.join(columns)})" for table, columns in self._tables.items()]
         if self.calls:
-            lines.append(HOW_TO_CALL)
-            lines.append(self.calls.menu())
+            lines += [HOW_TO_CALL, self.calls.menu()]
         return "\n".join(lines)
 
     def names(self) -> set[str]:
-        """What a memory may refer to, and be stale without."""
+        """The tables, columns, labels and tools. A note that names a missing one is stale."""
         columns = (name for table, names in self._tables.items() for name in (table, *names))
         return {*columns, *self.format.descriptions(), *(tool.name for tool in self.tools)}
 
@@ -56,15 +55,15 @@ class ActionSpace:
 
     def grammar(self, notes: Sequence[Note]) -> str:
         """Lark rules that define `call`. Learnt tools can be called if their notes are in view."""
-        rules = self._with(notes).rules("tool")
+        rules = self._callable(notes).rules("tool")
         return f"call: {literal(CALL)} tool\n{rules}"
 
     def read_call(self, text: str, notes: Sequence[Note]) -> Call:
-        format = self._with(notes)
+        format = self._callable(notes)
         return call_of(format.check(format.read(text.removeprefix(CALL))))
 
     def check(self, memory: Memory) -> None:
-        """Raises Invalid if it names a label, tool or column that is gone."""
+        """Raises Invalid if the memory names a label, tool or column that is gone."""
         self.format.check(memory.answer)
         self.check_calls([step.call for step in memory.calls])
 
@@ -79,13 +78,9 @@ class ActionSpace:
     def is_query(self, call: Call) -> bool:
         return self.queries and call.tool == QUERY
 
-    def _with(self, notes: Sequence[Note]) -> ToolCallFormat:
+    def _callable(self, notes: Sequence[Note]) -> ToolCallFormat:
         assert self.calls
-        learnt = [
-            ToolSpec(name=note.id, parameters=_texts(*routine.parameters))
-            for note in notes
-            if (routine := note.noted.routine)
-        ]
+        learnt = [_learnt_tool(n.id, n.noted.routine.parameters) for n in notes if n.noted.routine]
         return self.calls.joined(tool_format(learnt)) if learnt else self.calls
 
 
@@ -93,12 +88,13 @@ def tool_format(tools: Sequence[ToolSpec]) -> ToolCallFormat:
     return ToolCallFormat.of([tool.model_dump() for tool in tools], "the agent's toolboxes")
 
 
-def _texts(*names: str) -> dict[str, Any]:
-    return {"properties": {name: {"type": "string"} for name in names}, "required": list(names)}
+def _learnt_tool(id: str, parameters: Collection[str]) -> ToolSpec:
+    properties = {name: {"type": "string"} for name in parameters}
+    return ToolSpec(name=id, parameters={"properties": properties, "required": list(parameters)})
 
 
-def format_for(spec: AgentSpec, database: Database | None, reserved: str) -> OutputFormat:
-    """No free text may start with what is `reserved`."""
+def _format_for(spec: AgentSpec, database: Database | None, reserved: str) -> OutputFormat:
+    """Free text may not start with `reserved`, which opens a call."""
     match spec.output:
         case "text":
             return OutputFormat(reserved) if reserved else TextFormat()

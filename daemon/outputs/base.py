@@ -1,4 +1,4 @@
-"""Free text, and what every other form of output may refine."""
+"""`OutputFormat`: free text, and the methods that every other format may override."""
 
 import json
 from collections.abc import Collection, Mapping, Sequence
@@ -13,7 +13,7 @@ HOW_TO_CALL = f"To use a tool, write {CALL}and then its name and arguments."
 
 
 class Invalid(HabitError):
-    """An answer that does not have the agent's form."""
+    """An answer that does not fit the agent's format."""
 
 
 class OutputFormat:
@@ -30,7 +30,7 @@ class OutputFormat:
         self._reserved = reserved
 
     def brief(self) -> str:
-        """What the model must always be told."""
+        """The instructions that every prompt has for this format."""
         return ""
 
     def menu(self) -> str:
@@ -64,7 +64,7 @@ class OutputFormat:
         return Text(text)
 
     def repair(self, input: str, answer: Output, neighbours: Sequence[Memory]) -> Output:
-        """The model's answer, less the slips that similar tasks reveal."""
+        """Corrects the mistakes in the model's answer that similar tasks reveal."""
         return answer
 
     def choice(self, answer: Output) -> str:
@@ -72,19 +72,19 @@ class OutputFormat:
         return self.write(answer)
 
     def reusable(self, answer: Output) -> bool:
-        """Whether it has no details of its own input, so that a similar input may be given it."""
+        """Whether the answer has no details of its own input, and so may serve a similar one."""
         return False
 
     def details(self, answer: Output) -> list[tuple[str, str]]:
-        """The texts in it that could be a parameter, each after the name of what it fills."""
+        """The (name, text) pairs in the answer that could be a template's parameters."""
         return []
 
     def with_details(self, answer: Output, new: Mapping[str, str]) -> Output:
-        """With new texts in the place of old ones."""
+        """The answer with its details replaced. `new` maps old texts to new ones."""
         return answer
 
     def outline(self, answer: Output) -> Output:
-        """Less its details."""
+        """The answer with "..." in place of each detail."""
         return self.with_details(answer, {text: "..." for _, text in self.details(answer)})
 
 

@@ -18,7 +18,7 @@ from habitd.store.outputs import Output
 
 MOST_DEPTH = 32  # well short of what the log could store but not read back
 
-# One spelling of each value, the same as `spell` gives. Keywords that a grammar cannot enforce
+# One spelling of each value, the same as `to_json` gives. Keywords that a grammar cannot enforce
 # are left to the validator.
 _GUIDANCE = {
     "item_separator": ", ",

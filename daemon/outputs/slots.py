@@ -1,7 +1,7 @@
 """Arguments that quote the input, and what similar tasks say about them.
 
 A small model garbles rare words and stops early. Where the owner's answers quote their inputs,
-both slips can be mended without it.
+both mistakes can be repaired without the model.
 """
 
 import difflib
@@ -22,31 +22,31 @@ class Precedent:
 
 
 def requoted(input: str, arguments: Arguments, precedents: Sequence[Precedent]) -> Arguments:
-    """An argument that precedents always quote gets the words of the input that it nearly is."""
-    mended = dict(arguments)
+    """Replaces a near miss by the input's own words, if precedents always quote that argument."""
+    repaired = dict(arguments)
     for name, value in arguments.items():
         quoted = [quotes(p.arguments[name], p.input) for p in precedents if name in p.arguments]
         if isinstance(value, str) and not quotes(value, input) and quoted and all(quoted):
             spans = _spans(input, len(value.split()))
-            mended[name] = next(iter(difflib.get_close_matches(value, spans, 1, 0.7)), value)
-    return mended
+            repaired[name] = next(iter(difflib.get_close_matches(value, spans, 1, 0.7)), value)
+    return repaired
 
 
 def completed(input: str, arguments: Arguments, precedents: Sequence[Precedent]) -> Arguments:
-    """Adds each unused phrase of the input that most precedents with it made an argument of."""
+    """Adds an unused phrase of the input as an argument, if most precedents that have it did."""
     votes = Counter(
         (name, str(value))
         for precedent in precedents
         for name, value in precedent.arguments.items()
         if quotes(value, precedent.input) and quotes(value, input)
     )
-    mended = dict(arguments)
+    repaired = dict(arguments)
     for name, phrase in sorted(votes, key=lambda pair: -len(pair[1])):
         chances = sum(quotes(phrase, precedent.input) for precedent in precedents)
-        unused = not any(_words(phrase) & _words(str(value)) for value in mended.values())
-        if name not in mended and unused and 2 * votes[name, phrase] > chances:
-            mended[name] = phrase
-    return mended
+        unused = not any(_words(phrase) & _words(str(value)) for value in repaired.values())
+        if name not in repaired and unused and 2 * votes[name, phrase] > chances:
+            repaired[name] = phrase
+    return repaired
 
 
 def quotes(value: JsonValue, input: str) -> bool:

@@ -12,12 +12,13 @@ from habitd.store.errors import Unavailable
 from habitd.store.folder import read_only
 from habitd.store.outputs import Output, Text
 
-QUERY = "query"  # its one tool
+QUERY = "query"  # the one tool of the sqlite toolbox
 NO_ROWS = "no rows"
 
-SECONDS = 2.0
+SECONDS = 2.0  # that a query may run
 PATIENCE = 30.0  # seconds to wait for a lock on the database
-MOST_VALUES = 5000
+MOST_VALUES = 5000  # that are read from one column
+LITERAL = r"'((?:[^']|'')*)'"
 
 Row = tuple[object, ...]
 
@@ -31,9 +32,6 @@ _COLUMNS = (
     "SELECT t.name, c.name FROM sqlite_master t, pragma_table_info(t.name) c"
     " WHERE t.type IN ('table', 'view') AND t.name NOT GLOB 'sqlite_*' ORDER BY t.name, c.cid"
 )
-
-
-LITERAL = r"'((?:[^']|'')*)'"
 
 
 class Database:
@@ -58,7 +56,7 @@ class Database:
             self.run(f"EXPLAIN {query}", 1, patience=0)
 
     def run(self, query: str, most: int, patience: float = PATIENCE) -> tuple[list[str], list[Row]]:
-        """The names of the columns, and the first rows."""
+        """Returns the names of the columns, and the first `most` rows."""
         with self._connect(patience) as db:
             deadline = time.monotonic() + SECONDS
             db.set_authorizer(
@@ -131,7 +129,7 @@ class SqlFormat(OutputFormat):
 
 
 def compared_literals(query: str) -> list[tuple[str, str]]:
-    """Each string literal that a column is compared with, after that column's name."""
+    """A (column, text) pair for each string literal that a column is compared with."""
     found = re.findall(rf"""(?:(\w+)["`\]]?\s*(?:==?|<>|!=)\s*)?{LITERAL}""", query)
     return [(column.lower(), text.replace("''", "'")) for column, text in found if column]
 

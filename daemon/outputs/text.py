@@ -46,7 +46,7 @@ class TextFormat(OutputFormat):
 
 
 class TextOrCallFormat(TextFormat):
-    """Of one request: a call must be to one of its tools, of which there may be none."""
+    """The format of one chat request: text, or a call to one of the request's own tools."""
 
     menu_tokens = 4096  # as no vote knows a caller's tools at first
 

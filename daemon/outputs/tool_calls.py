@@ -17,6 +17,8 @@ from habitd.store.experience import Memory
 from habitd.store.outputs import Calls, Output
 from habitd.store.records import Call, ToolSpec
 
+_KEYS = {"name", "arguments"}
+
 
 @dataclass(frozen=True)
 class Tool:
@@ -101,8 +103,8 @@ class ToolCallFormat(OutputFormat):
         call = call_of(answer)
         if not (tool := self._tools.get(call.tool)):
             raise Invalid(unknown("tool", call.tool, self._tools))
-        if strangers := [key for key in call.arguments if key not in tool.parameters]:
-            raise Invalid(unknown(f"{call.tool} argument", strangers[0], tool.parameters))
+        if undeclared := [key for key in call.arguments if key not in tool.parameters]:
+            raise Invalid(unknown(f"{call.tool} argument", undeclared[0], tool.parameters))
         tool.schema.check(call.arguments)
         return Calls((call,))
 
@@ -161,11 +163,8 @@ def with_details(
     return {**arguments, **{name: new.get(text, text) for name, text in details_of(arguments)}}
 
 
-_KEYS = {"name", "arguments"}
-
-
 def _read_tools(listed: Any, source: str) -> dict[str, Tool]:
-    """OpenAI's list, with or without the `function` wrapper, or MCP's."""
+    """Reads OpenAI's list of tools, with or without the `function` wrapper, or MCP's."""
     if isinstance(listed, dict):
         listed = listed.get("tools")
     if not isinstance(listed, list) or not listed:

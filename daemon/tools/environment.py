@@ -1,4 +1,4 @@
-"""The protocol of a place to practise in."""
+"""The protocol of an environment: a plug-in in which an agent practises."""
 
 from collections.abc import Set
 from typing import Protocol
@@ -36,7 +36,7 @@ class Observation(Record):
 
 
 class Environment(Protocol):
-    """It touches nothing real, and the same calls after a reset lead to the same facts."""
+    """An environment touches nothing real, and equal calls after a reset give equal facts."""
 
     async def describe(self) -> Profile: ...
 

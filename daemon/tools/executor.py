@@ -50,15 +50,13 @@ class ToolExecutor:
 
     @property
     def faithful(self) -> bool:
-        """Whether it asked for just the recorded side effects."""
-        asked = [
-            step.call for step in self.steps if step.withheld or (step.acts and not step.failed)
-        ]
+        """Whether the task asked for just the recorded side effects."""
+        asked = [one.call for one in self.steps if one.withheld or (one.acts and not one.failed)]
         return asked == [step.call for step in self._recorded if step.acts]
 
     @property
     def unknown_effect(self) -> str | None:
-        """Why the episode cannot go on, if it cannot."""
+        """The task's error, if a call with side effects gave no result."""
         for step in self.steps:
             if step.acts and step.result is None:
                 return (

@@ -86,7 +86,7 @@ class McpToolbox:
         return client
 
     async def _hold(self, ready: asyncio.Future[Any]) -> None:
-        """The SDK wants a connection opened and closed in one task."""
+        """Keeps the connection open: the SDK wants it opened and closed in one task."""
         from mcp import Client  # slow to import
 
         try:
@@ -116,7 +116,7 @@ class McpToolbox:
 
 
 async def _list(client: Any) -> tuple[ToolSpec, ...]:
-    """A server's own word that a tool only reads is not taken: that is for the owner to say."""
+    """Lists all tools. A server's claim that one only reads is ignored: the owner decides."""
     pages = [await client.list_tools()]
     while cursor := pages[-1].next_cursor:
         pages.append(await client.list_tools(cursor=cursor))

@@ -15,7 +15,7 @@ from habitd.store.records import Call, ToolSpec
 class TopicToolbox:
     def __init__(self, name: str, spec: ToolboxSpec, broker: Mqtt) -> None:
         self._spec, self._broker, self._topics = spec, broker, spec.topics or ()
-        self._turn = asyncio.Lock()  # or two calls could hear each other's reply
+        self._lock = asyncio.Lock()  # or two calls could hear each other's reply
         tool = ToolSpec(
             name=name,
             description=f"{spec.description} Topics: {', '.join(self._topics)}".strip(),
@@ -27,11 +27,11 @@ class TopicToolbox:
         self.tools = (tool,)
 
     async def call(self, call: Call) -> str:
-        """On a connection of its own, with no session: nothing is left to be sent again later."""
+        """Publishes on a new connection with no session, so that nothing is sent again later."""
         topic, payload, reply = call.arguments["topic"], call.arguments["payload"], self._spec.reply
         if not isinstance(topic, str) or topic not in self._topics:
             raise Refused(f"the topic must be one of {', '.join(self._topics)}")
-        async with self._turn, asyncio.timeout(self._spec.timeout), AsyncExitStack() as stack:
+        async with self._lock, asyncio.timeout(self._spec.timeout), AsyncExitStack() as stack:
             try:
                 client = await stack.enter_async_context(aiomqtt.Client(**self._broker.address))
                 if reply:

@@ -22,30 +22,31 @@ class AgentTools:
 
     def __init__(self) -> None:
         self.tools: list[ToolSpec] = []
-        self._homes: dict[str, Toolbox] = {}
+        self._box_of: dict[str, Toolbox] = {}
 
     def add(self, box: Toolbox, only: str, safe: bool | Collection[str]) -> None:
+        """Adds the box's tool that is named `only`, or all of them if that is empty."""
         names = [tool.name for tool in box.tools]
         for name in filter(None, (only, *(() if isinstance(safe, bool) else safe))):
             if name not in names:
                 raise HabitError(unknown("tool", name, names))
         for tool in box.tools:
-            if only not in ("", tool.name) or self._homes.get(tool.name) is box:
+            if only not in ("", tool.name) or self._box_of.get(tool.name) is box:
                 continue
-            if self._homes.setdefault(tool.name, box) is not box:
+            if self._box_of.setdefault(tool.name, box) is not box:
                 raise HabitError(f"another toolbox has a tool named {tool.name} too")
             declared = safe if isinstance(safe, bool) else tool.name in safe
             self.tools.append(tool.model_copy(update={"safe": declared}))
 
     async def call(self, call: Call) -> str:
-        if call.tool not in self._homes:
-            raise Refused(unknown("tool", call.tool, self._homes))
-        return await self._homes[call.tool].call(call)
+        if call.tool not in self._box_of:
+            raise Refused(unknown("tool", call.tool, self._box_of))
+        return await self._box_of[call.tool].call(call)
 
 
 @dataclass(frozen=True)
 class PracticeOnlyTools:
-    """An environment's tools, as a live task meets them."""
+    """An environment's tools outside practice, where each call is refused."""
 
     tools: Sequence[ToolSpec]
 
@@ -62,7 +63,7 @@ class Toolboxes:
     @classmethod
     @asynccontextmanager
     async def open(cls, config: Config, folder: Folder) -> AsyncIterator["Toolboxes"]:
-        """Only those that an agent uses."""
+        """Opens the toolboxes that some agent uses."""
         used = {e.partition(".")[0] for agent in config.agents.values() for e in agent.toolboxes}
         boxes: dict[str, Toolbox] = {}
         async with AsyncExitStack() as stack:

@@ -1,4 +1,4 @@
-"""An environment behind time limits, and what a solution in it amounts to."""
+"""Runs an environment within time limits, and records its calls and facts as a trace."""
 
 import asyncio
 import shutil
@@ -43,7 +43,7 @@ class Trace:
         return bool(self.goal) and not any(step.failed for step in self.steps)
 
     def is_matched_by(self, facts: Facts) -> bool:
-        """The goal holds, and nothing else was undone: turning on every lamp is no solution."""
+        """Whether the goal holds with nothing undone: turning on every lamp is no solution."""
         start, end = self.states[0], self.states[-1]
         return self.goal <= facts and (WON in self.goal or start & end <= facts)
 
@@ -105,7 +105,7 @@ class Sandbox:
         return step
 
     async def replay(self, world: str, calls: Sequence[Call]) -> Trace:
-        """Up to the first that fails, or that ends the episode."""
+        """Resets the world and makes the calls, until one fails or ends the episode."""
         await self.reset(world)
         for call in calls:
             if (await self.step(call)).failed or self.seen.done:

@@ -23,9 +23,9 @@ class SqliteToolbox:
     )
 
     def __init__(self, path: Path) -> None:
-        self._database = Database(path)
-        # Its own, as slow queries would fill the shared pool that other agents' tasks need.
-        self._threads = ThreadPoolExecutor(thread_name_prefix="sqlite")
+        self._db = Database(path)
+        # Not shared, as slow queries would fill the default pool that other agents' tasks need.
+        self._pool = ThreadPoolExecutor(thread_name_prefix="sqlite")
 
     async def call(self, call: Call) -> str:
         return tabulated(*await self.rows(call, MOST_ROWS + 1))
@@ -33,10 +33,7 @@ class SqliteToolbox:
     async def rows(self, call: Call, most: int) -> tuple[list[str], list[Row]]:
         query = str(call.arguments.get("sql"))
         try:
-            loop = asyncio.get_running_loop()
-            return await loop.run_in_executor(
-                self._threads, self._database.run, query, most, SECONDS
-            )
+            return await asyncio.wrap_future(self._pool.submit(self._db.run, query, most, SECONDS))
         except HabitError as error:
             raise Refused(str(error).rpartition("SQLite says: ")[2]) from None
 
