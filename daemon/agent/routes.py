@@ -195,7 +195,8 @@ class AfterToolResults:
     steps: tuple[Step, ...]
 
     async def propose(self, context: RouteContext) -> Outcome:
-        actor, view = context.actor, PromptContext(context.query.recall)
+        # What was taught or rejected concerns the first answer, and not this turn.
+        actor, view = context.actor, PromptContext(Recall.of_nothing(context.query.recall.input))
         turn = await next_turn(actor, view, self.steps)
         repeats = turn.output in [Calls((step.call,)) for step in self.steps]
         if repeats or turn.stop in (StopReason.INVALID, StopReason.FAILED):

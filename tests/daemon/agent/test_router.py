@@ -1,4 +1,4 @@
-"""The router, on toy routes."""
+"""The router, mostly on toy routes."""
 
 from dataclasses import dataclass, replace
 
@@ -7,17 +7,20 @@ import pytest
 from habitd.daemon.agent.confidence import FEATURES
 from habitd.daemon.agent.prompt import Prompter
 from habitd.daemon.agent.router import Deployment, answer
-from habitd.daemon.agent.routes import Outcome, Query
+from habitd.daemon.agent.routes import AfterToolResults, Outcome, Query
 from habitd.daemon.config.agent import AgentSpec
 from habitd.daemon.memory.recall import Recall
 from habitd.daemon.models.base import StopReason, Usage
+from habitd.daemon.models.local import LocalPolicy
 from habitd.daemon.models.template import ChatTemplate
 from habitd.daemon.tools.executor import ToolExecutor
 from habitd.daemon.tools.registry import AgentTools
 from habitd.daemon.tools.sqlite import SqliteToolbox
 from habitd.store.events import ConfidenceFitted, ThresholdsFitted
+from habitd.store.experience import Lesson
 from habitd.store.outputs import Json, Text
-from tests.support.scripted import Bytes
+from habitd.store.records import Call, Step
+from tests.support.scripted import Bytes, Model
 
 INVALID = Outcome(stop=StopReason.INVALID, error="no valid answer")
 
@@ -142,3 +145,12 @@ async def test_confidence_is_the_score_until_it_is_fitted_and_for_a_verified_ans
     assert (await through(Toy("full", says("a", 0.9)), confidence=even)).confidence == 0.5
     assert (await through(Toy("remembered", says("a")), confidence=even)).confidence == 1
     assert (await through(Toy("full", INVALID), confidence=even)).confidence == 0
+
+
+async def test_a_rejected_first_answer_may_follow_a_tools_result():
+    model, query = Model(), query_of(AgentSpec(), AgentTools())
+    model.says = ["Done."]
+    query = replace(query, recall=replace(query.recall, lesson=Lesson(None, (Text("Done."),))))
+    route = AfterToolResults((Step(call=Call(tool="go", arguments={}), result="ok"),))
+    policy = LocalPolicy(model, ChatTemplate(Bytes()))
+    assert (await answer(query, Deployment(routes=(route,)), policy)).output == Text("Done.")
