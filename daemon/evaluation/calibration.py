@@ -7,6 +7,7 @@ from itertools import groupby
 from habitd.daemon.agent import confidence
 from habitd.daemon.agent.agent import Agent
 from habitd.daemon.agent.router import Deployment
+from habitd.daemon.config.job import OnProgress, stage
 from habitd.daemon.evaluation.evaluator import Evaluator
 from habitd.daemon.models.base import BATCH
 from habitd.store.events import ConfidenceFitted, ThresholdsFitted
@@ -32,45 +33,48 @@ def lossless_threshold(trials: Iterable[tuple[float, float]]) -> float | None:
 
 
 async def fit_thresholds(
-    evaluator: Evaluator, deployment: Deployment, saw: int, report: Callable[[float], None]
+    evaluator: Evaluator, deployment: Deployment, saw: int, report: OnProgress
 ) -> ThresholdsFitted:
-    """Goes through the routes in order, each on the tasks that the earlier ones leave to it."""
+    """Fits the routes in order, each on the tasks that the earlier ones leave to it.
+
+    `saw` is the log's position up to which the thresholds cover memories, if there is no adapter.
+    """
     agent, adapter = evaluator.agent, deployment.adapter
+    no_shortcuts = replace(deployment, thresholds=None, confidence=None)
     fitted = ThresholdsFitted(
         agent=agent.name, setup=agent.adapters.setup(), adapter=adapter, saw=saw
     )
-    if trained := agent.adapters.trained(adapter):  # it knows only what it was trained on
+    if trained := agent.adapters.trained(adapter):  # an adapter knows only what it was trained on
         fitted = fitted.model_copy(update=trained.model_dump(include={"saw", "held_out_below"}))
+    progress = stage(report, "calibrating")
     for place, route in enumerate(deployment.routes):
         if not route.needs_threshold:
             continue
-        # As the last route, it answers whatever its score.
-        forced = replace(deployment, thresholds=fitted, routes=deployment.routes[: place + 1])
-        trials: list[tuple[float, float]] = []
-        for batch in _batches(evaluator.tasks, report):
+        # A route that comes last answers whatever its score.
+        forced = replace(no_shortcuts, thresholds=fitted, routes=deployment.routes[: place + 1])
+        gains: list[tuple[float, float]] = []
+        for batch in _batches(evaluator.tasks, progress):
             own = [
                 (task, trial)
                 for task, trial in zip(batch, await evaluator.run(forced, batch), strict=True)
                 if trial.outcome.output and trial.outcome.route == route.name
             ]
-            in_full = await evaluator.run(deployment, [task for task, _ in own])
-            trials += [
+            in_full = await evaluator.run(no_shortcuts, [task for task, _ in own])
+            gains += [
                 (short.outcome.score, short.score - full.score)
                 for (_, short), full in zip(own, in_full, strict=True)
             ]
-        fitted = fitted.with_threshold(route.name, lossless_threshold(trials))
+        fitted = fitted.with_threshold(route.name, lossless_threshold(gains))
     return fitted
 
 
-async def fit_confidence(
-    evaluator: Evaluator, report: Callable[[float], None]
-) -> ConfidenceFitted | None:
-    """Fits it for the deployment in service. Returns None if too few tasks are held out."""
+async def fit_confidence(evaluator: Evaluator, report: OnProgress) -> ConfidenceFitted | None:
+    """Fits the confidence of the deployment in service. None if too few tasks are held out."""
     if len(evaluator.tasks) < FEWEST_HELD_OUT:
         return None
     agent, features, scores = evaluator.agent, [], []
     served = replace(await agent.in_service(), confidence=None)
-    for batch in _batches(evaluator.tasks, report):
+    for batch in _batches(evaluator.tasks, stage(report, "gauging")):
         for task, trial in zip(batch, await evaluator.run(served, batch), strict=True):
             if trial.outcome.output:
                 recall = await evaluator.recall(task, served)
@@ -89,10 +93,8 @@ async def confidence_is_due(agent: Agent) -> bool:
     """For an agent with `unsure_below`: at first, and when half as many more tasks are held out."""
     if not agent.spec.unsure_below:
         return False
-    held_out, last = (
-        (await agent.memory.current()).held_out(),
-        (await agent.in_service()).confidence,
-    )
+    held_out = (await agent.memory.current()).held_out()
+    last = (await agent.in_service()).confidence
     fitting = sum(agent.prompter.fits(task.input) for task in held_out)
     return fitting >= max(FEWEST_HELD_OUT, 1.5 * last.held_out if last else 0)
 

@@ -45,7 +45,7 @@ def cache_key(deployment: Deployment, recall: Recall) -> Hashable:
 
 
 class Evaluator:
-    """Retrieval excludes the held-out set, which is `tasks`, and the task's own memory."""
+    """Scores verified tasks. Retrieval excludes the held-out `tasks`, and a task's own memory."""
 
     def __init__(
         self, agent: Agent, index: Index, policy: Policy, sandbox: Sandbox | None = None
@@ -58,7 +58,7 @@ class Evaluator:
         self._trials: LRUCache[Hashable, Trial] = LRUCache(CACHED)
 
     def can_check(self, task: Memory) -> bool:
-        """Only its sandbox can tell whether the calls of an invented task were right."""
+        """Whether the task can be scored. An invented one with calls needs its sandbox."""
         worlds = self._sandbox.profile.worlds if self._sandbox else {}
         checked = not task.invention or not task.calls or task.invention.world in worlds
         return checked and self.agent.prompter.fits(task.input)
@@ -96,10 +96,8 @@ class Evaluator:
         """Scores an invented task by the state of the sandbox after an episode."""
         assert self._sandbox and task.invention
         prompter, world = self.agent.prompter, task.invention.world
-        actor, context = (
-            Actor(prompter, self.policy, deployment.gguf),
-            default_context(prompter, recall),
-        )
+        actor = Actor(prompter, self.policy, deployment.gguf)
+        context = default_context(prompter, recall)
         async with self._sandbox.turn:
             solution = await self._sandbox.replay(world, calls_of(prompter.spec, task))
             played = await play(actor, context, self._sandbox, world)

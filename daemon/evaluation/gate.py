@@ -1,4 +1,4 @@
-"""The paired test of an adapter or of knowledge: as served, against the incumbent."""
+"""Paired tests on held-out tasks: of a deployment or a retriever, against the incumbent."""
 
 import asyncio
 import math
@@ -23,11 +23,13 @@ from habitd.store.experience import HoldoutFilter, Memory
 SIGNIFICANT = 0.05
 OVERWHELMING = 0.001  # strict enough that stopping early on it barely adds false promotions
 ENOUGH = 50  # held-out tasks; with fewer, even a ten-point gain can hardly be significant
-CHEAPER = 0.8
+CHEAPER = 0.8  # of the incumbent's tokens, below which a tie is promoted
 
 
 @dataclass
 class Evidence:
+    """Counts of the tasks that a candidate fixed and broke, against the incumbent."""
+
     held_out: int
     tested: int = 0
     fixed: int = 0
@@ -88,11 +90,12 @@ async def compare(
     report: Callable[[float], None] = lambda _: None,
     most: float = math.inf,
 ) -> Evidence:
+    """Runs both on the held-out tasks, until the result is settled or `most` are tested."""
     evidence = Evidence(held_out=suite.held_out)
-    telling = [(eval_set, await _telling(eval_set, ours, theirs)) for eval_set in suite.all]
+    differing = [(eval_set, await _differing(eval_set, ours, theirs)) for eval_set in suite.all]
     batches = (
         (eval_set, tasks[start : start + BATCH])
-        for eval_set, tasks in telling
+        for eval_set, tasks in differing
         for start in range(0, len(tasks), BATCH)
     )
     for eval_set, batch in batches:
@@ -115,8 +118,8 @@ async def compare(
     return evidence
 
 
-async def _telling(eval_set: EvalSet, ours: Deployment, theirs: Deployment) -> list[Any]:
-    """With the same weights, only a task that is shown something else can go another way."""
+async def _differing(eval_set: EvalSet, ours: Deployment, theirs: Deployment) -> list[Any]:
+    """The tasks that could go another way. With the same weights, their prompts must differ."""
     if ours.gguf != theirs.gguf:
         return eval_set.tasks
     return [
@@ -138,6 +141,10 @@ class RetrieverVerdict:
 
 
 async def compare_retrievers(agent: Agent, candidate: Embedder) -> RetrieverVerdict:
+    """Compares the Brier scores of the neighbours' vote under the two retrievers.
+
+    A count of right answers could not show a gain of a point or two on a few hundred tasks.
+    """
     index = await agent.memory.current()
     incumbent = await agent.memory.retriever(agent.memory.retriever_in_service())
     holdout, gains, leads = HoldoutFilter(index.held_out_share), list[float](), list[int]()
@@ -147,7 +154,7 @@ async def compare_retrievers(agent: Agent, candidate: Embedder) -> RetrieverVerd
         recall = index.recall(task.input, index.vector(task), holdout, most)
         if retriever:
             recall = await asyncio.to_thread(reranked, recall, retriever)
-        return _marks(agent.format, recall, agent.format.choice(task.answer))
+        return _score_vote(agent.format, recall, agent.format.choice(task.answer))
 
     for task in index.held_out():
         (ours, now), (theirs, before) = await vote(task, candidate), await vote(task, incumbent)
@@ -161,7 +168,7 @@ async def compare_retrievers(agent: Agent, candidate: Embedder) -> RetrieverVerd
     )
 
 
-def _marks(format: OutputFormat, recall: Recall, right: str) -> tuple[float, bool]:
+def _score_vote(format: OutputFormat, recall: Recall, right: str) -> tuple[float, bool]:
     """The vote's Brier score, and whether the right choice leads it."""
     choices = (format.choice(memory.answer) for memory in recall.neighbours)
     votes = tally(choices, ridge_weights(recall.similarity_N, recall.vectors_ND))

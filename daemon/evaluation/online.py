@@ -9,36 +9,36 @@ from habitd.store.experience import Task, lesson, memory_seq
 from habitd.store.reader import Reader
 
 RECENT = 100  # graded answers, over which accuracy is taken
-MOST = 2000
+MOST = 2000  # graded answers on the dashboard's curve
 
 
 @dataclass(frozen=True)
 class GradedAnswer:
     seq: int  # of the task
     reward: float
-    baseline: bool  # false too if feedback never said what was right
+    baseline: bool  # whether the look-up was right; False if feedback never said what was
     adapter: str | None
 
 
 class OnlineAccuracy:
     def __init__(self, reader: Reader) -> None:
         self._reader = reader
-        self._marks: LRUCache[int, GradedAnswer] = LRUCache(8 * MOST)  # as comparing may run SQL
+        self._cache: LRUCache[int, GradedAnswer] = LRUCache(8 * MOST)  # as grading may run SQL
 
     async def marks(self, agent: Agent, most: int = MOST) -> list[GradedAnswer]:
-        """The latest, in the order of their tasks."""
-        marks = []
+        """The latest graded answers, in the order of their tasks."""
+        answers = []
         for task in self._reader.graded_episodes(agent.name, most):
-            if not (mark := self._marks.get(task.changed_seq)) or mark.seq != task.seq:
-                mark = self._marks[task.changed_seq] = await self._mark(agent, task)
-            marks.append(mark)
-        return sorted(marks, key=lambda mark: mark.seq)
+            if not (graded := self._cache.get(task.changed_seq)) or graded.seq != task.seq:
+                graded = self._cache[task.changed_seq] = await self._grade(agent, task)
+            answers.append(graded)
+        return sorted(answers, key=lambda graded: graded.seq)
 
     async def accuracy(self, agent: Agent) -> float | None:
-        marks = await self.marks(agent, RECENT)
-        return sum(mark.reward for mark in marks) / len(marks) if marks else None
+        rewards = [graded.reward for graded in await self.marks(agent, RECENT)]
+        return sum(rewards) / len(rewards) if rewards else None
 
-    async def _mark(self, agent: Agent, task: Task) -> GradedAnswer:
+    async def _grade(self, agent: Agent, task: Task) -> GradedAnswer:
         assert task.episode
         voted = task.episode.baseline
         guess = lesson(self._reader.tasks_at([memory_seq(voted)] if voted else [])).memory
@@ -49,7 +49,7 @@ class OnlineAccuracy:
 
 
 async def reward_of(agent: Agent, task: Task) -> float:
-    """Of a graded answer: by the later of the reward and the expected answer."""
+    """A graded answer's reward: by the later of the given reward and the expected answer."""
     assert task.episode
     if is_rewarded(task) or not task.expected:
         return task.reward or 0.0

@@ -1,4 +1,4 @@
-"""An environment's own held-out tasks, for the gate. The agent invented none of them."""
+"""All that an agent is tested on: its owner's held-out tasks, and its environment's."""
 
 from collections.abc import AsyncIterator, Hashable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
@@ -23,12 +23,24 @@ from habitd.store.errors import HabitError
 from habitd.store.experience import HoldoutFilter, split_hash
 from habitd.store.folder import Folder
 
-MOST = 100
+MOST = 100  # quests
 
 logger = structlog.get_logger()
 
 
+class EvalSet(Protocol):
+    """Held-out tasks of one kind."""
+
+    tasks: list[Any]
+
+    async def recall(self, task: Any, deployment: Deployment) -> Recall: ...
+
+    async def run(self, deployment: Deployment, tasks: Sequence[Any]) -> list[Trial]: ...
+
+
 class EnvironmentEvalSet:
+    """An environment's own held-out quests, named by their worlds. The agent invented none."""
+
     def __init__(
         self, agent: Agent, sandbox: Sandbox, policy: Policy, holdout: HoldoutFilter
     ) -> None:
@@ -54,16 +66,6 @@ class EnvironmentEvalSet:
                 played = await play(actor, context, self._sandbox, world)
             self._played[key] = Trial(Outcome(), float(WON in played.trace.states[-1]))
         return self._played[key]
-
-
-class EvalSet(Protocol):
-    """Held-out tasks of one kind."""
-
-    tasks: list[Any]
-
-    async def recall(self, task: Any, deployment: Deployment) -> Recall: ...
-
-    async def run(self, deployment: Deployment, tasks: Sequence[Any]) -> list[Trial]: ...
 
 
 @dataclass(frozen=True)

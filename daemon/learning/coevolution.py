@@ -66,13 +66,13 @@ async def train(
     if stages := interrupted(reader, agent):
         resumed = {"checkpoint": agent.adapters.home(stages[-1].checkpoint)}
         job = job.model_copy(update=resumed | {"done": stages[-1].done})
-    copy_id, beside = _copy_id(reader, agent), job.spec.evolve.schedule == "asynchronous"
+    copy_id, concurrent = _copy_id(reader, agent), job.spec.evolve.schedule == "asynchronous"
     rounds = reader.cycles.rounds(agent.name, copy_id)
     earlier = rounds[stages[-1].restarted_at if stages else None :]
-    policy = runtime.beside_trainer if beside else runtime.background
+    policy = runtime.beside_trainer if concurrent else runtime.background
     async with EvolutionRun.open(services, agent, copy_id, earlier, policy) as run:
         stager = Stager(run, job, services.log, runtime.pauser, copy_id, rounds, stages)
-        async with running(stager.keep_evolving()) if beside else nullcontext():
+        async with running(stager.keep_evolving()) if concurrent else nullcontext():
             figures = await services.trainer(job, folder, report, runtime.pauser, stager.begin)
     evolved = stager.knowledge.adopted - agent.memory.versions.of(lineage.parent).adopted
     return (
@@ -83,7 +83,7 @@ async def train(
 
 
 def _copy_id(reader: Reader, agent: Agent) -> str:
-    """The same until a cycle ends without an error, or other weights come into service."""
+    """The copy's id: the same until a cycle ends without error, or other weights are served."""
     weights = agent.adapters.serving().adapter or agent.adapters.base
     return f"{weights} after {reader.cycles.last_cycle(agent.name)}"
 
@@ -101,7 +101,7 @@ class Stager:
     stages: list[Staged]
     _adapter: str | None = None  # the latest weights
     _in_use: str | None = None  # by the round under way
-    _stopped: str | None = None
+    _stopped: str | None = None  # the error that ended the rounds
 
     def __post_init__(self) -> None:
         self._agent = self.run.rounds.agent
@@ -132,16 +132,15 @@ class Stager:
             await self._restarted.wait()
 
     async def evolve(self, patience: int | None = None) -> None:
-        """Until every task is reflected on, or that many rounds in a row were in vain."""
+        """Runs rounds until every task is reflected on, or `patience` in a row adopt nothing."""
         rejections = 0
-        with self._apart():
+        with self._stopping_on_error():
             while rejections != patience and not self._stopped:
                 self._in_use, restarts = self._adapter, self._restarts
-                if not (
-                    round := await self.run.rounds.next(await self._deployment(self.knowledge))
-                ):
+                deployment = await self._deployment(self.knowledge)
+                if not (round := await self.run.rounds.next(deployment)):
                     return
-                if restarts != self._restarts:  # it built on what has been given up meanwhile
+                if restarts != self._restarts:  # the round built on knowledge given up since
                     continue
                 self.rounds.append(round)
                 self.run.rounds.record(round)
@@ -149,26 +148,28 @@ class Stager:
                 rejections = 0 if round.adopted else rejections + bool(round.candidates)
 
     async def begin(self, done: float, folder: Path) -> Stage:
-        """The trainer has left its adapter in the folder, and waits."""
+        """Saves the adapter that the waiting trainer left in the folder, and returns its stage."""
         registry, recipe = self._agent.adapters, self.job.recipe
         checkpoint, before = registry.checkpoint(len(self.stages) + 1), self.stages[-1:]
         sha256 = await asyncio.to_thread(registry.install, checkpoint, folder)
         self._adapter = checkpoint
         if self.job.spec.evolve.schedule == "sequential":
-            left = 1 - recipe.distill_share - done
+            seconds_left = 60 * recipe.minutes * (1 - recipe.distill_share - done)
             with suppress(TimeoutError):
-                async with self.pauser.timeout(20 * recipe.minutes * left):  # a third of that
+                async with self.pauser.timeout(seconds_left / 3):
                     await self.evolve(REJECTIONS)
 
         frozen, informed = self.knowledge, False
-        with self._apart():
+        with self._stopping_on_error():
             ours, none = await self._deployment(frozen), await self._deployment(NO_KNOWLEDGE)
             informed = (await compare(self.run.suite, ours, none, most=TESTS)).lead > 0
         stalls = 0 if informed else 1 + sum(one.stalls for one in before)
         restarted_at = before[0].restarted_at if before else None
         pool = self.job.reinforced
         tasks = [one.memory for one in self._rng.sample(pool, min(TASKS, len(pool)))]
-        briefs = [await self._brief(t, frozen) if informed else StageTask(memory=t) for t in tasks]
+        given = [
+            await self._with_notes(t, frozen) if informed else StageTask(memory=t) for t in tasks
+        ]
         if stalls == STALLS:
             stalls, restarted_at = 0, len(self.rounds)
             self._restarts += 1
@@ -184,19 +185,19 @@ class Stager:
             informed=informed,
             restarted_at=restarted_at,
             stalls=stalls,
-            **self._lineage(briefs),
+            **self._lineage(given),
         )
         self.stages.append(staged)
         await self.log.append(staged)
         registry.drop_checkpoints(but=(checkpoint, self._in_use))
-        return Stage(tasks=tuple(briefs))
+        return Stage(tasks=tuple(given))
 
     async def _deployment(self, knowledge: Knowledge) -> Deployment:
         return replace(await self._agent.deployment(self._adapter), knowledge=knowledge)
 
-    async def _brief(self, task: Memory, frozen: Knowledge) -> StageTask:
-        telling = [round for round in self.rounds if round.candidates][-NOISY_ROUNDS:]
-        noise = (id for round in telling for id in round.noise)
+    async def _with_notes(self, task: Memory, frozen: Knowledge) -> StageTask:
+        recent = [round for round in self.rounds if round.candidates][-NOISY_ROUNDS:]
+        noise = (id for round in recent for id in round.noise)
         noisy = NO_KNOWLEDGE.adopting(set(noise) - frozen.adopted)
         good, bad = [await self._context(task, one) for one in (frozen, noisy)]
         return StageTask(
@@ -207,24 +208,25 @@ class Stager:
         )
 
     async def _context(self, task: Memory, knowledge: Knowledge) -> PromptContext:
-        """Less the owner's notes, which are not on trial, and tools to call, which need theirs."""
+        """A task's context, less the owner's notes (not under test) and tools (not callable)."""
         recall = await self.run.suite.evaluator.recall(task, await self._deployment(knowledge))
         own = (o for o in recall.offers if o.note.noted.author == "agent")
         recall = replace(recall, offers=tuple(o for o in own if not o.note.noted.routine))
         return default_context(self._agent.prompter, recall)
 
-    def _lineage(self, briefs: Sequence[StageTask]) -> dict[str, Any]:
+    def _lineage(self, given: Sequence[StageTask]) -> dict[str, Any]:
+        """The tasks and notes that this stage is the first to show the trainer."""
         tasks, notes = self.job.lineage
-        tasks |= {memory.task for one in briefs for memory in one.shown}
-        notes |= {note.id for one in briefs for note in (*one.notes, *one.noise)}
+        tasks |= {memory.task for one in given for memory in one.shown}
+        notes |= {note.id for one in given for note in (*one.notes, *one.noise)}
         notes &= self._agent.memory.catalogue.notes.keys()
         for stage in self.stages:
             tasks, notes = tasks.difference(stage.tasks), notes.difference(stage.notes)
         return {"tasks": sorted(tasks), "notes": sorted(notes)}
 
     @contextmanager
-    def _apart(self) -> Iterator[None]:
-        """A failure here ends the knowledge rounds, and not the training."""
+    def _stopping_on_error(self) -> Iterator[None]:
+        """A failure inside ends the knowledge rounds, and not the training."""
         try:
             yield
         except HabitError as error:

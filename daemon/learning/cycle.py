@@ -1,28 +1,40 @@
 """One cycle of the slow loop: build, train, gate, promote, calibrate."""
 
-from collections.abc import Callable
-from contextlib import suppress
+import asyncio
+import shutil
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, replace
+from pathlib import Path
 
 import structlog
 
 from habitd.daemon.agent.agent import Agent
 from habitd.daemon.agent.router import Deployment
 from habitd.daemon.config.job import OnProgress, Progress, TrainingJob, stage
+from habitd.daemon.config.report import RetrieverReport, TrainingReport
 from habitd.daemon.evaluation.calibration import fit_confidence, fit_thresholds
 from habitd.daemon.evaluation.evaluator import Evaluator
-from habitd.daemon.evaluation.gate import ENOUGH, Evidence, GateDecision, compare, decide
+from habitd.daemon.evaluation.gate import (
+    ENOUGH,
+    Evidence,
+    GateDecision,
+    compare,
+    compare_retrievers,
+    decide,
+)
 from habitd.daemon.evaluation.suite import EvalSuite
 from habitd.daemon.learning import coevolution
-from habitd.daemon.learning.candidates import job_folder, register_candidate
 from habitd.daemon.learning.dataset import TooLittleData, build_job, lineage_of
 from habitd.daemon.learning.estimate import estimate
 from habitd.daemon.learning.knowledge import archive
 from habitd.daemon.learning.results import CycleResult
 from habitd.daemon.learning.services import Services
 from habitd.daemon.learning.summary import with_parts
+from habitd.store import adapters
 from habitd.store.errors import HabitError, Unavailable
-from habitd.store.events import CycleRan, Event, Judged, Lineage, Revised, Trained
+from habitd.store.events import CycleRan, Event, Judged, Lineage, Retriever, Revised, Trained
+from habitd.store.folder import Folder
 
 logger = structlog.get_logger()
 
@@ -35,7 +47,7 @@ class Cycle:
     rule: Callable[[Evidence], GateDecision] = decide
 
     async def run(self, minutes: float | None = None) -> CycleResult:
-        """An interrupted cycle logs no end, and so stays due."""
+        """Runs a whole cycle. One that is interrupted logs no end, and so stays due."""
         agent, log = self.agent, self.services.log
         await self.services.reviewer.try_to_catch_up()
         ran = CycleRan(agent=agent.name, saw=log.head.seq, base=agent.adapters.base)
@@ -84,7 +96,7 @@ class Cycle:
         logger.info("training starts", agent=agent.name, **cost.model_dump())
         self.report(Progress(stage="starting", estimate=cost))
         evolved: tuple[str, ...] = ()
-        with job_folder(services.folder) as folder:
+        with _job_folder(services.folder) as folder:
             if job.staged:
                 figures, lineage, evolved = await coevolution.train(
                     services, agent, job, lineage, folder, self.report
@@ -93,10 +105,35 @@ class Cycle:
                 pauser = services.runtime.pauser
                 figures = await services.trainer(job, folder, self.report, pauser, None)
             figures = with_parts(figures, job, services.reader)
-            embedder = services.runtime.embedder
-            return await register_candidate(
-                agent, embedder, folder, lineage, figures, self.report, evolved
-            )
+            return await self.register(folder, lineage, figures, evolved)
+
+    async def register(
+        self, folder: Path, lineage: Lineage, figures: TrainingReport, evolved: tuple[str, ...] = ()
+    ) -> Trained:
+        """Installs the folder's adapter, and its retriever if that passes its test.
+
+        Returns the event to log, from which on the retriever is served.
+        """
+        agent, embedder, retriever = self.agent, self.services.runtime.embedder, None
+        if (weights := folder / adapters.RETRIEVER).exists():
+            self.report(Progress(stage="testing the retriever"))
+            tuned = await asyncio.to_thread(embedder.tuned, weights)
+            verdict = await compare_retrievers(agent, tuned)
+            tested = (figures.retriever or RetrieverReport()).model_copy(update=asdict(verdict))
+            figures = figures.model_copy(update={"retriever": tested})
+            if verdict.kept:
+                retriever = Retriever(sha256=adapters.sha256(weights), embedder=embedder.identity)
+            else:
+                weights.unlink()
+        adapter = f"v{len(agent.adapters.all()) + 1}"
+        return Trained(
+            **lineage.model_dump(include=set(Lineage.model_fields)),
+            adapter=adapter,
+            sha256=await asyncio.to_thread(agent.adapters.install, adapter, folder),
+            retriever=retriever,
+            evolved=evolved,
+            report=figures.model_dump(),
+        )
 
     async def gate(self, suite: EvalSuite, candidate: Trained) -> tuple[Judged, Deployment]:
         """Compares the candidate with the incumbent. Returns the verdict, and the winner."""
@@ -129,8 +166,7 @@ class Cycle:
         enough = agent.prompter.takes_shortcuts and len(evaluator.tasks) >= ENOUGH
         if enough and (verdict.promoted or not has_thresholds):
             try:
-                progress = stage(self.report, "calibrating")
-                events.append(await fit_thresholds(evaluator, winner, saw, progress))
+                events.append(await fit_thresholds(evaluator, winner, saw, self.report))
             except HabitError as error:  # the verdict stands without shortcuts
                 logger.warning("no shortcuts were calibrated", agent=agent.name, cause=error)
         events += await self._knowledge_version(candidate) if verdict.promoted else ()
@@ -144,7 +180,7 @@ class Cycle:
         archived: tuple[str, ...] = ()
         try:
             archived = await archive.archive_absorbed(self.services, self.agent, self.report)
-            if fitted := await fit_confidence(evaluator, stage(self.report, "fitting confidence")):
+            if fitted := await fit_confidence(evaluator, self.report):
                 await self.services.log.append(fitted)
         except HabitError as error:
             logger.warning("the adapter was not measured", agent=self.agent.name, cause=error)
@@ -155,13 +191,14 @@ class Cycle:
         self.agent.adapters.drop_checkpoints()
 
     async def _deployment(self, candidate: Trained) -> Deployment:
-        """Until it has its own, a candidate has its parent's notes and those evolved with it."""
+        """A candidate with no notes of its own has its parent's, and those evolved with it."""
         own, versions = await self.agent.deployment(candidate.adapter), self.agent.memory.versions
         if candidate.adapter in versions.own:
             return own
         return replace(own, knowledge=versions.of(candidate.parent)).adopting(candidate.evolved)
 
     async def _knowledge_version(self, promoted: Trained) -> list[Revised]:
+        """The event that gives a promoted adapter its own notes, if it needs one."""
         agent, knowledge = self.agent, (await self._deployment(promoted)).knowledge
         versions = agent.memory.versions
         own = tuple(sorted(knowledge.adopted - versions.adopted))
@@ -176,3 +213,14 @@ async def swap(services: Services, agent: Agent, gguf: str | None, *events: Even
     with suppress(HabitError):  # preparing only saves the next task some time
         await services.runtime.policy.prepare(agent.prompter.probe(gguf))
     await services.log.append(*events)
+
+
+@contextmanager
+def _job_folder(data: Folder) -> Iterator[Path]:
+    """An empty folder for the trainer, removed afterwards since it holds the owner's text."""
+    shutil.rmtree(data.jobs, ignore_errors=True)  # left by a crash
+    data.jobs.mkdir()
+    try:
+        yield data.jobs
+    finally:
+        shutil.rmtree(data.jobs, ignore_errors=True)

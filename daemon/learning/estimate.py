@@ -20,10 +20,9 @@ CPU_ROOM = 2.2e9  # bytes of torch itself, activations and the optimiser
 def estimate(agent: Agent, job: TrainingJob) -> Estimate:
     recipe, parameters, kind = job.recipe, download.parameters(job.base), _kind(job.recipe)
     fresh = sum(example.fresh for example in job.examples) or len(job.examples)
-    measured = _minutes_each(agent, on_cpu=kind != "gpu")
-    each = measured or minutes_each(
-        parameters, _tokens_each(job, agent.prompter), kind, job.threads
-    )
+    measured = _measured_minutes(agent, on_cpu=kind != "gpu")
+    tokens = _tokens_each(job, agent.prompter)
+    each = measured or _calculated_minutes(parameters, tokens, kind, job.threads)
     one_pass = each * fresh / (1 - recipe.rehearsal * (fresh < len(job.examples)))
     return Estimate(
         device="GPU" if kind == "gpu" else "CPU",
@@ -36,15 +35,15 @@ def estimate(agent: Agent, job: TrainingJob) -> Estimate:
 
 
 def gigabytes(parameters: int, kind: str, *, qlora: bool) -> float:
-    """On a CPU, the sampler's quantized copy counts too. On a GPU, it takes only what is left."""
+    """The memory needed. The sampler's copy adds to a CPU's; on a GPU it takes what is left."""
     if kind == "gpu":
         return training_bytes(parameters, qlora=qlora) / 1e9
     weights = 1 if qlora else 2 if kind == "bf16" else 4
     return ((weights + 1.1) * parameters + CPU_ROOM) / 1e9
 
 
-def minutes_each(parameters: int, tokens: float, kind: str, threads: int) -> float:
-    """Two operations for each weight and token, forwards and back; a GPU goes forwards twice."""
+def _calculated_minutes(parameters: int, tokens: float, kind: str, threads: int) -> float:
+    """For one example: two operations a weight and token, each way. A GPU goes forwards twice."""
     passes, rate = (3, RATES[kind]) if kind == "gpu" else (2, RATES[kind] * threads**0.8)
     return 2 * passes * parameters * tokens / rate / 60
 
@@ -53,9 +52,8 @@ def _kind(recipe: TrainConfig) -> str:
     if recipe.device in ("cuda", "mps") or (recipe.device == "auto" and _has_gpu()):
         return "gpu"
     info = Path("/proc/cpuinfo")
-    return (
-        "bf16" if recipe.bf16 and info.exists() and "avx512_bf16" in info.read_text() else "float32"
-    )
+    has_bf16 = recipe.bf16 and info.exists() and "avx512_bf16" in info.read_text()
+    return "bf16" if has_bf16 else "float32"
 
 
 def _has_gpu() -> bool:
@@ -63,7 +61,7 @@ def _has_gpu() -> bool:
 
 
 def _tokens_each(job: TrainingJob, prompter: Prompter) -> float:
-    """One prompt trains all the examples in it, and the prompts of a step share their opening."""
+    """Tokens for each example. A prompt trains all its examples, and a step shares one opening."""
     sample, tokens = job.examples[:SAMPLED], prompter.tokens
     turns = [(one.memory.input, prompter.format.write(one.memory.answer)) for one in sample]
     in_step = job.recipe.batch * fmean(len(example.shown) + 1 for example in sample)
@@ -71,7 +69,8 @@ def _tokens_each(job: TrainingJob, prompter: Prompter) -> float:
     return fmean(map(tokens.count_turn, turns)) + opening / in_step
 
 
-def _minutes_each(agent: Agent, *, on_cpu: bool) -> float | None:
+def _measured_minutes(agent: Agent, *, on_cpu: bool) -> float | None:
+    """Minutes for each example in the latest cycle on such a device, if that was long enough."""
     for adapter in reversed(agent.adapters.all()):
         last = TrainingReport.of(adapter.trained)
         here = adapter.trained.base == agent.adapters.base and not last.job and last.device

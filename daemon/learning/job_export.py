@@ -23,7 +23,6 @@ from habitd.daemon.config.job import (
     read_bundle_file,
 )
 from habitd.daemon.config.report import TrainingReport
-from habitd.daemon.learning.candidates import register_candidate
 from habitd.daemon.learning.cycle import Cycle
 from habitd.daemon.learning.results import CycleResult, ExportResult
 from habitd.daemon.learning.services import Services
@@ -42,19 +41,17 @@ async def export_job(cycle: Cycle, minutes: float | None, into: Path) -> ExportR
     services = cycle.services
     await services.reviewer.try_to_catch_up()
     job, lineage = await cycle.build(minutes)
-    Family.of(job.base)  # or it would fail only there
+    Family.of(job.base)  # raises for a family whose adapter could not be imported
     cycle.report(Progress(stage="packing"))
     id, weights = uuid.uuid4().hex, await asyncio.to_thread(download.digest, job.base)
-    packed, model = await asyncio.to_thread(_packed, job, into), services.config.model
+    bundled, model = await asyncio.to_thread(_bundled, job, into), services.config.model
     names = {"model": model.base, "embedder": model.embedder}
-    whole = JobBundle(id=id, weights=weights, job=packed, **names)
-    (into / JOB).write_text(whole.model_dump_json(by_alias=True), encoding="utf-8")
-    parts = {
-        name: one.model_dump() for name, one in parts_of_exported(job, services.reader).items()
-    }
-    await services.log.append(
-        JobExported(**lineage.model_dump(), job=id, weights=weights, parts=parts)
-    )
+    bundle = JobBundle(id=id, weights=weights, job=bundled, **names)
+    (into / JOB).write_text(bundle.model_dump_json(by_alias=True), encoding="utf-8")
+    reports = parts_of_exported(job, services.reader)
+    parts = {name: one.model_dump() for name, one in reports.items()}
+    exported = JobExported(**lineage.model_dump(), job=id, weights=weights, parts=parts)
+    await services.log.append(exported)
     return ExportResult(
         job=id,
         examples=len(job.examples),
@@ -79,9 +76,7 @@ async def import_job(cycle: Cycle, folder: Path) -> CycleResult:
     figures = TrainingReport.model_validate(
         result.report.model_dump() | {"job": exported.job, "parts": exported.parts}
     )
-    candidate = await register_candidate(
-        agent, services.runtime.embedder, folder, exported, figures, cycle.report
-    )
+    candidate = await cycle.register(folder, exported, figures)
     latest = services.reader.cycles.last_cycle(agent.name) <= exported.saw
     ran = [CycleRan(agent=agent.name, saw=exported.saw, base=exported.base)] if latest else []
     await services.log.append(*ran, candidate)
@@ -89,6 +84,7 @@ async def import_job(cycle: Cycle, folder: Path) -> CycleResult:
 
 
 def _admitted(services: Services, agent: Agent, result: JobReceipt) -> JobExported:
+    """The record of the job's export. Raises if its adapter may not be imported."""
     if not (exported := services.reader.cycles.exported_job(agent.name, result.id)):
         raise HabitError(
             f"{agent.name} has no record of this job: something that it held was erased since, or "
@@ -104,8 +100,11 @@ def _admitted(services: Services, agent: Agent, result: JobReceipt) -> JobExport
     return exported
 
 
-def _packed(job: TrainingJob, into: Path) -> TrainingJob:
-    """Without the sandbox and the mentor, whose settings hold secrets and reach real things."""
+def _bundled(job: TrainingJob, into: Path) -> TrainingJob:
+    """Copies the job's files into the bundle, and returns the job with paths relative to that.
+
+    The sandbox and the mentor are left out: their settings hold secrets and reach real things.
+    """
     if job.parent:
         (into / PARENT).mkdir()
         for name in (adapters.WEIGHTS, adapters.SETTINGS):
@@ -116,11 +115,11 @@ def _packed(job: TrainingJob, into: Path) -> TrainingJob:
         "parent": job.parent and Path(PARENT),
         "embedder": job.embedder and Path(EMBEDDER),
     }
-    bare = {"spec": _spec(job.spec, into), "setting": None, "mentor": None}
+    bare = {"spec": _bundled_spec(job.spec, into), "setting": None, "mentor": None}
     return job.model_copy(update=places | bare)
 
 
-def _spec(spec: AgentSpec, into: Path) -> AgentSpec:
+def _bundled_spec(spec: AgentSpec, into: Path) -> AgentSpec:
     practice = spec.practice and Practice(environment=spec.practice.environment)
     changes: dict[str, object] = {"evolve": Evolve(), "practice": practice}
     for key in ("tools", "json_schema"):

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Protocol
 
 from habitd.daemon.agent.agent import Agent
-from habitd.daemon.config.job import OnProgress, stage
+from habitd.daemon.config.job import OnProgress
 from habitd.daemon.config.report import TrainingReport
 from habitd.daemon.evaluation.calibration import FEWEST_HELD_OUT, confidence_is_due, fit_confidence
 from habitd.daemon.evaluation.evaluator import Evaluator
@@ -30,7 +30,7 @@ from habitd.store.errors import HabitError
 from habitd.store.events import Trained
 from habitd.store.reader import Reader
 
-RETEST_AFTER = 10  # more held-out tasks
+RETEST_AFTER = 10  # new held-out tasks, after which a provisional adapter is gated again
 GENERATING = 1 / 3  # the most of a practice's minutes that inventing tasks takes
 
 
@@ -84,7 +84,7 @@ class Evolve:
 class Calibrate:
     async def run(self, services: Services, agent: Agent, report: OnProgress) -> CalibrationResult:
         evaluator = Evaluator(agent, await agent.memory.current(), services.runtime.background)
-        if not (fitted := await fit_confidence(evaluator, stage(report, "fitting confidence"))):
+        if not (fitted := await fit_confidence(evaluator, report)):
             raise HabitError(
                 f"calibration needs {FEWEST_HELD_OUT} held-out tasks, and {agent.name} has "
                 f"{len(evaluator.tasks)}: about one in seven verified answers is"
@@ -117,7 +117,6 @@ class Import:
 
 async def unfinished(reader: Reader, agent: Agent) -> Job | None:
     """The job that takes up an interrupted cycle, or brings a measurement up to date."""
-    await agent.memory.current()
     if gate := await pending_gate(agent):
         return gate
     if coevolution.interrupted(reader, agent):
@@ -128,7 +127,7 @@ async def unfinished(reader: Reader, agent: Agent) -> Job | None:
 
 
 async def pending_gate(agent: Agent) -> Gate | None:
-    """For a candidate whose gate was interrupted, or a provisional one with new tasks to face."""
+    """The gate for a candidate that was never judged, or a provisional one with new tasks."""
     adapters, serving = agent.adapters.all(), agent.adapters.serving().adapter
     for adapter in adapters:
         trained = adapter.trained

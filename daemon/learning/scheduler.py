@@ -21,7 +21,7 @@ from habitd.store.events import RolledBack
 
 logger = structlog.get_logger()
 
-QUIET_SECONDS = 30.0
+QUIET_SECONDS = 30.0  # without feedback, before a cycle that is due starts
 MOST_DELAYS = 20  # of that length, for a cycle that is due while feedback keeps coming
 IDLE_SECONDS = 600  # without a task or feedback, before practice or evolving starts by itself
 
@@ -42,7 +42,7 @@ class Scheduler:
         self._held = asyncio.Lock()
 
     def start(self, agent: Agent, job: jobs.Job) -> asyncio.Task[None]:
-        """The task never fails: the job's result or error goes to `states`."""
+        """Starts a job. The returned task never fails: the result or error goes to `states`."""
         if busy := self.busy_with():
             raise Conflict(f"a cycle of {busy} is under way: `habitd status` shows how far it is")
         if self._held.locked():
@@ -54,7 +54,7 @@ class Scheduler:
     async def schedule(
         self, period: float = QUIET_SECONDS, clock: Callable[[], float] = time.time
     ) -> None:
-        """Starts due jobs, for ever. A cycle waits for a lull, so as not to split an import."""
+        """Starts due jobs, for ever. A cycle waits for a pause, so as not to split an import."""
         log, reader = self._services.log, self._services.reader
         graded, delays = dict[str, int](), Counter[str]()
         head, active = -1, clock()
@@ -64,14 +64,13 @@ class Scheduler:
                 head, active = log.head.seq, clock()
             for name, agent in self._agents.items():
                 backlog = reader.cycles.backlog(name, agent.adapters.base)
-                lull, graded[name] = graded.get(name) == backlog.graded, backlog.graded
-                failed = name in self.states and self.states[name].error
-                job = None if failed else await jobs.unfinished(reader, agent)
+                quiet, graded[name] = graded.get(name) == backlog.graded, backlog.graded
+                job = await self._unfinished(agent)
                 if self.busy_with() or self._held.locked():
                     continue
                 if not job and is_due(backlog, self._services.config.train, clock()):
                     delays[name] += 1
-                    if lull or delays[name] > MOST_DELAYS:
+                    if quiet or delays[name] > MOST_DELAYS:
                         job, delays[name] = jobs.Train(), 0
                 elif not job and clock() - active >= IDLE_SECONDS:
                     job = jobs.for_idle_time(reader, agent, clock())
@@ -107,6 +106,13 @@ class Scheduler:
             await swap(self._services, agent, successor, event)
         return withdrawn
 
+    async def _unfinished(self, agent: Agent) -> jobs.Job | None:
+        """None after a failed job, or what is broken would be tried for ever."""
+        await agent.memory.current()  # first, as a job may fail meanwhile
+        if (state := self.states.get(agent.name)) and state.error:
+            return None
+        return await jobs.unfinished(self._services.reader, agent)
+
     async def _run(self, agent: Agent, job: jobs.Job) -> None:
         def update(**changes: object) -> None:
             self.states[agent.name] = self.states[agent.name].model_copy(update=changes)
@@ -116,15 +122,15 @@ class Scheduler:
             update(stage=progress.stage, done=progress.done, estimate=estimate)
 
         log = logger.bind(agent=agent.name, job=type(job).__name__)
-        log.info("job started")
+        log.info("cycle started")
         try:
             update(result=await job.run(self._services, agent, report))
             verdict = self.states[agent.name].for_status()["verdict"]
-            log.info("job ended", promoted=verdict["promoted"], reason=verdict["reason"])
+            log.info("cycle ended", promoted=verdict["promoted"], reason=verdict["reason"])
         except asyncio.CancelledError:
             update(error="the cycle was stopped")
             raise
         except Exception as error:
             update(error=str(error) or repr(error))
             unexpected = not isinstance(error, HabitError)
-            log.error("job failed: `habitd status` says why", cause=error, exc_info=unexpected)
+            log.error("cycle failed: `habitd status` says why", cause=error, exc_info=unexpected)

@@ -1,4 +1,4 @@
-"""Watching the trainer's process."""
+"""Runs the trainer in a process of its own, and relays its progress."""
 
 from pathlib import Path
 

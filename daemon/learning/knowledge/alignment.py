@@ -3,46 +3,43 @@
 import difflib
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
 from statistics import fmean
 
-from habitd.daemon.learning.reflection.writing import LONGEST_ADVICE, PHRASES
+from habitd.daemon.learning.reflection.writing import LONGEST_ADVICE, PHRASES, phrases_in
 from habitd.store.wording import has_phrase, words
 
 BLANK = "..."  # what an outline has for a value
-NEARLY = 0.1  # as telling as the best phrase, for the model to be offered it
+NEARLY = 0.1  # how far below the best lift a phrase may be, and still be offered
 
 Solved = tuple[str, str]
 """An input, and the outline of its answer."""
 
 
 @dataclass(frozen=True)
-class Slip:
+class Mistake:
     part: str  # that the wrong answer lacked
     instead: str  # what it had in that place, if anything
-    phrases: Sequence[str]  # the most telling first
+    phrases: Sequence[str]  # that predict the part, the best first
 
 
 def find(
     task: Solved, wrong: str, values: Collection[str], others: Sequence[Solved]
-) -> Slip | None:
-    """The missing part that some words foretell best. With no such words, the longest one."""
+) -> Mistake | None:
+    """The missing part that some words predict best. With no such words, the longest one."""
     valued = {word for value in values for word in words(value)}
-    said = words(task[0])[:64]
-    phrases = dict.fromkeys([*said, *map(" ".join, pairwise(said))])
     having = {
         phrase: [has_phrase(input, phrase) for input, _ in others]
-        for phrase in phrases
-        if len(phrase) <= 40 and valued.isdisjoint(phrase.split())
+        for phrase in phrases_in(task[0])
+        if valued.isdisjoint(phrase.split())
     }
-    found: list[tuple[float, int, Slip]] = []
+    found: list[tuple[float, int, Mistake]] = []
     for part, instead in _missing(wrong, task[1]) if having else ():
         holding = [f" {part.casefold()} " in f" {outline.casefold()} " for _, outline in others]
         lifts = {phrase: _lift(has, holding) for phrase, has in having.items()}
         best = max(lifts.values())
         ranked = sorted(lifts, key=lambda phrase: (-lifts[phrase], sum(having[phrase])))
-        telling = [phrase for phrase in ranked[:PHRASES] if lifts[phrase] >= best - NEARLY]
-        found.append((round(best, 1), len(part), Slip(part, instead, telling)))
+        offered = [phrase for phrase in ranked[:PHRASES] if lifts[phrase] >= best - NEARLY]
+        found.append((round(best, 1), len(part), Mistake(part, instead, offered)))
     return max(found, key=lambda one: one[:2])[2] if found else None
 
 

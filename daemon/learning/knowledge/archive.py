@@ -1,4 +1,4 @@
-"""After a promotion: which notes the new weights still need."""
+"""Archives the notes that a promoted adapter no longer needs."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -14,30 +14,30 @@ from habitd.store.knowledge import Knowledge
 from habitd.store.notes import Note
 from habitd.store.wording import has_phrase
 
-WITNESSES = 4  # for one note
+TASKS_PER_NOTE = 4
 MOST_REPLAYS = 96
 
 
 def is_known_to_help(agent: Agent, note: Note, knowledge: Knowledge) -> bool:
-    usual = note.noted.author == "agent" and note.noted.level != "tip"
     if note.id in knowledge.adopted:
         return True
+    usual = note.noted.author == "agent" and note.noted.level != "tip"
     return not note.noted.view and (usual or proven(agent.memory.value_of(note.id).samples))
 
 
 def in_prompts(agent: Agent, knowledge: Knowledge) -> list[Note]:
     """The notes that cost tokens, and whose help a replay could show. The most used come first.
 
-    The owner may ask for what no checker sees, so only such of theirs count as were seen to help.
+    The owner may ask for what no checker sees, so an owner's note counts only once it has helped.
     """
-    bank, found = agent.memory, []
-    for note in bank.catalogue.notes.values():
+    memory, found = agent.memory, []
+    for note in memory.catalogue.notes.values():
         template = note.noted.routine and not note.noted.routine.calls
-        if template or bank.catalogue.standing(note.id).pinned:
+        if template or memory.catalogue.standing(note.id).pinned:
             continue
-        if is_known_to_help(agent, note, knowledge) and bank.notes.state(note) == "live":
+        if is_known_to_help(agent, note, knowledge) and memory.notes.state(note) == "live":
             found.append(note)
-    return sorted(found, key=lambda note: -len(bank.value_of(note.id).rewards))
+    return sorted(found, key=lambda note: -len(memory.value_of(note.id).rewards))
 
 
 async def archive_absorbed(services: Services, agent: Agent, report: OnProgress) -> tuple[str, ...]:
@@ -53,7 +53,10 @@ async def archive_absorbed(services: Services, agent: Agent, report: OnProgress)
 
 
 async def _measure(evaluator: Evaluator, adapter: str, report: Callable[[float], None]) -> Revised:
-    """Those that the parent had archived get another chance. One with no witness stays as it is."""
+    """Replays tasks with and without each note, also those that the parent had archived.
+
+    A note with no task to test it on stays as it is.
+    """
     agent, catalogue = evaluator.agent, evaluator.agent.memory.catalogue
     served, standings = await agent.deployment(adapter), dict(catalogue.standings)
     notes = in_prompts(agent, served.knowledge)
@@ -62,31 +65,27 @@ async def _measure(evaluator: Evaluator, adapter: str, report: Callable[[float],
     without = replace(served, knowledge=replace(served.knowledge, archived=away))
     for place, note in enumerate(notes):
         report(place / len(notes))
-        if replays < MOST_REPLAYS and (tasks := await _witnesses(evaluator, note)):
+        if replays < MOST_REPLAYS and (tasks := await _test_tasks(evaluator, note)):
             replays += len(tasks)
             with_it = await evaluator.run(replace(without, drafts=(note,)), tasks)
             pairs = zip(with_it, await evaluator.run(without, tasks), strict=True)
             helps = sum(now.score - bare.score for now, bare in pairs) > 0
             (archived.discard if helps else archived.add)(note.id)
     await agent.memory.current()
-    archived = {
-        id for id in archived if catalogue.standing(id) == standings[id]
-    }  # or it was tended
-    return Revised(
-        agent=agent.name, cause="measure", adapter=adapter, archived=(*sorted(archived),)
-    )
+    unedited = sorted(id for id in archived if catalogue.standing(id) == standings[id])
+    return Revised(agent=agent.name, cause="measure", adapter=adapter, archived=tuple(unedited))
 
 
-async def _witnesses(evaluator: Evaluator, note: Note) -> list[Memory]:
-    """Held-out ones first: the adapter knows the others by heart, whatever it makes of new ones."""
-    bank, noted = evaluator.agent.memory, note.noted
-    near = (await bank.current()).recall(noted.cue, bank.notes.vector(note)).neighbours
-    bearing = [one for one in near if has_phrase(one.input, noted.phrase or "")]
-    bearing = bearing if noted.phrase else bearing[: 2 * WITNESSES]
+async def _test_tasks(evaluator: Evaluator, note: Note) -> list[Memory]:
+    """The tasks to test a note on. Held-out ones come first: the adapter memorised the others."""
+    memory, noted = evaluator.agent.memory, note.noted
+    near = (await memory.current()).recall(noted.cue, memory.notes.vector(note)).neighbours
+    relevant = [one for one in near if has_phrase(one.input, noted.phrase or "")]
+    relevant = relevant if noted.phrase else relevant[: 2 * TASKS_PER_NOTE]
     # A note from a held-out task would give that one its answer.
-    fair = (one for one in bearing if one.draw != note.draw or one.draw >= evaluator.share)
+    fair = (one for one in relevant if one.draw != note.draw or one.draw >= evaluator.share)
     # An episode in a sandbox is offered no learnt tool.
     checked = (
         one for one in fair if evaluator.can_check(one) and not (noted.routine and one.invention)
     )
-    return sorted(checked, key=lambda task: task.draw >= evaluator.share)[:WITNESSES]
+    return sorted(checked, key=lambda task: task.draw >= evaluator.share)[:TASKS_PER_NOTE]

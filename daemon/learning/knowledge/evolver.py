@@ -39,12 +39,11 @@ class EvolutionRun:
         policy: Policy | None = None,
         method: type[Rounds] = Rounds,
     ) -> AsyncIterator["EvolutionRun"]:
-        """Goes on from the `earlier` rounds on those weights."""
+        """Resumes after the `earlier` rounds on those weights."""
         config, rng = services.config, random.Random(services.config.train.seed + len(earlier))
         async with Mentor.open(config.mentor) as mentor, services.suite(agent, policy) as suite:
-            writer = (
-                MentorOptimiser(agent, mentor) if mentor else LocalOptimiser(agent, services.reader)
-            )
+            local = LocalOptimiser(agent, services.reader)
+            writer = MentorOptimiser(agent, mentor) if mentor else local
             yield cls(suite, method(suite, writer, services.log, weights, earlier, rng), mentor)
 
     def report(self, done: Sequence[Evolved]) -> RoundsReport:
@@ -69,7 +68,7 @@ async def evolve(
     report: OnProgress,
     method: type[Rounds] = Rounds,
 ) -> EvolutionResult:
-    """Each round is logged as it ends, so an interruption loses one at most."""
+    """Runs rounds for `seconds`. Each is logged, so an interruption loses one at most."""
     try:
         await archive_absorbed(services, agent, report)
         adapter, done = agent.adapters.serving().adapter, list[Evolved]()

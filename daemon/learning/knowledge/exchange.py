@@ -37,50 +37,52 @@ class Entry(Payload):
 
 
 async def export_notes(agent: Agent) -> list[dict[str, Any]]:
-    """The archived too, as other weights have absorbed nothing. No guess, and nothing invented."""
-    bank = agent.memory
-    await bank.current()
-    notes = bank.catalogue.notes
+    """The notes that the owner gave or that have helped, but no tool from an invented task.
+
+    Archived notes are included, since other weights have not absorbed them.
+    """
+    memory = agent.memory
+    await memory.current()
+    notes = memory.catalogue.notes
     return [
         _entry(agent, note).model_dump(mode="json", exclude_defaults=True)
         for note in notes.values()  # a merged one too, as it is found by a cue of its own
-        if _is_worth_taking(agent, notes[bank.catalogue.survivor(note.id)])
+        if _is_exported(agent, notes[memory.catalogue.survivor(note.id)])
     ]
 
 
 async def import_notes(
     agent: Agent, log: Log, rows: Sequence[Any], *, dry_run: bool = False
 ) -> dict[str, Any]:
-    """Twice adds nothing, and what was retired here stays so."""
-    bank, errors, entries = agent.memory, dict[int, str](), list[tuple[Entry, Noted]]()
-    await bank.current()
+    """Logs the new notes, and returns counts and errors. A note retired here stays retired."""
+    memory, errors, entries = agent.memory, dict[int, str](), list[tuple[Entry, Noted]]()
+    await memory.current()
     for place, row in enumerate(rows):
         try:
             entries.append((entry := parse(Entry, row), _noted(agent, entry)))
         except HabitError as error:
             errors[place] = str(error)
-    unknown = [noted for _, noted in entries if not bank.notes.twin(noted)]
-    new = bank.notes.new(unknown)
+    unknown = [noted for _, noted in entries if not memory.notes.twin(noted)]
+    new = memory.notes.new(unknown)
     tally = {"imported": len(new), "duplicates": len(entries) - len(new), "errors": errors}
     if dry_run:
         return tally
     await log.append(*new)
-    await bank.current()
+    await memory.current()
 
-    twins = [(entry, note) for entry, noted in entries if (note := bank.notes.twin(noted))]
-    twins = [pair for pair in twins if bank.catalogue.standing(pair[1].id).state == "live"]
+    twins = [(entry, note) for entry, noted in entries if (note := memory.notes.twin(noted))]
+    twins = [pair for pair in twins if memory.catalogue.standing(pair[1].id).state == "live"]
     guesses = {n.id for _, n in twins if n.noted.author == "agent" and n.noted.level != "tool"}
     pins = {n.id for entry, n in twins if entry.pinned and n.noted in new}
-    if adopted := tuple(sorted(guesses - bank.versions.adopted)):
+    if adopted := tuple(sorted(guesses - memory.versions.adopted)):
         adapter = agent.adapters.serving().adapter
         log.append(Revised(agent=agent.name, cause="import", adapter=adapter, adopted=adopted))
-    await log.append(
-        *(MemoryEdited(agent=agent.name, memory=id, action="pin") for id in sorted(pins))
-    )
+    edits = [MemoryEdited(agent=agent.name, memory=id, action="pin") for id in sorted(pins)]
+    await log.append(*edits)
     return tally
 
 
-def _is_worth_taking(agent: Agent, note: Note) -> bool:
+def _is_exported(agent: Agent, note: Note) -> bool:
     if agent.memory.notes.state(note) != "live":
         return False
     if note.noted.level == "tool":  # elsewhere, nothing would say that nobody verified its task
@@ -130,7 +132,7 @@ def _tool(agent: Agent, entry: Entry) -> dict[str, Any]:
     actions.check_calls(entry.calls)
     answer = Json(None) if entry.calls else agent.format.check(Output.of(entry.answer))
     task = Memory(0, "", entry.input, answer, steps=tuple(Step(call=c) for c in entry.calls))
-    if not (routine := generalise(actions, task)):
+    if not (template := generalise(actions, task)):
         raise HabitError("it makes no tool: its answer or calls must quote a value of its input")
-    cue, text = describe_template(actions, routine, entry.input)
-    return {"author": "agent", "cue": cue, "text": text, "routine": routine}
+    cue, text = describe_template(actions, template, entry.input)
+    return {"author": "agent", "cue": cue, "text": text, "routine": template}

@@ -1,4 +1,4 @@
-"""Who turns a failure into candidates, one for each view: the local model, or the mentor."""
+"""The local model or the mentor turns a failure into candidate notes, one for each view."""
 
 import asyncio
 from collections.abc import Sequence
@@ -28,7 +28,7 @@ class Optimiser(Protocol):
     views: Sequence[str]
 
     async def reflect(self, task: Memory, trial: Trial, actor: Actor) -> list[Noted] | None:
-        """A note for each view that makes something of the failure. None if it was not heard."""
+        """A note for each view that explains the failure. None if the model gave no reply."""
 
     async def fold(self, task: Memory, helpful: Sequence[Noted]) -> Noted:
         """One note from those that helped the task, of which the best comes first."""
@@ -46,14 +46,14 @@ class LocalOptimiser:
     views: Sequence[str] = ("rule", "fix", "example")
 
     async def reflect(self, task: Memory, trial: Trial, actor: Actor) -> list[Noted]:
-        if not self._is_trusted(task) or not (slip := await self._slip(task, trial)):
+        if not self._is_trusted(task) or not (mistake := await self._mistake(task, trial)):
             return []
-        rule = f"write {slip.part}"
-        if not (decision := await phrase_for(actor, task.input, "tip", rule, slip.phrases)):
+        rule = f"write {mistake.part}"
+        if not (decision := await phrase_for(actor, task.input, "tip", rule, mistake.phrases)):
             return []
         advice = {"rule": rule}
-        mistake = slip.instead if len(slip.instead.split()) <= SHORT else ""
-        advice["fix"] = f"{mistake or 'leaving it out'} is a mistake: use {slip.part}"
+        wrong = mistake.instead if len(mistake.instead.split()) <= SHORT else ""
+        advice["fix"] = f"{wrong or 'leaving it out'} is a mistake: use {mistake.part}"
         if len((example := self._example(task)).split()) <= LONGEST_EXAMPLE:
             advice["example"] = f"a right answer was {example}"
         return [
@@ -73,35 +73,28 @@ class LocalOptimiser:
     async def fold(self, task: Memory, helpful: Sequence[Noted]) -> Noted:
         return helpful[0]
 
-    async def _slip(self, task: Memory, trial: Trial) -> alignment.Slip | None:
+    async def _mistake(self, task: Memory, trial: Trial) -> alignment.Mistake | None:
         index = await self.agent.memory.current()
         holdout = HoldoutFilter(index.held_out_share, task.draw)
         near = index.recall(task.input, index.vector(task), holdout).neighbours
         solved = [(one.input, self._outline(one, one.calls, one.answer)) for one in (task, *near)]
         wrong = self._outline(task, trial.steps, trial.outcome.output)
-        return await asyncio.to_thread(
-            alignment.find, solved[0], wrong, self._values(task), solved[1:]
-        )
-
-    def _values(self, task: Memory) -> list[str]:
-        return [value for _, value in self.agent.format.details(task.answer)]
+        values = [value for _, value in self.agent.format.details(task.answer)]
+        return await asyncio.to_thread(alignment.find, solved[0], wrong, values, solved[1:])
 
     def _example(self, task: Memory) -> str:
-        """With its values if they are few, since a small model copies a blank."""
+        """The answer, with its values if they are few, since a small model copies a blank."""
         whole = self.agent.format.write(task.answer)
         outline = self._outline(task, task.calls, task.answer)
         return outline if task.calls or len(words(whole)) - len(words(outline)) > SHORT else whole
 
     def _outline(self, task: Memory, steps: Sequence[Step], answer: Output | None) -> str:
-        """With no text of a real task in it, so that nothing a task says can become a rule."""
+        """The calls and answer without a real task's text, so that none of it becomes a rule."""
         format, calls = self.agent.format, [step for step in steps if not step.trial]
         made = [step_text(step) if task.invention else f"call {step.call.tool}" for step in calls]
         try:
-            answered = (
-                "answer"
-                if task.calls
-                else format.write(format.outline(format.check(Output.of(answer))))
-            )
+            checked = None if task.calls else format.check(Output.of(answer))
+            answered = format.write(format.outline(checked)) if checked else "answer"
         except Invalid:
             answered = ""
         return " then ".join(filter(None, (*made, answered)))
@@ -112,11 +105,11 @@ class LocalOptimiser:
         return bounded or any(one.expected is not None for one in self.reader.tasks_at([task.seq]))
 
 
-_BRIEF = (
+_REFLECT = (
     "A small model got a task wrong. Write one short sentence of advice for tasks like it, which "
     "does not give away this one's answer. "
 )
-_ANGLES = {
+_VIEWS = {
     "plan": "Say how to go about such a task.",
     "tools": "Say which label, tool, table or column it needs, and how that is used.",
     "requirement": "Say what the task asked for that the wrong answer missed.",
@@ -128,16 +121,16 @@ _FOLD = "Each of these notes helped a small model with a task. Merge them into o
 class MentorOptimiser:
     agent: Agent
     mentor: Advisor
-    views: Sequence[str] = (*_ANGLES,)
+    views: Sequence[str] = (*_VIEWS,)
 
     async def reflect(self, task: Memory, trial: Trial, actor: Actor) -> list[Noted] | None:
         told = question(
             Task=task.input,
-            Wrong=self._account(trial.steps, trial.outcome.output),
-            Right=self._account(task.calls, task.answer),
+            Wrong=self._transcript(trial.steps, trial.outcome.output),
+            Right=self._transcript(task.calls, task.answer),
         )
         told = f"{self.agent.prompter.system}\n{told}"
-        texts = {view: await self.mentor.ask(_BRIEF + how, told) for view, how in _ANGLES.items()}
+        texts = {view: await self.mentor.ask(_REFLECT + how, told) for view, how in _VIEWS.items()}
         tips = [self._tip(task, view, text) for view, t in texts.items() if (text := a_line(t))]
         return tips if any(texts.values()) else None
 
@@ -149,6 +142,6 @@ class MentorOptimiser:
     def _tip(self, task: Memory, view: str, text: str) -> Noted:
         return note_on(self.agent, task, level="tip", view=view, text=text, advice=text)
 
-    def _account(self, steps: Sequence[Step], answer: Output | None) -> str:
+    def _transcript(self, steps: Sequence[Step], answer: Output | None) -> str:
         answered = "no answer" if answer is None else self.agent.format.write(answer)
         return " then ".join((*map(step_text, steps), answered))

@@ -18,12 +18,11 @@ from habitd.store.experience import HoldoutFilter, Memory
 from habitd.store.log import Log
 from habitd.store.notes import Note
 
+BATCH = 8  # a task and its neighbours, so that a note is tried on more than its own
+FAILURES = 3  # that one round reflects on
 EVIDENCE = 3  # tasks that one round draws on
 
 Score = Callable[[Sequence[float]], float]
-
-BATCH = 8  # a task and its neighbours, so that a note is tried on more than its own
-FAILURES = 3  # that one round reflects on
 
 
 def common_gain(gains: Sequence[float]) -> float:
@@ -53,25 +52,25 @@ class ReplayResults:
         """The best tasks, each with the notes that it gained by, if those cost no others."""
         found = []
         for task, notes in self._evidence(score, 1):
-            fair = [note for note in notes if self._reach(note) >= 0]
-            fair.sort(key=lambda note: (-self._reach(note), len(note.noted.text)))
+            fair = [note for note in notes if self._gain_elsewhere(note) >= 0]
+            fair.sort(key=lambda note: (-self._gain_elsewhere(note), len(note.noted.text)))
             found += [(task, fair)] if fair else []
         return found
 
     def noisy(self) -> list[Note]:
-        """The gains are negated before they are scored: C(-Δ) is not -C(Δ)."""
+        """The consistently harmful notes. Gains are negated first, as C(-Δ) is not -C(Δ)."""
         return [note for _, notes in self._evidence(common_gain, -1) for note in notes]
 
     def _evidence(self, score: Score, sign: int) -> list[tuple[Memory, list[Note]]]:
         scored = [(score([sign * gain for gain in one.gains]), one) for one in self.replays]
         best = sorted((pair for pair in scored if pair[0] > 0), key=lambda pair: -pair[0])
-        return [(one.task, self._behind(one, sign)) for _, one in best[:EVIDENCE]]
+        return [(one.task, self._credited(one, sign)) for _, one in best[:EVIDENCE]]
 
-    def _behind(self, replays: Replays, sign: int) -> list[Note]:
+    def _credited(self, replays: Replays, sign: int) -> list[Note]:
         return [note for note, gain in self._credits(replays) if gain * sign > 0]
 
-    def _reach(self, note: Note) -> float:
-        """Its net gain on tasks other than its own, where it all but holds the answer."""
+    def _gain_elsewhere(self, note: Note) -> float:
+        """A note's net gain on other tasks. On its own task, it all but holds the answer."""
         others = (one for one in self.replays if one.task.task != note.noted.task)
         return sum(gain for one in others for to, gain in self._credits(one) if to == note)
 
@@ -84,7 +83,7 @@ class ReplayResults:
 
 
 class Rounds:
-    """Its whole state is in the rounds that it is given, so it resumes from the log.
+    """Runs knowledge rounds. All state is in the `earlier` rounds, so it resumes from the log.
 
     Notes apply to few tasks, and often to no held-out one. So an update that costs nothing there
     is not thrown away: it waits, unserved, and is validated again together with the next.
@@ -116,7 +115,7 @@ class Rounds:
         self._tried |= dict.fromkeys(round.tasks, round.saw)
 
     async def next(self, incumbent: Deployment) -> Evolved | None:
-        """None once every task was reflected on. The caller logs it, and has it taken in."""
+        """The next round, for the caller to log and `record`. None when no task is left."""
         saw = self._log.head.seq
         if not (batch := await self._batch()):
             return None
@@ -149,38 +148,38 @@ class Rounds:
         views: Sequence[Sequence[Note]],
         solved: Sequence[tuple[Memory, Trial]],
     ) -> Evolved:
+        """Replays the candidates, and validates the helpful ones. Returns the completed round."""
         present = incumbent.adopting(self.waiting)
-        findings = ReplayResults(
-            views, [await self._replay(present, views, *pair) for pair in solved]
-        )
-        kept = await self.keep(await self.consolidate(findings))
-        noise = await self.keep(note.noted for note in findings.noisy())
+        replays = [await self._replay(present, views, *pair) for pair in solved]
+        results = ReplayResults(views, replays)
+        kept = await self.keep(await self.consolidate(results))
+        noise = await self.keep(note.noted for note in results.noisy())
         round = round.model_copy(update={"kept": kept, "noise": noise})
         if (updated := present.adopting(kept)) == incumbent:
             return round
 
         now, so_far = [await compare(self._suite, one, incumbent) for one in (updated, present)]
         together = tuple(sorted(self.waiting.union(kept)))
-        fate: dict[str, object] = {} if updated == present else {"update": now.update}
+        outcome: dict[str, object] = {} if updated == present else {"update": now.update}
         if decide(now).promoted:  # perhaps only because more tasks are held out by now
-            fate = {"update": now.update, "adopted": together, "waiting": ()}
+            outcome = {"update": now.update, "adopted": together, "waiting": ()}
         elif now.lead >= so_far.lead:
-            fate |= {"waiting": together}
-        return round.model_copy(update=fate)
+            outcome |= {"waiting": together}
+        return round.model_copy(update=outcome)
 
-    async def consolidate(self, findings: ReplayResults) -> list[Noted]:
+    async def consolidate(self, results: ReplayResults) -> list[Noted]:
         return [
             await self._optimiser.fold(task, [note.noted for note in notes])
-            for task, notes in findings.helpful()
+            for task, notes in results.helpful()
         ]
 
     async def keep(self, drafts: Iterable[Noted]) -> tuple[str, ...]:
-        """Logs them as candidates, which no live task is shown. What was retired stays so."""
-        notebook, drafts = self.agent.memory.notes, list(drafts)
-        await self._log.append(*notebook.new(drafts), *filter(self._has_a_hidden_twin, drafts))
+        """Logs drafts as candidates, unseen by live tasks. Returns their ids, less the retired."""
+        notes, drafts = self.agent.memory.notes, list(drafts)
+        await self._log.append(*notes.new(drafts), *filter(self._has_a_hidden_twin, drafts))
         await self.agent.memory.current()
-        twins = filter(None, map(notebook.twin, drafts))
-        return tuple({one.id: 0 for one in twins if notebook.state(one) in ("live", "candidate")})
+        twins = filter(None, map(notes.twin, drafts))
+        return tuple({one.id: 0 for one in twins if notes.state(one) in ("live", "candidate")})
 
     async def _batch(self) -> list[Memory]:
         if (seeds := self._seeds) is None:  # the owner's tasks come first
@@ -189,11 +188,8 @@ class Rounds:
         while seeds:
             if self._is_new(seed := seeds[-1]) and self._evaluator.can_check(seed):
                 index = await self.agent.memory.current()
-                vector, holdout = (
-                    index.vector(seed),
-                    HoldoutFilter(self._evaluator.share, seed.draw),
-                )
-                near = index.recall(seed.input, vector, holdout).neighbours
+                holdout = HoldoutFilter(self._evaluator.share, seed.draw)
+                near = index.recall(seed.input, index.vector(seed), holdout).neighbours
                 return [seed, *filter(self._evaluator.can_check, near)][:BATCH]
             seeds.pop()
         return []
@@ -202,10 +198,10 @@ class Rounds:
         return self._tried.get(task.task, -1) < task.since
 
     def _has_a_hidden_twin(self, draft: Noted) -> bool:
-        """One from a held-out task, which validation would never be shown."""
-        notebook, held_out = self.agent.memory.notes, HoldoutFilter(self._evaluator.share)
-        twin = notebook.twin(draft)
-        return bool(twin and twin.hidden_from(held_out) and notebook.state(twin) == "live")
+        """Whether the same note came from a held-out task, so that validation never sees it."""
+        notes, held_out = self.agent.memory.notes, HoldoutFilter(self._evaluator.share)
+        twin = notes.twin(draft)
+        return bool(twin and twin.hidden_from(held_out) and notes.state(twin) == "live")
 
     def _candidate(self, drafts: Sequence[Noted], view: str) -> list[Note]:
         distinct = {noted.text: noted for noted in drafts if noted.view == view}
@@ -217,7 +213,7 @@ class Rounds:
     async def _replay(
         self, present: Deployment, views: Sequence[Sequence[Note]], task: Memory, before: Trial
     ) -> Replays:
-        """One task at a time, as its prompts differ only in their last lines."""
+        """Runs one task under each view in turn, as those prompts differ only at the end."""
         deployments = (replace(present, drafts=tuple(notes)) for notes in views)
         after = [(await self._evaluator.run(one, [task]))[0] for one in deployments]
         return Replays(task, before, after)

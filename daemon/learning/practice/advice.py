@@ -1,4 +1,4 @@
-"""What self-questioning asks of a model: a style of wording, and of a mentor, more."""
+"""What task generation asks of a model: to reword a task; and of a mentor, tasks and tips."""
 
 import itertools
 from collections.abc import AsyncIterator, Sequence
@@ -33,9 +33,9 @@ _TIP = "Write one sentence of advice that would help a small model with tasks li
 
 
 async def restyled(advisor: Advisor, task: str, style: str, values: Sequence[str]) -> str:
-    """A wording that loses a value, a number or two thirds of the words is refused."""
-    brief = f"Reword the request, with the same meaning and names. Style: {style}"
-    text = await advisor.ask(brief, task) or ""
+    """The task in that style, unless that loses a value, a number or two thirds of its words."""
+    instruction = f"Reword the request, with the same meaning and names. Style: {style}"
+    text = await advisor.ask(instruction, task) or ""
     before, after = set(words(task)), set(words(text))
     values = [*values, *filter(str.isdigit, before | after)]
     faithful = 3 * len(before & after) >= len(before) and all(
@@ -47,7 +47,7 @@ async def restyled(advisor: Advisor, task: str, style: str, values: Sequence[str
 async def mentored(
     mentor: Advisor, sandbox: Sandbox, worlds: Sequence[str], calls: int, style: str
 ) -> AsyncIterator[Draft | None]:
-    """Without end: the mentor makes some calls, words a task for them, and judges that."""
+    """Yields drafts for ever: the mentor makes calls, words a task for them, and confirms it."""
     format, recent = tool_format(sandbox.profile.tools), list[str]()
     tools = to_json([tool.model_dump(exclude={"safe"}) for tool in sandbox.profile.tools])
     for world, length in zip(itertools.cycle(worlds), itertools.cycle(range(1, calls + 1))):
@@ -57,7 +57,8 @@ async def mentored(
             options = [option.call.arguments for option in sandbox.seen.options or ()][:SHOWN]
             asked = (
                 f"{place}\nAsked for already: {to_json([*recent[-SHOWN:]])}\n"
-                f"{_account(sandbox.trace.steps)}\nSome possible arguments: {to_json([*options])}"
+                f"{_transcript(sandbox.trace.steps)}\n"
+                f"Some possible arguments: {to_json([*options])}"
             )
             try:
                 said = format.check(Output.of(parse_json(await mentor.ask(_EXPLORE, asked) or "")))
@@ -65,23 +66,21 @@ async def mentored(
                 break
             await sandbox.step(call_of(said))
         trace, draft = sandbox.trace, None
-        account = f"{place}\n{_account(trace.steps)}"
-        request = trace.sound and await mentor.ask(f"{_REQUEST} {style}".strip(), account)
+        transcript = f"{place}\n{_transcript(trace.steps)}"
+        request = trace.sound and await mentor.ask(f"{_REQUEST} {style}".strip(), transcript)
         if request and a_line(request):
             recent.append(request)
-            if (
-                await mentor.ask(_CONFIRM, f"{account}\n{question(Request=request)}", (YES, NO))
-                == YES
-            ):
+            claim = f"{transcript}\n{question(Request=request)}"
+            if await mentor.ask(_CONFIRM, claim, (YES, NO)) == YES:
                 draft = Draft(request, trace.calls, Invention(world=world, way="mentor"))
         yield draft
 
 
 async def tip(mentor: Advisor, task: str, steps: Sequence[Step]) -> str | None:
-    return a_line(await mentor.ask(_TIP, f"{question(Task=task)}\n{_account(steps)}"))
+    return a_line(await mentor.ask(_TIP, f"{question(Task=task)}\n{_transcript(steps)}"))
 
 
-def _account(steps: Sequence[Step]) -> str:
+def _transcript(steps: Sequence[Step]) -> str:
     lines = (
         f"{step.call.tool} {to_json(step.call.arguments)} {'failed' if step.failed else 'gave'} "
         + to_json(abridged(step.result or "", LONGEST))

@@ -10,12 +10,7 @@ from pydantic import JsonValue
 from habitd.daemon.agent.prompt import Prompter
 from habitd.daemon.agent.rollout import calls_of
 from habitd.daemon.memory.notes import parameter_kind
-from habitd.daemon.memory.templates import (
-    LONGEST_VALUE,
-    expand,
-    generalise,
-    reworded,
-)
+from habitd.daemon.memory.templates import LONGEST_VALUE, expand, generalise, reworded
 from habitd.daemon.outputs.base import OutputFormat
 from habitd.store.events import Invention
 from habitd.store.experience import Memory, split_hash
@@ -44,25 +39,27 @@ def jaccard(one: str, other: str) -> float:
 
 
 class KnownTasks:
-    """AgentEvolver drops any task with mostly the words of another. But "largest" for "smallest" in
+    """Tells whether a task repeats a known one.
+
+    AgentEvolver drops any task with mostly the words of another. But "largest" for "smallest" in
     a long question is a new task, so here their solutions must be of one kind too.
     """
 
     def __init__(
         self, format: OutputFormat, memories: Sequence[Memory], graded: Sequence[str]
     ) -> None:
-        self._format, self._draws = format, set(map(split_hash, graded))
+        self._format, self._hashes = format, set(map(split_hash, graded))
         self._by_kind = defaultdict[str, list[str]](list)
         for memory in memories:
             self.add(memory.input, memory.answer, memory.calls)
 
     def add(self, input: str, answer: Output, steps: Sequence[Step]) -> None:
-        self._draws.add(split_hash(input))
+        self._hashes.add(split_hash(input))
         self._by_kind[self._kind(answer, steps)].append(input)
 
     def has(self, input: str) -> bool:
-        """In any letter case and punctuation."""
-        return split_hash(input) in self._draws
+        """Whether the input is known, in any letter case and punctuation."""
+        return split_hash(input) in self._hashes
 
     def repeats(self, input: str, answer: Output, steps: Sequence[Step]) -> bool:
         alike = self._by_kind[self._kind(answer, steps)]
@@ -76,19 +73,19 @@ class KnownTasks:
 def with_other_values(
     prompter: Prompter, verified: Sequence[Memory], worlds: Sequence[str], rng: random.Random
 ) -> Iterator[Draft]:
-    """One of each. A value is one that the same column or argument has elsewhere."""
+    """Varies each verified task once, with values that its columns or arguments have elsewhere."""
     actions, seen = prompter.actions, defaultdict[str, set[str]](set)
-    general = [(one, routine) for one in verified if (routine := generalise(actions, one))]
-    for _, routine in general:
-        for name, value in routine.parameters.items():
+    general = [(one, template) for one in verified if (template := generalise(actions, one))]
+    for _, template in general:
+        for name, value in template.parameters.items():
             seen[parameter_kind(name)].add(value)
     for kind, values in seen.items():
         stored = actions.database.values(kind) if actions.database else ()
         values.update(value for value in stored if len(value.split()) <= LONGEST_VALUE)
 
-    for source, routine in general:
-        new = {name: rng.choice(sorted(seen[parameter_kind(name)])) for name in routine.parameters}
-        swaps = {old: new[name] for name, old in routine.parameters.items()}
+    for source, template in general:
+        new = {name: rng.choice(sorted(seen[parameter_kind(name)])) for name in template.parameters}
+        swaps = {old: new[name] for name, old in template.parameters.items()}
         answered = replace(source, answer=actions.format.with_details(source.answer, swaps))
-        calls = expand(actions, routine, new) or calls_of(prompter.spec, answered)
+        calls = expand(actions, template, new) or calls_of(prompter.spec, answered)
         yield varied(reworded(source.input, swaps), calls, rng.choice(worlds), source)

@@ -22,28 +22,29 @@ from habitd.store.events import Invention
 from habitd.store.records import Call, Step, ToolSpec
 from habitd.store.wording import words
 
-LONGEST_VALUE, MOST_HEARD = 40, 500
-
+LONGEST_VALUE, MOST_OBSERVED = 40, 500  # of the values that are taken from tools' results
 RUNS, STEPS = 8, 30  # at one quest
 WEIGHED = 256  # options for each step; a wide database has thousands
-PULL = 6  # logits for a call whose wording is all in the quest
+RELEVANCE_LOGITS = 6  # for a call whose wording is all in the quest
 
 
-class Improviser:
+class CallSampler:
+    """Makes up calls where an environment lists no options, from known and observed values."""
+
     def __init__(
         self, tools: Sequence[ToolSpec], verified: Iterable[Call], rng: random.Random
     ) -> None:
         self._tools, self._rng = tools, rng
-        self._values, self._heard = defaultdict[str, list[JsonValue]](list), dict[str, None]()
+        self._values, self._observed = defaultdict[str, list[JsonValue]](list), dict[str, None]()
         for call in verified:
             for name, value in call.arguments.items():
                 self._values[name].append(value)
 
-    def hear(self, step: Step) -> None:
-        """What one tool lists, another may take."""
-        if not step.failed and step.result != "done" and len(self._heard) < MOST_HEARD:
+    def observe(self, step: Step) -> None:
+        """Keeps the values in a result: what one tool lists, another may take."""
+        if not step.failed and step.result != "done" and len(self._observed) < MOST_OBSERVED:
             texts = (text.strip(" -*\t") for text in _texts(step.result or ""))
-            self._heard |= dict.fromkeys(t for t in texts if 0 < len(t) <= LONGEST_VALUE)
+            self._observed |= dict.fromkeys(t for t in texts if 0 < len(t) <= LONGEST_VALUE)
 
     def options(self) -> list[Option]:
         return [option for tool in self._tools if (option := self._option(tool))]
@@ -56,7 +57,7 @@ class Improviser:
         some = self._rng.sample(optional, self._rng.randint(0, min(len(optional), 1)))
         arguments: dict[str, JsonValue] = {}
         for name in (*required, *some):
-            if not (values := known[name] or [*self._heard]):
+            if not (values := known[name] or [*self._observed]):
                 return None
             arguments[name] = self._rng.choice(values)
         details = " and ".join(f"{unslug(name)} {value}" for name, value in arguments.items())
@@ -88,15 +89,15 @@ def _texts(result: str) -> Iterator[str]:
 
 def curiosity(tried: int, relevance: float) -> float:
     """The weight of a call, by how often it was made and how much of it the quest mentions."""
-    return math.exp(PULL * relevance) / (1 + tried) ** 3
+    return math.exp(RELEVANCE_LOGITS * relevance) / (1 + tried) ** 3
 
 
 @dataclass
 class Explorer:
-    """It counts, and asks no model: a step costs milliseconds, where the model's costs seconds."""
+    """Explores by counts, with no model: a step takes milliseconds, and a model's takes seconds."""
 
     sandbox: Sandbox
-    improviser: Improviser
+    sampler: CallSampler
     usable: Callable[[Call], bool]
     longest: int  # solution that the agent has the steps for
     difficulty: int
@@ -104,7 +105,7 @@ class Explorer:
     _tried: Counter[object] = field(default_factory=Counter)
 
     async def quests(self, worlds: Sequence[str]) -> AsyncIterator[Draft | None]:
-        """The worlds' own tasks, as far as it stumbles on their solutions."""
+        """Drafts each world's own task, if a run happens to solve it."""
         for world in worlds:
             quest, found = self.sandbox.profile.worlds[world] or "", None
             for _ in range(RUNS):
@@ -116,8 +117,8 @@ class Explorer:
                         break
             yield found
 
-    async def errands(self, worlds: Sequence[str]) -> AsyncIterator[Draft | None]:
-        """Without end: whatever a short run brought about, asked for in its calls' words."""
+    async def free_tasks(self, worlds: Sequence[str]) -> AsyncIterator[Draft | None]:
+        """Drafts tasks for ever: each asks, in its calls' words, for what a short run did."""
         for world in itertools.cycle(worlds):
             run = await self._run(world, self.rng.randint(1, min(self.difficulty, self.longest)))
             needed = await self._shortest(world, run) if self.sandbox.trace.goal else []
@@ -132,7 +133,7 @@ class Explorer:
         sandbox, run, mentioned = self.sandbox, list[Option](), set(words(quest))
 
         def key(option: Option) -> object:
-            """A quest needs a call in the right place. For an errand, the call itself is news."""
+            """What is counted as tried: the call, and in a quest also the state it is made in."""
             return option.call.model_dump_json(), quest and sandbox.trace.states[-1]
 
         def weight(option: Option) -> float:
@@ -143,13 +144,13 @@ class Explorer:
         await sandbox.reset(world)
         while len(run) < steps and not sandbox.seen.done:
             listed = sandbox.seen.options
-            options = self.improviser.options() if listed is None else listed
+            options = self.sampler.options() if listed is None else listed
             if not (options := [option for option in options if self.usable(option.call)]):
                 break
             options = self.rng.sample(options, min(len(options), WEIGHED))
             [option] = self.rng.choices(options, [*map(weight, options)])
             self._tried[key(option)] += 1
-            self.improviser.hear(await sandbox.step(option.call))
+            self.sampler.observe(await sandbox.step(option.call))
             run.append(option)
         return run
 

@@ -34,7 +34,7 @@ TIPS = 3
 async def generate_tasks(
     services: Services, agent: Agent, seconds: float, report: OnProgress
 ) -> GeneratedTasks:
-    """Each task is logged as it is confirmed, so an interruption loses none."""
+    """Invents tasks for `seconds`. Each is logged when confirmed, so an interruption loses none."""
     try:
         async with Mentor.open(services.config.mentor) as mentor:
             tasks = await _generate(services, agent, mentor, seconds, report)
@@ -57,13 +57,12 @@ async def _generate(
         sources = Sources(agent, sandbox, setting.tools, memories, rng)
         await sandbox.reset(sources.worlds[0])  # the first may be slow: never cut it off
         graded = reader.graded_texts(agent.name)
-        kept = await asyncio.to_thread(KnownTasks, agent.format, memories, graded)
-        run = TaskGenerationRun(agent, sandbox, kept, advisor, services.log, reader)
+        known = await asyncio.to_thread(KnownTasks, agent.format, memories, graded)
+        run = TaskGenerationRun(agent, sandbox, known, advisor, services.log, reader)
 
         def done() -> float:
-            share = max(
-                len(run.invented) / agent.spec.practising.tasks, (clock() - start) / seconds
-            )
+            of_tasks = len(run.invented) / agent.spec.practising.tasks
+            share = max(of_tasks, (clock() - start) / seconds)
             report(Progress(stage="exploring", done=min(share, 1)))
             return share
 
@@ -82,7 +81,7 @@ async def _generate(
 class TaskGenerationRun:
     agent: Agent
     sandbox: Sandbox
-    kept: KnownTasks
+    known: KnownTasks
     advisor: Advisor
     log: Log
     reader: Reader
@@ -92,16 +91,17 @@ class TaskGenerationRun:
     async def draw_on(
         self, source: Source, done: Callable[[], float], share: float, pauser: BackgroundPauser
     ) -> None:
-        barren = 0
+        """Keeps the source's drafts until `done()` reaches `share`, or the source is spent."""
+        misses = 0
         async for draft in source():
-            if done() >= share or barren == PATIENCE:
+            if done() >= share or misses == PATIENCE:
                 return
             await pauser.resumed()
             await asyncio.sleep(0)
-            barren = 0 if draft and await self._keep(draft) else barren + 1
+            misses = 0 if draft and await self._keep(draft) else misses + 1
 
     async def write_tips(self, mentor: Advisor) -> None:
-        """From its longest solutions. A tip is shown only once it has proved itself."""
+        """Has the mentor write tips on the longest solutions. Each is shown once it has helped."""
         explored = [one for one in self.invented if not one[0].invention.sources]
         explored.sort(key=lambda one: -len(str(one[1].calls)))
         for task, trace in explored[:TIPS]:
@@ -125,17 +125,17 @@ class TaskGenerationRun:
         if not (task := self._confirmed(draft, trace)):
             self.dropped["unconfirmed"] += 1
             return False
-        if self._is_known(task) or self.kept.repeats(task.input, task.expected, task.steps):
+        if self._is_known(task) or self.known.repeats(task.input, task.expected, task.steps):
             self.dropped["duplicate"] += 1
             return False
         task = await self._in_style(task, trace)
-        self.kept.add(task.input, task.expected, task.steps)
+        self.known.add(task.input, task.expected, task.steps)
         self.invented.append((task, trace))
         await self.log.append(task)
         return True
 
     async def _in_style(self, task: Invented, trace: Trace) -> Invented:
-        """It keeps the id of its plain wording, so that no later sitting drafts it again."""
+        """Rewords a task. The id stays that of its plain wording, so no later run repeats it."""
         prompter, style = self.agent.prompter, self.agent.spec.practising.style
         if not style or task.invention.way in ("quest", "mentor"):
             return task
@@ -143,10 +143,10 @@ class TaskGenerationRun:
         values = [value for _, value in (*details, *prompter.format.details(task.expected))]
         text = await advice.restyled(self.advisor, task.input, style, values)
         styled = task.model_copy(update={"input": text})
-        return styled if prompter.fits(text) and not self.kept.has(text) else task
+        return styled if prompter.fits(text) and not self.known.has(text) else task
 
     def _confirmed(self, draft: Draft, trace: Trace) -> Invented | None:
-        """If the solution works, and this agent could give it."""
+        """The draft as a task, if its solution works and this agent could give it."""
         prompter, spec = self.agent.prompter, self.agent.spec
         if not trace.sound or not len(trace.steps) == len(draft.calls) <= most_calls(spec):
             return None
@@ -163,6 +163,6 @@ class TaskGenerationRun:
         return Invented(agent=self.agent.name, id=id, invention=draft.invention, **facts)
 
     def _is_known(self, task: Invented) -> bool:
-        """Under its plain wording, or by feedback that came during this sitting."""
+        """Whether the log has the task under its plain wording, or from feedback in this run."""
         graded = self.reader.graded_alike(task.agent, input_key(task.input))
         return bool(graded or self.reader.task(task.agent, task.id))

@@ -14,7 +14,7 @@ from habitd.daemon.environments.sqlite.nesting import nested
 from habitd.daemon.environments.sqlite.survey import Table, survey
 from habitd.daemon.learning.practice.advice import mentored
 from habitd.daemon.learning.practice.drafts import Draft, varied, with_other_values
-from habitd.daemon.learning.practice.exploring import Explorer, Improviser
+from habitd.daemon.learning.practice.exploring import CallSampler, Explorer
 from habitd.daemon.outputs.sql import QUERY
 from habitd.daemon.tools.sandbox import Sandbox
 from habitd.store.errors import HabitError
@@ -22,18 +22,17 @@ from habitd.store.experience import Memory
 from habitd.store.records import Call, ToolSpec
 
 MOST_MEMORIES = 2000
-MENTORS = 0.4  # share of the tasks and of the time
+MENTOR_SHARE = 0.4  # of the tasks and of the time
 
 Source: TypeAlias = Callable[[], AsyncIterator[Draft | None]]
-"""None is a try that came to nothing."""
+"""Yields drafts, and None for each try that gave none."""
 
 
 async def trainable(agent: Agent, rng: random.Random) -> list[Memory]:
-    """Nothing is derived from a held-out task."""
+    """A sample of the memories that are not held out."""
     index = await agent.memory.current()
-    return [
-        one for page in index.trainable(index.held_out_share, MOST_MEMORIES, rng) for one in page
-    ]
+    pages = index.trainable(index.held_out_share, MOST_MEMORIES, rng)
+    return [one for page in pages for one in page]
 
 
 class Sources:
@@ -48,9 +47,9 @@ class Sources:
         self._agent, self._sandbox, self._rng, self._spec = agent, sandbox, rng, agent.spec
         self._verified = [memory for memory in memories if not memory.invention]
         self._tables: list[Table] = []
-        names = {tool.name for tool in own_tools} | (
-            {QUERY} if self._spec.output == "sql" else set()
-        )
+        names = {tool.name for tool in own_tools}
+        if self._spec.output == "sql":
+            names.add(QUERY)
         if not (tools := [tool for tool in sandbox.profile.tools if tool.name in names]):
             offered = ", ".join(tool.name for tool in sandbox.profile.tools)
             raise HabitError(f"{agent.name} has none of the tools of {sandbox.name}: {offered}")
@@ -62,7 +61,7 @@ class Sources:
         self._difficulty = self._spec.practising.difficulty
         self._explorer = Explorer(
             sandbox,
-            Improviser(tools, made, rng),
+            CallSampler(tools, made, rng),
             lambda call: call.tool in names,
             most_calls(self._spec),
             self._difficulty,
@@ -70,7 +69,7 @@ class Sources:
         )
 
     def plan(self, mentor: Advisor | None) -> list[tuple[Source, float]]:
-        """Each with the share of the tasks and the time that may be used up by its end."""
+        """The sources in order, each with the share of tasks and time to be used by its end."""
 
         def guided() -> AsyncIterator[Draft | None]:
             assert mentor
@@ -78,14 +77,14 @@ class Sources:
             return mentored(mentor, self._sandbox, self.worlds, calls, self._spec.practising.style)
 
         if self._spec.output == "sql" and self._agent.actions.database:
-            own = [(self._analogies, 0.4), (self._errands, 0.7), (self._nested, 1.0)]
+            own = [(self._analogies, 0.4), (self._free_tasks, 0.7), (self._nested, 1.0)]
             own += [(self._values, 1.0)]  # last, since learnt tools vary values as it is
         else:
-            own = [(self._quests, 0.6), (self._values, 0.8), (self._errands, 1.0)]
+            own = [(self._quests, 0.6), (self._values, 0.8), (self._free_tasks, 1.0)]
         if not mentor:
             return own
-        rest = [(source, MENTORS + (1 - MENTORS) * share) for source, share in own]
-        return [(guided, MENTORS), *rest]
+        rest = [(source, MENTOR_SHARE + (1 - MENTOR_SHARE) * share) for source, share in own]
+        return [(guided, MENTOR_SHARE), *rest]
 
     async def _quests(self) -> AsyncIterator[Draft | None]:
         quests, about = self._sandbox.profile.worlds, self._agent.memory.trajectories.about
@@ -93,12 +92,12 @@ class Sources:
         async for draft in self._explorer.quests(unsolved):
             yield draft
 
-    async def _errands(self) -> AsyncIterator[Draft | None]:
+    async def _free_tasks(self) -> AsyncIterator[Draft | None]:
         precedents = [str(memory.answer) for memory in self._verified[:100]]
-        async for draft in self._explorer.errands(self.worlds):
+        async for draft in self._explorer.free_tasks(self.worlds):
             if draft and self._spec.output == "sql":
                 query = in_style_of(precedents, str(draft.calls[0].arguments.get("sql")))
-                draft = replace(draft, calls=_running(query))
+                draft = replace(draft, calls=_query_calls(query))
             yield draft
 
     async def _values(self) -> AsyncIterator[Draft]:
@@ -110,14 +109,14 @@ class Sources:
         tables = await self._survey()
         for source in self._verified:
             for question, query in analogies(source.input, str(source.answer), tables):
-                yield varied(question, _running(query), self.worlds[0], source)
+                yield varied(question, _query_calls(query), self.worlds[0], source)
 
     async def _nested(self) -> AsyncIterator[Draft | None]:
-        """From what it has just invented, too."""
+        """Nests one task in another, also those that were just invented."""
         tables, parts = await self._survey(), await trainable(self._agent, self._rng)
         deepest = self._difficulty + 1  # as an extreme takes a SELECT of its own
         for made in nested(parts, tables, deepest, self._rng) if self._difficulty > 1 else ():
-            yield made and varied(made[0], _running(made[1]), self.worlds[0], *made[2])
+            yield made and varied(made[0], _query_calls(made[1]), self.worlds[0], *made[2])
 
     async def _survey(self) -> list[Table]:
         database = self._agent.actions.database
@@ -126,5 +125,5 @@ class Sources:
         return self._tables
 
 
-def _running(query: str) -> list[Call]:
+def _query_calls(query: str) -> list[Call]:
     return [Call(tool=QUERY, arguments={"sql": query})]

@@ -19,16 +19,16 @@ from habitd.store.notes import Note
 from habitd.store.reader import Reader
 from habitd.store.wording import stance, words
 
-ALIKE = 0.85
 KEEP, MERGE, RETIRE = "keep", "merge", "retire"
-
-NEAREST = 16
-WITNESSES = 4  # that agree on another answer
+ALIKE = 0.85  # the similarity from which two notes are looked at together
+NEAREST = 16  # tasks that a tip is checked against
+TO_REFUTE = 4  # later tasks that agree on another answer
 
 _QUOTED = r'["\u201c\u201e\u00ab]([^"\u201c\u201d\u00bb]+)["\u201c\u201d\u00bb]'
 
 
 def retirements(agent: Agent, reader: Reader, measured: Iterable[str]) -> Iterator[MemoryEdited]:
+    """Retires the measured memories that do harm, unless they are pinned."""
     catalogue = agent.memory.catalogue
     for memory in measured:
         evidence = harm(agent.memory.value_of(memory).samples)
@@ -44,13 +44,16 @@ def retirements(agent: Agent, reader: Reader, measured: Iterable[str]) -> Iterat
 
 
 async def look_ups(agent: Agent, actor: Actor) -> AsyncIterator[list[Event]]:
-    """The model picks among actions that lose nothing of the owner's. The caller logs each."""
-    bank = agent.memory
-    for first, second, similarity in _pairs(bank):
-        await bank.current()
-        if bank.notes.state(first) != "live" or bank.notes.state(second) != "live":
+    """Asks the model what to do with each pair of similar notes. The caller logs each answer.
+
+    No action on offer loses anything that the owner said.
+    """
+    memory = agent.memory
+    for first, second, similarity in _pairs(memory):
+        await memory.current()
+        if memory.notes.state(first) != "live" or memory.notes.state(second) != "live":
             continue
-        if (options := _options(bank, first, second)) == (KEEP,):
+        if (options := _options(memory, first, second)) == (KEEP,):
             continue
         asked = question(First=first.noted.text, Second=second.noted.text)
         decision, _ = await decide(actor, "maintain", asked, options)
@@ -60,21 +63,17 @@ async def look_ups(agent: Agent, actor: Actor) -> AsyncIterator[list[Event]]:
         ]
         if decision.choice != KEEP:
             into = first.id if decision.choice == MERGE else None
-            action = {"action": decision.choice, "into": into, "by": "agent"}
-            events.append(
-                MemoryEdited.model_validate(about | action | {"reason": f"it is like {first.id}"})
-            )
+            edit = {"action": decision.choice, "into": into, "reason": f"it is like {first.id}"}
+            events.append(MemoryEdited.model_validate(about | edit | {"by": "agent"}))
         yield events
 
 
-def _pairs(bank: AgentMemory) -> Iterator[tuple[Note, Note, float]]:
+def _pairs(memory: AgentMemory) -> Iterator[tuple[Note, Note, float]]:
     """Each note with the older one most like it, once. The second is the one that might go."""
-    adopted = bank.versions.ever.adopted  # replays spoke for those, and outrank an opinion
-    notes = [note for note in bank.notes.tips_and_skills() if note.id not in adopted]
-    seen = {
-        max(one.memory, one.found, key=lambda id: memory_seq(id)) for one in bank.catalogue.look_ups
-    }
-    vectors_ND = np.array([bank.notes.vector(note) for note in notes])
+    adopted = memory.versions.ever.adopted  # replays spoke for those, and outrank an opinion
+    notes = [note for note in memory.notes.tips_and_skills() if note.id not in adopted]
+    seen = {max(one.memory, one.found, key=memory_seq) for one in memory.catalogue.look_ups}
+    vectors_ND = np.array([memory.notes.vector(note) for note in notes])
     for place, newer in enumerate(notes):
         if place and newer.id not in seen:
             similarity_N = np.vecdot(vectors_ND[:place], vectors_ND[place])
@@ -85,64 +84,65 @@ def _pairs(bank: AgentMemory) -> Iterator[tuple[Note, Note, float]]:
                 yield (newer, older, similarity) if fuller else (older, newer, similarity)
 
 
-def _options(bank: AgentMemory, first: Note, second: Note) -> tuple[str, ...]:
-    if bank.catalogue.standing(second.id).pinned:
+def _options(memory: AgentMemory, first: Note, second: Note) -> tuple[str, ...]:
+    if memory.catalogue.standing(second.id).pinned:
         return (KEEP,)
-    guess, value = second.noted.author == "agent", bank.value_of(second.id).value
+    guess, value = second.noted.author == "agent", memory.value_of(second.id).value
     same = first.noted.advice == second.noted.advice if guess else _within(second, first)
     spare = value < 0 if value is not None else guess
     return (KEEP, *([MERGE] if same else []), *([RETIRE] if spare and guess else []))
 
 
 def _within(part: Note, whole: Note) -> bool:
-    """Whether all of its words are in the other, in order. "Lock" is not within "unlock"."""
+    """Whether the whole has all the part's words, in order. "Lock" is not within "unlock"."""
     rest = iter(words(whole.noted.text))
     agree = stance(part.noted.text)[1] == stance(whole.noted.text)[1]
     return agree and all(word in rest for word in words(part.noted.text))
 
 
 async def refutations(agent: Agent) -> AsyncIterator[MemoryEdited]:
-    bank = agent.memory
-    await bank.current()
-    for note in [note for note in bank.catalogue.notes.values() if note.noted.author == "owner"]:
-        standing = bank.catalogue.standing(note.id)
+    """Retires the owner's tips that later feedback contradicts."""
+    memory = agent.memory
+    await memory.current()
+    for note in [note for note in memory.catalogue.notes.values() if note.noted.author == "owner"]:
+        standing = memory.catalogue.standing(note.id)
         if standing.state == "live" and not standing.pinned:
             reason = await _refutation(agent, note)
-            # One that others were merged into speaks of their tasks too.
-            if reason and not bank.catalogue.absorbed_by(note.id):
+            # A note that others were merged into speaks of their tasks too.
+            if reason and not memory.catalogue.absorbed_by(note.id):
                 yield MemoryEdited(
                     agent=agent.name, memory=note.id, action="retire", by="agent", reason=reason
                 )
 
 
 async def _refutation(agent: Agent, note: Note) -> str | None:
-    """The tasks meant are the one that was commented on, or those like the words in quotes."""
-    text, format, bank = note.noted.text, agent.format, agent.memory
+    """Why later tasks refute the tip, if they do.
+
+    A tip speaks of tasks like the one that was commented on, or like its words in quotes.
+    """
+    text, format, memory = note.noted.text, agent.format, agent.memory
     subject = note.noted.input or " ".join(re.findall(_QUOTED, text))
     claim = text if note.noted.input else re.sub(_QUOTED, "", text)
     if not subject or not stance(claim)[1] or not (format.learns_choices or format.descriptions()):
         return None
-    index = await bank.current()
-    recall = index.recall(subject, await bank.embed(subject))
+    index = await memory.current()
+    recall = index.recall(subject, await memory.embed(subject))
     named = recall.named_in(claim)
     if len(named) != 1:
         return None
 
     pairs = zip(recall.neighbours[:NEAREST], recall.similarity_N, strict=False)
-    near = [
-        memory for memory, similarity in pairs if similarity >= RELEVANT and not memory.invention
-    ]
-    since, held_out = bank.catalogue.standing(note.id).since, HoldoutFilter(index.held_out_share)
+    near = [one for one, similarity in pairs if similarity >= RELEVANT and not one.invention]
+    since, held_out = memory.catalogue.standing(note.id).since, HoldoutFilter(index.held_out_share)
     later = (one for one in near if one.since > since and not held_out.hides(one.draw))
-    rivals = Counter(format.choice(memory.answer) for memory in later).most_common(1)
-    if (
-        not rivals
-        or rivals[0][1] < WITNESSES
-        or any(format.choice(m.answer) == named[0] for m in near)
-    ):
+    commonest = Counter(format.choice(one.answer) for one in later).most_common(1)
+    confirmed = any(format.choice(one.answer) == named[0] for one in near)
+    if confirmed or not commonest or commonest[0][1] < TO_REFUTE:
         return None
     # With no example of it anywhere, the tip may be all that there is to go by.
-    own = index.recall(unslug(named[0]), await bank.embed(unslug(named[0]))).neighbours
-    if all(format.choice(memory.answer) != named[0] for memory in own):
+    own = index.recall(unslug(named[0]), await memory.embed(unslug(named[0]))).neighbours
+    if all(format.choice(one.answer) != named[0] for one in own):
         return None
-    return f"no task like it was {named[0]}, and {rivals[0][1]} later ones were {rivals[0][0]}"
+    return (
+        f"no task like it was {named[0]}, and {commonest[0][1]} later ones were {commonest[0][0]}"
+    )

@@ -26,20 +26,20 @@ _ROUTES = (FullPrompt(model_selects=False),)  # only these show the memory for c
 async def replays(
     agent: Agent, policy: Policy, picked_lately: Iterable[str]
 ) -> AsyncIterator[Replayed]:
-    """The caller logs each before it takes the next."""
+    """Replays tasks for the memories most in doubt. The caller logs each before the next."""
     index = await agent.memory.current()
     adapter = agent.adapters.serving().adapter
-    for memory in _suspects(agent, index, picked_lately):
+    for memory in _to_test(agent, index, picked_lately):
         await asyncio.sleep(0)
         if _decided(agent, memory, adapter):
             continue
         done = {one.task for one in _replayed(agent, memory, adapter)}
-        for task in (task for task in _witnesses(agent, index, memory) if task.task not in done):
+        for task in (task for task in _test_tasks(agent, index, memory) if task.task not in done):
             deployment = replace(await agent.deployment(adapter), routes=_ROUTES)
             recall = await agent.recall(task.input, deployment, HoldoutFilter(own=task.draw))
             if _decided(agent, memory, adapter):
                 break
-            sides = (_insisting(recall, memory), recall.without([memory]))
+            sides = (_pinning(recall, memory), recall.without([memory]))
             if memory in default_context(agent.prompter, sides[0]).picked:
                 rewards = await asyncio.gather(
                     *(_reward(agent, deployment, policy, side, task) for side in sides)
@@ -55,28 +55,27 @@ async def replays(
                 )
 
 
-def _suspects(agent: Agent, index: Index, picked_lately: Iterable[str]) -> list[str]:
-    """The owner's notes, then what goes with poor rewards, then the agent's guesses.
+def _to_test(agent: Agent, index: Index, picked_lately: Iterable[str]) -> list[str]:
+    """What to test, in order: the owner's notes, those with poor rewards, the agent's notes.
 
-    A note that names a label, tool or column can do the most harm, and next one near many tasks.
+    Notes that name a label, tool or column can do the most harm; next, those near many tasks.
     """
-    bank = agent.memory
-    notes = bank.notes.tips_and_skills()[::-1]
+    notes = agent.memory.notes.tips_and_skills()[::-1]
     owners = [note for note in notes if note.noted.author == "owner"]
-    owners.sort(key=lambda n: (not n.noted.mentions, -index.closeness(bank.notes.vector(n))))
-    poor = [id for id in picked_lately if bank.value_of(id).failing]
+    vector = agent.memory.notes.vector
+    owners.sort(key=lambda note: (not note.noted.mentions, -index.closeness(vector(note))))
+    poor = [id for id in picked_lately if agent.memory.value_of(id).failing]
     ids = dict.fromkeys([*(note.id for note in owners), *poor, *(note.id for note in notes)])
-    return [id for id in ids if not bank.catalogue.standing(id).pinned]
+    return [id for id in ids if not agent.memory.catalogue.standing(id).pinned]
 
 
-def _witnesses(agent: Agent, index: Index, memory: str) -> list[Memory]:
-    """What the owner said is judged only by tasks that were graded later: the rules may be new."""
-    bank = agent.memory
-    since = bank.catalogue.standing(memory).since
-    if note := bank.catalogue.notes.get(memory):
-        text, vector = note.noted.cue, bank.notes.vector(note)
+def _test_tasks(agent: Agent, index: Index, memory: str) -> list[Memory]:
+    """The tasks to replay. Only later ones judge what the owner said: the rules may be new."""
+    since = agent.memory.catalogue.standing(memory).since
+    if note := agent.memory.catalogue.notes.get(memory):
+        text, vector = note.noted.cue, agent.memory.notes.vector(note)
         since = since if note.noted.author == "owner" else 0
-    elif trajectory := bank.trajectories.memories([memory_seq(memory)])[0]:
+    elif trajectory := agent.memory.trajectories.memories([memory_seq(memory)])[0]:
         text, vector = trajectory.input, index.vector(trajectory)
         since = max(since, trajectory.since)
     else:
@@ -97,7 +96,7 @@ def _decided(agent: Agent, memory: str, adapter: str | None) -> bool:
     return len(gains) >= enough or sum(gains) >= CLEAR_LEAD or bool(harm(samples))
 
 
-def _insisting(recall: Recall, memory: str) -> Recall:
+def _pinning(recall: Recall, memory: str) -> Recall:
     offers = (replace(one, pinned=True) if one.note.id == memory else one for one in recall.offers)
     return replace(recall, offers=tuple(offers))
 
@@ -105,7 +104,7 @@ def _insisting(recall: Recall, memory: str) -> Recall:
 async def _reward(
     agent: Agent, deployment: Deployment, policy: Policy, recall: Recall, task: Memory
 ) -> float:
-    """The metric, with part marks for the right choice: a wrong answer can still get worse."""
+    """The metric, with partial credit for the right choice: a wrong answer can still get worse."""
     output = (await answer(agent.dry_run(recall, task.calls), deployment, policy)).output
     chose_right = output and agent.format.choice(output) == agent.format.choice(task.answer)
     return max(await agent.grade(output, task.answer), RIGHT_CHOICE if chose_right else 0)

@@ -11,7 +11,6 @@ from habitd.daemon.agent.agent import Agent, AgentRegistry
 from habitd.daemon.agent.generate import Actor
 from habitd.daemon.evaluation.online import is_rewarded, reward_of
 from habitd.daemon.learning.reflection import maintenance, writing
-from habitd.daemon.learning.reflection.maintenance import refutations
 from habitd.daemon.learning.reflection.replays import replays
 from habitd.daemon.models.base import Policy
 from habitd.store.errors import Unavailable
@@ -32,7 +31,7 @@ REPLAYS, GUESSES = 12, 2
 
 
 class Reviewer:
-    """Its place is in the log, so work that fails or is interrupted is done again."""
+    """Reviews graded tasks. Its position is logged, so failed or interrupted work is redone."""
 
     def __init__(self, agents: AgentRegistry, log: Log, reader: Reader, policy: Policy) -> None:
         self.problem: str | None = None
@@ -41,7 +40,7 @@ class Reviewer:
         self._failures = Counter[tuple[str, str]]()
 
     async def catch_up(self) -> None:
-        """One agent's failure holds up no other, and is raised at the end."""
+        """Reviews every agent. One agent's failure holds up no other, and is raised at the end."""
         failures = []
         for agent in self._agents.values():
             try:
@@ -55,14 +54,14 @@ class Reviewer:
             raise failures[0]
 
     async def try_to_catch_up(self) -> None:
-        """For a command that must not fail with it."""
+        """As `catch_up`, but a failure is only logged."""
         try:
             await self.catch_up()
         except Exception as error:
             logger.warning("writing memories is failing", cause=error)
 
     async def review(self, agent: Agent) -> None:
-        """What was graded before this call, as feedback may keep coming faster than it goes."""
+        """Reviews what was graded before this call, as feedback may never stop coming."""
         horizon = self._log.head.seq
         while self._reader.last_review(agent.name, maintained=False) < horizon:
             async with self.turn:
@@ -71,12 +70,14 @@ class Reviewer:
                 await self._review_first(agent, tasks)
 
     async def maintain(self, agent: Agent, budget: int, guesses: int | None = None) -> Counter[str]:
-        """Replays go past `guesses` only for the owner's notes. Counts each kind of action."""
+        """Replays, retires and merges memories. Returns the count of each kind of action.
+
+        Of the `budget` of replays, those past `guesses` go only to the owner's notes.
+        """
         async with self.turn:
             spec, saw, done = agent.spec, self._log.head.seq, Counter[str]()
             since = self._reader.last_review(agent.name, maintained=True)
-            serving = agent.adapters.serving()
-            actor = Actor(agent.prompter, self._policy, serving.gguf)
+            actor = Actor(agent.prompter, self._policy, agent.adapters.serving().gguf)
 
             def measured() -> list[str]:
                 return self._reader.sampled_since(agent.name, since) if spec.attribute else []
@@ -86,9 +87,9 @@ class Reviewer:
                 done.update(getattr(event, "action", event.kind) for event in events)
 
             if spec.attribute and spec.maintain:
-                await log(*[refuted async for refuted in refutations(agent)])
+                await log(*[refuted async for refuted in maintenance.refutations(agent)])
             if spec.attribute and budget and not agent.actions.acts:
-                with self._a_few_times(agent, "replays"):
+                with self._limited_retries(agent, "replays"):
                     async for replay in replays(agent, self._policy, measured()):
                         await log(replay)
                         note = agent.memory.catalogue.notes.get(replay.memory)
@@ -98,7 +99,7 @@ class Reviewer:
             if spec.maintain:
                 await agent.memory.current()
                 await log(*maintenance.retirements(agent, self._reader, measured()))
-                with self._a_few_times(agent, "look-ups"):
+                with self._limited_retries(agent, "look-ups"):
                     async for events in maintenance.look_ups(agent, actor):
                         await log(*events)
                         if done["look-up"] == LOOK_UPS:
@@ -111,15 +112,15 @@ class Reviewer:
         # Imported examples need no model, and go a page at a time.
         tasks = tasks[: next((n + 1 for n, t in enumerate(tasks) if t.episode), PAGE)]
         events: list[Event] = []
-        with self._a_few_times(agent, tasks[-1].id):
+        with self._limited_retries(agent, tasks[-1].id):
             events += await self._credit(agent, tasks[-1])
             async for noted in self._write(agent, tasks):
                 events.append(noted)
         await self._log.append(*events, Reviewed(agent=agent.name, saw=tasks[-1].graded_seq or 0))
 
     @contextmanager
-    def _a_few_times(self, agent: Agent, work: str) -> Iterator[None]:
-        """An outage is waited out. What fails by itself is passed over in the end."""
+    def _limited_retries(self, agent: Agent, work: str) -> Iterator[None]:
+        """Raises a failure for the work to be retried: `TRIES` times, or for ever in an outage."""
         try:
             yield
         except Unavailable:
@@ -148,10 +149,8 @@ class Reviewer:
         if not agent.spec.write:
             return
         catalogue, new = agent.memory.catalogue, agent.memory.notes.new
-        live = (
-            n.noted for n in catalogue.notes.values() if catalogue.standing(n.id).state == "live"
-        )
-        held = Counter(noted.level for noted in live if noted.author == "agent")
+        own = (note for note in catalogue.notes.values() if note.noted.author == "agent")
+        held = Counter(n.noted.level for n in own if catalogue.standing(n.id).state == "live")
         tools = new([noted for task in tasks if (noted := writing.tool(agent, task))])
         for noted in tools[: max(MOST_NOTES - held["tool"], 0)]:
             yield noted

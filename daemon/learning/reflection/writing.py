@@ -21,7 +21,7 @@ from habitd.store.experience import HoldoutFilter, Memory, Task, split_hash
 from habitd.store.outputs import Output
 from habitd.store.wording import has_phrase, words
 
-PHRASES = 4
+PHRASES = 4  # that the model chooses from
 LONGEST_ADVICE = 16  # words
 
 Draft = tuple[Literal["tip", "skill"], str, str]
@@ -29,19 +29,20 @@ Draft = tuple[Literal["tip", "skill"], str, str]
 
 
 def tool(agent: Agent, task: Task) -> Noted | None:
+    """A learnt tool from the task's verified answer, if that quotes values of its input."""
     actions, memory = agent.actions, _verified(agent, task)
-    if not memory or not (routine := generalise(actions, memory)):
+    if not memory or not (template := generalise(actions, memory)):
         return None
-    cue, text = describe_template(actions, routine, task.input)
-    return note_on(agent, memory, level="tool", text=text, cue=cue, routine=routine)
+    cue, text = describe_template(actions, template, task.input)
+    return note_on(agent, memory, level="tool", text=text, cue=cue, routine=template)
 
 
 async def lessons(agent: Agent, actor: Actor, task: Task) -> list[Noted]:
+    """The tips and skills that a graded episode gives."""
     memory, written = _verified(agent, task), []
     for level, advice, part in await asyncio.to_thread(list, _drafts(agent, task, memory)):
-        holdout = HoldoutFilter(
-            (await agent.memory.current()).held_out_share, split_hash(task.input)
-        )
+        index = await agent.memory.current()
+        holdout = HoldoutFilter(index.held_out_share, split_hash(task.input))
         recall = await agent.recall(task.input, await agent.in_service(), holdout, templates=False)
         phrases = _phrases(agent.format, task.input, part, recall.neighbours)
         if phrases and (decision := await phrase_for(actor, task.input, level, advice, phrases)):
@@ -62,13 +63,20 @@ async def phrase_for(
 
 
 def note_on(agent: Agent, source: Memory | Task, **fields: object) -> Noted:
-    """It rests on a memory's answer; or, of a task, on a rejection."""
+    """A note by the agent, which rests on a memory's answer or on a task's rejected one."""
     origin: dict[str, object] = {"task": source.id, "input": source.input, "cue": source.input}
     if isinstance(source, Memory):
         origin |= {"task": source.task, "rests_on": source.fingerprint}
     mentions = agent.actions.mentioned(str(fields.get("advice") or ""))
     common = {"agent": agent.name, "author": "agent", "mentions": mentions}
     return Noted.model_validate(common | origin | fields)
+
+
+def phrases_in(input: str) -> list[str]:
+    """The words and pairs of words that a note about this input could be tied to."""
+    said = words(input)[:64]
+    phrases = dict.fromkeys([*said, *map(" ".join, pairwise(said))])
+    return [phrase for phrase in phrases if len(phrase) <= 40]
 
 
 def difference(wrong: str, right: str) -> str:
@@ -87,22 +95,19 @@ def _drafts(agent: Agent, task: Task, memory: Memory | None) -> Iterator[Draft]:
     # Free text that only a reward vouches for may be the task's own, said back.
     bounded = agent.spec.output not in ("text", "json")
     try:
-        failed = [
-            Output.of(step.call.arguments["sql"])
-            for step in task.steps
-            if step.trial and step.failed
-        ]
+        queries = (step.call for step in task.steps if step.trial and step.failed)
+        failed = [Output.of(call.arguments["sql"]) for call in queries]
         wrong = [one for one in (served and format.check(served), *failed) if one]
         if memory and (bounded or task.expected is not None):
-            if slips := [one for one in wrong if agent.metric(one, memory.answer) < 1]:
-                part = difference(_outline(format, slips[0]), _outline(format, memory.answer))
+            if mistakes := [one for one in wrong if agent.metric(one, memory.answer) < 1]:
+                part = difference(_outline(format, mistakes[0]), _outline(format, memory.answer))
                 if 0 < len(part.split()) <= LONGEST_ADVICE:
                     yield "tip", f"write {part}", part
         elif bounded and served is not None and task.reward is not None and task.reward < 0.5:
             part = format.choice(format.outline(served))
             if len(part.split()) <= LONGEST_ADVICE:
                 yield "tip", f"{part} was wrong", ""
-    except Invalid:  # the agent's form has changed since
+    except Invalid:  # the agent's output format has changed since
         return
 
 
@@ -113,19 +118,17 @@ def _outline(format: OutputFormat, answer: Output) -> str:
 def _phrases(
     format: OutputFormat, input: str, part: str, neighbours: Sequence[Memory]
 ) -> list[str]:
-    """Those that best tell the neighbours whose answers have the part from the others."""
-    said = words(input)[:64]
-    phrases = dict.fromkeys([*said, *map(" ".join, pairwise(said))])
+    """The input's phrases that best predict which neighbours have the part in their answers."""
     sides = [
         (one.input, 1 if part and part in _outline(format, one.answer) else -1)
         for one in neighbours
     ]
 
-    def telling(phrase: str) -> tuple[float, int]:
+    def predictiveness(phrase: str) -> tuple[float, int]:
         votes = [side for text, side in sides if has_phrase(text, phrase)]
         return (sum(votes) / (len(votes) + 2) if votes else -0.5), len(phrase)
 
-    return sorted((p for p in phrases if len(p) <= 40), key=telling, reverse=True)[:PHRASES]
+    return sorted(phrases_in(input), key=predictiveness, reverse=True)[:PHRASES]
 
 
 def _verified(agent: Agent, task: Task) -> Memory | None:
