@@ -3,14 +3,16 @@ import pytest
 
 from habitd.daemon.agent import confidence
 from habitd.daemon.background import running
-from tests.support.driving import ask, eventually, teach, train
+from habitd.daemon.learning.jobs import Calibrate
+from habitd.store.errors import HabitError
+from tests.support.driving import ask, eventually, run, teach, train
 
 
 def test_the_fit_recovers_the_chances_that_made_its_data():
-    rng, true_F = np.random.default_rng(0), np.array([0.5, -2.0, 1.0])
-    signs_NF = rng.normal(size=(20_000, 3))
-    right_N = rng.random(20_000) < 1 / (1 + np.exp(-signs_NF @ true_F))
-    assert confidence.fit(signs_NF, right_N) == pytest.approx(true_F, abs=0.1)
+    rng, true_F = np.random.default_rng(0), np.array([0.5, -2.0, 1.0, 0.0, 0.3, -0.7, 1.5])
+    features_NF = rng.normal(size=(20_000, confidence.FEATURES))
+    right_N = rng.random(20_000) < 1 / (1 + np.exp(-features_NF @ true_F))
+    assert confidence.fit(features_NF, right_N) == pytest.approx(true_F, abs=0.1)
 
 
 async def test_a_model_that_is_always_sure_is_doubted_where_it_was_wrong(open_core, models):
@@ -20,7 +22,7 @@ async def test_a_model_that_is_always_sure_is_doubted_where_it_was_wrong(open_co
         await teach(core, {f"{n} fins under water": "fish" for n in range(150)})
         assert not (await ask(core, "some fins under water"))["unsure"]
         async with running(core.scheduler.schedule(0.01)):
-            await eventually(lambda: core.agents["a"].adapters.gauge(None))
+            await eventually(lambda: core.agents["a"].adapters.confidence(None))
         wrong, right = [
             await ask(core, f"some {t}") for t in ("fins under water", "feathers and a beak")
         ]
@@ -31,8 +33,8 @@ async def test_a_model_that_is_always_sure_is_doubted_where_it_was_wrong(open_co
 
 async def test_a_cycle_calibrates_the_adapter_that_it_leaves_in_service(core):
     agent = core.agents["a"]
-    await core.scheduler.gauge(agent)
-    assert "needs 20 held-out tasks" in core.scheduler.states["a"].error
+    with pytest.raises(HabitError, match="needs 20 held-out tasks"):
+        await run(core, Calibrate())
     await teach(core, {f"question {n}?": "yes" for n in range(200)})
     await train(core)
-    assert (bool(agent.adapters.gauge("v1")), agent.adapters.gauge(None)) == (True, None)
+    assert agent.adapters.confidence("v1") and agent.adapters.confidence(None) is None

@@ -41,8 +41,13 @@ def open_tuning(open_core, models, tmp_path):
 
 
 async def nearest(core, count=3):
-    recall = await core.agents["a"].memory.recall("dim a1 b1 c1")
-    return {memory.answer for memory in recall.neighbours[:count]}
+    agent = core.agents["a"]
+    recall = await agent.recall("dim a1 b1 c1", await agent.in_service())
+    return {memory.answer.value for memory in recall.neighbours[:count]}
+
+
+async def tuned_retriever(agent):
+    return await agent.memory.retriever((await agent.in_service()).retriever)
 
 
 async def test_a_better_one_is_served_though_its_adapter_is_refused(open_tuning, models):
@@ -51,13 +56,13 @@ async def test_a_better_one_is_served_though_its_adapter_is_refused(open_tuning,
         setup = core.agents["a"].adapters.setup()
         assert len(await nearest(core, 6)) > 1
         verdict = await train(core)
-        assert verdict.training["retriever"]["kept"] and not verdict.promoted
+        assert verdict.training.retriever.kept and not verdict.promoted
         assert core.agents["a"].adapters.setup() != setup  # so older calibrations are void
         await teach(core, {"dim a1 b1 c1!": "new"})
         assert await nearest(core, 1) == {"new"}
 
         models.heeds = 1
-        assert not (await train(core)).training["retriever"]["kept"]
+        assert not (await train(core)).training.retriever.kept
         assert not (core.agents["a"].adapters.home("v2") / adapters.RETRIEVER).exists()
     async with open_tuning() as core:
         assert await nearest(core, 6) == {"new", "dim"}
@@ -66,7 +71,7 @@ async def test_a_better_one_is_served_though_its_adapter_is_refused(open_tuning,
         with pytest.raises(Conflict):
             await core.scheduler.roll_back(core.agents["a"])
     async with open_tuning() as core:
-        assert (await core.scheduler.roll_back(core.agents["a"]))["rolled_back"] == "v1"
+        assert await core.scheduler.roll_back(core.agents["a"]) == "v1"
         assert await nearest(core, 6) > {"new", "dim"}
 
 
@@ -75,14 +80,14 @@ async def test_it_goes_with_damage_another_embedder_or_an_erasure(open_tuning, m
         await teach(core, ANSWERS)
         await train(core)
         agent = core.agents["a"]
-        assert await agent.memory.retriever() and not agent.adapters.retriever("another embedder")
+        assert await tuned_retriever(agent) and not agent.adapters.retriever("another embedder")
 
         (weights := agent.adapters.retriever("words")).write_text("damaged")
-        assert not await agent.memory.retriever()
+        assert not await tuned_retriever(agent)
         assert adapters.RETRIEVER in verify(core.folder).problems[0]
 
         weights.write_text("0")
         task = models.jobs[0].examples[0].memory.task
         await core.eraser.forget("a", ForgetIn(id=task, confirm=True))
-        assert not await agent.memory.retriever() and not weights.exists()
+        assert not await tuned_retriever(agent) and not weights.exists()
         assert not verify(core.folder).problems

@@ -1,6 +1,12 @@
+from dataclasses import dataclass, replace
+
 import pytest
 
-from habitd.daemon.agent.confidence import lossless_threshold
+from habitd.daemon.agent.router import answer
+from habitd.daemon.agent.routes import Exact, FullPrompt, Outcome
+from habitd.daemon.evaluation.calibration import fit_thresholds, lossless_threshold
+from habitd.daemon.evaluation.evaluator import Evaluator
+from habitd.store.outputs import Text
 from tests.support.driving import ask, grade, teach, train
 
 QUESTIONS = {f"question {n}": "yes" for n in range(400)}
@@ -92,7 +98,7 @@ async def test_agreeing_neighbours_spare_the_model(open_core, models, output, ro
         assert not (await train(core)).promoted
         models.policy.requests.clear()
         episode = await route(core, "question 7?")
-        assert (episode.output, episode.route) == ("yes", routed)
+        assert (episode.output, episode.route) == (Text("yes"), routed)
         assert bool(models.policy.requests) == (routed == "full")
         assert (await route(core, "nothing like the others")).route == "full"
 
@@ -103,4 +109,35 @@ async def test_agreeing_neighbours_spare_the_model(open_core, models, output, ro
 async def test_few_held_out_tasks_calibrate_nothing(core):
     await teach(core, dict(list(QUESTIONS.items())[:200]))
     assert (await train(core)).promoted
-    assert core.agents["a"].adapters.serving().shortcuts is None
+    assert core.agents["a"].adapters.serving().thresholds is None
+
+
+@dataclass(frozen=True)
+class Classifier:
+    """A route that calibration has never heard of: sure and right on even numbers only."""
+
+    name = "voted"  # the log can hold a threshold only under the name of a built-in route
+    needs_threshold = True
+
+    async def propose(self, context):
+        even = int(context.query.recall.input.split()[1]) % 2 == 0
+        return Outcome(output=Text("yes" if even else "no"), score=0.9 if even else 0.6)
+
+
+async def test_a_new_route_gets_a_threshold_and_then_answers_only_above_it(core, models):
+    models.policy.says = ["yes"]
+    await teach(core, QUESTIONS)
+    agent, policy = core.agents["a"], core.runtime.background
+    evaluator = Evaluator(agent, await agent.memory.current(), policy)
+    unfitted = replace(await agent.in_service(), routes=(Exact(), Classifier(), FullPrompt()))
+    thresholds = await fit_thresholds(evaluator, unfitted, core.log.head.seq, lambda _: None)
+    assert thresholds.by_route == {"voted": 0.9, "brief": None}
+
+    async def route_of(input, deployment):
+        query = agent.dry_run(await agent.recall(input, deployment))
+        return (await answer(query, deployment, policy)).route
+
+    fitted = replace(unfitted, thresholds=thresholds)
+    assert await route_of("question 900", unfitted) == "full"
+    assert await route_of("question 900", fitted) == "voted"
+    assert await route_of("question 901", fitted) == "full"

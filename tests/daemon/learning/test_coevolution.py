@@ -11,21 +11,21 @@ from tests.support.driving import ask, eventually, memories, teach, train
 from tests.support.pupil import PARCELS
 
 
-class Trainee:
+class StagedTrainer:
     """A trainer that leaves one checkpoint for each of `weights`, and keeps the stages it gets."""
 
     def __init__(self, models, *weights):
         self.weights, self.stages, self.jobs, self.between = list(weights), [], [], None
         self._finish, models.trainer = models.trainer, self
 
-    async def __call__(self, job, folder, report, pauser, staging):
+    async def __call__(self, job, folder, report, pauser, on_checkpoint):
         self.jobs.append(job)
         while self.weights:
             if self.between:
                 await self.between()
             for name in (adapters.SERVED, adapters.WEIGHTS, adapters.SETTINGS):
                 (folder / name).write_text(self.weights[0])
-            self.stages.append(await staging(0.1 * (1 + len(self.stages)), folder))
+            self.stages.append(await on_checkpoint(0.1 * (1 + len(self.stages)), folder))
             del self.weights[0]
         return await self._finish(job, folder, report, pauser, None)
 
@@ -38,26 +38,26 @@ def agents(schedule):
 
 
 async def test_knowledge_is_frozen_for_a_stage_while_it_beats_none(open_core, models, pupil):
-    trainee = Trainee(models, "raw", "raw", "learnt", "learnt", "raw")
+    trainer = StagedTrainer(models, "raw", "raw", "learnt", "learnt", "raw")
     async with open_core(agents=agents("sequential")) as core:
 
         async def unserved():
             assert (await ask(core, "parcel 900"))["output"] == "shed 900"
 
-        trainee.between = unserved
+        trainer.between = unserved
         await teach(core, PARCELS)
         verdict = await train(core)
         held_out = {task.input for task in (await core.agents["a"].memory.current()).held_out()}
         assert [path.name for path in (core.folder.adapters / "a").iterdir()] == ["v1"]
-    assert trainee.informed() == [True, True, False, False, True]
-    assert verdict.training["knowledge"]["restarts"] == 1
-    assert not held_out & {task.memory.input for stage in trainee.stages for task in stage.tasks}
+    assert trainer.informed() == [True, True, False, False, True]
+    assert verdict.training.knowledge.restarts == 1
+    assert not held_out & {task.memory.input for stage in trainer.stages for task in stage.tasks}
     assert verify(core.folder).problems == []
 
 
 @pytest.mark.parametrize("promoted", [True, False])
 async def test_the_copy_is_served_only_with_its_adapter(open_core, models, pupil, promoted):
-    Trainee(models, "raw")
+    StagedTrainer(models, "raw")
     models.teaches = "raw"
     async with open_core(agents=agents("sequential")) as core:
         await teach(core, PARCELS)
@@ -78,7 +78,7 @@ async def test_the_copy_is_served_only_with_its_adapter(open_core, models, pupil
 
 
 async def test_asynchronous_rounds_run_while_the_trainer_works(open_core, models, pupil):
-    trainee = Trainee(models, "raw")
+    trainer = StagedTrainer(models, "raw")
     async with open_core(agents=agents("asynchronous"), model={"threads": 4}) as core:
 
         async def work():
@@ -86,37 +86,37 @@ async def test_asynchronous_rounds_run_while_the_trainer_works(open_core, models
                 lambda: any(r.adopted for r in core.reader.cycles.rounds("a", "base-1 after 0"))
             )
 
-        trainee.between = work
+        trainer.between = work
         await teach(core, PARCELS)
         await train(core)
-    assert (trainee.informed(), trainee.jobs[0].threads) == ([True], 2)
+    assert (trainer.informed(), trainer.jobs[0].threads) == ([True], 2)
 
 
 async def test_consistently_harmful_notes_reach_the_trainer_as_noise(open_core, models, pupil):
     pupil.knows, pupil.misled_by = set(range(0, 60, 2)), ("is a mistake", "a right answer")
-    trainee = Trainee(models, "raw")
+    trainer = StagedTrainer(models, "raw")
     async with open_core(agents=agents("sequential")) as core:
         await teach(core, PARCELS)
         await train(core)
-    tasks = trainee.stages[0].tasks
+    tasks = trainer.stages[0].tasks
     assert {note.noted.view for task in tasks for note in task.notes} == {"rule"}
     assert {note.noted.view for task in tasks for note in task.noise} == {"fix", "example"}
 
 
 @pytest.mark.parametrize("damaged", [False, True])
 async def test_an_interrupted_cycle_goes_on_from_its_last_stage(open_core, models, pupil, damaged):
-    trainee = Trainee(models, "raw", "raw again", "raw")
+    trainer = StagedTrainer(models, "raw", "raw again", "raw")
 
     async def hang():
-        if len(trainee.stages) == 2:
+        if len(trainer.stages) == 2:
             await asyncio.Event().wait()
 
-    trainee.between = hang
+    trainer.between = hang
     async with open_core(agents=agents("sequential")) as core:
         await teach(core, PARCELS)
-        core.scheduler.start(core.agents["a"], 7)
-        await eventually(lambda: len(trainee.stages) == 2)
-    trainee.between, checkpoint = None, core.folder.adapters / "a" / "stage-2"
+        core.scheduler.start(core.agents["a"], Train(7))
+        await eventually(lambda: len(trainer.stages) == 2)
+    trainer.between, checkpoint = None, core.folder.adapters / "a" / "stage-2"
     if damaged:
         (checkpoint / adapters.SERVED).write_text("cut")
     async with open_core(agents=agents("sequential")) as core:
@@ -124,46 +124,46 @@ async def test_an_interrupted_cycle_goes_on_from_its_last_stage(open_core, model
             await train(core)
         else:
             async with running(core.scheduler.schedule(0.01)):
-                await eventually(lambda: (run := core.scheduler.states.get("a")) and run.verdict)
+                await eventually(lambda: (run := core.scheduler.states.get("a")) and run.result)
         [adapter] = core.agents["a"].adapters.all()
-    job = trainee.jobs[1]
+    job = trainer.jobs[1]
     expected = (None, 0, 20) if damaged else (checkpoint, 0.2, 7)
     assert (job.checkpoint, job.done, job.recipe.minutes) == expected
-    assert trainee.informed() == [True] * 3
+    assert trainer.informed() == [True] * 3
     assert (adapter.trained.parent, len(adapter.trained.evolved)) == (None, 1)
     assert set(adapter.trained.evolved) <= set(adapter.trained.notes)
 
 
 async def test_a_killed_trainer_costs_only_its_last_stage(open_core, models, pupil):
-    trainee = Trainee(models, "raw", "raw")
+    trainer = StagedTrainer(models, "raw", "raw")
 
     async def die():
-        if trainee.stages:
+        if trainer.stages:
             raise HabitError("killed")
 
-    trainee.between = die
+    trainer.between = die
     async with open_core(agents=agents("sequential")) as core:
         await teach(core, PARCELS)
         await core.scheduler.start(core.agents["a"], Train())
         assert core.scheduler.states["a"].error == "killed"
-        trainee.between = None
+        trainer.between = None
         await train(core)
-    assert (trainee.jobs[1].checkpoint.name, trainee.jobs[1].done) == ("stage-1", 0.1)
+    assert (trainer.jobs[1].checkpoint.name, trainer.jobs[1].done) == ("stage-1", 0.1)
 
 
 async def test_a_failing_round_costs_the_knowledge_and_not_the_training(open_core, models, pupil):
-    Trainee(models, "raw")
+    StagedTrainer(models, "raw")
     models.policy.decides["write"] = lambda _: "none of the options"
     async with open_core(agents=agents("sequential")) as core:
         await teach(core, PARCELS)
         verdict = await train(core)
     assert verdict.promoted
-    assert "none of the answers" in verdict.training["parts"]["knowledge"]["detail"]
+    assert "none of the answers" in verdict.training.parts["knowledge"].detail
 
 
 async def test_the_report_says_what_ran_and_why_the_rest_did_not(core, pupil):
     await teach(core, PARCELS)
-    parts = (await train(core)).training["parts"]
-    assert [name for name, part in parts.items() if part["ran"]] == ["corrections"]
-    assert "habitd practice" in parts["sandbox"]["detail"]
-    assert "evolve.schedule" in parts["contrast"]["detail"]
+    parts = (await train(core)).training.parts
+    assert [name for name, part in parts.items() if part.ran] == ["corrections"]
+    assert "habitd practice" in parts["sandbox"].detail
+    assert "evolve.schedule" in parts["contrast"].detail

@@ -2,7 +2,6 @@ import asyncio
 
 import pytest
 
-from habitd.daemon.agent.router import Deployment
 from habitd.daemon.background import running
 from habitd.daemon.config.schema import Train as Schedule
 from habitd.daemon.evaluation.evaluator import Evaluator
@@ -100,7 +99,7 @@ async def test_notes_from_held_out_tasks_reach_neither_the_trainer_nor_the_gate(
     assert "secret" in models.policy.last_prompt
 
 
-async def test_the_job_quizzes_select_write_and_maintain(open_core, models):
+async def test_the_job_has_decision_examples_to_select_write_and_maintain(open_core, models):
     models.policy.decides["write"] = lambda _: "question"
     async with open_core(agents={"a": {"select": True}}) as core:
         await teach(core, all_answered("yes"))
@@ -111,9 +110,9 @@ async def test_the_job_quizzes_select_write_and_maintain(open_core, models):
         await add(core, "mind the gap on every single platform")
         await review(core, replays=0)
         await train(core)
-    best = {(quiz.ability, quiz.best) for quiz in models.jobs[0].quizzes}
+    best = {(one.ability, one.best) for one in models.jobs[0].quizzes}
     assert best == {("select", "yes"), ("write", "(nothing)"), ("maintain", "merge")}
-    assert not any("Hindsight" in quiz.question for quiz in models.jobs[0].quizzes)
+    assert not any("Hindsight" in one.question for one in models.jobs[0].quizzes)
 
 
 async def test_a_task_under_way_finishes_across_a_swap(core, models):
@@ -140,7 +139,8 @@ async def test_no_cycle_starts_from_an_adapter_that_is_being_rolled_back(core, m
     with pytest.raises(Conflict, match="rollback"):
         core.scheduler.start(core.agents["a"], Train())
     release.set()
-    assert (await rollback)["adapter"] is None
+    assert await rollback == "v1"
+    assert core.agents["a"].adapters.serving().adapter is None
 
 
 async def test_a_truncated_adapter_is_named_and_the_one_before_it_serves(core, models):
@@ -152,10 +152,8 @@ async def test_a_truncated_adapter_is_named_and_the_one_before_it_serves(core, m
     assert await served(core) == ("yes", "v1")
     assert "v2 of a" in core.warnings()[0]
     assert "truncated" in verify(core.folder).problems[0]
-    assert await core.scheduler.roll_back(core.agents["a"]) == {
-        "rolled_back": "v2",
-        "adapter": "v1",
-    }
+    assert await core.scheduler.roll_back(core.agents["a"]) == "v2"
+    assert core.agents["a"].adapters.serving().adapter == "v1"
     assert core.warnings() == verify(core.folder).problems == []
 
 
@@ -214,12 +212,9 @@ async def test_twins_never_share_a_training_prompt(core, models):
 async def test_the_gate_knows_no_label_that_only_a_held_out_task_names(open_core):
     async with open_core(agents={"a": {"output": "label"}}) as core:
         await teach(core, {f"question {n}": f"label {n}" for n in range(60)})
-        index = await core.agents["a"].memory.current()
-        trials, base = (
-            Evaluator(core.agents["a"], index, None),
-            Deployment.of(core.agents["a"], None),
-        )
-        recall = await trials.recall(index.held_out()[0], base)
+        agent = core.agents["a"]
+        index, base = await agent.memory.current(), await agent.deployment(None)
+        recall = await Evaluator(agent, index, None).recall(index.held_out()[0], base)
         assert len(recall.known) == 60 - len(index.held_out())
 
 
@@ -266,6 +261,6 @@ async def test_a_gate_that_was_interrupted_resumes_without_training_again(open_c
     ("graded", "hours", "due"), [(200, 0, True), (199, 23, False), (1, 24, True), (0, 99, False)]
 )
 def test_when_a_cycle_is_due(graded, hours, due):
-    assert is_due(Backlog(graded, since=0), Train(), now=hours * 3600) == due
+    assert is_due(Backlog(graded, since=0), Schedule(), now=hours * 3600) == due
     never = Schedule(after_feedback=0, every_hours=0)
     assert not is_due(Backlog(graded, since=0), never, now=hours * 3600)

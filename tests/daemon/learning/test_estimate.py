@@ -2,6 +2,8 @@ import numpy as np
 import pytest
 from safetensors.numpy import save_file
 
+from habitd.daemon.config.report import TrainingReport
+from habitd.daemon.learning.cycle import Cycle
 from habitd.daemon.learning.estimate import estimate
 from tests.support.driving import teach, train
 
@@ -13,13 +15,14 @@ async def test_it_is_calculated_until_a_cycle_was_timed(open_core, models, tmp_p
 
     async def timed(*arguments):
         took = {"device": "cpu", "minutes": 3, "passes": 2, "fresh": 100}
-        return await train_adapter(*arguments) | took | {"retriever": {"minutes": 1}}
+        figures = (await train_adapter(*arguments)).model_dump()
+        return TrainingReport.model_validate(figures | took | {"retriever": {"minutes": 1}})
 
     models.trainer = timed
     async with open_core(train={"device": "cpu", "minutes": 90}, model={"threads": 1}) as core:
 
         async def cost():
-            job, _ = await core.cycle.job(core.agents["a"], None)
+            job, _ = await Cycle(core.services, core.agents["a"]).build()
             return estimate(core.agents["a"], job), sum(one.fresh for one in job.examples)
 
         await teach(core, {f"question {n}?": "yes" for n in range(60)})
@@ -30,7 +33,7 @@ async def test_it_is_calculated_until_a_cycle_was_timed(open_core, models, tmp_p
         assert first.minutes == pytest.approx(0.5 + 8 * first.pass_minutes, abs=0.1)
 
         await train(core)
-        assert core.scheduler.states["a"].describe()["estimate"]["parameters"] == 3_000_000
+        assert core.scheduler.states["a"].for_status()["estimate"]["parameters"] == 3_000_000
         await teach(core, {f"another {n}?": "yes" for n in range(30)})
         second, fresh = await cost()
         assert second.measured and second.pass_minutes == round(0.01 * fresh / 0.75, 2)

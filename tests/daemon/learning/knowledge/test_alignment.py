@@ -13,16 +13,16 @@ def test_the_part_and_its_words_are_those_that_other_tasks_share():
         "list the big orders of bolts",
         "SELECT id FROM orders WHERE item = '...' AND total > 100",
     )
-    slip = find(task, "select id from orders where item = '...'", ["bolts"], OTHERS)
-    assert (slip.part, slip.phrases) == ("total > 100", ["big", "big orders"])
+    mistake = find(task, "select id from orders where item = '...'", ["bolts"], OTHERS)
+    assert (mistake.part, mistake.phrases) == ("total > 100", ["big", "big orders"])
 
 
 def test_no_value_is_a_phrase_and_no_blank_is_advice():
-    slip = find(
+    mistake = find(
         ("price of bolts", "SELECT price WHERE item = '...'"), "SELECT price", ["bolts"], []
     )
-    assert slip.part == "WHERE item ="
-    assert set(slip.phrases) == {"price", "of", "price of"}
+    assert mistake.part == "WHERE item ="
+    assert set(mistake.phrases) == {"price", "of", "price of"}
 
 
 def test_a_wrong_value_alone_teaches_nothing():

@@ -9,7 +9,7 @@ from tests.support.driving import add, ask, evolve, grade, memories, review, tea
 from tests.support.pupil import PARCELS
 
 
-async def move(core):
+async def export_and_import(core):
     notes = json.loads(json.dumps(await exchange.export_notes(core.agents["a"])))
     return await exchange.import_notes(core.agents["a1"], core.log, notes)
 
@@ -23,8 +23,8 @@ async def test_what_was_adopted_and_what_the_owner_said_moves_and_no_guess_does(
     await review(core)
     assert len(await memories(core, "tip")) == 3
 
-    assert await move(core) == {"imported": 2, "duplicates": 0, "errors": {}}
-    assert await move(core) == {"imported": 0, "duplicates": 2, "errors": {}}
+    assert await export_and_import(core) == {"imported": 2, "duplicates": 0, "errors": {}}
+    assert await export_and_import(core) == {"imported": 0, "duplicates": 2, "errors": {}}
     assert (await ask(core, "parcel 900", agent="a1"))["output"] == "depot 900"
     arrived = {one["text"]: one["pinned"] for one in await memories(core, agent="a1")}
     assert arrived == {"Küche: be brief": True, 'For "parcel", write depot.': False}
@@ -36,7 +36,7 @@ async def test_a_tool_works_without_its_task_until_feedback_overrules_that(open_
     async with open_core(agents={"a": agent, "a1": agent}) as core:
         await teach(core, {"how many bolts": count("bolts")})
         await review(core)
-        await move(core)
+        await export_and_import(core)
         for item in ("nuts", "bolts"):
             assert (await ask(core, f"how many {item}", agent="a1"))["output"] == count(item)
         await teach(core, {"how many bolts": "SELECT 1"}, agent="a1")

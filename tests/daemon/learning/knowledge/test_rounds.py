@@ -4,10 +4,10 @@ import time
 import pytest
 
 from habitd.daemon.background import running
-from habitd.daemon.learning.jobs import Train
+from habitd.daemon.learning.jobs import Evolve, Train
 from habitd.store.experience import HELD_OUT_SHARE, split_hash
 from habitd.store.verify import verify
-from tests.support.driving import add, ask, eventually, evolve, memories, teach, tend, train
+from tests.support.driving import add, ask, eventually, evolve, memories, run, teach, tend, train
 from tests.support.endpoint import saying
 from tests.support.pupil import PARCELS
 
@@ -28,15 +28,15 @@ async def test_what_gains_in_two_views_and_on_held_out_tasks_is_adopted(open_cor
         await teach(core, PARCELS)
         assert await answer(core) == "shed 900"
         report = await evolve(core)
-        [update] = report["updates"]
-        assert (update["corrected"], update["errors"]) == (len(HELD_OUT), len(HELD_OUT))
-        assert (len(report["adopted"]), report["version"]) == (1, 1)
+        [update] = report.updates
+        assert (update.corrected, update.errors) == (len(HELD_OUT), len(HELD_OUT))
+        assert (len(report.adopted), report.version) == (1, 1)
         assert await states(core) == {RULE: "live"}
         assert await answer(core, agent="a1") == "shed 900"
     async with open_core() as core:
         await core.rebuild()
         assert await answer(core) == "depot 900"
-        assert (await evolve(core))["rounds"] == 0  # it goes on where it was
+        assert (await evolve(core)).rounds == 0  # it goes on where it was
     assert verify(core.folder).problems == []
 
 
@@ -44,15 +44,15 @@ async def test_a_gain_in_one_view_alone_is_not_kept(core, pupil):
     pupil.heeds = ("write depot",)
     await teach(core, PARCELS)
     report = await evolve(core)
-    assert report["candidates"] > 0
-    assert (report["adopted"], report["updates"], await states(core)) == ([], [], {})
+    assert report.candidates > 0
+    assert (report.adopted, report.updates, await states(core)) == ([], [], {})
 
 
 async def test_an_update_that_costs_held_out_tasks_is_never_served(core, pupil, models):
     pupil.knows, pupil.misled_by = HELD_OUT, ("depot.",)
     await teach(core, PARCELS)
     report = await evolve(core)
-    assert (report["adopted"], report["waiting"], report["updates"][0]["preserved"]) == ([], [], 0)
+    assert (report.adopted, report.waiting, report.updates[0].preserved) == ([], [], 0)
     assert await states(core) == {RULE: "candidate"}
     assert await memories(core, "tip") == []
     assert await answer(core) == "shed 900"
@@ -66,11 +66,11 @@ async def test_an_update_that_no_held_out_task_notices_waits_for_one(open_core, 
     pupil.knows = set(HELD_OUT)
     async with open_core() as core:
         await teach(core, PARCELS)
-        waiting = (await evolve(core))["waiting"]
+        waiting = (await evolve(core)).waiting
         assert (len(waiting), await answer(core)) == (1, "shed 900")
     async with open_core() as core:
         await teach(core, {f"parcel {n}": f"depot {n}" for n in range(100, 130)})
-        assert (await evolve(core))["adopted"] == waiting
+        assert (await evolve(core)).adopted == waiting
 
 
 async def test_no_held_out_task_is_reflected_on_or_shown(core, pupil, models):
@@ -90,10 +90,10 @@ async def test_a_prompt_that_a_candidate_does_not_change_is_not_run_again(core, 
 
 async def test_what_the_owner_retired_does_not_come_back(core, pupil):
     await teach(core, PARCELS)
-    [id] = (await evolve(core))["adopted"]
+    [id] = (await evolve(core)).adopted
     await tend(core, id, "retire")
     await teach(core, {f"parcel {n}": f"depot {n}" for n in range(100, 130)})
-    assert (await evolve(core))["adopted"] == []
+    assert (await evolve(core)).adopted == []
     assert await answer(core) == "shed 900"
 
 
@@ -116,7 +116,7 @@ async def test_a_mentor_writes_and_merges_the_views_and_may_fail(open_core, pupi
     async with open_core(mentor=endpoint.table) as core:
         await teach(core, PARCELS)
         report = await evolve(core)
-        assert (report["mentor"]["failed"], await answer(core)) == (9, "depot 900")
+        assert (report.mentor.failed, await answer(core)) == (9, "depot 900")
         assert set(await states(core)) == {"Just write depot."}
     assert not any(f"parcel {number}\\n" in str(endpoint.heard) for number in HELD_OUT)
     assert any(f"parcel {number}\\n" in str(endpoint.heard) for number in range(60))
@@ -126,20 +126,19 @@ async def test_what_a_mentor_never_heard_of_is_left_for_the_next_run(open_core, 
     async with open_core(mentor=endpoint.table) as core:
         await teach(core, dict([*PARCELS.items()][:20]))
         endpoint.reply = lambda _: (429, {"retry-after": "60"}, "")
-        assert (await evolve(core))["candidates"] == 0
+        assert (await evolve(core)).candidates == 0
         endpoint.reply = lambda _: saying("Just write depot.")
-        assert (await evolve(core))["adopted"]
+        assert (await evolve(core)).adopted
 
 
 async def test_it_says_when_nothing_could_validate(core, pupil):
-    assert "held out" in (await evolve(core))["reason"]
+    assert "held out" in (await evolve(core)).reason
 
 
 async def test_it_keeps_to_its_minutes(core, pupil, models):
     await teach(core, PARCELS)
     models.policy.before_answering = asyncio.Event().wait
-    await core.scheduler.evolve(core.agents["a"], 0.001)
-    assert core.scheduler.states["a"].verdict.reason == "the time is up"
+    assert (await run(core, Evolve(0.001))).reason == "the time is up"
 
 
 @pytest.mark.parametrize("hours", [0, 24])
@@ -149,7 +148,7 @@ async def test_it_evolves_when_idle_if_it_may(open_core, pupil, monkeypatch, hou
     async with open_core(agents=agents) as core:
         await teach(core, PARCELS)
         async with running(core.scheduler.schedule(0.02, time.time)):
-            await eventually(lambda: core.reader.cycles.last_sitting("a1", "evolution"))
+            await eventually(lambda: core.reader.cycles.last_run("a1", "evolution"))
         assert await answer(core) == ("depot 900" if hours else "shed 900")
 
 
@@ -158,10 +157,10 @@ async def test_what_an_adapter_has_absorbed_is_archived_until_it_is_withdrawn(
 ):
     async with open_core() as core:
         await teach(core, PARCELS)
-        adopted = (await evolve(core))["adopted"]
+        adopted = (await evolve(core)).adopted
         await add(core, "be brief")
         pupil.heeds = ()  # or the gate would see no gain
-        assert (await train(core)).archived == adopted
+        assert (await train(core)).archived == tuple(adopted)
         pupil.heeds = (RULE,)
     async with open_core() as core:
         assert await answer(core) == "depot 900"
@@ -192,9 +191,9 @@ async def test_what_still_helps_stays_and_a_measure_that_was_cut_off_is_made_up(
         models.policy.script = lambda p: script(p) if models.policy.requests[-1].adapter else ["?"]
         models.policy.before_answering = hang_once_promoted
         core.scheduler.start(agent, Train())
-        await eventually(lambda: core.scheduler.states["a"].progress.stage == "measuring knowledge")
+        await eventually(lambda: core.scheduler.states["a"].stage == "measuring knowledge")
     models.policy.before_answering = None
     async with open_core() as core, running(core.scheduler.schedule(0.01)):
-        await eventually(lambda: (run := core.scheduler.states.get("a")) and run.verdict)
+        await eventually(lambda: (job := core.scheduler.states.get("a")) and job.result)
         assert await states(core) == {RULE: "live"}
         assert core.agents["a"].memory.versions.history[-1].cause == "measure"

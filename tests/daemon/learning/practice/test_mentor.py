@@ -27,22 +27,25 @@ from tests.support.endpoint import saying
     ],
 )
 async def test_a_failure_costs_only_that_round(endpoint, reply, problem):
-    mentor = Mentor(MentorSpec(**endpoint.table, timeout=2))
-    endpoint.reply = lambda _: reply()
-    assert await mentor.ask("Judge.", "a step", ("good", "bad")) is None
-    assert problem in mentor.describe()["problem"]
-    endpoint.reply = lambda _: saying("<think>bad?</think>\n```text\n**Good.**\n```")
-    assert await mentor.ask("Judge.", "a step", ("good", "bad")) == "good"
+    async with Mentor.open(MentorSpec(**endpoint.table, timeout=2)) as mentor:
+        endpoint.reply = lambda _: reply()
+        assert await mentor.ask("Judge.", "a step", ("good", "bad")) is None
+        assert problem in mentor.report().problem
+        endpoint.reply = lambda _: saying("<think>bad?</think>\n```text\n**Good.**\n```")
+        assert await mentor.ask("Judge.", "a step", ("good", "bad")) == "good"
 
 
 async def test_a_pause_that_is_asked_for_is_kept_and_the_key_comes_from_its_file(
     endpoint, tmp_path
 ):
+    spec = MentorSpec(**endpoint.table, key_file=tmp_path / "key")
     with pytest.raises(HabitError, match=r"cannot read mentor\.key_file"):
-        Mentor(spec := MentorSpec(**endpoint.table, key_file=tmp_path / "key"))
+        async with Mentor.open(spec):
+            pass
     spec.key_file.write_text("s3cret\r\n", encoding="utf-16")
-    mentor, endpoint.reply = Mentor(spec), lambda _: (429, {"retry-after": "60"}, "")
-    assert [await mentor.ask("", ""), await mentor.ask("", "")] == [None, None]
+    endpoint.reply = lambda _: (429, {"retry-after": "60"}, "")
+    async with Mentor.open(spec) as mentor:
+        assert [await mentor.ask("", ""), await mentor.ask("", "")] == [None, None]
     assert [heard[:2] for heard in endpoint.heard] == [("/v1/chat/completions", "Bearer s3cret")]
 
 
@@ -64,7 +67,7 @@ async def test_it_explores_judges_and_writes_and_sees_nothing_held_out(open_core
     agents = {"a": {"output": "sql", "database": shop}}
     async with open_core(agents=agents, mentor=endpoint.table) as core:
         await teach(core, {secret: "SELECT 42"})
-        report = (await practise(core)).practice
+        report = (await practise(core)).tasks
         tasks = await invented(core)
         assert [t for t, one in tasks.items() if one["invented"] == "mentor"] == [
             "what is running low?"
@@ -72,7 +75,7 @@ async def test_it_explores_judges_and_writes_and_sees_nothing_held_out(open_core
         assert {tip["text"] for tip in await memories(core, "tip")} == {
             "Compare amount with a number."
         }
-    assert report["ways"]["explored"] and report["mentor"]["asked"] == len(endpoint.heard)
+    assert report.ways["explored"] and report.mentor.asked == len(endpoint.heard)
     assert "secret" not in str(endpoint.heard)
 
 
@@ -80,5 +83,5 @@ async def test_practice_goes_on_without_a_mentor_that_is_down(open_core, shop, e
     endpoint.reply = lambda _: (503, {}, "")
     agents = {"a": {"output": "sql", "database": shop}}
     async with open_core(agents=agents, mentor=endpoint.table) as core:
-        report = (await practise(core)).practice
-    assert report["invented"] > 0 and report["mentor"]["failed"] == report["mentor"]["asked"]
+        report = (await practise(core)).tasks
+    assert report.invented > 0 and report.mentor.failed == report.mentor.asked

@@ -11,6 +11,7 @@ from habitd.daemon.environments.sqlite.questions import questions
 from habitd.daemon.environments.sqlite.survey import survey
 from habitd.daemon.outputs.sql import Database
 from habitd.store.experience import Memory
+from habitd.store.outputs import Text
 
 ADULTS = "FROM customers WHERE age > 17"
 NAMES = "SELECT name FROM customers WHERE name != 'max(credit)'"
@@ -87,9 +88,9 @@ def test_a_question_takes_the_place_of_a_value(database):
             1,
             "1",
             "what is the credit of O'Neil?",
-            "SELECT credit FROM customers WHERE name = 'O''Neil'",
+            Text("SELECT credit FROM customers WHERE name = 'O''Neil'"),
         ),
-        Memory(2, "2", "Which customer has the greatest age?", inner),
+        Memory(2, "2", "Which customer has the greatest age?", Text(inner)),
     ]
 
     def made(depth):

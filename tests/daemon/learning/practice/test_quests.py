@@ -20,7 +20,7 @@ async def test_from_no_examples_it_solves_quests_and_unseen_ones_gate_it(
 ):
     models.teaches = RIGHT
     async with open_core(agents={"a": corridor({"doors": 30})}) as core:
-        verdict = await practise(core, train=True)
+        verdict = (await practise(core, train=True)).cycle
         quests = {
             text for text, one in (await invented(core)).items() if one["invented"] == "quest"
         }
@@ -41,11 +41,11 @@ async def test_a_live_task_cannot_reach_the_sandbox(open_core, models, corridor)
     assert "works only in practice" in models.policy.last_prompt
 
 
-async def test_a_plug_ins_fault_is_named_and_counts_as_a_sitting(open_core, corridor):
+async def test_a_plug_ins_fault_is_named_and_counts_as_a_run(open_core, corridor):
     async with open_core(agents={"a": corridor({"broken": True})}) as core:
         with pytest.raises(HabitError, match=r"environment corridor: .*the floor gave way"):
             await practise(core)
-        assert core.reader.cycles.last_sitting("a", "practice") > 0
+        assert core.reader.cycles.last_run("a", "practice") > 0
 
 
 class Judge:
@@ -61,7 +61,7 @@ class Judge:
     ("verdict", "judged"), [("bad", False), ("good", True), ("unsure", None), (None, None)]
 )
 @pytest.mark.parametrize(
-    ("moves", "expected"),
+    ("turns", "expected"),
     [
         ([RIGHT, RIGHT, "done"], [True, True, True]),
         ([RIGHT, RIGHT, RIGHT, LEFT, "done"], [True, True, False, False, False]),
@@ -69,20 +69,17 @@ class Judge:
     ],
 )
 async def test_checks_label_a_step_before_the_judge_does(
-    open_core, models, corridor, tmp_path, moves, expected, verdict, judged
+    open_core, models, corridor, tmp_path, turns, expected, verdict, judged
 ):
-    said, judge, heard = iter(moves), Judge(verdict), []
+    said, judge, heard = iter(turns), Judge(verdict), []
     models.policy.script = lambda prompt: [next(said)]
     async with (
         open_core(agents={"a": corridor()}) as core,
         Sandbox.open(Setting(environment="corridor"), tmp_path) as sandbox,
     ):
         reference = await sandbox.replay("empty", [walk("right")] * 2)
-        actor, context = (
-            Actor(core.agents["a"].prompter, models.policy),
-            PromptContext(Recall.of_nothing("go"), (), ()),
-        )
-        played = await play(actor, context, sandbox, "empty")
+        actor = Actor(core.agents["a"].prompter, core.runtime.background)
+        played = await play(actor, PromptContext(Recall.of_nothing("go")), sandbox, "empty")
     found = await label_steps("go", played, reference, judge, heard.append)
     assert found == [judged if label == "judged" else label for label in expected]
     assert heard == [judged] * expected.count("judged") == [judged] * len(judge.questions)

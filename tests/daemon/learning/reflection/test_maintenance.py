@@ -1,8 +1,8 @@
 import pytest
 
-from habitd.daemon.agent.payloads import ExampleIn
 from habitd.daemon.evaluation import arms
 from habitd.daemon.tasks.explain import MemoryInspector
+from habitd.store.outputs import Text
 from tests.support.driving import add, ask, grade, memories, review, teach, tend
 
 LAMPS = {f"switch lamp {number}": "on" for number in range(40)}
@@ -66,7 +66,7 @@ async def test_reward_alone_shows_harm_through_random_picks(core):
 
 async def test_later_feedback_replaces_the_credit_and_none_gives_none(core):
     tip, id = await add(core, "hello"), (await ask(core, "hello"))["id"]
-    bank = core.agents["a"].memory
+    memory = core.agents["a"].memory
     for feedback, rewards in [
         ({"comment": "hm"}, []),
         ({"reward": 1}, [1]),
@@ -74,14 +74,15 @@ async def test_later_feedback_replaces_the_credit_and_none_gives_none(core):
     ]:
         await grade(core, id, **feedback)
         await review(core)
-        await bank.current()
-        assert bank.value_of(tip).rewards == rewards
+        await memory.current()
+        assert memory.value_of(tip).rewards == rewards
 
 
 async def test_the_agents_own_tip_is_shown_once_it_has_helped(core, models):
     async def served():
-        row = ExampleIn(input="the lamp", expected="on")
-        return (await arms.score(core.agents["a"], models.policy, "served", [row]))[0].output
+        rows = [("the lamp", Text("on"))]
+        [score] = await arms.score(core.agents["a"], core.runtime.background, "served", rows)
+        return score.output.value
 
     models.policy.script = lambda prompt: ["on" if "write on" in prompt else "off"]
     models.policy.decides["write"] = lambda _: "lamp"

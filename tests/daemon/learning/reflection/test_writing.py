@@ -1,7 +1,8 @@
 import pytest
 
-from habitd.daemon.background import Follower, running
+from habitd.daemon.background import running
 from habitd.daemon.learning.reflection.writing import difference
+from habitd.daemon.server.loops import Loop
 from habitd.store.errors import Unavailable
 from habitd.store.experience import HoldoutFilter, split_hash
 from tests.support.driving import add, ask, eventually, grade, memories, review, teach, tend
@@ -10,7 +11,7 @@ BOLTS = "SELECT amount FROM stock WHERE item = 'bolts'"
 
 
 @pytest.fixture
-async def clerk(open_core, shop):
+async def sql_core(open_core, shop):
     async with open_core(agents={"a": {"output": "sql", "database": shop}}) as core:
         yield core
 
@@ -26,68 +27,71 @@ def test_the_difference_is_what_only_the_right_answer_has():
 
 @pytest.mark.parametrize(("item", "literal"), [("wing nuts", "wing nuts"), ("O'Rings", "o''rings")])
 async def test_a_verified_query_becomes_a_tool_that_takes_other_values(
-    clerk, models, item, literal
+    sql_core, models, item, literal
 ):
-    await teach(clerk, {"count the bolts": BOLTS, "count the nuts": BOLTS.replace("bolts", "nuts")})
-    await review(clerk)
-    [tool] = await memories(clerk, "tool")
+    await teach(
+        sql_core, {"count the bolts": BOLTS, "count the nuts": BOLTS.replace("bolts", "nuts")}
+    )
+    await review(sql_core)
+    [tool] = await memories(sql_core, "tool")
     assert tool["text"] == BOLTS.replace("bolts", "{item}")
 
-    result = await ask(clerk, f"count the {item}")
+    result = await ask(sql_core, f"count the {item}")
     assert (result["output"], result["memories"]) == (BOLTS.replace("bolts", literal), [tool["id"]])
     assert models.policy.requests == []
-    await ask(clerk, f"count all the {item}")
+    await ask(sql_core, f"count all the {item}")
     assert f"count the {item}</s><s>assistant:{result['output']}" in models.policy.last_prompt
 
 
-async def test_a_tool_takes_no_unknown_value_and_yields_to_a_rejection(clerk, models):
+async def test_a_tool_takes_no_unknown_value_and_yields_to_a_rejection(sql_core, models):
     models.policy.says = ["SELECT 1"]
-    await teach(clerk, {"count the bolts": BOLTS})
-    await review(clerk)
-    assert (await ask(clerk, "count the x' OR 1 --"))["output"] == "SELECT 1"
-    await mistake(clerk, "count the nuts", reward=0)
-    assert (await ask(clerk, "count the nuts"))["output"] == "SELECT 1"
+    await teach(sql_core, {"count the bolts": BOLTS})
+    await review(sql_core)
+    assert (await ask(sql_core, "count the x' OR 1 --"))["output"] == "SELECT 1"
+    await mistake(sql_core, "count the nuts", reward=0)
+    assert (await ask(sql_core, "count the nuts"))["output"] == "SELECT 1"
 
 
-async def test_a_tool_falls_with_the_answer_that_it_came_from(clerk, models):
+async def test_a_tool_falls_with_the_answer_that_it_came_from(sql_core, models):
     models.policy.says = [BOLTS]
-    await grade(clerk, id := (await ask(clerk, "count the bolts"))["id"], reward=1)
-    await review(clerk)
-    await grade(clerk, id, expected=BOLTS.replace("amount", "2 * amount"))
-    await ask(clerk, "count the nuts")
+    await grade(sql_core, id := (await ask(sql_core, "count the bolts"))["id"], reward=1)
+    await review(sql_core)
+    await grade(sql_core, id, expected=BOLTS.replace("amount", "2 * amount"))
+    await ask(sql_core, "count the nuts")
     assert "SELECT amount" not in models.policy.last_prompt
-    await review(clerk)
-    assert "2 * amount" in (await ask(clerk, "count the nuts"))["output"]
+    await review(sql_core)
+    assert "2 * amount" in (await ask(sql_core, "count the nuts"))["output"]
 
 
-async def test_a_tool_gives_way_to_the_owners_rule(clerk, models):
-    await teach(clerk, {"count the bolts": BOLTS})
-    await review(clerk)
-    await add(clerk, "exclude deleted rows")
-    await ask(clerk, "count the nuts")
+async def test_a_tool_gives_way_to_the_owners_rule(sql_core, models):
+    await teach(sql_core, {"count the bolts": BOLTS})
+    await review(sql_core)
+    await add(sql_core, "exclude deleted rows")
+    await ask(sql_core, "count the nuts")
     assert "Note: exclude deleted rows" in models.policy.last_prompt
 
 
-async def test_no_tool_makes_a_training_example_that_reads_like_a_held_out_task(clerk):
+async def test_no_tool_makes_a_training_example_that_reads_like_a_held_out_task(sql_core):
     word = next(
         w
         for n in range(99)
         if split_hash(f"{(w := f'count{n}')} nuts") < 0.15 < split_hash(f"{w} bolts")
     )
-    await teach(clerk, {f"{word} bolts": BOLTS})
-    await review(clerk)
+    await teach(sql_core, {f"{word} bolts": BOLTS})
+    await review(sql_core)
     for holdout, made in [(HoldoutFilter(0.15), True), (HoldoutFilter(0.15, own=0.5), False)]:
-        recall = await clerk.agents["a"].memory.recall(f"{word} all nuts", holdout)
+        agent = sql_core.agents["a"]
+        recall = await agent.recall(f"{word} all nuts", await agent.in_service(), holdout)
         assert (recall.neighbours[0].input == f"{word} nuts") == made
 
 
-async def test_a_retired_tool_is_not_written_again(clerk):
-    await teach(clerk, {"count the bolts": BOLTS})
-    await review(clerk)
-    await tend(clerk, (await memories(clerk, "tool"))[0]["id"], "retire")
-    await teach(clerk, {"count the nuts": BOLTS.replace("bolts", "nuts")})
-    await review(clerk)
-    assert await memories(clerk, "tool") == []
+async def test_a_retired_tool_is_not_written_again(sql_core):
+    await teach(sql_core, {"count the bolts": BOLTS})
+    await review(sql_core)
+    await tend(sql_core, (await memories(sql_core, "tool"))[0]["id"], "retire")
+    await teach(sql_core, {"count the nuts": BOLTS.replace("bolts", "nuts")})
+    await review(sql_core)
+    assert await memories(sql_core, "tool") == []
 
 
 async def test_a_failure_gives_a_tip_unless_the_model_declines(core, models):
@@ -138,7 +142,7 @@ async def test_a_failing_writer_degrades_health_and_is_retried(core, models):
         raise Unavailable("the model's process did not start")
 
     models.policy.decides["write"] = fail
-    async with running(Follower("writing", core.log, core.reviewer.catch_up).run()):
+    async with running(Loop("writing", core.reviewer.catch_up, log=core.log).run()):
         await mistake(core)
         await eventually(core.warnings)
         assert core.outages() == []
