@@ -5,11 +5,14 @@ import os
 import signal
 import sys
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
-from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
+from contextlib import asynccontextmanager, contextmanager, suppress
+from dataclasses import dataclass
+
+REPORT_RETRY = 0.1  # seconds
 
 
 async def spawn(module: str, *arguments: object, **environment: str) -> asyncio.subprocess.Process:
-    """In a process group of its own, so that Ctrl-C reaches only the parent, which then ends it.
+    """Runs a module in its own process group, so that Ctrl-C reaches only the parent.
 
     Not in a new session: Linux would then ignore its low priority, and leave it frozen for ever
     if the parent were killed.
@@ -31,91 +34,117 @@ async def kill(process: asyncio.subprocess.Process) -> None:
 
 
 def private_stdout() -> Callable[[str], None]:
-    """In the child: a way to send lines that no library's printing can disturb."""
+    """Gives a child a function that sends lines to its parent. Other prints go to stderr."""
     channel = os.fdopen(os.dup(1), "w", encoding="utf-8")
     os.dup2(2, 1)
     return lambda line: print(line, file=channel, flush=True)
 
 
+@dataclass
+class _Child:
+    process: asyncio.subprocess.Process
+    lost: Callable[[float], object]
+    unreported: float = 0  # seconds of pause
+
+    def report(self) -> None:
+        """Holds the seconds back while the child's input is full, so that it cannot pile up."""
+        stdin = self.process.stdin
+        if self.unreported and not (stdin and stdin.transport.get_write_buffer_size()):
+            self.lost(self.unreported)
+            self.unreported = 0
+
+
 class BackgroundPauser:
-    """Freezes the background's processes while a task is live.
+    """Freezes background processes while the model decodes for a live task.
 
     A low priority is not enough: a model's threads wait for each other at every operation, so one
     that loses its core for a moment stalls them all.
     """
 
     def __init__(self) -> None:
-        self._processes: dict[asyncio.subprocess.Process, Callable[[float], object]] = {}
-        self._timeouts: dict[asyncio.Timeout, float] = {}  # while applied, the seconds left
-        self._hands, self._holding = 0, ExitStack()
+        self._children: list[_Child] = []
+        self._timeouts: dict[asyncio.Timeout, float] = {}  # during a pause, the seconds left
+        self._pauses, self._paused_at = 0, 0.0
+        self._retry: asyncio.TimerHandle | None = None
         self._released = asyncio.Event()
         self._released.set()
 
     def attach(
         self, process: asyncio.subprocess.Process, lost: Callable[[float], object] = lambda _: None
     ) -> None:
-        """`lost` hears of the seconds for which the brake was applied, at each release."""
-        self._processes[process] = lost
-        if not self._released.is_set():
+        """After a pause, `lost` gets its length in seconds, to write to the process's input."""
+        self._children.append(_Child(process, lost))
+        if self._pauses:
             self._signal(signal.SIGSTOP)
 
     @contextmanager
     def paused(self) -> Iterator[None]:
-        """Until the last of those who apply it lets go."""
-        if not self._hands:
-            self._holding.enter_context(self._held())
-        self._hands += 1
+        """Pauses may overlap. The processes resume when the last one ends."""
+        if not self._pauses:
+            self._freeze()
+        self._pauses += 1
         try:
             yield
         finally:
-            self._hands -= 1
-            if not self._hands:
-                self._holding.close()
-
-    @contextmanager
-    def _held(self) -> Iterator[None]:
-        clock = asyncio.get_running_loop().time
-        start = clock()
-        self._released.clear()
-        self._signal(signal.SIGSTOP)
-        for timeout in self._pending():
-            self._timeouts[timeout] = (timeout.when() or 0) - clock()
-            timeout.reschedule(None)
-        try:
-            yield
-        finally:
-            for timeout in self._pending():
-                timeout.reschedule(clock() + self._timeouts[timeout])
-            self._signal(signal.SIGCONT)
-            for lost in self._processes.values():
-                lost(clock() - start)
-            self._released.set()
+            self._pauses -= 1
+            if not self._pauses:
+                self._resume()
 
     async def resumed(self) -> None:
         await self._released.wait()
 
     @asynccontextmanager
     async def timeout(self, seconds: float) -> AsyncIterator[None]:
-        """Counts only the time in which a background process could run."""
-        async with asyncio.timeout(seconds if self._released.is_set() else None) as timeout:
+        """A time-out that does not count pauses."""
+        async with asyncio.timeout(None if self._pauses else seconds) as timeout:
             self._timeouts[timeout] = seconds
             try:
                 yield
             finally:
                 del self._timeouts[timeout]
 
+    def _freeze(self) -> None:
+        self._paused_at = now = asyncio.get_running_loop().time()
+        self._released.clear()
+        self._signal(signal.SIGSTOP)
+        for timeout in self._pending():
+            self._timeouts[timeout] = (timeout.when() or 0) - now
+            timeout.reschedule(None)
+
+    def _resume(self) -> None:
+        now = asyncio.get_running_loop().time()
+        for timeout in self._pending():
+            timeout.reschedule(now + self._timeouts[timeout])
+        self._signal(signal.SIGCONT)
+        self._released.set()
+        for child in self._children:
+            child.unreported += now - self._paused_at
+        self._report()
+
+    def _report(self) -> None:
+        if self._retry:
+            self._retry.cancel()
+        for child in self._alive():
+            child.report()
+        if any(child.unreported for child in self._children):
+            self._retry = asyncio.get_running_loop().call_later(REPORT_RETRY, self._report)
+
     def _pending(self) -> list[asyncio.Timeout]:
         return [timeout for timeout in self._timeouts if not timeout.expired()]
 
+    def _alive(self) -> list[_Child]:
+        self._children = [child for child in self._children if child.process.returncode is None]
+        return self._children
+
     def _signal(self, number: int) -> None:
-        self._processes = {p: lost for p, lost in self._processes.items() if p.returncode is None}
-        for process in self._processes:
+        for child in self._alive():
             with suppress(ProcessLookupError):
-                process.send_signal(number)
+                child.process.send_signal(number)
 
 
 @asynccontextmanager
 async def running(work: Coroutine[None, None, None]) -> AsyncIterator[asyncio.Task[None]]:
+    """Runs `work` beside the block, and cancels it when the block ends."""
     task = asyncio.create_task(work)
     try:
         yield task

@@ -26,6 +26,8 @@ from habitd.store.reader import Reader
 
 logger = structlog.get_logger()
 
+STOPPING = "habitd is stopping or reloading"
+
 
 class Worker:
     """Answers one agent's tasks, and logs them in order. It waits for no other agent."""
@@ -35,10 +37,11 @@ class Worker:
         self.idle = asyncio.Event()
         self.idle.set()
         self._agent, self._log, self._reader, self._policy = agent, log, reader, policy
-        self._turn = asyncio.Lock()  # held for each batch
+        self._busy = asyncio.Lock()  # held for each batch, chat round or pause
         self._outage: Unavailable | None = None
-        self._stopped: Unavailable | None = None
-        self._progress: float | None = None  # when the batch in hand last got anywhere
+        self._stopping = False  # no batch starts any more
+        self._stopped = False  # and the last one has ended, or was given up on
+        self._progress: float | None = None  # when the current batch last made progress
         self._wakeups = defaultdict[str, asyncio.Event](asyncio.Event)  # by the task waited for
 
     async def answer_waiting(self) -> None:
@@ -56,55 +59,58 @@ class Worker:
 
     async def finished(self, id: str, *, outwait_outages: bool = False) -> Task:
         """Waits for a logged task's answer."""
-        while task := self._reader.task(self._agent.name, id):
+        task = first = self._reader.task(self._agent.name, id)
+        while task and first and task.seq == first.seq:  # an erased task's id can be used again
             if task.state != "waiting":
                 return task
-            if (outage := self._stopped or self._outage) and not outwait_outages:
+            if (outage := STOPPING if self._stopped else self._outage) and not outwait_outages:
                 raise Unavailable(f"{outage}. Task {id} is stored: ask again with that id")
             await self._wakeups[id].wait()
+            task = self._reader.task(self._agent.name, id)
         raise NotFound("the task was erased")
 
     async def continue_chat(self, task: Task, chat: ChatContext) -> Outcome:
-        """A further round of an answered task. Its caller holds all of it, and can ask again."""
-        if self._stopped:
-            raise self._stopped
+        """Answers a task's tool results. Only the answer is logged, as the caller can ask again."""
+        if self._stopping:
+            raise Unavailable(STOPPING)
         prompter = for_caller(self._agent.prompter, chat).with_context(task.input, chat.earlier, ())
         query = replace(self._agent.dry_run(Recall.of_nothing(task.input)), prompter=prompter)
-        async with self._turn:
+        async with self._busy:
             outcome = await answer(query, after_tool_results(chat), self._policy)
             if self._reader.task(task.agent, task.id):  # unless it was erased meanwhile
-                output = outcome.output or (
-                    None if outcome.partial is None else Text(outcome.partial)
-                )
+                partial = None if outcome.partial is None else Text(outcome.partial)
+                output = outcome.output or partial
                 said = Continued(agent=task.agent, id=task.id, step=chat.steps[-1], output=output)
                 await self._log.append(said)
         return outcome
 
     @asynccontextmanager
     async def paused(self) -> AsyncIterator[None]:
-        """Lets the batch in hand end, and starts no other meanwhile."""
-        async with self._turn:
+        """Lets the current batch end, and starts no other meanwhile."""
+        async with self._busy:
             try:
                 yield
             finally:
                 self._wake(*self._wakeups)  # their tasks may have been erased
 
     async def stop(self, patience: float) -> None:
-        """Lets the batch in hand end, as a tool's call that is cut off has an unknown outcome."""
+        """Lets the current batch end, as a tool call that is cut off has an unknown outcome."""
+        self._stopping = True
         with suppress(TimeoutError):
-            await asyncio.wait_for(self._turn.acquire(), patience)
-        self._stopped = Unavailable("habitd is stopping or reloading")
+            async with asyncio.timeout(patience), self._busy:
+                pass
+        self._stopped = True
         self._wake(*self._wakeups)
 
     def silence(self) -> float:
-        """The seconds for which a batch has been in hand, with no answer logged."""
+        """The seconds for which the current batch has run without logging an answer."""
         return 0 if self._progress is None else time.monotonic() - self._progress
 
     async def _answer_batch(self) -> bool:
         """Returns whether a task was waiting. Tasks with side effects run one at a time."""
         most = 1 if self._agent.actions.acts else BATCH
-        async with self._turn:
-            if not (tasks := self._reader.waiting(self._agent.name, most)):
+        async with self._busy:
+            if self._stopping or not (tasks := self._reader.waiting(self._agent.name, most)):
                 return False
             self.idle.clear()
             start = self._progress = time.monotonic()
@@ -114,10 +120,8 @@ class Worker:
                 preparing = (
                     LiveTask.prepare(self._agent, t, self._log, self._reader) for t in tasks
                 )
-                prepared = zip(
-                    tasks, await asyncio.gather(*preparing, return_exceptions=True), strict=True
-                )
-                runs += [asyncio.create_task(self._run(*pair)) for pair in prepared]
+                prepared = await asyncio.gather(*preparing, return_exceptions=True)
+                runs = [asyncio.create_task(run) for run in map(self._run, tasks, prepared)]
                 for task, run in zip(tasks, runs, strict=True):
                     await self._log.append(event := await run)
                     self._progress = time.monotonic()
@@ -155,14 +159,14 @@ class Worker:
 
 
 class Workers(dict[str, Worker]):
-    """By agent."""
+    """Each agent's worker, by the agent's name."""
 
     def __init__(self, agents: AgentRegistry, log: Log, reader: Reader, policy: Policy) -> None:
         super().__init__({name: Worker(one, log, reader, policy) for name, one in agents.items()})
         self._reader = reader
 
     async def finished(self, agent: str, id: str, *, outwait_outages: bool = False) -> Task:
-        """As `Worker.finished`. The answers of an agent that the config has lost are still sent."""
+        """Waits for a task's answer. An agent that left the config may have answers to send."""
         if worker := self.get(agent):
             return await worker.finished(id, outwait_outages=outwait_outages)
         if not (task := self._reader.task(agent, id)):
@@ -181,7 +185,7 @@ class Workers(dict[str, Worker]):
 
 
 def result(task: Task) -> dict[str, JsonValue]:
-    """What the sender gets. An imported example was never run, and answers with what it holds."""
+    """The reply to a task's sender. An imported example never ran, and gives its own answer."""
     episode = task.episode or Answered(
         agent=task.agent, id=task.id, output=task.expected, confidence=1
     )

@@ -1,29 +1,38 @@
 import asyncio
+import signal
 import sys
 from contextlib import suppress
 
 import psutil
 import pytest
 
-from habitd.daemon.background import BackgroundPauser
+from habitd.daemon.background import BackgroundPauser, kill
 from tests.support.driving import eventually
 
-KILLED_WITH_THE_BRAKE_ON = """
+KILLED_DURING_A_PAUSE = """
 import asyncio
-from habitd.daemon import brake, child
+from habitd.daemon import background
 
 async def main():
-    held = brake.Brake()
-    with held.applied():
-        held.attach(process := await child.spawn("json.tool"))
+    pauser = background.BackgroundPauser()
+    with pauser.paused():
+        pauser.attach(process := await background.spawn("json.tool"))
         print(process.pid, flush=True)
         await asyncio.sleep(60)
 
 asyncio.run(main())
 """
+READS_ON_A_SIGNAL = """
+import signal, sys
+
+signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR1])
+print(flush=True)
+signal.sigwait([signal.SIGUSR1])
+sys.stdin.buffer.read()
+"""
 
 
-async def test_time_under_the_brake_does_not_count():
+async def test_a_time_out_does_not_count_pauses():
     pauser, outlasted = BackgroundPauser(), False
     with pytest.raises(TimeoutError):
         async with pauser.timeout(0.05):
@@ -34,9 +43,36 @@ async def test_time_under_the_brake_does_not_count():
     assert outlasted
 
 
+async def test_pauses_do_not_pile_up_for_a_child_that_does_not_read_and_none_is_lost():
+    child = await asyncio.create_subprocess_exec(
+        sys.executable, "-c", READS_ON_A_SIGNAL, stdin=-1, stdout=-1
+    )
+    pauser, reports, waiting = BackgroundPauser(), [], child.stdin.transport.get_write_buffer_size
+
+    def report(seconds):
+        reports.append(seconds)
+        child.stdin.write(bytes(1000))
+
+    try:
+        await child.stdout.readline()
+        pauser.attach(child, report)
+        for _ in range(2000):
+            with pauser.paused():
+                pass
+        with pauser.paused():
+            await asyncio.sleep(0.2)
+        assert 0 < waiting() <= 1000
+        before = len(reports)
+        child.send_signal(signal.SIGUSR1)
+        await eventually(lambda: reports[before:])
+        assert reports[before] >= 0.2
+    finally:
+        await kill(child)
+
+
 async def test_a_frozen_process_does_not_outlive_a_killed_daemon():
     daemon = await asyncio.create_subprocess_exec(
-        sys.executable, "-c", KILLED_WITH_THE_BRAKE_ON, stdout=-1, start_new_session=True
+        sys.executable, "-c", KILLED_DURING_A_PAUSE, stdout=-1, start_new_session=True
     )
     frozen = psutil.Process(int(await daemon.stdout.readline()))
 

@@ -156,9 +156,9 @@ async def test_the_watchdog_starves_while_the_writer_or_a_batch_hangs(
 
         models.policy.before_answering = asyncio.Event().wait
         async with running(ask(core, "hello")):
-            await eventually(core.workers.silence)
+            await eventually(core.workers["a"].silence)
             assert await systemd.hears_pings()
-            core.workers._progress -= 3600
+            core.workers["a"]._progress -= 3600
             assert not await systemd.hears_pings()
 
 

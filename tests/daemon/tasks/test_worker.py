@@ -2,9 +2,10 @@ import asyncio
 
 import pytest
 
-from habitd.daemon.agent.payloads import ARMS, ExampleIn, TaskIn
+from habitd.daemon.agent.payloads import ARMS, TaskIn
 from habitd.daemon.evaluation import arms
 from habitd.store.errors import HabitError, Unavailable
+from habitd.store.outputs import Text
 from tests.support.driving import ask, eventually, grade, teach
 
 
@@ -46,9 +47,9 @@ async def test_only_the_correction_is_left_of_an_approved_answer(core, models):
 async def test_the_newer_of_two_answers_to_one_input_is_the_one_memory(core):
     await teach(core, {"tea?": "I like it"})
     await teach(core, {"tea?": "I hate it"})
-    bank = core.agents["a"].memory
-    [memory] = (await bank.current()).recall("tea", await bank.embed("tea")).neighbours
-    assert memory.answer == "I hate it"
+    memory = core.agents["a"].memory
+    [recalled] = (await memory.current()).recall("tea", await memory.embed("tea")).neighbours
+    assert recalled.answer == Text("I hate it")
 
 
 async def test_a_rejected_answer_is_not_given_again(core, models):
@@ -118,7 +119,7 @@ async def test_a_task_that_was_waiting_at_a_stop_is_answered_after_it(open_core,
     async with open_core(agents={"other": {}}) as core:
         await ask(core, "hello", agent="other")
     async with open_core() as core:
-        assert (await core.workers.finished("a", "1")).episode.output == "no idea"
+        assert (await core.workers.finished("a", "1")).episode.output == Text("no idea")
 
 
 async def test_a_memory_of_a_label_that_is_gone_is_not_used(open_core, models):
@@ -131,10 +132,10 @@ async def test_a_memory_of_a_label_that_is_gone_is_not_used(open_core, models):
 
 async def test_the_arms_differ_in_memory_and_log_nothing(core, models):
     await teach(core, {"what do I drink": "tea"})
-    row, events, saw = ExampleIn(input="what do I sip", expected="tea"), core.log.head.seq, {}
+    row, events, saw = ("what do I sip", Text("tea")), core.log.head.seq, {}
     for arm in ARMS:
         models.policy.requests.clear()
-        [score] = await arms.score(core.agents["a"], models.policy, arm, [row])
+        [score] = await arms.score(core.agents["a"], core.runtime.policy, arm, [row])
         assert score.correct == (arm == "neighbour")
         saw[arm] = "tea" in models.policy.last_prompt if models.policy.requests else None
     assert saw == {
@@ -147,7 +148,7 @@ async def test_the_arms_differ_in_memory_and_log_nothing(core, models):
     assert core.log.head.seq == events
 
 
-async def test_the_brake_holds_while_a_task_is_live(core, models):
+async def test_background_work_waits_while_the_model_decodes(core, models):
     release = asyncio.Event()
     models.policy.before_answering = release.wait
     live = asyncio.create_task(ask(core, "live"))

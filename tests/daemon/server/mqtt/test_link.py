@@ -7,11 +7,13 @@ import pytest
 from paho.mqtt.packettypes import PacketTypes
 from paho.mqtt.properties import Properties
 
+from habitd.daemon.agent.payloads import TaskIn
 from habitd.daemon.background import running
 from habitd.daemon.cli.demo.story import free_port
 from habitd.daemon.server.mqtt.broker import embedded_broker
 from habitd.daemon.server.mqtt.link import MqttLink
 from habitd.store.errors import HabitError
+from habitd.store.events import Reply
 from tests.support.brokers import sender
 from tests.support.driving import ask, eventually
 
@@ -177,6 +179,18 @@ async def test_a_result_waits_in_the_outbox_for_a_connection(core, owner, models
     assert [task.id for task in core.reader.unsent(9)] == ["1"]
     async with linked(core):
         assert (await owner.next("a/result"))["id"] == "1"
+
+
+async def test_an_unsent_result_outlives_its_agents_place_in_the_config(
+    open_core, mosquitto, owner
+):
+    async with open_core() as core:
+        await core.intake.task(core.agents["a"], TaskIn(id="1", input="hello"), Reply()).durable
+        await core.workers.finished("a", "1")
+    async with open_core(mqtt={"url": mosquitto.url}, agents={"b": {}}) as core, linked(core):
+        result = await owner.next("a/result")
+        assert (result["id"], result["output"]) == ("1", "no idea")
+        await eventually(lambda: not core.reader.unsent(9))
 
 
 async def test_a_task_longer_than_the_keepalive_stays_online(core, owner, models):
