@@ -12,8 +12,8 @@ from structlog.typing import EventDict, Processor
 
 from habitd.store.errors import Unavailable
 
-_SENDERS = ("id", "topic", "of", "detail")  # keys whose values a sender chose, or that quote one
-_OUTAGES = (Unavailable, OSError, sqlite3.Error)  # which speak of the machine alone
+_TEXT_KEYS = ("id", "topic", "of", "detail")  # keys whose values a sender chose, or that quote one
+_OUTAGES = (Unavailable, OSError, sqlite3.Error)  # whose messages hold no sender's text
 
 
 def start_logging(level: str = "info", *, text: bool = True) -> None:
@@ -48,23 +48,24 @@ def _without_text(_logger: object, _level: str, entry: EventDict) -> EventDict:
         error = raised[1] if isinstance(raised, tuple) else sys.exception()
         frames = traceback.format_tb(error.__traceback__) if error else []
         entry["exception"] = "".join(frames) + (_named(error) if error else "")
-    return {key: value for key, value in entry.items() if key not in _SENDERS}
+    return {key: value for key, value in entry.items() if key not in _TEXT_KEYS}
 
 
 def _named(error: BaseException) -> str:
+    """Describes an error without quoting any sender."""
     return str(error) if isinstance(error, _OUTAGES) else type(error).__name__
 
 
 class _Stderr:
     def msg(self, line: str) -> None:
-        with suppress(OSError):  # it may lie on the disk that is full
+        with suppress(OSError):  # stderr may go to the disk that is full
             print(line, file=sys.stderr, flush=True)
 
     debug = info = warning = error = exception = msg
 
 
 class _Libraries(logging.Handler):
-    """Passes on their warnings. Without text, they lose their arguments and further lines."""
+    """Passes on libraries' warnings. Without text, they lose their arguments and further lines."""
 
     def __init__(self, *, text: bool) -> None:
         super().__init__(logging.WARNING)
@@ -73,5 +74,5 @@ class _Libraries(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         if record.exc_info and record.exc_info[0] is asyncio.CancelledError:
             return  # a request that a stop has cut off
-        said = record.getMessage() if self._text else str(record.msg).partition("\n")[0]
-        structlog.get_logger().warning(said, library=record.name, exc_info=record.exc_info)
+        message = record.getMessage() if self._text else str(record.msg).partition("\n")[0]
+        structlog.get_logger().warning(message, library=record.name, exc_info=record.exc_info)

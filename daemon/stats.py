@@ -29,7 +29,7 @@ def mean_test(gains: Sequence[float]) -> float:
 
 
 def paired_interval(fixed: int, broke: int, total: int) -> tuple[float, float]:
-    """For the gain (fixed - broke) / total, with half a row added to each cell (Agresti-Min)."""
+    """An interval for (fixed - broke) / total, adding half a row to each cell (Agresti-Min)."""
     rows, gain = total + 2, (fixed - broke) / (total + 2)
     radius = Z * math.sqrt(((fixed + broke + 1) / rows - gain * gain) / rows)
     return gain - radius, gain + radius

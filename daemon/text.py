@@ -11,7 +11,7 @@ from pydantic import JsonValue
 
 from habitd.store.errors import HabitError
 
-MOST_CHARACTERS = 8000  # of a result
+MOST_CHARACTERS = 8000  # of a tool's result
 
 
 def decode(raw: bytes) -> str:
@@ -66,4 +66,5 @@ def read_json(path: Path) -> Any:
 
 
 def storable(text: str) -> str:
+    """Shortens a text for the log, and replaces lone surrogates."""
     return abridged(text, MOST_CHARACTERS).encode(errors="replace").decode()

@@ -1,4 +1,4 @@
-"""What the owner says about an agent: the `[agents.NAME]` table."""
+"""The `[agents.NAME]` table, and the base class and path type of all config tables."""
 
 from pathlib import Path
 from typing import Annotated, Literal, Self
@@ -16,6 +16,11 @@ from pydantic import (
 from habitd.store.records import Record, ToolSpec
 
 SQLITE = "sqlite"  # the built-in toolbox
+TO_PRACTISE = (
+    'a sandbox can check only output = "sql" or "tool_call", or "text" with tools and max_steps '
+    "above 1"
+)
+_BELONGS_TO = {"labels": "label", "json_schema": "json", "tools": "tool_call"}
 
 
 def beside_config(path: Path, info: ValidationInfo) -> Path:
@@ -29,13 +34,6 @@ def beside_config(path: Path, info: ValidationInfo) -> Path:
 
 
 ConfigPath = Annotated[Path, AfterValidator(beside_config)]
-
-TO_PRACTISE = (
-    'a sandbox can check only output = "sql" or "tool_call", or "text" with tools and max_steps '
-    "above 1"
-)
-
-_BELONGS_TO = {"labels": "label", "json_schema": "json", "tools": "tool_call"}
 
 
 class Section(BaseModel):
@@ -101,7 +99,7 @@ class AgentSpec(Section):
 
     @property
     def toolboxes(self) -> tuple[str, ...]:
-        """Each is TOOLBOX or TOOLBOX.TOOL."""
+        """What the agent may call, each as TOOLBOX or TOOLBOX.TOOL."""
         if self.max_steps == 1:
             return ()
         return self.execute or ((SQLITE,) if self.database else ())
@@ -132,6 +130,8 @@ class AgentSpec(Section):
 
 
 class Setting(Record):
+    """What an environment is opened with."""
+
     environment: str  # the name of its entry point
     options: dict[str, JsonValue] = Field(default_factory=dict)  # the owner's
     folder: Path = Path()  # that paths among the options are relative to

@@ -74,7 +74,7 @@ class Stage(Record):
 
 
 class TrainingJob(Record):
-    """Holds no held-out task, so the trainer cannot leak one."""
+    """The trainer's input. It holds no held-out task, so the trainer cannot leak one."""
 
     agent: str
     spec: AgentSpec
@@ -90,7 +90,7 @@ class TrainingJob(Record):
     setting: Setting | None = None  # of the sandbox in which its invented examples can be tried
     mentor: MentorSpec | None = None
     checkpoint: Path | None = None  # of an interrupted cycle; it takes the parent's place
-    done: float = 0.0  # the share of the minutes that this had used
+    done: float = 0.0  # the share of the minutes used before that checkpoint
 
     @property
     def staged(self) -> bool:
@@ -98,16 +98,19 @@ class TrainingJob(Record):
 
     @property
     def reinforced(self) -> list[Example]:
-        """For GRPO. Verified answers are better taught outright, but for distilling knowledge."""
+        """GRPO's examples: the invented ones with a sandbox, else all under co-evolution.
+
+        Otherwise there are none, as verified answers are better taught outright.
+        """
         if self.setting:
             return [example for example in self.examples if example.memory.invention]
         return [*self.examples] if self.staged else []
 
     @property
     def lineage(self) -> tuple[set[str], set[str]]:
-        """The tasks and the memories that its prompts hold."""
+        """The tasks and the memories that the job's prompts hold."""
         seen = [memory for one in self.examples for memory in (one.memory, *one.shown)]
-        used = {memory.id for memory in seen} | {id for quiz in self.quizzes for id in quiz.about}
+        used = {memory.id for memory in seen} | {id for one in self.quizzes for id in one.about}
         used |= {note.id for example in self.examples for note in example.notes}
         return {memory.task for memory in seen}, used
 
@@ -120,7 +123,7 @@ class Progress(Record):
     report: TrainingReport | None = None
     error: str | None = None
     estimate: Estimate | None = None  # the daemon's own, before the trainer starts
-    checkpoint: bool = False  # the adapter so far is in the folder, and it waits for a Stage
+    checkpoint: bool = False  # the adapter so far is saved, and the trainer waits for a Stage
 
 
 OnProgress = Callable[[Progress], None]
@@ -133,7 +136,7 @@ def stage(report: OnProgress, name: str) -> Callable[[float], None]:
 
 
 class JobBundle(Record):
-    """The job's paths are relative to the folder. A model that is not there is fetched by name."""
+    """An exported job. Paths are relative to its folder; a model not there is fetched by name."""
 
     format: Literal["habitd-job"] = "habitd-job"
     version: Literal[1] = 1

@@ -7,10 +7,7 @@ from pathlib import Path
 from typing import Any, get_args, get_origin
 
 import platformdirs
-from pydantic import (
-    BaseModel,
-    ValidationError,
-)
+from pydantic import BaseModel, ValidationError
 
 from habitd.daemon.config.schema import Config
 from habitd.daemon.text import decode
@@ -63,9 +60,8 @@ def _read(path: Path) -> dict[str, Any]:
 def _explain(fault: Any, section: type[BaseModel]) -> str:
     place = [str(part) for part in fault["loc"]]
     if fault["type"] != "extra_forbidden":
-        return ": ".join(
-            filter(None, (".".join(place), fault["msg"].removeprefix("Value error, ")))
-        )
+        message = fault["msg"].removeprefix("Value error, ")
+        return ": ".join(filter(None, (".".join(place), message)))
     path = iter(place[:-1])
     for key in path:
         kind: Any = section.model_fields[key].annotation
@@ -74,9 +70,6 @@ def _explain(fault: Any, section: type[BaseModel]) -> str:
         section = next(one for one in (*get_args(kind), kind) if issubclass(one, BaseModel))
     keys = [field.alias or name for name, field in section.model_fields.items()]
     close = difflib.get_close_matches(place[-1].lower(), keys, n=1)
-    hint = (
-        f"did you mean `{close[0]}`?"
-        if close
-        else f"the keys there are {', '.join(keys) or 'none'}"
-    )
+    listed = ", ".join(keys) or "none"
+    hint = f"did you mean `{close[0]}`?" if close else f"the keys there are {listed}"
     return f"unknown key `{'.'.join(place)}`; {hint}"

@@ -54,7 +54,7 @@ class Mqtt(Section):
 
     @property
     def address(self) -> dict[str, Any]:
-        """As an MQTT client takes it."""
+        """The MQTT client's connection arguments. This reads the password and the TLS files."""
         url = urlsplit(f"mqtt://127.0.0.1:{self.port}" if self.url == "embedded" else self.url)
         secure, file = url.scheme == "mqtts", self.password_file
         password = url.password and unquote(url.password)

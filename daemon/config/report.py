@@ -8,7 +8,7 @@ from habitd.store.events import Trained, Update
 
 
 class Report(BaseModel):
-    """Written with only the fields that were given, and keeps those of another version."""
+    """Serialises only the fields that were given, including those of another version."""
 
     model_config = ConfigDict(frozen=True, extra="allow")
 
@@ -51,7 +51,7 @@ class UpdateReport(Update):
 
 
 class RoundsReport(Report):
-    """Of knowledge rounds."""
+    """What rounds of knowledge evolution proposed and adopted."""
 
     rounds: int
     candidates: int
@@ -74,7 +74,7 @@ class PartReport(Report):
 
 
 class TrainingReport(Report):
-    """An erasure empties it, so each field has a default."""
+    """An erasure empties a report, so each field has a default."""
 
     device: str | None = None
     minutes: float = 0

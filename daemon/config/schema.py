@@ -8,12 +8,7 @@ from typing import Annotated, Any, Literal, Self
 
 import platformdirs
 from paho.mqtt.client import topic_matches_sub
-from pydantic import (
-    Field,
-    ValidationInfo,
-    field_validator,
-    model_validator,
-)
+from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from habitd.daemon.config.agent import SQLITE, AgentSpec, ConfigPath, Section, beside_config
 from habitd.daemon.config.job import TrainConfig
@@ -43,15 +38,6 @@ DEFAULTS: dict[str, dict[str, dict[str, Any]]] = {
     Preset.gpu_8gb: {"model": {"base": "Qwen/Qwen3-4B-Instruct-2507"}, "train": _TRAIN},
     Preset.gpu_24gb: {"model": {"base": "Qwen/Qwen3-8B"}, "train": _TRAIN},
 }
-
-
-def with_preset(table: dict[str, Any]) -> dict[str, Any]:
-    """A key that the config sets itself wins."""
-    filled = dict(table)
-    for name, defaults in DEFAULTS.get(str(table.get("preset")), {}).items():
-        if isinstance(own := table.get(name, {}), dict):
-            filled[name] = defaults | own
-    return filled
 
 
 class Model(Section):
@@ -143,7 +129,12 @@ class Config(Section):
     @model_validator(mode="before")
     @classmethod
     def _preset_fills_in(cls, table: Any) -> Any:
-        return with_preset(table) if isinstance(table, dict) else table
+        """A key that the config sets itself wins."""
+        if isinstance(table, dict):
+            for name, defaults in DEFAULTS.get(str(table.get("preset")), {}).items():
+                if isinstance(own := table.get(name, {}), dict):
+                    table = table | {name: defaults | own}
+        return table
 
     @field_validator("agents", "toolboxes", "tokens")
     @classmethod
@@ -164,15 +155,13 @@ class Config(Section):
                 # An agent could give itself tasks and feedback there.
                 raise ValueError(f"toolboxes.{name}: no topic may lie under {self.mqtt.prefix}/")
         for name, agent in self.agents.items():
-            for box_name in (entry.partition(".")[0] for entry in agent.execute or ()):
-                if box_name not in (known := [SQLITE, *self.toolboxes]):
-                    raise ValueError(
-                        f"agents.{name}.execute: {unknown('toolbox', box_name, known)}"
-                    )
+            for used in (entry.partition(".")[0] for entry in agent.execute or ()):
+                if used not in (known := [SQLITE, *self.toolboxes]):
+                    raise ValueError(f"agents.{name}.execute: {unknown('toolbox', used, known)}")
         return self
 
     @model_validator(mode="after")
-    def _strangers_stay_out(self) -> Self:
+    def _tokens_fit(self) -> Self:
         if not (self.tokens or is_loopback(self.http.listen.rpartition(":")[0])):
             raise ValueError(
                 f"http.listen: other machines can reach {self.http.listen}, so it needs a token: "
@@ -185,16 +174,14 @@ class Config(Section):
 
     @model_validator(mode="after")
     def _subscriptions_make_no_loop(self) -> Self:
+        ours = f"{self.mqtt.prefix}/"
         for name, one in self.subscriptions.items():
             at, answers = f"subscriptions.{name}", one.answer_topic
             if one.agent not in self.agents:
                 raise ValueError(f"{at}.agent: {unknown('agent', one.agent, [*self.agents])}")
-            if any(
-                topic and topic.startswith(f"{self.mqtt.prefix}/") for topic in (one.topic, answers)
-            ):
-                raise ValueError(f"{at}: no topic may lie under {self.mqtt.prefix}/")
-            ours = [f"{self.mqtt.prefix}/{agent}/task" for agent in self.agents]
-            if any(topic_matches_sub(one.topic, topic) for topic in ours):
+            if any(topic and topic.startswith(ours) for topic in (one.topic, answers)):
+                raise ValueError(f"{at}: no topic may lie under {ours}")
+            if any(topic_matches_sub(one.topic, f"{ours}{agent}/task") for agent in self.agents):
                 raise ValueError(f"{at}.topic: it would take in habitd's own topics")
             asking = (other for other in self.subscriptions.values() if other.kind == "task")
             if answers and any(topic_matches_sub(other.topic, answers) for other in asking):
@@ -203,14 +190,12 @@ class Config(Section):
 
     @property
     def served(self) -> str:
-        return (
-            f"{self.remote.model} (remote)"
-            if self.remote
-            else str(self.model.gguf or self.model.base)
-        )
+        if self.remote:
+            return f"{self.remote.model} (remote)"
+        return str(self.model.gguf or self.model.base)
 
     def secret_files(self) -> dict[str, Path]:
-        """By their keys."""
+        """The files that hold secrets, by their config keys."""
         named = {f"mqtt.{key}": value for key, value in self.mqtt if key.endswith("_file")}
         named |= {f"tokens.{name}.file": token.file for name, token in self.tokens.items()}
         named["mentor.key_file"] = self.mentor and self.mentor.key_file

@@ -10,18 +10,18 @@ MOST_BYTES = 16_384
 
 
 def locate(path: Path, key: str) -> Path:
-    """systemd hands a service the files that only root can read, named by their config key."""
+    """The path, or systemd's copy (named by the config key) if only root may read the file."""
     if folder := os.environ.get("CREDENTIALS_DIRECTORY"):
         try:
             path.open("rb").close()
-        except OSError as error:  # one that was deleted must not live on there
+        except OSError as error:  # a deleted secret must not live on as a copy
             if isinstance(error, PermissionError) and Path(folder, key).exists():
                 return Path(folder, key)
     return path
 
 
 def read(path: Path, key: str) -> str:
-    """One line, without the space around it."""
+    """Reads a secret of one line, without the space around it."""
     try:
         with locate(path, key).open("rb") as file:
             raw = file.read(MOST_BYTES + 1)
@@ -36,7 +36,7 @@ def read(path: Path, key: str) -> str:
 
 
 def read_token(path: Path, key: str) -> str:
-    """One that fits in a header."""
+    """Reads a secret that must fit in an HTTP header."""
     if not (token := read(path, key)).isascii() or " " in token:
         raise HabitError(f"{key} {path} must hold the key, in ASCII, and nothing else")
     return token

@@ -4,13 +4,7 @@ from collections.abc import Mapping
 from functools import lru_cache
 from typing import Annotated, Literal, Self
 
-from jinja2 import (
-    ChainableUndefined,
-    StrictUndefined,
-    Template,
-    TemplateSyntaxError,
-    UndefinedError,
-)
+import jinja2
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 from pydantic import AfterValidator, Field, model_validator
 
@@ -20,7 +14,7 @@ from habitd.daemon.text import as_text
 from habitd.store.errors import HabitError
 
 
-def _spelt(value: object) -> object:
+def _as_json_text(value: object) -> object:
     return as_text(value) if isinstance(value, dict | list | bool) else value
 
 
@@ -32,23 +26,23 @@ class _Jinja(ImmutableSandboxedEnvironment):
         return super().getattr(obj, attribute)
 
 
-_STRICT = _Jinja(undefined=StrictUndefined, finalize=_spelt)
-_LENIENT = _Jinja(undefined=ChainableUndefined)
+_STRICT = _Jinja(undefined=jinja2.StrictUndefined, finalize=_as_json_text)
+_LENIENT = _Jinja(undefined=jinja2.ChainableUndefined)
 
 
 @lru_cache(maxsize=256)
-def _template(source: str, *, lenient: bool = False) -> Template:
+def _template(source: str, *, lenient: bool = False) -> jinja2.Template:
     try:
         return (_LENIENT if lenient else _STRICT).from_string(source)
-    except TemplateSyntaxError as error:
+    except jinja2.TemplateSyntaxError as error:
         raise ValueError(f"is no Jinja: {error.message}") from None
 
 
-def _as_test(condition: str) -> Template:
+def _as_test(condition: str) -> jinja2.Template:
     return _template(f"{{% if {condition} %}}1{{% endif %}}", lenient=True)
 
 
-def _filter(topic: str) -> str:
+def _topic_filter(topic: str) -> str:
     *levels, last = topic.split("/")
     wild = [level for level in (*levels, last) if {"+", "#"} & set(level) and len(level) > 1]
     if not topic or wild or "#" in levels or not topic.isprintable():
@@ -61,7 +55,7 @@ Jinja = Annotated[str, AfterValidator(lambda source: _template(source) and sourc
 
 class Subscription(Section):
     agent: str
-    topic: Annotated[str, AfterValidator(_filter)]
+    topic: Annotated[str, AfterValidator(_topic_filter)]
     kind: Literal["task", "observation"] = "task"
     template: Jinja = "{{ payload }}"
     when: Annotated[str, AfterValidator(lambda source: _as_test(source) and source)] = "true"
@@ -78,16 +72,16 @@ class Subscription(Section):
         return self
 
     def wants(self, message: Mapping[str, object]) -> bool:
-        """A condition on a field that is missing, or null, is false."""
+        """Whether `when` holds. A condition on a field that is missing, or null, is false."""
         try:
             return bool(_as_test(self.when).render(message))
-        except (UndefinedError, TypeError):
+        except (jinja2.UndefinedError, TypeError):
             return False
         except Exception as error:
             raise HabitError(f"`when` failed: {error}") from None
 
     def fields(self, message: Mapping[str, object]) -> dict[str, str]:
-        """Of a task. What the message holds is put in as text, and never run as a template."""
+        """Renders a task's fields. The message is put in as text, and never run as a template."""
         sources = {"input": self.template, "id": self.id, "subject": self.subject}
         try:
             rendered = {key: _template(one).render(message) for key, one in sources.items() if one}

@@ -1,8 +1,8 @@
-"""Everything that owns the data folder, put together. The daemon and the CLI open the same."""
+"""`Core`: all parts that use the data folder, and their loops. The CLI opens one too."""
 
 import asyncio
 import shutil
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import (
     AbstractAsyncContextManager,
     AsyncExitStack,
@@ -10,8 +10,10 @@ from contextlib import (
     closing,
     suppress,
 )
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from typing import Any
+
+import structlog
 
 from habitd.daemon.agent.agent import Agent, AgentRegistry
 from habitd.daemon.background import running
@@ -26,7 +28,6 @@ from habitd.daemon.models import runtime as real_runtime
 from habitd.daemon.models.llama.supervisor import START_SECONDS
 from habitd.daemon.models.runtime import Runtime
 from habitd.daemon.server.erasure import Eraser
-from habitd.daemon.server.loops import Loop
 from habitd.daemon.tasks.intake import Intake
 from habitd.daemon.tasks.worker import Workers
 from habitd.daemon.tools.registry import Toolboxes
@@ -35,7 +36,41 @@ from habitd.store.folder import Folder
 from habitd.store.log import Log
 from habitd.store.reader import Reader
 
+logger = structlog.get_logger()
+
 INDEXING_PATIENCE = 30  # seconds
+FIRST_RETRY, LATER_RETRIES, LONGEST_RETRY = 0.5, 30, 300  # seconds
+
+
+@dataclass
+class Loop:
+    """Runs `work` again after each `rest`; with a `log`, only once that has grown.
+
+    A failure is logged, kept as `problem`, and retried after a growing delay.
+    """
+
+    name: str
+    work: Callable[[], Awaitable[object]]
+    rest: float = 0
+    log: Log | None = None
+    problem: str | None = None
+
+    async def run(self) -> None:
+        delay = first = min(max(self.rest, FIRST_RETRY), LONGEST_RETRY)
+        while True:
+            seen = self.log.head.seq if self.log else 0
+            try:
+                await self.work()
+            except Exception as error:
+                self.problem = f"{self.name} is failing: {error}"
+                logger.error(f"{self.name} is failing", cause=error, retry_in=delay)
+                await asyncio.sleep(delay)
+                delay = max(min(delay * 2, LATER_RETRIES), first)
+            else:
+                self.problem, delay = None, first
+                if self.log:
+                    await self.log.beyond(seen)
+                await asyncio.sleep(self.rest)
 
 
 class Core:
@@ -59,7 +94,7 @@ class Core:
         self.accuracy = OnlineAccuracy(reader)
         self.services = Services(config, folder, runtime, log, reader, self.reviewer, trainer)
         self.scheduler = Scheduler(self.agents, self.services)
-        self.warning_sources: list[Callable[[], str | None]] = []  # of those who run beside it
+        self.warning_sources: list[Callable[[], str | None]] = []  # added by the daemon
         loops = (self.intake, self.workers, self.reviewer, self.scheduler)
         self.eraser = Eraser(folder, log, reader, self.agents, self.projection, *loops)
         self._answering = [
@@ -78,7 +113,7 @@ class Core:
         *,
         rebuilding: bool = False,
     ) -> AsyncIterator["Core"]:
-        """`rebuilding` trusts no view, and answers no task."""
+        """With `rebuilding`, the views are rebuilt first, and no task is answered."""
         folder = Folder(config.data_dir)
         async with AsyncExitStack() as stack:
             stack.enter_context(folder.locked())
@@ -95,7 +130,7 @@ class Core:
             stack.callback(core.projection.close)
             await core.eraser.recover()
             await core._load_memories()
-            with suppress(Unavailable):  # it stays owed
+            with suppress(Unavailable):  # the purge stays pending
                 await core.eraser.finish()
             for loop in () if rebuilding else (*core._answering, core._indexing):
                 await stack.enter_async_context(running(loop.run()))
@@ -105,12 +140,11 @@ class Core:
                 await core.projection.catch_up()
 
     async def warm_up(self) -> None:
-        """Loads the weights and prefixes, and proves each grammar before a task depends on it."""
+        """Loads the weights and prefixes, and checks each grammar before a task depends on it."""
         for agent in self.agents.values():
             try:
-                await self.runtime.policy.prepare(
-                    agent.prompter.probe(agent.adapters.serving().gguf)
-                )
+                probe = agent.prompter.probe(agent.adapters.serving().gguf)
+                await self.runtime.policy.prepare(probe)
             except HabitError as error:
                 raise HabitError(f"agent {agent.name}: {error}") from None
 
@@ -121,20 +155,17 @@ class Core:
 
     def warnings(self) -> list[str]:
         """What is wrong, though tasks are still answered."""
-        skipped = [
-            why for agent in self.agents.values() for why in agent.adapters.serving().skipped
-        ]
-        parts = (self._indexing, self.projection, self.reviewer)
-        failing = [part.problem for part in parts]
+        skipped = [why for one in self.agents.values() for why in one.adapters.serving().skipped]
+        failing = [part.problem for part in (self._indexing, self.projection, self.reviewer)]
         failing += [source() for source in (self.folder.shortage, *self.warning_sources)]
         return [*skipped, *filter(None, failing), *self._toolboxes.problems()]
 
     def is_stuck(self) -> bool:
         """Whether a batch has outlasted every time-out that should have ended it."""
-        thinking = max((spec.max_seconds for spec in self.config.agents.values()), default=0)
+        decoding = max((spec.max_seconds for spec in self.config.agents.values()), default=0)
         calling = max((box.timeout for box in self.config.toolboxes.values()), default=0)
         retrying = START_SECONDS + 4 * self.config.model.timeout
-        return any(one.silence() > thinking + calling + retrying for one in self.workers.values())
+        return any(one.silence() > decoding + calling + retrying for one in self.workers.values())
 
     async def status(self) -> dict[str, Any]:
         return {
@@ -156,7 +187,7 @@ class Core:
             await agent.memory.load(self.projection)
 
     async def _index(self) -> None:
-        """Each page waits for a pause between tasks, but not for ever."""
+        """Copies the log into LanceDB. Each page waits for idle workers, but not for ever."""
         while True:
             with suppress(TimeoutError):
                 async with asyncio.timeout(INDEXING_PATIENCE):
@@ -169,8 +200,8 @@ class Core:
 
     async def _describe(self, agent: Agent) -> dict[str, Any]:
         index, job = await agent.memory.current(), self.scheduler.states.get(agent.name)
-        bank, knowledge = agent.memory, agent.memory.knowledge()
-        states = [bank.notes.state(note, knowledge) for note in bank.catalogue.notes.values()]
+        memory, knowledge = agent.memory, agent.memory.knowledge()
+        states = [memory.notes.state(note, knowledge) for note in memory.catalogue.notes.values()]
         return {
             "output": agent.spec.output,
             **asdict(self.reader.counts(agent.name)),

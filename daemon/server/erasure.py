@@ -35,7 +35,7 @@ Seeds = list[tuple[str, int]]
 
 @dataclass
 class Eraser:
-    """One commit decides an erasure. Clearing the files follows it, and is owed until logged."""
+    """One commit decides an erasure. Clearing the files follows, and is pending until logged."""
 
     folder: Folder
     log: Log
@@ -46,16 +46,15 @@ class Eraser:
     workers: Workers
     reviewer: Reviewer
     scheduler: Scheduler
-    _turn: asyncio.Lock = field(default_factory=asyncio.Lock)
-    _swept: list[Erased] = field(default_factory=list)
+    _lock: asyncio.Lock = field(default_factory=asyncio.Lock)
+    _cleared: list[Erased] = field(default_factory=list)
 
     async def forget(self, agent: str | None, asked: ForgetIn) -> dict[str, JsonValue]:
-        """Unless it is confirmed, this only says what would go."""
+        """Describes what would be erased, and erases it if that is confirmed."""
         names = self._names(agent)
         seeds = self._find(names, asked)
-        scopes = await (self.erase if asked.confirm else self.plan)(
-            seeds + self._copies(names, seeds)
-        )
+        seeds += self._copies(names, seeds)
+        scopes = await (self.erase(seeds) if asked.confirm else self.plan(seeds))
         described: JsonValue = {one.agent: one.describe() for one in scopes}
         return {"erased": asked.confirm and bool(scopes), "agents": described}
 
@@ -71,18 +70,18 @@ class Eraser:
         ]
 
     async def erase(self, seeds: Seeds, *, quotes: bool = True) -> list[Scope]:
-        async with self._turn:
+        async with self._lock:
             seeds = [(agent, seq) for agent, seq in seeds if self.reader.holder(seq)]  # still there
             planned = await self.plan(seeds, quotes=quotes)
-            doomed = {(one.agent, id) for one in planned for id in one.tasks | one.invented}
+            erased_tasks = {(one.agent, id) for one in planned for id in one.tasks | one.invented}
             if planned:
-                with self.intake.withholding(doomed):
-                    async with self._standstill({one.agent for one in planned}):
+                with self.intake.withholding(erased_tasks):
+                    async with self._paused({one.agent for one in planned}):
                         await self.log.append()
                         # Again, as more may have come of them meanwhile.
                         planned = await self.plan(seeds, quotes=quotes)
                         await self.log.append(*(fact for one in planned for fact in one.facts()))
-                        await self._sweep()
+                        await self._clear_files()
         try:
             await self.finish()
         except Unavailable as error:
@@ -90,31 +89,31 @@ class Eraser:
         return planned
 
     async def finish(self) -> None:
-        async with self._turn:
-            if owed := self.reader.unpurged():
-                await self._catch_up(owed)
-                await self.log.purge(owed)
+        async with self._lock:
+            if pending := self.reader.unpurged():
+                await self._catch_up(pending)
+                await self.log.purge(pending)
 
     async def recover(self) -> None:
-        """Before memory is loaded from files that a crash left unswept."""
-        if owed := self.reader.unpurged():
-            await self._catch_up(owed)
+        """Clears the files of an erasure that a crash cut short. Call it before memory loads."""
+        if pending := self.reader.unpurged():
+            await self._catch_up(pending)
 
     async def expire(self, retention: Retention) -> list[Scope]:
-        """A younger answer that quotes an old task expires in its own time."""
+        """Erases old tasks. A younger answer that quotes one expires in its own time."""
         before = time.time() - retention.days * DAY
         old = self.reader.older_than(before, graded=not retention.keep_graded)
         return await self.erase(old, quotes=False)
 
     def _names(self, agent: str | None) -> list[str]:
-        """The log may also hold agents that the config no longer has."""
+        """The agents to search. The log may also hold some that the config no longer has."""
         names = [name for name in self.reader.agents() if agent in (None, name)]
         if agent is not None and not names:
             self.agents[agent]  # raises if it is misspelt
         return names
 
     def _copies(self, names: list[str], seeds: Seeds) -> Seeds:
-        """Imported notes, which name no task but have the input that they came from."""
+        """The imported notes that came from these tasks. They name no task, only its input."""
         keys = {task.key for _, seq in seeds for task in self.reader.tasks_at([seq])}
         return [
             (name, seq)
@@ -130,9 +129,8 @@ class Eraser:
         if asked.subject:
             return [found for found in self.reader.of_subject(asked.subject) if found[0] in names]
         if asked.id:
-            seeds = [
-                (name, task.seq) for name in names if (task := self.reader.task(name, asked.id))
-            ]
+            tasks = filter(None, (self.reader.task(name, asked.id) for name in names))
+            seeds = [(task.agent, task.seq) for task in tasks]
         else:
             owner = self.reader.holder(seq := memory_seq(asked.memory or ""))
             seeds = [(owner, seq)] if owner and owner in names else []
@@ -143,28 +141,28 @@ class Eraser:
             raise Conflict(f"{' and '.join(name for name, _ in seeds)} each have that id: name one")
         return seeds
 
-    async def _catch_up(self, owed: list[Erased]) -> None:
-        if owed != self._swept:
-            async with self._standstill({one.agent for one in owed}):
-                await self._sweep()
+    async def _catch_up(self, pending: list[Erased]) -> None:
+        if pending != self._cleared:
+            async with self._paused({one.agent for one in pending}):
+                await self._clear_files()
 
-    async def _sweep(self) -> None:
-        owed = self.reader.unpurged()
-        names = {one.agent for one in owed}
-        # Together: each bank then shuts out its readers at once, and queues behind the erasure.
+    async def _clear_files(self) -> None:
+        pending = self.reader.unpurged()
+        names = {one.agent for one in pending}
+        # Together: each memory then shuts out its readers at once, and queues behind the erasure.
         loads = [self.agents[name].memory.load(self.projection) for name in names & {*self.agents}]
-        await asyncio.gather(self.projection.erase(owed), *loads)
+        await asyncio.gather(self.projection.erase(pending), *loads)
         for name in names:
             shutil.rmtree(self.folder.transit / name, ignore_errors=True)
             adapters.keep_only(self.folder, name, self.reader.cycles.adapters(name))
         await asyncio.to_thread(tombstones.update, self.folder)
-        self._swept = owed
+        self._cleared = pending
 
     @asynccontextmanager
-    async def _standstill(self, agents: Collection[str]) -> AsyncIterator[None]:
+    async def _paused(self, agents: Collection[str]) -> AsyncIterator[None]:
         """Stops all work on these agents. Their tasks still arrive, and other agents go on."""
-        swept = {*agents, *(one.agent for one in self.reader.unpurged())}  # memory is reloaded
-        async with self.scheduler.held(agents), self.reviewer.turn, self.workers.paused(swept):
+        reloaded = {*agents, *(one.agent for one in self.reader.unpurged())}
+        async with self.scheduler.held(agents), self.reviewer.turn, self.workers.paused(reloaded):
             yield
 
     def _vocabulary(self, name: str) -> str:

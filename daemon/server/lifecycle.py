@@ -25,48 +25,49 @@ from habitd.daemon.server.http.auth import Access
 from habitd.daemon.server.serve import Listener, serving
 from habitd.store.errors import HabitError
 
-LONGEST_BEAT = 2.0  # seconds
-PATIENCE = 5  # seconds
+log = structlog.get_logger()
+
+LONGEST_INTERVAL = 2.0  # seconds between watchdog pings
+SEND_SECONDS = 5  # for room in systemd's socket
+STOP_SECONDS = 30  # for the tasks that are being answered
 STATES = ("READY=1", "RELOADING=1", "STOPPING=1")
 EXTENSION = 120_000_000  # microseconds
 
-log = structlog.get_logger()
-
-STOP_SECONDS = 30  # for the tasks in hand
-
 
 class Notifier:
+    """Sends sd_notify messages, if systemd listens."""
+
     def __init__(self) -> None:
-        path = os.environ.pop("NOTIFY_SOCKET", "")  # so that no child speaks for us
+        path = os.environ.pop("NOTIFY_SOCKET", "")  # so that no child inherits it
         self._address = f"\0{path[1:]}" if path.startswith("@") else path
         deadline = os.environ.get("WATCHDOG_USEC", "")
         ours = os.environ.get("WATCHDOG_PID", str(os.getpid())) == str(os.getpid())
         self._watched = int(deadline) / 1e6 if ours and deadline.isdecimal() else 0
-        self.beat = min(self._watched / 3 or LONGEST_BEAT, LONGEST_BEAT)
+        self.interval = min(self._watched / 3 or LONGEST_INTERVAL, LONGEST_INTERVAL)
 
-    def say(self, *lines: str) -> None:
-        """A change of state waits for room in a full socket. What is said often does not."""
+    def send(self, *lines: str) -> None:
+        """A change of state waits for room in a full socket. Repeated messages do not."""
         if self._address:
             with suppress(OSError), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as sender:
-                sender.settimeout(PATIENCE if lines[0] in STATES else 0)
+                sender.settimeout(SEND_SECONDS if lines[0] in STATES else 0)
                 sender.connect(self._address)
                 sender.send("\n".join(lines).encode())
 
     def alive(self) -> None:
         if self._watched:
-            self.say("WATCHDOG=1")
+            self.send("WATCHDOG=1")
 
     def reloading(self) -> None:
-        self.say("RELOADING=1", f"MONOTONIC_USEC={time.monotonic_ns() // 1000}")
+        self.send("RELOADING=1", f"MONOTONIC_USEC={time.monotonic_ns() // 1000}")
 
     @asynccontextmanager
     async def taking_long(self) -> AsyncIterator[None]:
-        """A first start downloads and converts a model, and a reload may too."""
+        """Extends systemd's time-out, as a start or a reload may download and convert a model."""
 
         async def extend() -> None:
             while True:
-                await asyncio.sleep(self.beat)
-                self.say(f"EXTEND_TIMEOUT_USEC={EXTENSION}")
+                await asyncio.sleep(self.interval)
+                self.send(f"EXTEND_TIMEOUT_USEC={EXTENSION}")
                 self.alive()
 
         async with running(extend()):
@@ -117,16 +118,16 @@ class Daemon:
         gc.collect()
         gc.freeze()  # or each burst of messages would have it walk all that was imported
         log.info("serving", http=url)
-        self._systemd.say("READY=1")
+        self._systemd.send("READY=1")
         return core
 
     async def _serve(self, core: Core) -> Config:
-        """Returns the next config."""
+        """Serves until a reload, and returns the new config."""
         async with running(self._watch(core)):
             try:
                 return await self._next_config()
             except asyncio.CancelledError:
-                self._systemd.say("STOPPING=1")
+                self._systemd.send("STOPPING=1")
                 raise
             finally:
                 await core.workers.stop(STOP_SECONDS)
@@ -141,10 +142,10 @@ class Daemon:
                 return config
             except HabitError as error:
                 self._refuse(error)
-                self._systemd.say("READY=1")
+                self._systemd.send("READY=1")
 
     def _checked_config(self) -> Config:
-        """Each secret must be readable, before anything is stopped for it."""
+        """Reads the config and its secrets, so that a bad one is refused before anything stops."""
         config = self._read()
         _ = Access("", config.tokens), config.mqtt.address
         return config
@@ -154,17 +155,17 @@ class Daemon:
         log.error(self._refusal)
 
     async def _watch(self, core: Core) -> None:
-        """The watchdog starves only for what a restart can mend, which a full disk is not."""
-        said = None
+        """Pings the watchdog, unless a restart would help. With a full disk it would not."""
+        reported = None
         while True:
             await core.log.pulse()
             if not core.is_stuck():
                 self._systemd.alive()
             trouble = core.log.problem or core.folder.shortage()
             status = trouble or ("degraded" if core.outages() or core.warnings() else "serving")
-            if status.partition(":")[0] != said:  # what follows may be a number that moves
-                said = status.partition(":")[0]
-                self._systemd.say(f"STATUS={' '.join(status.split())}")
+            if status.partition(":")[0] != reported:  # what follows may be a number that moves
+                reported = status.partition(":")[0]
+                self._systemd.send(f"STATUS={' '.join(status.split())}")
                 if trouble:
                     log.error(trouble)
-            await asyncio.sleep(self._systemd.beat)
+            await asyncio.sleep(self._systemd.interval)

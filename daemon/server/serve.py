@@ -1,4 +1,4 @@
-"""A core with its transports and its chores."""
+"""Serves a core over HTTP and MQTT, and runs its periodic work."""
 
 import asyncio
 import json
@@ -13,11 +13,10 @@ import uvicorn
 from starlette.applications import Starlette
 
 from habitd.daemon.background import running
-from habitd.daemon.server.app import Core
+from habitd.daemon.server.app import Core, Loop
 from habitd.daemon.server.erasure import DAY
 from habitd.daemon.server.http.api import application
 from habitd.daemon.server.http.auth import Access
-from habitd.daemon.server.loops import Loop
 from habitd.daemon.server.mqtt.broker import embedded_broker
 from habitd.daemon.server.mqtt.link import MqttLink
 from habitd.store.errors import HabitError
@@ -27,7 +26,7 @@ PURGE_SECONDS = 60
 
 
 class Listener:
-    """Outlives a reload, so that a request which comes meanwhile waits and is not refused."""
+    """The HTTP socket. It outlives a reload, so that a request meanwhile is not refused."""
 
     def __init__(self) -> None:
         self._bound: tuple[str, socket.socket] | None = None
@@ -67,9 +66,9 @@ async def serving(core: Core, listener: Listener | None = None) -> AsyncIterator
         await core.warm_up()
         url = await stack.enter_async_context(_http(app, config.http.listen, listener))
         reviewing = Loop("writing memories", core.reviewer.catch_up, rest=1, log=core.log)
-        chores = _chores(core)
-        core.warning_sources += [partial(getattr, chore, "problem") for chore in chores]
-        for run in (link.run, reviewing.run, *(chore.run for chore in chores)):
+        periodic = _periodic_work(core)
+        core.warning_sources += [partial(getattr, loop, "problem") for loop in periodic]
+        for run in (link.run, reviewing.run, *(loop.run for loop in periodic)):
             await stack.enter_async_context(running(run()))
         address = core.folder.address
         address.touch(mode=0o600)
@@ -78,9 +77,9 @@ async def serving(core: Core, listener: Listener | None = None) -> AsyncIterator
         yield url
 
 
-def _chores(core: Core) -> list[Loop]:
+def _periodic_work(core: Core) -> list[Loop]:
     async def revive() -> None:
-        """Or a sender that waits for /health would wait for ever after a crash."""
+        """Restarts a crashed model, as a sender may wait for /health before it sends a task."""
         if core.runtime.policy.problem:
             with suppress(HabitError):
                 await core.warm_up()
@@ -90,12 +89,12 @@ def _chores(core: Core) -> list[Loop]:
             await asyncio.sleep(PURGE_SECONDS)
         await core.eraser.expire(core.config.retention)
 
-    chores = [
-        Loop("the schedule", core.scheduler.schedule, 0),
+    loops = [
+        Loop("the schedule", core.scheduler.schedule),
         Loop("reviving the model", revive, REVIVE_SECONDS),
         Loop("finishing an erasure", core.eraser.finish, PURGE_SECONDS),
     ]
-    return [*chores, Loop("retention", expire, DAY)] if core.config.retention.days else chores
+    return [*loops, Loop("retention", expire, DAY)] if core.config.retention.days else loops
 
 
 class _Server(uvicorn.Server):

@@ -34,7 +34,7 @@ class Throttle:
         self._room, self._full_until = 0, 0.0
 
     def admit_message(self) -> None:
-        """A minute's worth may come at once."""
+        """A token bucket, which holds a minute's worth of messages."""
         rate, now = self._limits.rate, time.monotonic()
         self._credit = min(self._credit + (now - self._credited) * rate / 60, rate)
         self._credited = now
@@ -59,7 +59,7 @@ class Throttle:
 
 @dataclass(frozen=True)
 class Receipt:
-    """May be passed on once `durable` has resolved."""
+    """An accepted message. Tell its sender only once `durable` has resolved."""
 
     id: str
     durable: Awaitable[None]
@@ -94,9 +94,9 @@ class Intake:
         reply: Reply | None = None,
         *,
         unattended: bool = False,
-        framing: ChatContext | None = None,
+        chat: ChatContext | None = None,
     ) -> Receipt:
-        """An `unattended` one is the owner's own row: it has no side effect, and no limit."""
+        """An `unattended` task is the owner's own row: it has no side effect, and no limit."""
         if not unattended:
             self.meter(agent)
         if not task.id and not unattended and agent.actions.acts:
@@ -110,7 +110,7 @@ class Intake:
             if (known.input, known.subject) != (task.input, task.subject):
                 raise Conflict(f"the id {shorten(id)} already belongs to a task with another body")
             return Receipt(id, self._log.append(), repeated=True)
-        for_caller(agent.prompter, framing).admit(task.input)
+        for_caller(agent.prompter, chat).admit(task.input)
         if not unattended:
             self._throttles[agent.name].admit_task()
         asked = Asked(
@@ -120,7 +120,7 @@ class Intake:
             subject=task.subject,
             reply=reply,
             unattended=unattended,
-            framing=framing,
+            framing=chat,
         )
         return Receipt(id, self._append(self._tasks, [asked]))
 
@@ -147,6 +147,7 @@ class Intake:
         return Receipt(feedback.id, durable)
 
     def meter(self, agent: Agent) -> None:
+        """Counts one message against the agent's rate limit."""
         self._throttles[agent.name].admit_message()
 
     def observation(self, observed: Observed) -> Commit:
@@ -157,27 +158,27 @@ class Intake:
         self, agent: Agent, rows: Sequence[Any], *, dry_run: bool = False
     ) -> ImportResult:
         """An example's id comes from its content, so importing it twice adds nothing."""
-        tally, new = ImportResult(), dict[str, Imported]()
+        report, new = ImportResult(), dict[str, Imported]()
         for place, row in enumerate(rows):
             try:
                 example = checked_example(agent, row)
             except HabitError as error:
-                tally.errors[place] = str(error)
+                report.errors[place] = str(error)
                 continue
             content = input_key(example.input), example.expected.identity, example.subject
             id = f"example-{hashlib.sha256(repr(content).encode()).hexdigest()[:20]}"
             if id in new or (agent.name, id) in self._tasks or self._reader.task(agent.name, id):
-                tally.duplicates += 1
+                report.duplicates += 1
             else:
                 new[id] = Imported(agent=agent.name, id=id, **dict(example))
         if not dry_run:
             await self._append(self._tasks, list(new.values()))
-        tally.imported = len(new)
-        return tally
+        report.imported = len(new)
+        return report
 
     @contextmanager
     def withholding(self, tasks: Collection[tuple[str, str]]) -> Iterator[None]:
-        """While they are being erased, so that nothing new is logged about them."""
+        """Hides tasks while they are being erased, so that nothing new is logged about them."""
         self._withheld = tasks
         try:
             yield
@@ -191,7 +192,7 @@ class Intake:
         return self._reader.queued(agent) + sum(whose == agent for whose, _ in self._tasks)
 
     def _overruled(self, task: Task) -> bool:
-        """Whether another task with its input was graded since, so that a repeat is news."""
+        """Whether another task with its input was graded since, so that a repeat counts."""
         pending = [
             id
             for agent, id in self._feedback

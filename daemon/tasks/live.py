@@ -1,6 +1,7 @@
 """One live task: from the log, through the router, to the event of its answer."""
 
 import random
+from collections import Counter
 from collections.abc import Awaitable
 from dataclasses import dataclass, replace
 
@@ -23,7 +24,7 @@ TOPICS, FACTS = 500, 3  # observations that are looked at, and that are shown
 
 @dataclass(frozen=True)
 class LiveTask:
-    """A task that has been recalled for, and is ready for the model."""
+    """A task with its recalled memories, ready for the router."""
 
     agent: Agent
     task: Task
@@ -118,10 +119,9 @@ def _taught_in_another_context(reader: Reader, task: Task, recall: Recall) -> bo
 
 
 def _observations(reader: Reader, task: Task) -> dict[int, str]:
-    """By event: the latest message of the topics that have most words in common with the task."""
-    if not (latest := reader.observations(task.agent, TOPICS)):
+    """The latest messages of the topics that share most words with the task, by event."""
+    if not (latest := dict(reader.observations(task.agent, TOPICS))):
         return {}
     asked = set(words(task.input)) - COMMON
-    shared = {seq: len(asked.intersection(words(text))) for seq, text in latest}
-    best = sorted((one for one in latest if shared[one[0]]), key=lambda one: -shared[one[0]])
-    return dict(best[:FACTS])
+    shared = Counter({seq: len(asked.intersection(words(text))) for seq, text in latest.items()})
+    return {seq: latest[seq] for seq, count in shared.most_common(FACTS) if count}

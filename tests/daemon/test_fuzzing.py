@@ -7,13 +7,14 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from habitd.daemon.agent import judge, payloads
+from habitd.daemon.agent import advisors, payloads
 from habitd.daemon.cli.formats import knowledge, rows, skills
 from habitd.daemon.config import secret
 from habitd.daemon.config.agent import AgentSpec
 from habitd.daemon.config.load import load
 from habitd.daemon.config.network import Http, Mqtt, Token
 from habitd.daemon.config.schema import Config, Model, ToolboxSpec
+from habitd.daemon.models import openai
 from habitd.daemon.outputs.actions import ActionSpace
 from habitd.store.errors import HabitError
 from habitd.store.events import Answered, Asked
@@ -108,6 +109,11 @@ def test_an_answer_that_is_taken_is_taken_again(output, shop, answer, said):
             assert format.check(checked := format.check(taken)) == checked
 
 
+def read_mentors_reply(path):
+    (reply := openai._Reply()).add(path.read_bytes(), "message")
+    return advisors._read(reply.whole(), ())
+
+
 @pytest.mark.parametrize(
     ("read", "contents", "kind"),
     [
@@ -117,7 +123,7 @@ def test_an_answer_that_is_taken_is_taken_again(output, shop, answer, said):
         (knowledge.read, JSON, list),
         (load, TOML, Config),
         (lambda path: secret.read_token(path, "key"), files(TEXT), str),
-        (lambda path: judge._read(path.read_bytes(), ()), JSON, str),
+        (read_mentors_reply, JSON, str),
     ],
 )
 @fuzz

@@ -39,13 +39,13 @@ class Caller:
 
 OWNER = Caller(_ALL)
 """Whoever can read the data folder, where the commands find their token."""
-_NEIGHBOUR = Caller(_ALL, proven=False)  # on this machine, while the config has no token
-_STRANGER = Caller(frozenset(), frozenset(), proven=False)
+_LOCAL = Caller(_ALL, proven=False)  # on this machine, while the config has no token
+_NO_RIGHTS = Caller(frozenset(), frozenset(), proven=False)
 
 
 class Access:
     def __init__(self, owners_token: str, tokens: Mapping[str, Token]) -> None:
-        self._anonymous = _STRANGER if tokens else _NEIGHBOUR
+        self._anonymous = _NO_RIGHTS if tokens else _LOCAL
         self._callers = {_digest(owners_token): OWNER}
         for name, token in tokens.items():
             key = f"tokens.{name}.file"
@@ -64,16 +64,16 @@ class Access:
         scheme, _, offered = headers.get("authorization", "").partition(" ")
         if scheme.lower() == "bearer" and (known := self._callers.get(_digest(offered.strip()))):
             return known
-        if self._anonymous is _STRANGER and scheme:
+        if self._anonymous is _NO_RIGHTS and scheme:
             raise HTTPException(401, "the token is unknown", _CHALLENGE)
         # A page can make its own name resolve to this machine, and is then of the same origin.
-        if self._anonymous is _NEIGHBOUR and not is_loopback(_host(headers.get("host", ""))):
+        if self._anonymous is _LOCAL and not is_loopback(_host(headers.get("host", ""))):
             raise HTTPException(403, "without a token, the Host must be localhost or its address")
         return self._anonymous
 
 
 def _digest(token: str) -> bytes:
-    """Looking it up takes a time that says nothing of the token."""
+    """Tokens are looked up by digest, so that the time taken says nothing about them."""
     return hashlib.sha256(token.encode()).digest()
 
 
@@ -83,7 +83,7 @@ def _host(header: str) -> str:
 
 
 async def body_text(request: Request, most: int = MOST_BYTES) -> str:
-    """Stops reading at the limit."""
+    """The request's body. Reading stops at `most` bytes."""
     raw = bytearray()
     async for chunk in request.stream():
         raw += chunk

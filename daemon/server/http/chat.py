@@ -39,13 +39,13 @@ LOOK_BACK = 200  # tasks, for the one that a follow-up is about
 
 
 def corrects(earlier: Exchange, message: str) -> bool:
-    """A "no" to a question is an answer to it, and "no, thanks" is no complaint."""
+    """Whether the message rejects the last answer. "No, thanks" or "no" to a question does not."""
     denial = _DENIAL.match(plain(message))
     return bool(denial and not _POLITE.search(denial[1]) and "?" not in earlier.last_words[-3:])
 
 
 def is_dictated(new: Output, old: Output, earlier: Exchange, message: str) -> bool:
-    """Whether the user said all that is new in it. Else it is only the model's next guess."""
+    """Whether the user said all that is new in `new`. If not, it is only the model's next guess."""
     told, news = _wanted(message), _answer_words(new.value) - _answer_words(old.value)
     return (
         type(new.value) is type(old.value)
@@ -55,11 +55,12 @@ def is_dictated(new: Output, old: Output, earlier: Exchange, message: str) -> bo
 
 
 def keeps_the_tool(tool: str, others: Iterable[str], message: str) -> bool:
-    """Unless the user speaks of another. A small model would turn "off" into "on" meanwhile."""
+    """Whether the user names no other tool. Left free, a small model turns "off" into "on"."""
     return (_wanted(message) - {"the"}).isdisjoint(_answer_words([*others]) - _answer_words(tool))
 
 
 def _wanted(message: str) -> set[str]:
+    """The message's words, less those that it negates."""
     return set(words(re.sub(r"\b(not|nicht|pas)\b.*?(,|;|\bbut\b|$)", " ", plain(message))))
 
 
@@ -125,7 +126,7 @@ async def complete(
     *earlier, last = exchanges(chat.messages) or [Exchange("")]
     if not last.input.strip() or (last.answer is not None and not last.steps):
         raise HabitError("`messages` must end with the user's text, or with a tool's result")
-    framing = ChatContext(
+    context = ChatContext(
         system=system_text(chat.messages),
         earlier=[one.turn for one in earlier[-MOST_EARLIER:]],
         steps=last.steps,
@@ -139,33 +140,33 @@ async def complete(
     asked = parse(TaskIn, {"id": id, "input": last.input, "subject": subject})
     if last.steps and (task := _task_of_calls(core, agent, last, asked.subject)):
         core.intake.meter(agent)
-        outcome = await core.workers[agent.name].continue_chat(task, framing)
-        return _result(agent, task.id, outcome, framing, unsure=False)
+        outcome = await core.workers[agent.name].continue_chat(task, context)
+        return _result(agent, task.id, outcome, context, unsure=False)
 
-    heeds = may_teach and agent.spec.follow_ups and earlier and not last.steps
-    wrong = _corrected(core, agent, earlier[-1], asked) if heeds else None
+    may_correct = may_teach and agent.spec.follow_ups and earlier and not last.steps
+    wrong = _corrected(core, agent, earlier[-1], asked) if may_correct else None
     if wrong and wrong.episode:
-        framing = _correcting(framing, wrong.episode.output, last.input)
+        context = _correcting(context, wrong.episode.output, last.input)
     if agent.actions.acts and not key:
         raise HabitError(
             f"the tools of {agent.name} have side effects, and clients retry by themselves: "
             "send an Idempotency-Key header"
         )
-    await core.intake.task(agent, asked, framing=framing).durable
+    await core.intake.task(agent, asked, chat=context).durable
     episode = (await core.workers.finished(agent.name, id)).episode
     assert episode
     if wrong:
         await _correct(core, agent, wrong, earlier[-1], last.input, episode)
-    return _result(agent, id, outcome_of(episode), framing, unsure=episode.unsure)
+    return _result(agent, id, outcome_of(episode), context, unsure=episode.unsure)
 
 
 def _result(
-    agent: Agent, id: str, outcome: Outcome, framing: ChatContext, *, unsure: bool
+    agent: Agent, id: str, outcome: Outcome, context: ChatContext, *, unsure: bool
 ) -> ChatResult:
     makes_calls = agent.spec.output == "tool_call" or isinstance(agent.format, TextFormat)
-    may_call, output = framing.tools and (makes_calls or framing.steps), outcome.output
+    may_call, output = context.tools and (makes_calls or context.steps), outcome.output
     call = output.calls[0] if may_call and isinstance(output, Calls) else None
-    return ChatResult(id, outcome, call, unsure, len(framing.steps))
+    return ChatResult(id, outcome, call, unsure, len(context.steps))
 
 
 def _name(tool: dict[str, Any]) -> str:
@@ -173,14 +174,14 @@ def _name(tool: dict[str, Any]) -> str:
     return str(function.get("name")) if isinstance(function, dict) else ""
 
 
-def _correcting(framing: ChatContext, wrong: Output | None, message: str) -> ChatContext:
+def _correcting(context: ChatContext, wrong: Output | None, message: str) -> ChatContext:
     changes: dict[str, object] = {"rejected": (Output.of(wrong),)}
-    named = {_name(tool): tool for tool in framing.tools}
+    named = {_name(tool): tool for tool in context.tools}
     match wrong:
         case Calls([Call(tool=tool, arguments=given)]) if given and tool in named:
             if message.split()[1:] and keeps_the_tool(tool, named, message):
                 changes |= {"tools": (named[tool],), "must_call": True}
-    return framing.model_copy(update=changes)
+    return context.model_copy(update=changes)
 
 
 def _task_of_calls(
@@ -194,7 +195,7 @@ def _task_of_calls(
 
 
 def _corrected(core: Core, agent: Agent, earlier: Exchange, asked: TaskIn) -> Task | None:
-    """Never another subject's, where an erasure would miss what this one said."""
+    """The task that is corrected. Never another subject's, where an erasure would miss the text."""
     if not corrects(earlier, asked.input):
         return None
     if earlier.calls:
@@ -213,13 +214,9 @@ def _corrected(core: Core, agent: Agent, earlier: Exchange, asked: TaskIn) -> Ta
 async def _correct(
     core: Core, agent: Agent, wrong: Task, earlier: Exchange, message: str, new: Answered
 ) -> None:
-    assert wrong.episode
+    old = wrong.episode and wrong.episode.output
     with suppress(NotFound):  # erased meanwhile
-        if (
-            new.output
-            and (old := wrong.episode.output)
-            and is_dictated(new.output, old, earlier, message)
-        ):
+        if new.output and old and is_dictated(new.output, old, earlier, message):
             with suppress(Invalid):
                 feedback = FeedbackIn(id=wrong.id, reward=0, expected=new.output.value)
                 await core.intake.feedback(agent, feedback, unattended=True).durable

@@ -28,9 +28,8 @@ def openai_routes(core: Core, access: Access) -> list[Route]:
 
     async def models(request: Request) -> Response:
         (caller := access.caller(request)).needs("ask")
-        return JSONResponse(
-            {"object": "list", "data": [*map(described, filter(caller.sees, core.agents))]}
-        )
+        visible = [described(name) for name in core.agents if caller.sees(name)]
+        return JSONResponse({"object": "list", "data": visible})
 
     async def model(request: Request) -> Response:
         access.caller(request).needs("ask", name := request.path_params["agent"])
@@ -59,16 +58,18 @@ def openai_routes(core: Core, access: Access) -> list[Route]:
 
 
 def _body(model: str, done: ChatResult, *, as_json: bool) -> dict[str, Any]:
-    said, message = done.outcome, dict[str, Any](role="assistant", content=None)
-    if not said.output:
-        message["content"], reason = said.partial, "length"
+    outcome, message = done.outcome, dict[str, Any](role="assistant", content=None)
+    if not outcome.output:
+        message["content"], reason = outcome.partial, "length"
     elif done.call:
         message["tool_calls"] = [as_openai(done.call_id, done.call)]
         reason = "tool_calls"
     else:
-        message["content"] = (to_json if as_json and not done.round else as_text)(said.output.value)
+        message["content"] = (to_json if as_json and not done.round else as_text)(
+            outcome.output.value
+        )
         reason = "stop"
-    read, written = said.usage.prompt_tokens, said.usage.output_tokens
+    read, written = outcome.usage.prompt_tokens, outcome.usage.output_tokens
     return {
         "id": done.id,
         "object": "chat.completion",
@@ -80,23 +81,18 @@ def _body(model: str, done: ChatResult, *, as_json: bool) -> dict[str, Any]:
             "completion_tokens": written,
             "total_tokens": read + written,
         },
-        "habitd": {"confidence": said.confidence, "unsure": done.unsure},
+        "habitd": {"confidence": outcome.confidence, "unsure": done.unsure},
     }
 
 
 def _chunks(body: dict[str, Any], *, with_usage: bool) -> Iterator[dict[str, Any]]:
-    """A call comes whole in one chunk, as Home Assistant needs it."""
+    """Splits a completion into chunks. A tool call stays whole, as Home Assistant needs."""
     [choice] = body["choices"]
-    head = {key: body[key] for key in ("id", "created", "model")} | {
-        "object": "chat.completion.chunk"
-    }
+    message, head = choice["message"], {key: body[key] for key in ("id", "created", "model")}
+    head["object"] = "chat.completion.chunk"
     deltas: list[dict[str, Any]] = [{"role": "assistant"}]
-    deltas += [
-        {"content": word} for word in re.findall(r"\S+\s*|\s+", choice["message"]["content"] or "")
-    ]
-    deltas += [
-        {"tool_calls": [{"index": 0, **call}]} for call in choice["message"].get("tool_calls", ())
-    ]
+    deltas += [{"content": word} for word in re.findall(r"\S+\s*|\s+", message["content"] or "")]
+    deltas += [{"tool_calls": [{"index": 0, **call}]} for call in message.get("tool_calls", ())]
     for delta in deltas:
         yield head | {"choices": [{"index": 0, "delta": delta, "finish_reason": None}]}
     ending = {"index": 0, "delta": {}, "finish_reason": choice["finish_reason"]}

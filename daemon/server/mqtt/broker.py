@@ -15,33 +15,33 @@ from habitd.store.errors import HabitError
 
 log = structlog.get_logger()
 
-_OPENING = 12  # bytes: enough to hold the version, and fewer than the shortest CONNECT has
+_PEEK = 12  # bytes: enough to hold the version, and fewer than the shortest CONNECT has
 _V311 = b"\x00\x04MQTT\x04"
 _WRONG_VERSION = b"\x20\x02\x00\x01"  # the CONNACK that says so
 
 
-class _Reread(StreamReaderAdapter):  # type: ignore[misc]
-    """A stream with its opening put back."""
+class _PushbackReader(StreamReaderAdapter):  # type: ignore[misc]
+    """A stream whose first bytes were read, and are put back."""
 
-    def __init__(self, opening: bytes, rest: asyncio.StreamReader) -> None:
+    def __init__(self, head: bytes, rest: asyncio.StreamReader) -> None:
         super().__init__(rest)
-        self._opening = opening
+        self._head = head
 
     async def read(self, n: int) -> bytes:
-        again, self._opening = self._opening[:n], self._opening[n:]
+        again, self._head = self._head[:n], self._head[n:]
         return again + bytes(await super().read(n - len(again)))
 
 
 class _Broker(Broker):  # type: ignore[misc]
-    """Mends two faults of amqtt 0.12."""
+    """Works around two faults of amqtt 0.12."""
 
     async def stream_connected(
         self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, listener_name: str
     ) -> None:
         """amqtt parses a CONNECT before it checks the version, and hangs on one of MQTT 5."""
         with closing(writer), suppress(asyncio.IncompleteReadError, OSError):
-            if _V311 in (opening := await reader.readexactly(_OPENING)):
-                streams = _Reread(opening, reader), StreamWriterAdapter(writer)
+            if _V311 in (head := await reader.readexactly(_PEEK)):
+                streams = _PushbackReader(head, reader), StreamWriterAdapter(writer)
                 await self.external_connected(*streams, listener_name)
             else:
                 log.warning("refused a client: the embedded broker speaks only MQTT 3.1.1")
@@ -58,8 +58,8 @@ class _Broker(Broker):  # type: ignore[misc]
 
 @asynccontextmanager
 async def embedded_broker(port: int) -> AsyncIterator[None]:
-    for chatty in ("amqtt", "transitions"):
-        logging.getLogger(chatty).setLevel(logging.CRITICAL)
+    for library in ("amqtt", "transitions"):
+        logging.getLogger(library).setLevel(logging.CRITICAL)
     anonymous = "amqtt.plugins.authentication.AnonymousAuthPlugin"
     broker = _Broker(
         {

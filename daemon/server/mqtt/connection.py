@@ -69,7 +69,7 @@ class Connection:
             raise HabitError(f"the broker refused the subscription to {topic}: {codes[0]}")
 
     async def batches(self) -> AsyncIterator[list[MqttMessage]]:
-        """All that has arrived. aiomqtt would spend a task and a turn of the loop on each."""
+        """Yields all waiting messages at once. aiomqtt would spend a turn of the loop on each."""
         client = self._client
         async for first in client.messages:
             arrived = [first]

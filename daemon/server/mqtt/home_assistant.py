@@ -15,13 +15,10 @@ from habitd.daemon.server.mqtt.connection import Connection
 from habitd.store.errors import HabitError, NotFound
 
 REST_SECONDS = 2
-SENSORS: dict[str, dict[str, str]] = {
-    "accuracy": {"unit_of_measurement": "%", "state_class": "measurement", "icon": "mdi:target"},
-    "queue": {
-        "unit_of_measurement": "tasks",
-        "state_class": "measurement",
-        "icon": "mdi:tray-full",
-    },
+_MEASURED = {"state_class": "measurement"}
+SENSORS = {
+    "accuracy": {"unit_of_measurement": "%", **_MEASURED, "icon": "mdi:target"},
+    "queue": {"unit_of_measurement": "tasks", **_MEASURED, "icon": "mdi:tray-full"},
     "adapter": {"icon": "mdi:brain"},
 }
 VERDICTS = {"right": "That was right", "wrong": "That was wrong"}
@@ -33,7 +30,8 @@ class Devices:
         self.birth = f"{settings.prefix}/status"
         self._core, self._settings, self._connection = core, settings, connection
         self._prefix = core.config.mqtt.prefix
-        self._said: dict[str, str] = {}
+        self._buttons = VERDICTS | OPERATIONS if settings.operate else VERDICTS
+        self._published: dict[str, str] = {}
 
     async def run(self) -> None:
         await self._connection.subscribe(self.birth)
@@ -60,9 +58,8 @@ class Devices:
                 raise NotFound(f"{agent.name} has answered nothing yet")
             verdict = FeedbackIn(id=last[0].id, reward=float(button == "right"))
             return core.intake.feedback(agent, verdict).durable
-        if button not in OPERATIONS or not self._settings.operate:
-            known = [*VERDICTS, *(OPERATIONS if self._settings.operate else ())]
-            raise HabitError(f"the buttons are {', '.join(known)} (home_assistant.operate)")
+        if button not in self._buttons:
+            raise HabitError(f"the buttons are {', '.join(self._buttons)} (home_assistant.operate)")
         if button == "rollback":
             return core.scheduler.roll_back(agent)
         core.scheduler.start(agent, Train())
@@ -75,19 +72,17 @@ class Devices:
             "queue": self._core.reader.queued(agent.name),
             "adapter": agent.adapters.serving().adapter or "base model",
         }
-        if self._said.get(agent.name) != (text := json.dumps(state)):
+        if self._published.get(agent.name) != (text := json.dumps(state)):
             await self._connection.publish(f"{self._prefix}/{agent.name}/state", text, retain=True)
-            self._said[agent.name] = text
+            self._published[agent.name] = text
 
     def _device(self, name: str, id: str) -> dict[str, Any]:
         topic, components = f"{self._prefix}/{name}", dict[str, dict[str, Any]]()
         for key, traits in SENSORS.items():
-            reading = {
-                "state_topic": f"{topic}/state",
-                "value_template": f"{{{{ value_json.{key} }}}}",
-            }
+            template = f"{{{{ value_json.{key} }}}}"
+            reading = {"state_topic": f"{topic}/state", "value_template": template}
             components[key] = {"platform": "sensor", "name": key.capitalize(), **reading, **traits}
-        for key, label in (VERDICTS | OPERATIONS if self._settings.operate else VERDICTS).items():
+        for key, label in self._buttons.items():
             pressing = {"command_topic": f"{topic}/press", "payload_press": key}
             components[key] = {"platform": "button", "name": label, **pressing}
         return {

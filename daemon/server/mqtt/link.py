@@ -1,8 +1,9 @@
-"""The MQTT topics. A message is acknowledged only once what it brought is in the log."""
+"""Tasks, feedback and results over MQTT. A message is acknowledged only once it is logged."""
 
 import asyncio
+import json
 import sqlite3
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,17 +11,22 @@ import structlog
 
 from habitd.daemon.agent.payloads import FeedbackIn, TaskIn, decode_payload, json_of, parse, task_of
 from habitd.daemon.server.app import Core
-from habitd.daemon.server.mqtt.connection import Connection, MqttMessage, connect
+from habitd.daemon.server.mqtt.connection import WINDOW, Connection, MqttMessage, connect
 from habitd.daemon.server.mqtt.home_assistant import Devices
-from habitd.daemon.server.mqtt.outbox import Outbox, encode
 from habitd.daemon.server.mqtt.subscriptions import Subscriptions
 from habitd.daemon.tasks.intake import Receipt
-from habitd.store.errors import HabitError, Unavailable
-from habitd.store.events import Reply
+from habitd.daemon.tasks.worker import result
+from habitd.daemon.text import as_text
+from habitd.store.errors import HabitError, NotFound, Unavailable
+from habitd.store.events import Delivered, Reply
+from habitd.store.experience import Task
 
 log = structlog.get_logger()
 
 ECHO_SECONDS = 10
+FIRST_RETRY, LONGEST_RETRY = 0.25, 10  # seconds
+
+_JSON = json.JSONEncoder(ensure_ascii=False)
 
 
 class MqttLink:
@@ -32,7 +38,7 @@ class MqttLink:
         self._core, self._subscriptions = core, Subscriptions(core)
 
     async def run(self) -> None:
-        delay = 0.25
+        delay = FIRST_RETRY
         while True:
             try:
                 async with connect(self._core.config.mqtt) as connection:
@@ -40,9 +46,8 @@ class MqttLink:
             except* Exception as failure:
                 cause = failure.exceptions[0]
                 self.problem = f"no connection to the MQTT broker: {cause or type(cause).__name__}"
-            delay = (
-                0.25 if self.ready.is_set() and not self._core.log.problem else min(delay * 2, 10)
-            )
+            worked = self.ready.is_set() and not self._core.log.problem
+            delay = FIRST_RETRY if worked else min(delay * 2, LONGEST_RETRY)
             self.ready.clear()
             log.warning(self.problem, retry_in=delay)
             await asyncio.sleep(delay)
@@ -50,6 +55,8 @@ class MqttLink:
 
 @dataclass(frozen=True)
 class Arrival:
+    """What became of a message at intake: a receipt, an error, or nothing."""
+
     message: MqttMessage
     agent: str = ""
     kind: str = ""
@@ -62,6 +69,8 @@ class Arrival:
 
 
 class Session:
+    """Handles the messages of one connection."""
+
     def __init__(self, core: Core, connection: Connection, subscriptions: Subscriptions) -> None:
         self._core, self._connection, self._subscriptions = core, connection, subscriptions
         home = core.config.home_assistant
@@ -74,7 +83,7 @@ class Session:
     async def run(self, ready: asyncio.Event) -> None:
         async with self._tasks as tasks:
             tasks.create_task(self._receive())
-            tasks.create_task(self._settle())
+            tasks.create_task(self._acknowledge())
             for topic in ("+/task", "+/feedback", "status"):
                 await self._connection.subscribe(f"{self._prefix}/{topic}")
             for topic, identifier in self._subscriptions.filters.items():
@@ -98,9 +107,9 @@ class Session:
 
     async def _receive(self) -> None:
         async for batch in self._connection.batches():
-            self._arrivals.put_nowait([one for message in batch for one in self._sort(message)])
+            self._arrivals.put_nowait([one for message in batch for one in self._dispatch(message)])
 
-    def _sort(self, message: MqttMessage) -> list[Arrival]:
+    def _dispatch(self, message: MqttMessage) -> list[Arrival]:
         if message.topic.startswith(f"{self._prefix}/"):
             return [self._admit(message)]
         if self._devices and (message.topic, message.payload) == (self._devices.birth, b"online"):
@@ -149,7 +158,7 @@ class Session:
             return Arrival(message, agent, kind, id, reply=reply, error=str(error) or repr(error))
 
     def _reply_for(self, message: MqttMessage) -> Reply:
-        """Or any sender could make habitd publish where only habitd may."""
+        """Checks the response topic, lest a sender make habitd publish where only habitd may."""
         topic, allowed = message.response_topic, self._core.config.mqtt.replies_under
         if topic is None:
             return Reply()
@@ -161,20 +170,16 @@ class Session:
         correlation = message.correlation
         return Reply(topic=topic, correlation=None if correlation is None else correlation.hex())
 
-    async def _settle(self) -> None:
+    async def _acknowledge(self) -> None:
         """After a failure nothing is acknowledged: the broker sends it again when we reconnect."""
         while True:
             batch = await self._arrivals.get()
             stored = await self._stored(batch)
-            await self._connection.publish_all(
-                [
-                    (
-                        f"{self._prefix}/{one.agent}/receipt",
-                        encode({"id": one.id, "kind": one.kind}),
-                    )
-                    for one in stored
-                ]
-            )
+            receipts = [
+                (f"{self._prefix}/{one.agent}/receipt", encode({"id": one.id, "kind": one.kind}))
+                for one in stored
+            ]
+            await self._connection.publish_all(receipts)
             for arrival in stored:
                 self._answer_again(arrival)
             for arrival in batch:  # MQTT wants acknowledgements in order
@@ -182,7 +187,7 @@ class Session:
                     self._connection.acknowledge(arrival.message)
 
     async def _stored(self, batch: list[Arrival]) -> list[Arrival]:
-        """Those that are now durable. The others are refused."""
+        """Waits for the commits, refuses what failed, and returns the arrivals with receipts."""
         outage = None
         for arrival in batch:
             try:
@@ -194,7 +199,7 @@ class Session:
                 outage = error
                 await self._refuse(arrival, str(error))
         if outage:
-            self._subscriptions.forget_pauses()
+            self._subscriptions.reset_debounce()
             raise outage
         return [arrival for arrival in batch if arrival.receipt]
 
@@ -209,5 +214,53 @@ class Session:
     async def _refuse(self, arrival: Arrival, error: str) -> None:
         log.warning("refused a message", topic=arrival.message.topic[:200], detail=error)
         named = {"id": arrival.id} if isinstance(arrival.id, str | int) else {}
-        await self._outbox.say(arrival.agent, "error", named | {"error": error})
+        await self._outbox.publish(arrival.agent, "error", named | {"error": error})
         await self._outbox.reply(arrival.reply, named | {"error": error})
+
+
+class Outbox:
+    """Publishes results and refusals."""
+
+    def __init__(self, core: Core, connection: Connection) -> None:
+        self._core, self._connection, self._prefix = core, connection, core.config.mqtt.prefix
+
+    async def deliver(self) -> None:
+        """Sends results for ever. A crash between sending and logging repeats a result."""
+        while True:
+            seen, unsent = self._core.log.head.seq, self._core.reader.unsent(WINDOW)
+            for task in self._still_known(unsent):
+                await self.send_result(task.agent, task.id, task.reply or Reply())
+            if sent := self._still_known(unsent):
+                await self._core.log.append(*(Delivered(agent=t.agent, id=t.id) for t in sent))
+            await self._core.log.beyond(seen)
+
+    def _still_known(self, tasks: list[Task]) -> list[Task]:
+        return [task for task in tasks if self._core.intake.knows(task.agent, task.id)]
+
+    async def send_result(self, agent: str, id: str, reply: Reply) -> None:
+        try:
+            body = result(await self._core.workers.finished(agent, id, outwait_outages=True))
+        except NotFound:  # erased meanwhile
+            return
+        await self.publish(agent, "result", body)
+        if "error" in body:
+            await self.publish(agent, "error", {"id": id, "error": body["error"]})
+        if not reply.bare:
+            await self.reply(reply, body)
+        elif reply.topic and "error" not in body and not body["unsure"]:
+            await self._connection.publish(reply.topic, as_text(body["output"]))
+
+    async def reply(self, reply: Reply | None, body: Mapping[str, object]) -> None:
+        if reply and reply.topic:
+            correlation = None if reply.correlation is None else bytes.fromhex(reply.correlation)
+            await self._connection.publish(reply.topic, encode(body), correlation=correlation)
+
+    async def publish(self, agent: str, kind: str, body: Mapping[str, object]) -> None:
+        topic = f"{self._prefix}/{agent}/{kind}"
+        if len(topic.encode()) <= 0xFFFF:  # a sender's topic may have had the longest name there is
+            await self._connection.publish(topic, encode(body))
+
+
+def encode(body: Mapping[str, object]) -> str:
+    # A refused id may hold a lone surrogate, which only an escape can carry.
+    return _JSON.encode(body).encode(errors="backslashreplace").decode()

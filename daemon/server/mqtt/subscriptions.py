@@ -25,7 +25,7 @@ class Subscriptions:
         self._taken: LRUCache[tuple[str, str], float] = LRUCache(MOST_TOPICS)
         topics = (one.topic for one in self._all.values())
         self.filters = {topic: zlib.crc32(topic.encode()) % 2**27 + 1 for topic in topics}
-        """Each with an identifier that outlives a restart, as the broker's session does."""
+        """Each filter's identifier. It outlives a restart, as the broker's session does."""
 
     def matching(self, message: MqttMessage) -> Iterator[tuple[str, Subscription]]:
         """A broker may send a copy for each filter that fits, also for those of an old config."""
@@ -34,12 +34,12 @@ class Subscriptions:
             if meant and topic_matches_sub(one.topic, message.topic):
                 yield name, one
 
-    def forget_pauses(self) -> None:
-        """After a failed write, so that the message is taken when it comes again."""
+    def reset_debounce(self) -> None:
+        """Call it after a failed write, so that the message is taken when it comes again."""
         self._taken.clear()
 
     def admit(self, name: str, message: MqttMessage) -> Awaitable[None] | None:
-        """None, if the message is passed over."""
+        """Appends the task or observation, and returns its commit. None means it is skipped."""
         one, place, now = self._all[name], (name, message.topic), time.monotonic()
         if not message.payload or now - self._taken.get(place, -math.inf) < one.debounce:
             return None

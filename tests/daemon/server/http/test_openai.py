@@ -11,6 +11,7 @@ from habitd.daemon.agent.messages import Exchange
 from habitd.daemon.agent.payloads import ForgetIn
 from habitd.daemon.server.http.chat import corrects, is_dictated
 from habitd.daemon.tasks.explain import MemoryInspector
+from habitd.store.outputs import Output
 from habitd.store.verify import verify
 from tests.support.driving import grade, memories, teach, train
 
@@ -68,8 +69,8 @@ async def test_the_response_id_takes_feedback_and_a_stream_says_the_same(chattin
 
 
 async def test_the_rounds_of_the_callers_tools_are_one_episode(chatting, models):
-    moves = iter(['CALL on {"name": "lamp"}', 'CALL off {"name": "fan"}', "Done."])
-    models.policy.script = lambda _: [next(moves)]
+    replies = iter(['CALL on {"name": "lamp"}', 'CALL off {"name": "fan"}', "Done."])
+    models.policy.script = lambda _: [next(replies)]
     async with chatting() as (core, _, client):
         messages, ids = [user("lamp on, fan off")], set()
         for expected in ("on", "off", None):
@@ -257,7 +258,8 @@ async def test_mistakes_are_named_in_openais_shape_and_store_nothing(chatting):
 def test_what_the_user_has_dictated(message, new, is_so):
     old = {"name": "HassTurnOff", "arguments": {"name": "ceiling"}}
     new = {"name": new[0], "arguments": {"name": new[1]}} if new else "the fan"
-    assert is_dictated(new, old, Exchange("turn off the light"), message) == is_so
+    earlier = Exchange("turn off the light")
+    assert is_dictated(Output.of(new), Output.of(old), earlier, message) == is_so
 
 
 async def test_a_follow_up_stays_with_its_subject_and_a_yes_with_its_question(chatting, models):
