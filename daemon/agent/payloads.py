@@ -1,7 +1,7 @@
-"""What senders may send. MQTT, HTTP and the command line all come through here."""
+"""What MQTT, HTTP and the command line may send, its checks, and the shapes of replies."""
 
 import json
-from typing import Annotated, Any, Literal, Self, TypeVar, get_args
+from typing import Annotated, Any, Literal, NotRequired, Self, TypeVar, get_args
 
 from pydantic import (
     AfterValidator,
@@ -13,6 +13,7 @@ from pydantic import (
     ValidationError,
     model_validator,
 )
+from typing_extensions import TypedDict
 
 from habitd.daemon.outputs.json import MOST_DEPTH, too_deep
 from habitd.store.errors import HabitError, TooLarge
@@ -23,6 +24,8 @@ from habitd.store.records import Record
 MOST_BYTES = 256 * 1024
 Arm = Literal["base", "neighbour", "memory", "adapter", "served"]
 ARMS: tuple[Arm, ...] = get_args(Arm)
+NoteLevel = Literal["tip", "skill"]
+EditAction = Literal["pin", "unpin", "retire", "restore"]
 
 _STRICT = json.JSONEncoder(ensure_ascii=False, allow_nan=False)
 
@@ -108,6 +111,71 @@ class Score(Record):
     score: float  # before calibration
 
 
+class MemoryContent(TypedDict):
+    level: str
+    author: str
+    text: str
+    answer: NotRequired[JsonValue]  # of a trajectory
+    task: str | None
+    state: str
+    invented: str | None  # how, if the agent set itself the task
+    adopted: bool
+
+
+class MemoryEntry(MemoryContent):
+    id: str
+    pinned: bool
+    into: str | None  # the memory that it was merged into
+    reason: str | None
+    value: float | None
+    picked: int
+    replays: int
+    fixed: int
+    broke: int
+
+
+class TaskFeedback(TypedDict):
+    id: str
+    input: str
+    reward: float | None
+    expected: JsonValue
+    comment: str | None
+    invented: str | None
+
+
+class MemoryDetail(MemoryEntry):
+    sources: list[TaskFeedback]
+
+
+class Trace(TaskFeedback):
+    """What lay behind an answer. Until there is one, `output` to `adapter` are None."""
+
+    output: JsonValue
+    confidence: float | None
+    unsure: bool | None
+    route: str | None
+    error: str | None
+    adapter: dict[str, JsonValue] | None
+    steps: list[dict[str, JsonValue]]
+    rounds: list[dict[str, JsonValue]]
+    memories: list[MemoryDetail]
+    passed_over: list[str]
+
+
+class VerifiedAnswer(TypedDict):
+    input: str
+    expected: JsonValue
+    subject: str | None
+    rejected: list[JsonValue]  # wrong answers that were served
+
+
+class Dataset(TypedDict):
+    system: str
+    output: str  # the agent's output format
+    tools: list[dict[str, JsonValue]]
+    answers: list[VerifiedAnswer]
+
+
 P = TypeVar("P", bound=Payload)
 
 
@@ -122,25 +190,30 @@ def decode_payload(raw: bytes, most: int = MOST_BYTES) -> str:
 
 def json_of(text: str) -> Any:
     try:
-        value = json.loads(text)
+        return json.loads(text)
     except json.JSONDecodeError as error:
         raise HabitError(f"broken JSON at character {error.pos + 1}: {error.msg}") from None
     except ValueError as error:  # a number with thousands of digits
         raise HabitError(f"broken JSON: {error}") from None
     except RecursionError:
         raise TooLarge(f"JSON is nested deeper than the limit of {MOST_DEPTH}") from None
-    return value
 
 
 def task_of(text: str) -> Any:
-    """A task is a JSON object, or plain text. What opens like an object has to be one."""
+    """Reads a task as a JSON object if it opens with a brace, and else as plain text."""
     return json_of(text) if text.lstrip().startswith("{") else {"input": text}
 
 
 def parse(kind: type[P], value: Any) -> P:
+    """Validates a payload, and checks that the log can store it."""
+    if isinstance(value, dict):
+        _check_storable(value)
+    return validate(kind, value)
+
+
+def validate(kind: type[P], value: Any) -> P:
     if not isinstance(value, dict):
         raise HabitError(f"expected a JSON object with {', '.join(kind.model_fields)}")
-    _check_storable(value)
     try:
         return kind.model_validate(value)
     except ValidationError as error:

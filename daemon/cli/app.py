@@ -19,7 +19,7 @@ from habitd.daemon.cli.commands import (
     teach,
     training,
 )
-from habitd.daemon.cli.options import Where
+from habitd.daemon.cli.options import GlobalOptions
 from habitd.daemon.cli.terminal import note, say_json
 from habitd.daemon.logs import start_logging
 from habitd.store.errors import HabitError
@@ -38,7 +38,7 @@ def habitd(
     data_dir: Annotated[Path | None, typer.Option(help="Overrides the config's data_dir.")] = None,
 ) -> None:
     """An always-on local agent that gets better at your work."""
-    context.obj = Where(config, data_dir)
+    context.obj = GlobalOptions(config, data_dir)
     start_logging()
 
 

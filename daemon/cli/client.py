@@ -7,7 +7,7 @@ import secrets
 import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from typing import Any
+from typing import Any, TypeVar
 from urllib.parse import quote
 
 import httpx
@@ -15,10 +15,13 @@ import httpx
 from habitd.daemon.cli.terminal import note
 from habitd.daemon.config.load import SYSTEM_CONFIG, SYSTEM_DATA
 from habitd.daemon.config.schema import Config
+from habitd.daemon.server.http.requests import Request
 from habitd.store.errors import Conflict, HabitError, NotFound, Unavailable
 from habitd.store.folder import Folder
 
-PATIENCE = 60  # seconds to wait for a daemon that is starting, or for another command
+R = TypeVar("R")
+
+WAIT_SECONDS = 60  # for a daemon that is starting, or for another command
 
 
 class DaemonClient:
@@ -37,11 +40,12 @@ class DaemonClient:
             yield cls(http, to_daemon=transport is None)
 
     async def send(self, agent: str, route: str, **fields: object) -> Any:
+        """Posts to one of an agent's public routes."""
         given = {name: value for name, value in fields.items() if value is not None}
         return await self._post(f"/v1/agents/{quote(agent, safe='')}/{route}", given)
 
-    async def control(self, method: str, **arguments: object) -> Any:
-        return await self._post(f"/control/{method}", arguments)
+    async def call(self, request: Request[R]) -> R:
+        return request.read_reply(await self._post(request.path(), dict(request)))
 
     async def _post(self, path: str, body: dict[str, object]) -> Any:
         try:
@@ -66,7 +70,7 @@ def daemon_address(folder: Folder) -> tuple[str, str] | None:
 
 
 @asynccontextmanager
-async def session(config: Config, *, rebuilding: bool) -> AsyncIterator[DaemonClient]:
+async def session(config: Config, *, rebuilding: bool = False) -> AsyncIterator[DaemonClient]:
     folder, start, told = Folder(config.data_dir), time.monotonic(), False
     fresh = not os.path.lexists(folder.log)
     while folder.in_use():
@@ -74,7 +78,7 @@ async def session(config: Config, *, rebuilding: bool) -> AsyncIterator[DaemonCl
             async with DaemonClient.open(*address) as client:
                 yield client
             return
-        if time.monotonic() - start > PATIENCE:
+        if time.monotonic() - start > WAIT_SECONDS:
             raise Conflict(f"another habitd process is using {folder.root}, and does not serve")
         if not told:
             note(f"Waiting for the other habitd process that is using {folder.root}")

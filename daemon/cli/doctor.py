@@ -44,14 +44,14 @@ class CheckFailed(HabitError):
 
 
 class Doctor:
-    """It takes no lock and stores nothing, so it can run beside the daemon."""
+    """Takes no lock and stores nothing, so that it can run beside the daemon."""
 
     def __init__(self, config: Config) -> None:
         self._config, self._folder = config, Folder(config.data_dir)
         self._base: str | None = None
 
-    async def examine(self) -> list[Check]:
-        exams: list[tuple[Callable[[], Awaitable[str]], str]] = [
+    async def run_checks(self) -> list[Check]:
+        probes: list[tuple[Callable[[], Awaitable[str]], str]] = [
             (self.model, "Check [model]. The first start must reach Hugging Face."),
             (self.broker, "Check that the broker runs, and [mqtt]: url, password, certificates."),
             (self.disk, "Run this as the daemon's user, or change data_dir."),
@@ -60,12 +60,12 @@ class Doctor:
             (self.tokens, "Write one with `openssl rand -hex 24 > FILE`."),
         ]
         checks = []
-        for exam, advice in exams:
+        for probe, advice in probes:
             try:
-                checks.append(Check(exam.__name__, True, await exam()))
+                checks.append(Check(probe.__name__, True, await probe()))
             except (HabitError, OSError, sqlite3.Error, aiomqtt.MqttError) as error:
                 checks.append(
-                    Check(exam.__name__, False, str(error), getattr(error, "advice", advice))
+                    Check(probe.__name__, False, str(error), getattr(error, "advice", advice))
                 )
         return checks
 

@@ -1,104 +1,98 @@
-"""The slow loop's work: starting it, following it, and saying how it ended."""
+"""Starts a background job, follows it, and says how it ended."""
 
 import asyncio
-from typing import Any
+from collections.abc import Iterator
+from typing import TypeVar
+
+import typer
 
 from habitd.daemon.cli.client import DaemonClient
+from habitd.daemon.cli.options import with_progress
 from habitd.daemon.cli.terminal import Bar, note
-from habitd.store.errors import HabitError, Unavailable
+from habitd.daemon.config.report import Estimate, MentorReport
+from habitd.daemon.learning.results import CycleResult, EvolutionResult, JobResult, PracticeResult
+from habitd.daemon.server.http.requests import AgentRequest, GetJob
+from habitd.store.errors import Conflict, HabitError, Unavailable
 
-MENTOR_FAILED = "The mentor failed {failed} of {asked} times; last, {problem}."
-
-
-async def train(
-    client: DaemonClient, agent: str, minutes: float | None, bar: Bar
-) -> dict[str, Any]:
-    return await gated(client, "train", agent, bar, minutes=minutes)
+J = TypeVar("J", bound=JobResult)
 
 
-async def gated(
-    client: DaemonClient, work: str, agent: str, bar: Bar, **how: object
-) -> dict[str, Any]:
-    await client.control(work, agent=agent, **how)
-    return _less_parts(await verdict(client, agent, bar))
+def run(context: typer.Context, request: AgentRequest[None], kind: type[J]) -> J:
+    return with_progress(context, lambda client, bar: follow(client, request, kind, bar))
 
 
-async def practise(
-    client: DaemonClient, agent: str, minutes: float | None, bar: Bar, *, train: bool
-) -> dict[str, Any]:
-    await client.control("practice", agent=agent, minutes=minutes, train=train)
-    ended = await verdict(client, agent, bar)
-    return {**ended["practice"], **_less_parts(ended)}
-
-
-async def evolve(
-    client: DaemonClient, agent: str, minutes: float | None, bar: Bar
-) -> dict[str, Any]:
-    await client.control("evolve", agent=agent, minutes=minutes)
-    return dict((await verdict(client, agent, bar))["evolution"])
-
-
-async def calibrate(client: DaemonClient, agent: str, bar: Bar) -> dict[str, Any]:
-    await client.control("calibrate", agent=agent)
-    return {"held_out": (await verdict(client, agent, bar))["held_out"]}
-
-
-def _less_parts(verdict: dict[str, Any]) -> dict[str, Any]:
-    return {
-        key: value for key, value in verdict.items() if key not in ("practice", "evolution", "job")
-    }
-
-
-async def verdict(client: DaemonClient, agent: str, bar: Bar) -> dict[str, Any]:
-    told = False
-    while cycle := await client.control("cycle", agent=agent):
-        if cycle["estimate"] and not told:
-            note(describe_estimate(cycle["estimate"]))
-            told = True
-        if cycle["error"]:
-            raise HabitError(cycle["error"])
-        if cycle["verdict"]:
-            return dict(cycle["verdict"])
-        bar(cycle["stage"], cycle["done"])
+async def follow(client: DaemonClient, request: AgentRequest[None], kind: type[J], bar: Bar) -> J:
+    """Starts the job, and returns its result, which is of that kind."""
+    await client.call(request)
+    estimated = False
+    while job := await client.call(GetJob(agent=request.agent)):
+        if job.estimate and not estimated:
+            note(describe_estimate(job.estimate))
+            estimated = True
+        if job.error:
+            raise HabitError(job.error)
+        if isinstance(job.result, kind):
+            return job.result
+        if job.result:
+            raise Conflict("the job ended, and another has run since: see `habitd status`")
+        bar(job.stage, job.done)
         await asyncio.sleep(0.5)
     raise Unavailable("the daemon restarted during the cycle")
 
 
-def describe_estimate(estimate: dict[str, Any]) -> str:
-    source = "as in its last cycle" if estimate["measured"] else "by calculation"
+def describe_estimate(cost: Estimate) -> str:
+    source = "as in its last cycle" if cost.measured else "by calculation"
     return (
-        "Training {millions:,.0f}M parameters on the {device} needs about {gigabytes} GB and "
-        "{minutes:g} minutes, and then the gate. A pass over the examples takes about "
-        "{pass_minutes:g} minutes, {source}."
-    ).format(**estimate, millions=estimate["parameters"] / 1e6, source=source)
+        f"Training {cost.parameters / 1e6:,.0f}M parameters on the {cost.device} needs about "
+        f"{cost.gigabytes} GB and {cost.minutes:g} minutes, and then the gate. "
+        f"A pass over the examples takes about {cost.pass_minutes:g} minutes, {source}."
+    )
 
 
-def describe_verdict(verdict: dict[str, Any]) -> str:
-    if not verdict["adapter"]:
-        return f"No adapter was trained: {verdict['reason']}."
-    fate = "is now served" if verdict["promoted"] else "was refused"
-    lines = [f"Adapter {verdict['adapter']} {fate}. It {verdict['reason']}."]
-    for name, part in verdict["training"].get("parts", {}).items():
-        lines.append(f"  {name}: {'' if part['ran'] else 'skipped, '}{part['detail']}")
-    for name, one in verdict["training"].get("abilities", {}).items():
-        measured = (
-            "" if one["teacher"] is None else "teacher {teacher:.2f}, student {student:.2f}; "
-        )
-        fate = "skipped, {skipped}" if one["skipped"] else "distilled in {steps} steps"
-        lines.append(f"  {name}: {(measured + fate).format(**one)}")
-    if retriever := verdict["training"].get("retriever"):
-        fate = "is now served" if retriever.get("kept") else "is not served"
-        lines.append(f"A tuned retriever {fate}: {retriever['reason']}.")
-    if verdict["archived"]:
-        lines.append(f"It does without {len(verdict['archived'])} notes, which are archived.")
-    return "\n".join(lines)
+def describe_cycle(cycle: CycleResult) -> Iterator[str]:
+    if not cycle.adapter:
+        yield f"No adapter was trained: {cycle.reason}."
+        return
+    fate = "is now served" if cycle.promoted else "was refused"
+    yield f"Adapter {cycle.adapter} {fate}. It {cycle.reason}."
+    for name, part in cycle.training.parts.items():
+        yield f"  {name}: {'' if part.ran else 'skipped, '}{part.detail}"
+    for name, one in cycle.training.abilities.items():
+        fate = f"skipped, {one.skipped}" if one.skipped else f"distilled in {one.steps} steps"
+        if one.teacher is not None:
+            fate = f"teacher {one.teacher:.2f}, student {one.student:.2f}; {fate}"
+        yield f"  {name}: {fate}"
+    if retriever := cycle.training.retriever:
+        fate = "is now served" if retriever.kept else "is not served"
+        yield f"A tuned retriever {fate}: {retriever.reason}."
+    if cycle.archived:
+        yield f"It does without {len(cycle.archived)} notes, which are archived."
 
 
-def describe_practice(report: dict[str, Any]) -> str:
-    lines = [
-        "Invented {invented} tasks in {environment}; dropped {duplicates} duplicates, and "
-        "{unconfirmed} that a replay did not confirm.".format(**report)
-    ]
-    if (mentor := report.get("mentor")) and mentor["failed"]:
-        lines.append(MENTOR_FAILED.format(**mentor))
-    return "\n".join([*lines, describe_verdict(report)])
+def describe_practice(result: PracticeResult) -> Iterator[str]:
+    tasks = result.tasks
+    yield (
+        f"Invented {tasks.invented} tasks in {tasks.environment}; dropped {tasks.duplicates} "
+        f"duplicates, and {tasks.unconfirmed} that a replay did not confirm."
+    )
+    yield from _mentor_failures(tasks.mentor)
+    yield from describe_cycle(result.cycle)
+
+
+def describe_evolution(result: EvolutionResult) -> Iterator[str]:
+    counts = f"{result.rounds} rounds tried {result.candidates} notes"
+    yield f"{counts}, and adopted {len(result.adopted)}. It ended as {result.reason}."
+    for update in result.updates:
+        if update.adopted:
+            yield (
+                f"  An update corrected {update.corrected} of {update.errors} held-out errors, "
+                f"and preserved {update.preserved} of {update.successes} successes."
+            )
+    if result.waiting:
+        yield f"  {len(result.waiting)} more wait for a held-out task to show their gain."
+    yield from _mentor_failures(result.mentor)
+
+
+def _mentor_failures(mentor: MentorReport | None) -> Iterator[str]:
+    if mentor and mentor.failed:
+        yield f"The mentor failed {mentor.failed} of {mentor.asked} times; last, {mentor.problem}."

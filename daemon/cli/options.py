@@ -1,4 +1,4 @@
-"""What every command has in common."""
+"""What the commands share: options, the way to the core, and output."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -9,9 +9,10 @@ from typing import Annotated, TypeVar
 import typer
 
 from habitd.daemon.cli.client import DaemonClient, session
-from habitd.daemon.cli.terminal import say_json
+from habitd.daemon.cli.terminal import Bar, progress, say, say_json
 from habitd.daemon.config.load import load
 from habitd.daemon.config.schema import Config
+from habitd.daemon.server.http.requests import Request
 from habitd.store.errors import HabitError
 
 T = TypeVar("T")
@@ -48,7 +49,7 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON value.")]
 
 
 @dataclass(frozen=True)
-class Where:
+class GlobalOptions:
     """The options that come before the command."""
 
     config: Path | None
@@ -56,8 +57,8 @@ class Where:
 
 
 def settings(context: typer.Context) -> Config:
-    where: Where = context.obj
-    return load(where.config, where.data_dir)
+    options: GlobalOptions = context.obj
+    return load(options.config, options.data_dir)
 
 
 def through_core(
@@ -73,5 +74,18 @@ def through_core(
     return asyncio.run(run())
 
 
-def show(value: T, as_json: bool, for_people: Callable[[T], None]) -> None:
-    (say_json if as_json else for_people)(value)
+def call(context: typer.Context, request: Request[T]) -> T:
+    return through_core(context, lambda client: client.call(request))
+
+
+def with_progress(context: typer.Context, work: Callable[[DaemonClient, Bar], Awaitable[T]]) -> T:
+    with progress() as bar:
+        return through_core(context, lambda client: work(client, bar))
+
+
+def show(value: object, as_json: bool, *lines: str) -> None:
+    """Prints the value as JSON, or else the lines."""
+    if as_json:
+        say_json(value)
+    else:
+        say("\n".join(lines))

@@ -10,13 +10,13 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, T
 from rich.table import Table
 
 Bar = Callable[[str, float], None]
-"""Takes what is being done, and how much of it is."""
+"""Takes the current stage, and the share of it that is done."""
 
 _errors = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 
 def printable(text: str) -> str:
-    """Users' text must not steer the terminal."""
+    """Escapes control characters, so that users' text cannot steer the terminal."""
     return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]", lambda c: ascii(c[0])[1:-1], text)
 
 

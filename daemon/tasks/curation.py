@@ -1,8 +1,7 @@
-"""The owner's hand in memory: adding a note, pinning, retiring and restoring."""
-
-from typing import Literal
+"""The owner's edits of memory: adding a note, pinning, retiring and restoring."""
 
 from habitd.daemon.agent.agent import Agent
+from habitd.daemon.agent.payloads import EditAction, NoteLevel
 from habitd.daemon.text import shorten
 from habitd.store.errors import Conflict, NotFound, TooLarge
 from habitd.store.events import Asked, Imported, MemoryEdited, Noted
@@ -12,12 +11,9 @@ from habitd.store.notes import Note
 from habitd.store.reader import Reader
 from habitd.store.wording import stance_to_log
 
-Level = Literal["tip", "skill"]
-Action = Literal["pin", "unpin", "retire", "restore"]
-
 
 def owner_note(
-    agent: Agent, text: str, level: Level = "tip", on: Task | Asked | Imported | None = None
+    agent: Agent, text: str, level: NoteLevel = "tip", on: Task | Asked | Imported | None = None
 ) -> Noted:
     """A comment is found by the task that it was made on, as well as by its own words."""
     return Noted(
@@ -34,11 +30,11 @@ def owner_note(
 
 
 async def add(
-    agent: Agent, log: Log, text: str, level: Level, *, instead_of: Note | None = None
+    agent: Agent, log: Log, text: str, level: NoteLevel, *, instead_of: Note | None = None
 ) -> str:
-    """Returns its id, or that of the note which already says so."""
+    """Returns the new note's id, or the id of a note that already says the same."""
     noted, retired = owner_note(agent, text, level), []
-    if instead_of:  # it keeps the origin, by which it is recalled and erased
+    if instead_of:  # the new note keeps the origin, by which it is recalled and erased
         origin = instead_of.noted.model_dump(include={"task", "input"})
         cue = f"{text}\n{origin['input']}" if origin["input"] else text
         noted = noted.model_copy(update=origin | {"cue": cue})
@@ -54,17 +50,18 @@ async def add(
     )
 
 
-async def edit(agent: Agent, log: Log, reader: Reader, memory: str, action: Action) -> None:
+async def edit(agent: Agent, log: Log, reader: Reader, memory: str, action: EditAction) -> None:
     await agent.memory.current()
-    found, bank = find(agent, reader, memory), agent.memory
-    set_aside = isinstance(found, Note) and not bank.knowledge().admits(memory, found.noted)
-    if action == "restore" and bank.catalogue.standing(memory).state == "live" and not set_aside:
+    found, knowledge = find(agent, reader, memory), agent.memory.knowledge()
+    set_aside = isinstance(found, Note) and not knowledge.admits(memory, found.noted)
+    live = agent.memory.catalogue.standing(memory).state == "live"
+    if action == "restore" and live and not set_aside:
         raise Conflict(f"{memory} is not retired, merged or archived, so there is nothing to undo")
     await log.append(MemoryEdited(agent=agent.name, memory=memory, action=action))
 
 
 def find(agent: Agent, reader: Reader, memory: str) -> Note | Task:
-    """A note, or the task of a trajectory."""
+    """The note with this id, or the task of the trajectory with it."""
     if note := agent.memory.catalogue.notes.get(memory):
         return note
     for task in reader.tasks_at([memory_seq(memory)]):

@@ -1,4 +1,4 @@
-"""Memory as the owner sees it, and the trace from an answer to what lay behind it."""
+"""The owner's views of memory: listings, the trace of an answer, and the verified answers."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -6,6 +6,15 @@ from contextlib import suppress
 from typing import Any
 
 from habitd.daemon.agent.agent import Agent
+from habitd.daemon.agent.payloads import (
+    Dataset,
+    MemoryContent,
+    MemoryDetail,
+    MemoryEntry,
+    TaskFeedback,
+    Trace,
+    VerifiedAnswer,
+)
 from habitd.daemon.memory.attribution import replay_gains
 from habitd.daemon.memory.recall import RELEVANT
 from habitd.daemon.outputs.tool_calls import ToolCallFormat
@@ -17,7 +26,6 @@ from habitd.store.notes import Note
 from habitd.store.reader import Reader
 
 PAGE = 500
-
 EXPORT_PAGE = 200
 
 
@@ -33,13 +41,13 @@ class MemoryInspector:
         everything: bool,
         limit: int | None,
         invented: bool = False,
-    ) -> list[dict[str, Any]]:
-        """Notes and then trajectories, the newest first; or the most relevant first.
+    ) -> list[MemoryEntry]:
+        """Notes and then trajectories, newest first; with `search`, the most relevant first.
 
-        Stale ones are listed with the live, as they want the owner's attention.
+        Stale memories are listed with the live ones, as they need the owner's attention.
         """
         await self._memory.current()
-        listed: list[dict[str, Any]] = []
+        listed: list[MemoryEntry] = []
         async for source in self._matches(search) if search else self._all(level):
             entry = self._entry(source)
             wanted = everything or entry["state"] in ("live", "stale", "too long")
@@ -49,7 +57,7 @@ class MemoryInspector:
                 break
         return listed
 
-    async def show(self, memory: str) -> dict[str, Any]:
+    async def show(self, memory: str) -> MemoryDetail:
         await self._memory.current()
         source = find(self._agent, self._reader, memory)
         tasks = [source.id if isinstance(source, Task) else source.noted.task]
@@ -57,12 +65,13 @@ class MemoryInspector:
             tasks += [*source.invention.sources]
         tasks += [note.noted.task for note in self._memory.catalogue.absorbed_by(memory)]
         found = (self._reader.task(self._agent.name, id) for id in dict.fromkeys(tasks) if id)
-        return self._entry(source) | {"sources": [_feedback(task) for task in found if task]}
+        return {**self._entry(source), "sources": [_feedback(task) for task in found if task]}
 
-    async def why(self, id: str) -> dict[str, Any]:
+    async def why(self, id: str) -> Trace:
         if not (task := self._reader.task(self._agent.name, id)):
             raise NotFound(f"unknown id {shorten(id)}: {self._agent.name} has no such task")
-        episode, adapter = task.episode, None
+        episode = task.episode
+        adapter: dict[str, Any] | None = None
         for one in self._agent.adapters.all():
             if episode and one.id == episode.adapter:
                 adapter = {
@@ -72,14 +81,17 @@ class MemoryInspector:
                     "tasks": len(one.trained.tasks),
                     "reason": one.verdict and one.verdict.reason,
                 }
-        told = {"output", "confidence", "unsure", "route", "error"}
         picked, shown = episode.picked if episode else (), []
         for memory in picked:
             with suppress(NotFound):  # it was erased
                 shown.append(await self.show(memory))
         return {
             **_feedback(task),
-            **(episode.model_dump(include=told) if episode else dict.fromkeys(told)),
+            "output": episode.output.value if episode and episode.output else None,
+            "confidence": episode.confidence if episode else None,
+            "unsure": episode.unsure if episode else None,
+            "route": episode.route if episode else None,
+            "error": episode.error if episode else None,
             "adapter": adapter,
             "steps": [
                 step.call.model_dump() | step.model_dump(include={"result", "failed", "via"})
@@ -87,7 +99,7 @@ class MemoryInspector:
             ],
             "rounds": [
                 one.step.call.model_dump()
-                | {"result": one.step.result, "output": one.output and one.output.value}
+                | {"result": one.step.result, "output": one.output.value if one.output else None}
                 for one in self._reader.continuations(self._agent.name, id)
             ],
             "memories": shown,
@@ -119,71 +131,78 @@ class MemoryInspector:
             if relevance >= RELEVANT:
                 yield source
 
-    def _entry(self, source: Note | Task) -> dict[str, Any]:
+    def _entry(self, source: Note | Task) -> MemoryEntry:
         id = memory_id(source.seq)
-        standing, worth = self._memory.catalogue.standing(id), self._memory.value_of(id)
-        gains = replay_gains(worth.samples)
+        standing, stats = self._memory.catalogue.standing(id), self._memory.value_of(id)
+        gains = replay_gains(stats.samples)
+        content = self._note(source) if isinstance(source, Note) else self._trajectory(source)
         return {
             "id": id,
-            **(self._note(source) if isinstance(source, Note) else self._trajectory(source)),
+            **content,
             "pinned": standing.pinned,
             "into": standing.into,
             "reason": standing.reason,
-            "value": worth.value and round(worth.value, 4),
-            "picked": len(worth.rewards),
+            "value": stats.value and round(stats.value, 4),
+            "picked": len(stats.rewards),
             "replays": len(gains),
             "fixed": gains.count(1),
             "broke": gains.count(-1),
         }
 
-    def _note(self, note: Note) -> dict[str, Any]:
-        state = self._memory.notes.state(note, knowledge := self._memory.knowledge())
+    def _note(self, note: Note) -> MemoryContent:
+        state: str = self._memory.notes.state(note, knowledge := self._memory.knowledge())
         if state == "live" and not self._agent.prompter.pick_notes("", [note]):
             state = "too long"
-        said = note.noted.model_dump(include={"level", "author", "text", "task"})
-        adopted = note.id in knowledge.adopted
-        return said | {"state": state, "invented": None, "adopted": adopted}
+        return {
+            "level": note.noted.level,
+            "author": note.noted.author,
+            "text": note.noted.text,
+            "task": note.noted.task,
+            "state": state,
+            "invented": None,
+            "adopted": note.id in knowledge.adopted,
+        }
 
-    def _trajectory(self, task: Task) -> dict[str, Any]:
+    def _trajectory(self, task: Task) -> MemoryContent:
         own = lesson([task]).memory
         latest = lesson(self._reader.graded_alike(task.agent, task.key)).memory
         return {
             "level": "trajectory",
             "author": "agent" if task.invention else "owner",
-            "invented": task.invention and task.invention.way,
-            "adopted": False,
             "text": task.input,
-            "answer": own and own.answer.value,
+            "answer": own.answer.value if own else None,
             "task": task.id,
             "state": self._memory.trajectories.state(own) if own and own == latest else "replaced",
+            "invented": task.invention.way if task.invention else None,
+            "adopted": False,
         }
 
 
-def _feedback(task: Task) -> dict[str, Any]:
+def _feedback(task: Task) -> TaskFeedback:
     return {
         "id": task.id,
         "input": task.input,
         "reward": task.reward,
-        "expected": task.expected and task.expected.value,
+        "expected": task.expected.value if task.expected else None,
         "comment": task.comment,
-        "invented": task.invention and task.invention.way,
+        "invented": task.invention.way if task.invention else None,
     }
 
 
-def describe_agent(agent: Agent) -> dict[str, Any]:
-    format, spec = agent.format, agent.spec
-    tools = format.tools if isinstance(format, ToolCallFormat) else []
+async def dataset(agent: Agent, reader: Reader) -> Dataset:
+    tools = agent.format.tools if isinstance(agent.format, ToolCallFormat) else []
     return {
-        "system": spec.instructions if tools else agent.prompter.system,
-        "output": spec.output,
+        "system": agent.spec.instructions if tools else agent.prompter.system,
+        "output": agent.spec.output,
         "tools": [tool.model_dump(exclude={"safe"}) for tool in tools],
+        "answers": await _verified_answers(agent, reader),
     }
 
 
-async def verified_answers(agent: Agent, reader: Reader) -> list[dict[str, Any]]:
-    """Oldest first. None that was invented, or that rests on a tool's result."""
+async def _verified_answers(agent: Agent, reader: Reader) -> list[VerifiedAnswer]:
+    """Oldest first, without those that were invented or that rest on a tool's result."""
     await agent.memory.current()
-    found, before = list[dict[str, Any]](), None
+    found, before = list[VerifiedAnswer](), None
     while tasks := reader.graded_before(agent.name, before, EXPORT_PAGE):
         before = tasks[-1].graded_seq
         for task in tasks:
@@ -197,11 +216,13 @@ async def verified_answers(agent: Agent, reader: Reader) -> list[dict[str, Any]]
                     for answer in {one.identity: one for one in served}.values()
                     if await agent.grade(answer, memory.answer) < 1
                 ]
-                taught = {
-                    "input": task.input,
-                    "expected": memory.answer.value,
-                    "subject": task.subject,
-                }
-                found.append(taught | {"rejected": wrong})
+                found.append(
+                    VerifiedAnswer(
+                        input=task.input,
+                        expected=memory.answer.value,
+                        subject=task.subject,
+                        rejected=wrong,
+                    )
+                )
         await asyncio.sleep(0)
     return found[::-1]

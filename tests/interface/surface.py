@@ -5,7 +5,7 @@ import json
 import re
 from enum import EnumType
 from importlib.metadata import entry_points
-from typing import Literal, get_args, get_origin
+from typing import Annotated, Literal, get_args, get_origin
 
 import typer
 
@@ -15,6 +15,7 @@ from habitd.daemon.cli.app import app
 from habitd.daemon.config.schema import Config
 from habitd.daemon.environments.games import GameOptions
 from habitd.daemon.environments.home import House
+from habitd.store.marks import Mark, Without
 
 OR, REQUIRED = " | ", "(required)"
 NAMED = (".agents", ".arms", ".parts")  # their members are alike
@@ -74,7 +75,11 @@ def keys(place, table, definitions=None):
 
 
 def signature(function):
-    def spelt(annotation):  # without the modules, which are internal
+    def spelt(annotation):  # without the modules and the erasure marks, which are internal
+        if get_origin(annotation) is Annotated:
+            kind, *metadata = get_args(annotation)
+            limits = [one for one in metadata if not isinstance(one, Mark | Without)]
+            annotation = Annotated[kind, *limits] if limits else kind
         text = "" if annotation is inspect.Signature.empty else inspect.formatannotation(annotation)
         return re.sub(r"(\w+\.)+(?=\w)", "", text)
 

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterable
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated, Any, TextIO
+from typing import Annotated, TextIO
 
 import typer
 
@@ -14,6 +14,7 @@ from habitd.daemon.cli.client import DaemonClient
 from habitd.daemon.cli.options import AsJson, settings, show, through_core
 from habitd.daemon.cli.terminal import say
 from habitd.daemon.config.agent import SQLITE
+from habitd.daemon.server.http import requests
 from habitd.store import backup as backups
 from habitd.store import verify as checks
 from habitd.store.errors import NotFound
@@ -40,32 +41,28 @@ def forget(
     if [subject, id, memory].count(None) != 2:
         raise typer.BadParameter("give just one of --subject, --id and --memory")
 
-    async def work(client: DaemonClient) -> Any:
-        async def request(*, confirm: bool) -> Any:
-            asked = {"subject": subject, "id": id, "memory": memory, "confirm": confirm}
-            return await client.control("forget", of=agent, asked=asked)
-
+    async def work(client: DaemonClient) -> requests.ErasurePlan:
+        request = requests.Forget(agent=agent, subject=subject, id=id, memory=memory)
         if not yes:
-            plan = await request(confirm=False)
+            plan = await client.call(request)
             if not (plan["agents"] and sys.stdin.isatty()) or as_json:
                 return plan
-            say(_account(plan))
+            say(_describe(plan))
             await asyncio.to_thread(typer.confirm, "Erase all this for good?", abort=True)
-        return await request(confirm=True)
-
-    def for_people(done: dict[str, Any]) -> None:
-        if not done["agents"]:
-            say("No task has that subject, so nothing was erased.")
-        elif done["erased"]:
-            say(f"{_account(done)}\nAll this is erased. Backups and exports still hold it.")
-        else:
-            say(f"{_account(done)}\nNothing was erased: add --yes to erase all this.")
+        return await client.call(request.model_copy(update={"confirm": True}))
 
     _existing(context)
-    show(through_core(context, work), as_json, for_people)
+    done = through_core(context, work)
+    if not done["agents"]:
+        outcome = "No task has that subject, so nothing was erased."
+    elif done["erased"]:
+        outcome = f"{_describe(done)}\nAll this is erased. Backups and exports still hold it."
+    else:
+        outcome = f"{_describe(done)}\nNothing was erased: add --yes to erase all this."
+    show(done, as_json, outcome)
 
 
-def _account(plan: dict[str, Any]) -> str:
+def _describe(plan: requests.ErasurePlan) -> str:
     def some(ids: list[str]) -> str:
         more = ", ..." if ids[LISTED:] else ""
         return f"{len(ids)} ({', '.join(ids[:LISTED])}{more})" if ids else "0"
@@ -87,7 +84,7 @@ def _account(plan: dict[str, Any]) -> str:
 @commands.command()
 def backup(context: typer.Context, file: Archive, as_json: AsJson = False) -> None:
     """Copy the log and the adapters into one file, even while the daemon serves."""
-    _tell(backups.back_up(_existing(context), file), file, as_json)
+    _show_findings(backups.back_up(_existing(context), file), file, as_json)
 
 
 @commands.command()
@@ -101,12 +98,12 @@ def restore(
     config = settings(context)
     acting = [name for name, spec in config.agents.items() if {*(spec.execute or ())} - {SQLITE}]
     restoring = backups.restore(file, Folder(config.data_dir), replace=replace, acting=acting)
-    _tell(asyncio.run(restoring), config.data_dir, as_json)
+    _show_findings(asyncio.run(restoring), config.data_dir, as_json)
 
 
-def _tell(findings: checks.Findings, copy: Path, as_json: bool) -> None:
-    lines = [f"{copy} holds {findings.events} verified events.", *findings.problems]
-    show(asdict(findings), as_json, lambda _: say("\n".join(lines)))
+def _show_findings(findings: checks.Findings, copy: Path, as_json: bool) -> None:
+    summary = f"{copy} holds {findings.events} verified events."
+    show(asdict(findings), as_json, summary, *findings.problems)
     if findings.problems:
         raise typer.Exit(1)
 
@@ -128,7 +125,7 @@ def export(
         file.chmod(0o600)
     with file.open("w", encoding="utf-8") as out:
         events = _write(entries(folder), out, as_array=False)
-    show({"events": events}, as_json, lambda _: say(f"{file} holds {events} events."))
+    show({"events": events}, as_json, f"{file} holds {events} events.")
 
 
 def _write(entries: Iterable[object], out: TextIO, *, as_array: bool) -> int:
@@ -145,9 +142,7 @@ def verify(context: typer.Context, as_json: AsJson = False) -> None:
     folder = _existing(context)
     findings = checks.verify(folder)
     lines = findings.problems or [f"{folder.root} is whole: {findings.events} events verified."]
-    show(
-        {"ok": not findings.problems, **asdict(findings)}, as_json, lambda _: say("\n".join(lines))
-    )
+    show({"ok": not findings.problems, **asdict(findings)}, as_json, *lines)
     if findings.problems:
         raise typer.Exit(1)
 
@@ -156,12 +151,8 @@ def verify(context: typer.Context, as_json: AsJson = False) -> None:
 def rebuild(context: typer.Context, as_json: AsJson = False) -> None:
     """Make the views and LanceDB anew from the log."""
     _existing(context)
-    done = through_core(context, lambda client: client.control("rebuild"), rebuilding=True)
-    show(
-        done,
-        as_json,
-        lambda _: say(f"Rebuilt {done['interactions']} interactions from {done['events']} events."),
-    )
+    done = through_core(context, lambda client: client.call(requests.Rebuild()), rebuilding=True)
+    show(done, as_json, "Rebuilt {interactions} interactions from {events} events.".format(**done))
 
 
 def _existing(context: typer.Context) -> Folder:

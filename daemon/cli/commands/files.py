@@ -1,14 +1,14 @@
 """Commands that read and write other programs' files."""
 
-from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 
 from habitd.daemon.cli import batches
+from habitd.daemon.cli.client import DaemonClient
 from habitd.daemon.cli.commands.training import adapter
-from habitd.daemon.cli.formats import datasets, knowledge, rows, skills
+from habitd.daemon.cli.formats import datasets, rows, skills
 from habitd.daemon.cli.formats.columns import Columns
 from habitd.daemon.cli.options import (
     AgentName,
@@ -16,26 +16,18 @@ from habitd.daemon.cli.options import (
     Expected,
     Input,
     Limit,
+    call,
     settings,
     show,
     through_core,
+    with_progress,
 )
-from habitd.daemon.cli.terminal import note_rejections, progress, say, table
+from habitd.daemon.cli.terminal import note_rejections, table
+from habitd.daemon.server.http import requests
 from habitd.daemon.text import shorten
-from habitd.store.errors import Conflict
+from habitd.store.errors import Conflict, HabitError
 
 commands = typer.Typer()
-
-
-class Dataset(StrEnum):
-    training = "training"
-    preference = "preference"
-    csv = "csv"
-
-
-class Weights(StrEnum):
-    peft = "peft"
-    gguf = "gguf"
 
 
 @commands.command("import")
@@ -55,30 +47,37 @@ def import_(
     as_json: AsJson = False,
 ) -> None:
     """Store examples as experience, without answering them."""
-
-    def for_people(tally: dict[str, Any]) -> None:
-        if preview := tally.get("preview"):
-            shown = (
-                (one["line"], shorten(one["input"]), shorten(one["expected"])) for one in preview
-            )
-            table(("line", "input", "expected"), shown)
-        counts = "{imported}; {duplicates} duplicates, {rejected} rejected.".format(**tally)
-        say(f"{'Would import' if dry_run else 'Imported'} {counts}")
-
-    if skills.is_one(file):
-        tally = through_core(
-            context, lambda c: knowledge.import_skills(c, agent, file, dry_run=dry_run)
-        )
+    if skills.is_skill_path(file):
+        report = through_core(context, lambda client: _import_skills(client, agent, file, dry_run))
     else:
         examples = rows.read(file, limit, Columns(input, expected, subject))
-        with progress() as bar:
-            tally = through_core(
-                context, lambda c: batches.import_rows(c, agent, examples, bar, dry_run=dry_run)
-            )
-    note_rejections(tally["errors"])
-    show(tally, as_json, for_people)
-    if not tally["imported"] and not tally["duplicates"]:
+        report = with_progress(
+            context, lambda c, bar: batches.import_rows(c, agent, examples, bar, dry_run=dry_run)
+        )
+    note_rejections(report["errors"])
+    if not as_json and (preview := report.get("preview")):
+        shown = ((one["line"], shorten(one["input"]), shorten(one["expected"])) for one in preview)
+        table(("line", "input", "expected"), shown)
+    counts = "{imported}; {duplicates} duplicates, {rejected} rejected.".format(**report)
+    show(report, as_json, f"{'Would import' if dry_run else 'Imported'} {counts}")
+    if not report["imported"] and not report["duplicates"]:
         raise typer.Exit(1)
+
+
+async def _import_skills(
+    client: DaemonClient, agent: str, path: Path, dry_run: bool
+) -> dict[str, Any]:
+    notes, errors = dict[Path, Any](), dict[Path, str]()
+    for file in skills.find(path):
+        try:
+            notes[file] = skills.read(file)
+        except HabitError as error:
+            errors[file] = str(error)
+    request = requests.ImportNotes(agent=agent, notes=[*notes.values()], dry_run=dry_run)
+    counts = await client.call(request)
+    errors |= {[*notes][place]: error for place, error in counts["errors"].items()}
+    listed = [{"file": str(file), "error": error} for file, error in sorted(errors.items())]
+    return {**counts, "rejected": len(listed), "errors": listed}
 
 
 @commands.command()
@@ -87,17 +86,16 @@ def dataset(
     agent: AgentName,
     file: Path,
     format: Annotated[
-        Dataset | None, typer.Option(help="Else csv for a .csv file, and training.")
+        datasets.Format | None, typer.Option(help="Else csv for a .csv file, and training.")
     ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Write the verified answers: OpenAI's training or preference JSON Lines, or CSV."""
     if file.suffix.lower() in (".xlsx", ".xls", ".tsv"):
         raise typer.BadParameter("a dataset is .jsonl or .csv, which spreadsheets open too")
-    format = format or (Dataset.csv if file.suffix.lower() == ".csv" else Dataset.training)
-    taught = through_core(context, lambda client: client.control("dataset", agent=agent))
-    count = datasets.write(file, format, taught["agent"], taught["lessons"])
-    show({"rows": count}, as_json, lambda _: say(f"Wrote {count} rows to {file}."))
+    format = format or ("csv" if file.suffix.lower() == ".csv" else "training")
+    count = datasets.write(file, format, call(context, requests.ExportDataset(agent=agent)))
+    show({"rows": count}, as_json, f"Wrote {count} rows to {file}.")
 
 
 @adapter.command()
@@ -106,8 +104,8 @@ def export(
     agent: AgentName,
     folder: Annotated[Path, typer.Argument(help="A new or empty one.")],
     format: Annotated[
-        Weights, typer.Option(help="gguf is the merged model, with a Modelfile.")
-    ] = Weights.peft,
+        Literal["peft", "gguf"], typer.Option(help="gguf is the merged model, with a Modelfile.")
+    ] = "peft",
     as_json: AsJson = False,
 ) -> None:
     """Write the adapter in service, for other programs."""
@@ -115,12 +113,12 @@ def export(
 
     if folder.exists() and any(folder.iterdir()):
         raise Conflict(f"{folder} is not empty")
-    served = through_core(context, lambda client: client.control("served", agent=agent))
-    home, base = Path(served["home"]), settings(context).model.base
+    served = call(context, requests.GetServedAdapter(agent=agent))
+    home, base = Path(served["folder"]), settings(context).model.base
     folder.mkdir(parents=True, exist_ok=True)
-    if format is Weights.peft:
+    if format == "peft":
         written = weights.write_peft(home, folder, base)
     else:
         written = weights.write_merged(home, folder, base, served["system"])
     done = {"adapter": served["adapter"], "files": [*map(str, written)]}
-    show(done, as_json, lambda _: say(f"Wrote {served['adapter']} to {folder}."))
+    show(done, as_json, f"Wrote {served['adapter']} to {folder}.")

@@ -9,14 +9,21 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from habitd.daemon.cli import jobs
 from habitd.daemon.cli.client import DaemonClient
-from habitd.daemon.cli.options import AgentName, AsJson, Minutes, settings, show, through_core
-from habitd.daemon.cli.terminal import progress, say
+from habitd.daemon.cli.options import (
+    AgentName,
+    AsJson,
+    Minutes,
+    settings,
+    show,
+    with_progress,
+)
+from habitd.daemon.cli.terminal import Bar
 from habitd.daemon.config.job import (
     ADAPTER,
     EMBEDDER,
@@ -27,6 +34,8 @@ from habitd.daemon.config.job import (
     read_bundle_file,
 )
 from habitd.daemon.config.schema import Model
+from habitd.daemon.learning.results import CycleResult, ExportResult
+from habitd.daemon.server.http import requests
 from habitd.store import adapters
 from habitd.store.errors import Conflict, HabitError
 from habitd.store.folder import Folder
@@ -57,25 +66,22 @@ def export(
     if folder.exists() and any(folder.iterdir()):
         raise Conflict(f"{folder} is not empty")
 
-    async def work(client: DaemonClient) -> dict[str, Any]:
-        with _hatch(data, agent) as hatch:
-            await client.control("ship", agent=agent, minutes=minutes, hatch=hatch.name)
-            done: dict[str, Any] = (await jobs.verdict(client, agent, bar))["job"]
+    async def work(client: DaemonClient, bar: Bar) -> ExportResult:
+        with _transit_folder(data, agent) as transit:
+            request = requests.ExportJob(agent=agent, minutes=minutes, folder=transit.name)
+            done = await jobs.follow(client, request, ExportResult, bar)
             try:
-                await asyncio.to_thread(shutil.copytree, hatch, folder, dirs_exist_ok=True)
+                await asyncio.to_thread(shutil.copytree, transit, folder, dirs_exist_ok=True)
             except OSError:  # a full disk, or an erasure that has taken the files
                 shutil.rmtree(folder, ignore_errors=True)
                 raise
         return done
 
-    with progress() as bar:
-        done = through_core(context, work)
-        _add_models(config.model, folder, always=with_models, retriever=done["retriever"])
-    also = ", and a copy of the database" if done["database"] else ""
-    told = (
-        f"Wrote {done['examples']} examples{also}. Elsewhere, run: python -m habitd.train {folder}"
-    )
-    show(done, as_json, lambda _: say(told))
+    done = with_progress(context, work)
+    _add_models(config.model, folder, always=with_models, retriever=done.retriever)
+    also = ", and a copy of the database" if done.database else ""
+    wrote = f"Wrote {done.examples} examples{also}."
+    show(done.model_dump(), as_json, f"{wrote} Elsewhere, run: python -m habitd.train {folder}")
 
 
 @job.command("import")
@@ -91,20 +97,20 @@ def import_(
         raise HabitError(f"{folder} has no trained adapter: `python -m habitd.train` makes one")
     read_bundle_file(JobReceipt, source / RESULT)
 
-    async def work(client: DaemonClient) -> dict[str, Any]:
-        with _hatch(Folder(settings(context).data_dir), agent) as hatch:
+    async def work(client: DaemonClient, bar: Bar) -> CycleResult:
+        with _transit_folder(Folder(settings(context).data_dir), agent) as transit:
             for name in (RESULT, adapters.WEIGHTS, adapters.SETTINGS, adapters.RETRIEVER):
                 if name != adapters.RETRIEVER or (source / name).exists():
-                    await asyncio.to_thread(shutil.copyfile, source / name, hatch / name)
-            return await jobs.gated(client, "take_back", agent, bar, hatch=hatch.name)
+                    await asyncio.to_thread(shutil.copyfile, source / name, transit / name)
+            request = requests.ImportJob(agent=agent, folder=transit.name)
+            return await jobs.follow(client, request, CycleResult, bar)
 
-    with progress() as bar:
-        verdict = through_core(context, work)
-    show(verdict, as_json, lambda verdict: say(jobs.describe_verdict(verdict)))
+    cycle = with_progress(context, work)
+    show(cycle.model_dump(), as_json, *jobs.describe_cycle(cycle))
 
 
 @contextmanager
-def _hatch(data: Folder, agent: str) -> Iterator[Path]:
+def _transit_folder(data: Folder, agent: str) -> Iterator[Path]:
     data.make_private()
     (own := data.transit / Path(agent).name).mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=own) as name:
@@ -112,7 +118,7 @@ def _hatch(data: Folder, agent: str) -> Iterator[Path]:
 
 
 def _add_models(model: Model, folder: Path, *, always: bool, retriever: bool) -> None:
-    """One that is a folder here cannot be downloaded there, so it always goes along."""
+    """Copies models into the job. A local model always goes, as it cannot be downloaded."""
     from habitd.daemon.models import download, embedder
 
     if always or Path(model.base).is_absolute():

@@ -10,6 +10,7 @@ from pydantic import Field, JsonValue
 from habitd.daemon.cli.client import DaemonClient, session
 from habitd.daemon.cli.options import settings
 from habitd.daemon.config.schema import Config
+from habitd.daemon.server.http import requests
 from habitd.store.errors import HabitError
 
 if TYPE_CHECKING:
@@ -27,8 +28,8 @@ def mcp(
 ) -> None:
     """Serve ask, recall, remember and feedback over MCP, on standard input and output."""
     config = settings(context)
-    if strangers := [name for name in agents or () if name not in config.agents]:
-        raise HabitError(f"unknown agent {strangers[0]}: the agents are {', '.join(config.agents)}")
+    if unknown := [name for name in agents or () if name not in config.agents]:
+        raise HabitError(f"unknown agent {unknown[0]}: the agents are {', '.join(config.agents)}")
     server(config, agents or [*config.agents]).run()
 
 
@@ -41,12 +42,12 @@ def server(config: Config, agents: list[str]) -> "MCPServer":
     app = MCPServer("habitd", instructions=f"Its agents:\n{roles}", log_level="ERROR")
 
     @asynccontextmanager
-    async def reaching(agent: str | None) -> AsyncIterator[tuple[DaemonClient, str]]:
-        """Anew for each call, so that an open editor never keeps the daemon from starting."""
+    async def connect(agent: str | None) -> AsyncIterator[tuple[DaemonClient, str]]:
+        """Connects for one call, so that an open editor never keeps the daemon from starting."""
         if (name := agent or (agents[0] if len(agents) == 1 else "")) not in agents:
             raise ToolError(f"`agent` must be one of: {', '.join(agents)}")
         try:
-            async with session(config, rebuilding=False) as client:
+            async with session(config) as client:
                 yield client, name
         except HabitError as error:
             raise ToolError(str(error)) from None
@@ -56,7 +57,7 @@ def server(config: Config, agents: list[str]) -> "MCPServer":
         input: str, agent: str | None = None, id: str | None = None, subject: str | None = None
     ) -> dict[str, Any]:
         """Give an agent a task. The result's `id` takes feedback."""
-        async with reaching(agent) as (client, name):
+        async with connect(agent) as (client, name):
             return dict(await client.send(name, "tasks", input=input, id=id, subject=subject))
 
     @app.tool(annotations=ToolAnnotations(read_only_hint=True))
@@ -64,17 +65,16 @@ def server(config: Config, agents: list[str]) -> "MCPServer":
         query: str, agent: str | None = None, limit: Annotated[int, Field(ge=1, le=50)] = 5
     ) -> dict[str, Any]:
         """Find the notes and verified examples that bear most on a text."""
-        how = {"level": None, "everything": False, "invented": False}
-        async with reaching(agent) as (client, name):
-            found = await client.control("memories", agent=name, search=query, limit=limit, **how)
+        async with connect(agent) as (client, name):
+            found = await client.call(requests.ListMemories(agent=name, search=query, limit=limit))
         told = ("id", "level", "text", "answer", "value")
-        return {"memories": [{key: one[key] for key in told if key in one} for one in found]}
+        return {"memories": [{k: v for k, v in one.items() if k in told} for one in found]}
 
     @app.tool()
     async def remember(text: str, agent: str | None = None, pin: bool = False) -> dict[str, Any]:
         """Store a short note. A pinned one is shown with every task."""
-        async with reaching(agent) as (client, name):
-            note = await client.control("add", agent=name, text=text, level="tip", pin=pin)
+        async with connect(agent) as (client, name):
+            note = await client.call(requests.AddNote(agent=name, text=text, pin=pin))
         return {"id": note["id"]}
 
     @app.tool()
@@ -87,7 +87,7 @@ def server(config: Config, agents: list[str]) -> "MCPServer":
     ) -> dict[str, Any]:
         """Grade an answer from 0 to 1, give the right one as `expected`, or comment on it."""
         said = {"reward": reward, "expected": expected, "comment": comment}
-        async with reaching(agent) as (client, name):
+        async with connect(agent) as (client, name):
             return dict(await client.send(name, "feedback", id=id, **said))
 
     return app

@@ -1,12 +1,21 @@
 """Commands that inspect and edit an agent's memory."""
 
-from enum import StrEnum
-from typing import Annotated, Any
+from collections.abc import Iterator
+from typing import Annotated, Literal
 
 import typer
 
-from habitd.daemon.cli.options import AgentName, AsJson, show, through_core
-from habitd.daemon.cli.terminal import say, table
+from habitd.daemon.agent.payloads import (
+    EditAction,
+    MemoryDetail,
+    MemoryEntry,
+    NoteLevel,
+    TaskFeedback,
+    Trace,
+)
+from habitd.daemon.cli.options import AgentName, AsJson, call, show
+from habitd.daemon.cli.terminal import table
+from habitd.daemon.server.http import requests
 from habitd.daemon.text import to_json
 
 commands = typer.Typer()
@@ -14,18 +23,7 @@ memory = typer.Typer(help="Inspect and edit what an agent remembers.", no_args_i
 commands.add_typer(memory, name="memory")
 
 MemoryId = Annotated[str, typer.Argument(metavar="MEMORY", help="An id such as m12.")]
-
-
-class Level(StrEnum):
-    trajectory = "trajectory"
-    tip = "tip"
-    skill = "skill"
-    tool = "tool"
-
-
-class Written(StrEnum):
-    tip = "tip"
-    skill = "skill"
+Level = Literal["trajectory", "tip", "skill", "tool"]
 
 
 @memory.command("list")
@@ -44,26 +42,27 @@ def list_(
     as_json: AsJson = False,
 ) -> None:
     """Memories with their measured values."""
-
-    def for_people(entries: list[dict[str, Any]]) -> None:
-        if not entries:
-            say(f"{agent} has no such memories.")
-            return
-        table(
-            ("id", "level", "state", "value", "picked", "text"),
-            ((e["id"], _level(e), _state(e), _value(e), e["picked"], _text(e)) for e in entries),
-        )
-
-    asked = {"level": level, "search": search, "everything": everything, "limit": limit}
-    show(
-        _control(context, "memories", agent=agent, invented=invented, **asked), as_json, for_people
+    request = requests.ListMemories(
+        agent=agent,
+        level=level,
+        search=search,
+        everything=everything,
+        invented=invented,
+        limit=limit,
     )
+    entries = call(context, request)
+    if as_json or not entries:
+        show(entries, as_json, f"{agent} has no such memories.")
+        return
+    rows = ((e["id"], _level(e), _state(e), _value(e), e["picked"], _text(e)) for e in entries)
+    table(("id", "level", "state", "value", "picked", "text"), rows)
 
 
 @memory.command("show")
 def show_(context: typer.Context, agent: AgentName, id: MemoryId, as_json: AsJson = False) -> None:
     """One memory, with the feedback behind it."""
-    show(_control(context, "memory", agent=agent, id=id), as_json, _say_memory)
+    entry = call(context, requests.ShowMemory(agent=agent, id=id))
+    show(entry, as_json, *_describe_memory(entry))
 
 
 @memory.command()
@@ -71,27 +70,28 @@ def add(
     context: typer.Context,
     agent: AgentName,
     text: Annotated[str, typer.Argument(help="What the agent should know.")],
-    level: Annotated[Written, typer.Option(help="A warning, or a procedure.")] = Written.tip,
+    level: Annotated[NoteLevel, typer.Option(help="A warning, or a procedure.")] = "tip",
     pin: Annotated[bool, typer.Option("--pin", help="Show it with every task.")] = False,
     as_json: AsJson = False,
 ) -> None:
     """Add a tip or a skill. It counts at once."""
-    entry = _control(context, "add", agent=agent, text=text, level=level, pin=pin)
-    show(entry, as_json, _say_memory)
+    entry = call(context, requests.AddNote(agent=agent, text=text, level=level, pin=pin))
+    show(entry, as_json, *_describe_memory(entry))
 
 
-def _tending(action: str, help: str) -> None:
+def _add_edit(action: EditAction, help: str) -> None:
     @memory.command(action, help=help)
-    def tend(
+    def edit(
         context: typer.Context, agent: AgentName, id: MemoryId, as_json: AsJson = False
     ) -> None:
-        show(_control(context, "tend", agent=agent, id=id, action=action), as_json, _say_memory)
+        entry = call(context, requests.EditMemory(agent=agent, id=id, action=action))
+        show(entry, as_json, *_describe_memory(entry))
 
 
-_tending("pin", "Keep a memory whatever its value. A tip or skill is then shown with every task.")
-_tending("unpin", "Undo a pin.")
-_tending("retire", "Stop using a memory. It stays in the log.")
-_tending("restore", "Bring back a memory that is not in use, and measure it anew.")
+_add_edit("pin", "Keep a memory whatever its value. A tip or skill is then shown with every task.")
+_add_edit("unpin", "Undo a pin.")
+_add_edit("retire", "Stop using a memory. It stays in the log.")
+_add_edit("restore", "Bring back a memory that is not in use, and measure it anew.")
 
 
 @memory.command()
@@ -105,8 +105,8 @@ def maintain(
 ) -> None:
     """Measure memories now, retire the harmful, and merge those that repeat others."""
     line = "Replayed {replayed}, looked up {looked_up}, merged {merged}, retired {retired}."
-    done = _control(context, "maintain", agent=agent, replays=replays)
-    show(done, as_json, lambda _: say(line.format(**done)))
+    done = call(context, requests.Maintain(agent=agent, replays=replays))
+    show(done, as_json, line.format(**done))
 
 
 @commands.command()
@@ -117,62 +117,59 @@ def why(
     as_json: AsJson = False,
 ) -> None:
     """Trace an answer to its steps, its memories, the feedback behind those, and its adapter."""
-
-    def for_people(trace: dict[str, Any]) -> None:
-        say(f"Task {_graded(trace)}")
-        for step in trace["steps"]:
-            result = "no result" if step["result"] is None else to_json(step["result"])
-            verb = "failed" if step["failed"] else "gave"
-            say(f"  {step['tool']} {to_json(step['arguments'])} {verb} {result}")
-        if not trace["route"]:
-            say("It has not been answered.")
-            return
-        output = trace["error"] or to_json(trace["output"])
-        say(f"Answer ({trace['route']}, confidence {trace['confidence']:.2f}): {output}")
-        adapter = "{adapter}, now {state}, from {tasks} tasks; it {reason}"
-        say(f"Adapter: {adapter.format(**trace['adapter']) if trace['adapter'] else 'none'}")
-        for entry in trace["memories"]:
-            _say_memory(entry)
-        say(f"{len(trace['passed_over'])} other memories were recalled and not shown.")
-
-    show(_control(context, "why", agent=agent, id=id), as_json, for_people)
+    trace = call(context, requests.Why(agent=agent, id=id))
+    show(trace, as_json, *_describe_trace(trace))
 
 
-def _control(context: typer.Context, method: str, **arguments: object) -> Any:
-    return through_core(context, lambda client: client.control(method, **arguments))
+def _describe_trace(trace: Trace) -> Iterator[str]:
+    yield f"Task {_describe_task(trace)}"
+    for step in trace["steps"]:
+        result = "no result" if step["result"] is None else to_json(step["result"])
+        verb = "failed" if step["failed"] else "gave"
+        yield f"  {step['tool']} {to_json(step['arguments'])} {verb} {result}"
+    if not trace["route"]:
+        yield "It has not been answered."
+        return
+    output = trace["error"] or to_json(trace["output"])
+    yield f"Answer ({trace['route']}, confidence {trace['confidence']:.2f}): {output}"
+    adapter = "{adapter}, now {state}, from {tasks} tasks; it {reason}"
+    yield f"Adapter: {adapter.format(**trace['adapter']) if trace['adapter'] else 'none'}"
+    for entry in trace["memories"]:
+        yield from _describe_memory(entry)
+    yield f"{len(trace['passed_over'])} other memories were recalled and not shown."
 
 
-def _say_memory(entry: dict[str, Any]) -> None:
-    say(f"{entry['id']} ({_level(entry)}, {_state(entry)}): {_text(entry)}")
+def _describe_memory(entry: MemoryDetail) -> Iterator[str]:
+    yield f"{entry['id']} ({_level(entry)}, {_state(entry)}): {_text(entry)}"
     replays = ", fixed {fixed} and broke {broke} of {replays} replays" if entry["replays"] else ""
     usage = ("picked for {picked} graded tasks" + replays).format(**entry)
-    say(f"  value {_value(entry)}; {usage}")
+    yield f"  value {_value(entry)}; {usage}"
     if entry["reason"] and entry["state"] != "live":
-        say(f"  {entry['state']}: {entry['reason']}")
+        yield f"  {entry['state']}: {entry['reason']}"
     for source in entry["sources"]:
-        say(f"  from task {_graded(source)}")
+        yield f"  from task {_describe_task(source)}"
 
 
-def _graded(task: dict[str, Any]) -> str:
-    given = (name for name in ("reward", "expected", "comment") if task[name] is not None)
-    said = [f"{name} {to_json(task[name])}" for name in given]
-    said += ["invented in practice"] if task["invented"] else []
-    return "; ".join([f"{task['id']}: {to_json(task['input'])}", *said])
+def _describe_task(task: TaskFeedback) -> str:
+    feedback = {"reward": task["reward"], "expected": task["expected"], "comment": task["comment"]}
+    parts = [f"{name} {to_json(value)}" for name, value in feedback.items() if value is not None]
+    parts += ["invented in practice"] if task["invented"] else []
+    return "; ".join([f"{task['id']}: {to_json(task['input'])}", *parts])
 
 
-def _level(entry: dict[str, Any]) -> str:
-    return "invented" if entry["invented"] else str(entry["level"])
+def _level(entry: MemoryEntry) -> str:
+    return "invented" if entry["invented"] else entry["level"]
 
 
-def _state(entry: dict[str, Any]) -> str:
+def _state(entry: MemoryEntry) -> str:
     if entry["into"]:
         return f"merged into {entry['into']}"
-    return "pinned" if entry["pinned"] and entry["state"] == "live" else str(entry["state"])
+    return "pinned" if entry["pinned"] and entry["state"] == "live" else entry["state"]
 
 
-def _value(entry: dict[str, Any]) -> str:
+def _value(entry: MemoryEntry) -> str:
     return "unmeasured" if entry["value"] is None else f"{entry['value']:+.2f}"
 
 
-def _text(entry: dict[str, Any]) -> str:
+def _text(entry: MemoryEntry) -> str:
     return f"{entry['text']} -> {to_json(entry['answer'])}" if "answer" in entry else entry["text"]

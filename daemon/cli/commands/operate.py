@@ -1,13 +1,14 @@
 """Commands that run the daemon and show it."""
 
 import asyncio
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from habitd.daemon.cli.client import DaemonClient, daemon_address
 from habitd.daemon.cli.options import AsJson, Minutes, settings, show, through_core
-from habitd.daemon.cli.terminal import say, table
+from habitd.daemon.cli.terminal import say, say_json, table
+from habitd.daemon.server.http import requests
 from habitd.store.errors import HabitError
 from habitd.store.folder import Folder
 
@@ -30,7 +31,7 @@ def page(context: typer.Context, as_json: AsJson = False) -> None:
     if not (folder.in_use() and (address := daemon_address(folder))):
         raise HabitError("the daemon is not running: start it with `habitd serve`")
     link = "{}/#token={}".format(*address)
-    show({"url": link}, as_json, lambda _: say(link))
+    show({"url": link}, as_json, link)
 
 
 @commands.command()
@@ -45,29 +46,30 @@ def demo(
     """Watch both loops learn a small home-automation example, in a scratch folder."""
     from habitd.daemon.cli.demo import story
 
-    show(asyncio.run(story.run(settings(context).model, minutes, limit)), as_json, story.tell)
+    report = asyncio.run(story.run(settings(context).model, minutes, limit))
+    (say_json if as_json else story.print_report)(report)
 
 
 @commands.command()
 def status(context: typer.Context, as_json: AsJson = False) -> None:
     """Show the daemon, and what each agent has learnt."""
 
-    async def ask(client: DaemonClient) -> dict[str, Any]:
-        return {"running": client.to_daemon, **await client.control("status")}
+    async def ask(client: DaemonClient) -> tuple[bool, requests.StatusReply]:
+        return client.to_daemon, await client.call(requests.Status())
 
-    def for_people(status: dict[str, Any]) -> None:
-        state = "running" if status["running"] else "not running"
-        say(f"The daemon is {state}. Its model is {status['model']}.")
-        say(f"{status['data_dir']} holds {status['events']} events.")
-        columns = ("output", "tasks", "waiting", "graded", "memories", "held_out", "adapter")
-        agents = status["agents"].items()
-        table(("agent", *columns), ((name, *(agent[c] for c in columns)) for name, agent in agents))
-        for name, agent in agents:
-            if cycle := agent["cycle"]:
-                ended = cycle["error"] or (cycle["verdict"] or {}).get("reason")
-                state = ended or f"{cycle['stage']}, {cycle['done']:.0%}"
-                say(f"Cycle of {name}: {state}")
-        for problem in status["problems"]:
-            say(f"Problem: {problem}")
-
-    show(through_core(context, ask), as_json, for_people)
+    running, status = through_core(context, ask)
+    if as_json:
+        say_json({"running": running, **status})
+        return
+    say(f"The daemon is {'running' if running else 'not running'}. Its model is {status['model']}.")
+    say(f"{status['data_dir']} holds {status['events']} events.")
+    columns = ("output", "tasks", "waiting", "graded", "memories", "held_out", "adapter")
+    agents = status["agents"].items()
+    table(("agent", *columns), ((name, *(agent[c] for c in columns)) for name, agent in agents))
+    for name, agent in agents:
+        if cycle := agent["cycle"]:
+            ended = cycle["error"] or (cycle["verdict"] or {}).get("reason")
+            state = ended or f"{cycle['stage']}, {cycle['done']:.0%}"
+            say(f"Cycle of {name}: {state}")
+    for problem in status["problems"]:
+        say(f"Problem: {problem}")

@@ -9,8 +9,8 @@ from typing import Annotated
 import typer
 
 from habitd.daemon.cli.install import MOSQUITTO, write_config
-from habitd.daemon.cli.options import AsJson, Where, settings, show
-from habitd.daemon.cli.terminal import note, say
+from habitd.daemon.cli.options import AsJson, GlobalOptions, settings, show
+from habitd.daemon.cli.terminal import note
 from habitd.daemon.config.load import SYSTEM_CONFIG, find, named, users_own
 from habitd.daemon.config.schema import Preset
 from habitd.store.errors import HabitError, NotFound
@@ -34,16 +34,16 @@ def init(
     as_json: AsJson = False,
 ) -> None:
     """Write a config. Without an option, it uses the embedded broker."""
-    where: Where = context.obj
-    given = None if system and not where.config else named(where.config)
+    options: GlobalOptions = context.obj
+    given = None if system and not options.config else named(options.config)
     path = (given or (SYSTEM_CONFIG if system else users_own())).absolute()
     url = broker or (MOSQUITTO if mosquitto else "embedded")
-    written = write_config(path, url, where.data_dir, preset, mosquitto=mosquitto)
+    written = write_config(path, url, options.data_dir, preset, mosquitto=mosquitto)
     steps = [f"Declare your agents in {path}, and then run `habitd doctor`."]
     if mosquitto:
         copy = shlex.join(["cp", str(written[-1]), "/etc/mosquitto/conf.d/habitd.conf"])
         steps.insert(0, f"As root: {copy} && systemctl restart mosquitto")
-    _tell(written, steps, as_json)
+    _show_written(written, steps, as_json)
 
 
 @commands.command()
@@ -56,16 +56,15 @@ def doctor(context: typer.Context, as_json: AsJson = False) -> None:
     except HabitError as error:
         checks = [Check("config", False, str(error), "Mend that file, or run `habitd init`.")]
     else:
-        checks = asyncio.run(doctor.examine())
+        checks = asyncio.run(doctor.run_checks())
 
-    def for_people(_: object) -> None:
-        for check in checks:
-            say(f"{'ok' if check.ok else 'FAIL':<5}{check.name:<8} {check.found}")
-            if check.advice:
-                say(f"{'':<14}{check.advice}")
-
+    lines = []
+    for check in checks:
+        lines.append(f"{'ok' if check.ok else 'FAIL':<5}{check.name:<8} {check.found}")
+        if check.advice:
+            lines.append(f"{'':<14}{check.advice}")
     healthy = all(check.ok for check in checks)
-    show({"ok": healthy, "checks": [*map(asdict, checks)]}, as_json, for_people)
+    show({"ok": healthy, "checks": [*map(asdict, checks)]}, as_json, *lines)
     if not healthy:
         raise typer.Exit(1)
 
@@ -80,17 +79,17 @@ def install(
     """Write a hardened unit for this installation and this config."""
     from habitd.daemon.cli.install import install_units
 
-    where: Where = context.obj
-    if not (path := find(where.config)):
+    options: GlobalOptions = context.obj
+    if not (path := find(options.config)):
         raise NotFound(f"there is no config yet: run `habitd init{'' if user else ' --system'}`")
-    if where.data_dir:
+    if options.data_dir:
         raise HabitError(f"a service takes its data_dir from {path}: set it there")
     done = install_units(settings(context), path.absolute(), user=user, into=into)
     for warning in done.warnings:
         note(f"Note: {warning}")
-    _tell(done.files, ["To start it:", *(f"  {command}" for command in done.commands)], as_json)
+    _show_written(done.files, ["To start it:", *(f"  {one}" for one in done.commands)], as_json)
 
 
-def _tell(written: list[Path], steps: list[str], as_json: bool) -> None:
+def _show_written(written: list[Path], steps: list[str], as_json: bool) -> None:
     lines = [*(f"Wrote {path}" for path in written), *steps]
-    show({"files": [*map(str, written)]}, as_json, lambda _: say("\n".join(lines)))
+    show({"files": [*map(str, written)]}, as_json, *lines)

@@ -1,8 +1,7 @@
 """Commands that give an agent tasks and feedback."""
 
 import json
-from enum import StrEnum
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 
@@ -20,16 +19,13 @@ from habitd.daemon.cli.options import (
     RowsFile,
     show,
     through_core,
+    with_progress,
 )
-from habitd.daemon.cli.terminal import note, note_rejections, progress, say
+from habitd.daemon.cli.terminal import note, note_rejections, say, say_json
+from habitd.daemon.server.http import requests
 from habitd.store.errors import HabitError
 
 commands = typer.Typer()
-
-
-class Feedback(StrEnum):
-    expected = "expected"
-    reward = "reward"
 
 
 @commands.command()
@@ -44,21 +40,20 @@ def ask(
     as_json: AsJson = False,
 ) -> None:
     """Give an agent one task."""
-
-    def for_people(result: dict[str, Any]) -> None:
-        if (output := result["output"]) is None:
-            note(f"No answer: {result['error']}")
-        else:
-            say(output if isinstance(output, str) else json.dumps(output, ensure_ascii=False))
-        adapter = result["adapter"] or "none"
-        doubt = f"confidence {result['confidence']:.2f}{' (unsure)' * result['unsure']}"
-        note(f"id {result['id']}, {doubt}, adapter {adapter}")
-
     result = through_core(
         context, lambda client: client.send(agent, "tasks", id=id, input=text, subject=subject)
     )
-    show(result, as_json, for_people)
-    if result["output"] is None:
+    output = result["output"]
+    if as_json:
+        say_json(result)
+    else:
+        if output is None:
+            note(f"No answer: {result['error']}")
+        else:
+            say(output if isinstance(output, str) else json.dumps(output, ensure_ascii=False))
+        confidence = f"confidence {result['confidence']:.2f}{' (unsure)' * result['unsure']}"
+        note(f"id {result['id']}, {confidence}, adapter {result['adapter'] or 'none'}")
+    if output is None:
         raise typer.Exit(1)
 
 
@@ -77,7 +72,10 @@ def feedback(
     """Grade a task's answer, or correct it."""
 
     async def send(client: DaemonClient) -> Any:
-        structured = await client.control("form", agent=agent) in ("json", "tool_call")
+        structured = await client.call(requests.GetOutputFormat(agent=agent)) in (
+            "json",
+            "tool_call",
+        )
         try:
             answer = json_of(expected) if structured and expected is not None else expected
         except HabitError as error:
@@ -86,10 +84,10 @@ def feedback(
             agent, "feedback", id=id, reward=reward, expected=answer, comment=comment
         )
         if not client.to_daemon:  # a daemon does this by itself
-            await client.control("review")
+            await client.call(requests.Review())
         return receipt
 
-    show(through_core(context, send), as_json, lambda _: say(f"Stored the feedback on {id}."))
+    show(through_core(context, send), as_json, f"Stored the feedback on {id}.")
 
 
 @commands.command()
@@ -101,31 +99,27 @@ def learn(
     input: Input = None,
     expected: Expected = None,
     feedback: Annotated[
-        Feedback, typer.Option(help="Reveal the right answer, or only say right or wrong.")
-    ] = Feedback.expected,
+        Literal["expected", "reward"],
+        typer.Option(help="Reveal the right answer, or only say right or wrong."),
+    ] = "expected",
     tries: Annotated[
         int, typer.Option(min=1, max=10, help="At each row, with --feedback reward.")
     ] = 1,
     as_json: AsJson = False,
 ) -> None:
     """Answer each row, then give feedback on it."""
-
-    def for_people(report: dict[str, Any]) -> None:
-        say(f"{report['correct']:.1%} of {report['rows']} rows were right at the first try.")
-        say("From first to last: " + " ".join(f"{share:.0%}" for share in report["curve"]))
-        if tries > 1:
-            say(f"{report['solved']:.1%} were right within {tries} tries.")
-
-    if tries > 1 and feedback is Feedback.expected:
+    reveal = feedback == "expected"
+    if tries > 1 and reveal:
         raise typer.BadParameter("--tries needs --feedback reward: a revealed answer is remembered")
-    examples, reveal = (
-        rows.read(file, limit, Columns(input, expected)),
-        feedback is Feedback.expected,
+    examples = rows.read(file, limit, Columns(input, expected))
+    report = with_progress(
+        context, lambda c, bar: batches.learn(c, agent, examples, bar, reveal=reveal, tries=tries)
     )
-    with progress() as bar:
-        report = through_core(
-            context,
-            lambda client: batches.learn(client, agent, examples, bar, reveal=reveal, tries=tries),
-        )
     note_rejections(report["errors"])
-    show(report, as_json, for_people)
+    lines = [
+        f"{report['correct']:.1%} of {report['rows']} rows were right at the first try.",
+        "From first to last: " + " ".join(f"{share:.0%}" for share in report["curve"]),
+    ]
+    if tries > 1:
+        lines.append(f"{report['solved']:.1%} were right within {tries} tries.")
+    show(report, as_json, *lines)

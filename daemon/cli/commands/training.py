@@ -3,7 +3,7 @@
 import json
 from datetime import datetime
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -19,11 +19,16 @@ from habitd.daemon.cli.options import (
     Limit,
     Minutes,
     RowsFile,
+    call,
     show,
-    through_core,
+    with_progress,
 )
-from habitd.daemon.cli.terminal import note_rejections, progress, say, table
+from habitd.daemon.cli.terminal import note_rejections, say_json, table
+from habitd.daemon.learning.results import CalibrationResult, CycleResult, PracticeResult
+from habitd.daemon.server.http import requests
 from habitd.store.errors import HabitError
+
+ALL_ARMS = ",".join(ARMS)
 
 commands = typer.Typer()
 adapter = typer.Typer(
@@ -44,12 +49,11 @@ def train(
 ) -> None:
     """Run one cycle now: train an adapter, and serve it if it passes the gate."""
     if estimate:
-        cost = through_core(context, lambda c: c.control("estimate", agent=agent, minutes=minutes))
-        show(cost, as_json, lambda cost: say(jobs.describe_estimate(cost)))
+        cost = call(context, requests.EstimateTraining(agent=agent, minutes=minutes))
+        show(cost.model_dump(), as_json, jobs.describe_estimate(cost))
         return
-    with progress() as bar:
-        verdict = through_core(context, lambda client: jobs.train(client, agent, minutes, bar))
-    show(verdict, as_json, lambda verdict: say(jobs.describe_verdict(verdict)))
+    cycle = jobs.run(context, requests.Train(agent=agent, minutes=minutes), CycleResult)
+    show(cycle.model_dump(), as_json, *jobs.describe_cycle(cycle))
 
 
 @commands.command()
@@ -61,11 +65,10 @@ def practice(
     as_json: AsJson = False,
 ) -> None:
     """Explore a sandbox, invent tasks there, and train on them."""
-    with progress() as bar:
-        report = through_core(
-            context, lambda client: jobs.practise(client, agent, minutes, bar, train=train)
-        )
-    show(report, as_json, lambda report: say(jobs.describe_practice(report)))
+    request = requests.Practise(agent=agent, minutes=minutes, train=train)
+    result = jobs.run(context, request, PracticeResult)
+    report = result.tasks.model_dump() | result.cycle.model_dump()
+    show(report, as_json, *jobs.describe_practice(result))
 
 
 @commands.command("eval")
@@ -76,96 +79,68 @@ def evaluate(
     limit: Limit = None,
     input: Input = None,
     expected: Expected = None,
-    arms: Annotated[str, typer.Option(help="Which to score, with commas between.")] = ",".join(
-        ARMS
-    ),
+    arms: Annotated[str, typer.Option(help="Which to score, with commas between.")] = ALL_ARMS,
     save: Annotated[
         Path | None, typer.Option(help="Write each row's scores here, as JSON Lines.")
     ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Score an agent on a file. It learns nothing from this."""
-
-    def for_people(report: dict[str, Any]) -> None:
-        table(
-            ("arm", f"correct of {report['rows']}", "95% interval", "median ms", "prompt tokens"),
-            (
-                (
-                    name,
-                    f"{arm['correct']:.3f}",
-                    f"{arm['low']:.3f} to {arm['high']:.3f}",
-                    round(arm["p50_ms"]),
-                    round(arm["prompt_tokens"]),
-                )
-                for name, arm in report["arms"].items()
-            ),
-        )
-
-    chosen = list(dict.fromkeys(name.strip() for name in arms.split(",")))
-    if strangers := [name for name in chosen if name not in ARMS]:
-        raise HabitError(f'unknown arm "{strangers[0]}": the arms are {", ".join(ARMS)}')
+    names = [name.strip() for name in arms.split(",")]
+    if unknown := [name for name in names if name not in ARMS]:
+        raise HabitError(f'unknown arm "{unknown[0]}": the arms are {", ".join(ARMS)}')
+    chosen = sorted((arm for arm in ARMS if arm in names), key=names.index)
     examples = rows.read(file, limit, Columns(input, expected))
     if save:
         save.touch()  # fail now, not after the scoring
-    with progress() as bar:
-        report, details = through_core(
-            context, lambda client: batches.evaluate(client, agent, examples, chosen, bar)
-        )
+    report, details = with_progress(
+        context, lambda client, bar: batches.evaluate(client, agent, examples, chosen, bar)
+    )
     if save:
         save.write_text("".join(f"{json.dumps(detail)}\n" for detail in details))
     note_rejections(report["errors"])
-    show(report, as_json, for_people)
+    if as_json:
+        say_json(report)
+        return
+    cells = ("{correct:.3f}", "{low:.3f} to {high:.3f}", "{p50_ms:.0f}", "{prompt_tokens:.0f}")
+    table(
+        ("arm", f"correct of {report['rows']}", "95% interval", "median ms", "prompt tokens"),
+        ((name, *(cell.format(**arm) for cell in cells)) for name, arm in report["arms"].items()),
+    )
 
 
 @commands.command()
 def calibrate(context: typer.Context, agent: AgentName, as_json: AsJson = False) -> None:
     """Make `confidence` the chance of being right, on held-out tasks. Each cycle does this too."""
-    with progress() as bar:
-        done = through_core(context, lambda client: jobs.calibrate(client, agent, bar))
-    show(done, as_json, lambda _: say(f"Calibrated on {done['held_out']} held-out tasks."))
+    done = jobs.run(context, requests.Calibrate(agent=agent), CalibrationResult)
+    show(done.model_dump(), as_json, f"Calibrated on {done.held_out} held-out tasks.")
 
 
 @adapter.command("list")
 def list_(context: typer.Context, agent: AgentName, as_json: AsJson = False) -> None:
     """Every adapter that was trained, and what the gate made of it."""
-
-    def for_people(adapters: list[dict[str, Any]]) -> None:
-        if not adapters:
-            say(f"{agent} has no adapter yet: `habitd train {agent}` makes one.")
-            return
-        table(
-            ("adapter", "state", "created", "parent", "tasks", "gate"),
-            (
-                (
-                    one["adapter"],
-                    "serving" if one["serving"] else one["state"],
-                    f"{datetime.fromtimestamp(one['created']):%Y-%m-%d %H:%M}",
-                    one["parent"],
-                    one["tasks"],
-                    one["reason"],
-                )
-                for one in adapters
-            ),
-        )
-
-    show(
-        through_core(context, lambda client: client.control("adapters", agent=agent)),
-        as_json,
-        for_people,
-    )
+    adapters = call(context, requests.ListAdapters(agent=agent))
+    if as_json or not adapters:
+        show(adapters, as_json, f"{agent} has no adapter yet: `habitd train {agent}` makes one.")
+        return
+    lines = []
+    for one in adapters:
+        state = "serving" if one["serving"] else one["state"]
+        created = f"{datetime.fromtimestamp(one['created']):%Y-%m-%d %H:%M}"
+        lines.append((one["adapter"], state, created, one["parent"], one["tasks"], one["reason"]))
+    table(("adapter", "state", "created", "parent", "tasks", "gate"), lines)
 
 
 @adapter.command()
 def gate(context: typer.Context, agent: AgentName, as_json: AsJson = False) -> None:
     """Test an adapter whose gate was cut short, and serve it if it passes."""
-    with progress() as bar:
-        verdict = through_core(context, lambda client: jobs.gated(client, "gate", agent, bar))
-    show(verdict, as_json, lambda verdict: say(jobs.describe_verdict(verdict)))
+    cycle = jobs.run(context, requests.Gate(agent=agent), CycleResult)
+    show(cycle.model_dump(), as_json, *jobs.describe_cycle(cycle))
 
 
 @adapter.command()
 def rollback(context: typer.Context, agent: AgentName, as_json: AsJson = False) -> None:
     """Withdraw the latest adapter or retriever that came into service."""
-    done = through_core(context, lambda client: client.control("rollback", agent=agent))
+    done = call(context, requests.RollBack(agent=agent))
     now = done["adapter"] or "the base model"
-    show(done, as_json, lambda _: say(f"Withdrew {done['rolled_back']}; {agent} runs on {now}."))
+    show(done, as_json, f"Withdrew {done['rolled_back']}; {agent} runs on {now}.")

@@ -14,11 +14,14 @@ from typing import Any
 import aiomqtt
 import httpx
 
+from habitd.daemon.agent.payloads import Arm
 from habitd.daemon.cli import batches, jobs
 from habitd.daemon.cli.client import DaemonClient, daemon_address
 from habitd.daemon.cli.formats import rows
 from habitd.daemon.cli.terminal import Bar, note, progress, say, table
 from habitd.daemon.config.schema import Model
+from habitd.daemon.learning.results import CycleResult
+from habitd.daemon.server.http import requests
 from habitd.store.errors import HabitError
 from habitd.store.folder import Folder
 
@@ -37,7 +40,7 @@ async def run(model: Model, minutes: float | None, limit: int | None) -> dict[st
     start, port, correct = time.monotonic(), free_port(), dict[str, float]()
     with tempfile.TemporaryDirectory(prefix="habitd-demo-") as scratch, progress() as bar:
 
-        async def score(stage: str, arm: str) -> None:
+        async def score(stage: str, arm: Arm) -> None:
             report, _ = await batches.evaluate(client, AGENT, test, [arm], bar)
             correct[stage] = report["arms"][arm]["correct"]
             note(f"{correct[stage]:.0%} right {STAGES[stage]}")
@@ -47,25 +50,26 @@ async def run(model: Model, minutes: float | None, limit: int | None) -> dict[st
             await score("before", "served")
             await _stream(port, stream, bar)
             bar("writing memories", 0)
-            await client.control("review")
+            await client.call(requests.Review())
             await score("neighbour", "neighbour")
             await score("memory", "served")
-            verdict = await jobs.train(client, AGENT, minutes, bar)
-            if verdict["promoted"]:
+            train = requests.Train(agent=AGENT, minutes=minutes)
+            cycle = await jobs.follow(client, train, CycleResult, bar)
+            if cycle.promoted:
                 await score("adapter", "served")
     seconds = round(time.monotonic() - start)
     return {
         "streamed": len(stream.good),
         "rows": len(test.good),
         "correct": correct,
-        "cycle": verdict,
+        "cycle": cycle.model_dump(),
         "seconds": seconds,
     }
 
 
-def tell(report: dict[str, Any]) -> None:
+def print_report(report: dict[str, Any]) -> None:
     say(f"Taught {report['streamed']} commands over MQTT.")
-    say(f"{jobs.describe_verdict(report['cycle'])}\n")
+    say("\n".join([*jobs.describe_cycle(CycleResult(**report["cycle"])), ""]))
     table(
         (f"{report['rows']} unseen commands", "right"),
         ((STAGES[stage], f"{share:.0%}") for stage, share in report["correct"].items()),
@@ -74,7 +78,7 @@ def tell(report: dict[str, Any]) -> None:
 
 
 def free_port() -> int:
-    """Left in TIME_WAIT: for a minute, it goes only to a server that asks for it by number."""
+    """A port left in TIME_WAIT, so that for a minute only a server that names it gets it."""
     with (
         socket.create_server(("127.0.0.1", 0)) as probe,
         socket.create_connection(probe.getsockname()),
@@ -148,9 +152,6 @@ async def _stream(port: int, stream: rows.Rows, bar: Bar) -> None:
             bar("streaming commands and feedback over MQTT", done / len(stream.good))
             id = f"demo-{line}"
             result = await exchange("task", {"id": id, "input": row["input"]}, "result")
-            verdict = (
-                {"reward": 1}
-                if result["output"] == row["expected"]
-                else {"expected": row["expected"]}
-            )
-            await exchange("feedback", {"id": id, **verdict}, "receipt")
+            right = result["output"] == row["expected"]
+            feedback = {"reward": 1} if right else {"expected": row["expected"]}
+            await exchange("feedback", {"id": id, **feedback}, "receipt")

@@ -12,7 +12,7 @@ from habitd.store.wording import fold
 class Found(NamedTuple):
     line: int
     row: dict[str, Any]
-    spelt: bool = False  # its answer is text, even if that stands for JSON
+    from_text: bool = False  # the answer came as text, which may stand for JSON
     fault: str | None = None
 
 
@@ -27,7 +27,7 @@ class Columns:
         return {field: given or field for field, given in vars(self).items()}
 
     def places(self, header: Sequence[str]) -> dict[str, int]:
-        """Of those that it has. Case and spacing do not count."""
+        """The index of each field that the header has, ignoring case and spacing."""
         keys, places = [_key(name) for name in header], {}
         for field, name in self.names.items():
             if keys.count(_key(name)) > 1:

@@ -32,13 +32,15 @@ def from_json(text: str, columns: Columns) -> Iterator[Found]:
         try:
             if isinstance(record, HabitError):
                 raise record
-            yield from [Found(line, row, spelt) for row, spelt in _examples(record, columns)]
+            yield from [
+                Found(line, row, from_text) for row, from_text in _examples(record, columns)
+            ]
         except HabitError as error:
             yield Found(line, {}, fault=str(error))
 
 
 def _records(text: str) -> Iterator[tuple[int, Any]]:
-    """Each with the line on which it starts: of an array, or one after another."""
+    """The values of an array or of JSON Lines, each with the line on which it starts."""
     at = _skip(_SPACE, text, 0)
     if (wrapper := _WRAPPER.match(text, at)) and _is_only_a_wrapper(text):
         at = wrapper.end()
@@ -94,7 +96,7 @@ def _examples(record: Any, columns: Columns) -> list[tuple[dict[str, Any], bool]
 
 
 def _turns(record: dict[str, Any]) -> list[tuple[str, Any]]:
-    """Each of a conversation's becomes an example, without those before it."""
+    """The input and answer of each turn of a conversation, without the earlier turns."""
     match record:
         case {"instruction": str(instruction), "output": output}:
             return [

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
-from typing import Any
 
 from habitd.daemon.agent.payloads import ExampleIn, json_of, parse
 from habitd.daemon.cli.formats import records, tables
@@ -17,17 +16,17 @@ MOST_BYTES = 500_000_000
 
 @dataclass(frozen=True)
 class Rows:
-    """One line may hold several, as a conversation does."""
+    """A file's usable rows, and its errors. One line may hold several rows, as a chat does."""
 
     good: list[Found] = field(default_factory=list)
     bad: dict[int, str] = field(default_factory=dict)  # by line
 
-    def for_form(self, output: str) -> "Rows":
-        """A cell or a chat message spells as text what some agents answer as JSON."""
+    def for_output(self, output: str) -> "Rows":
+        """Parses answers that came as a cell's or a message's text, if the agent outputs JSON."""
         rows = Rows([], dict(self.bad))
         for found in self.good:
             expected = found.row["expected"]
-            if found.spelt and output in ("json", "tool_call") and isinstance(expected, str):
+            if found.from_text and output in ("json", "tool_call") and isinstance(expected, str):
                 try:
                     found = Found(found.line, found.row | {"expected": json_of(expected)})
                 except HabitError as error:
@@ -40,11 +39,11 @@ class Rows:
 def read(path: Path, limit: int | None = None, columns: Columns | None = None) -> Rows:
     rows = Rows()
     try:
-        for line, row, spelt, fault in islice(_rows(path, columns or Columns()), limit):
+        for line, row, from_text, fault in islice(_rows(path, columns or Columns()), limit):
             try:
                 if fault:
                     raise HabitError(fault)
-                rows.good.append(Found(line, _checked(row), spelt))
+                rows.good.append(Found(line, parse(ExampleIn, row).model_dump(), from_text))
             except HabitError as error:
                 rows.bad[line] = str(error)
     except OSError as error:
@@ -54,10 +53,6 @@ def read(path: Path, limit: int | None = None, columns: Columns | None = None) -
     if not (rows.good or rows.bad):
         raise HabitError(f"{path} has no rows")
     return rows
-
-
-def _checked(row: dict[str, Any]) -> dict[str, Any]:
-    return parse(ExampleIn, row).model_dump()
 
 
 def _rows(path: Path, columns: Columns) -> Iterator[Found]:

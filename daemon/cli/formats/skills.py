@@ -14,19 +14,19 @@ FILE = "SKILL.md"
 MOST_BYTES, LONGEST_DESCRIPTION = 256_000, 1024
 
 
-def is_one(path: Path) -> bool:
+def is_skill_path(path: Path) -> bool:
     return path.is_dir() or path.name.casefold() == FILE.casefold()
 
 
 def find(path: Path) -> list[Path]:
-    found = sorted(one for one in path.rglob("*") if one.is_file() and is_one(one))
+    found = sorted(one for one in path.rglob("*") if one.is_file() and is_skill_path(one))
     if path.is_dir() and not found:
         raise HabitError(f"{path} is a folder, and holds no {FILE}")
     return found or [path]
 
 
 def read(path: Path) -> dict[str, Any]:
-    """As an entry of a knowledge file."""
+    """Reads a SKILL.md as an entry of a knowledge file."""
     try:
         if path.stat().st_size > MOST_BYTES:
             raise HabitError(f"it is larger than the limit of {MOST_BYTES} bytes")

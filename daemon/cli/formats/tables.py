@@ -17,14 +17,14 @@ ABOVE = 30  # lines that may stand above the header
 MOST_UNPACKED = 2_000_000_000
 
 Line = tuple[int, list[str] | str]
-"""Its number, and its cells or what is wrong with it."""
+"""A line's number, and its cells or its error."""
 
 _FAILED = re.compile(r"#(N/A|(VALUE|REF|DIV/0|NUM|NULL|SPILL)!|NAME\?)")
 _GUARDED = re.compile(r"^'(?='*[=+\-@\t\r])")
 
 
 def guarded(text: str) -> str:
-    """For a spreadsheet, which would run it as a formula. Reading takes the guard off again."""
+    """Quotes text that a spreadsheet would run as a formula. Reading removes the quote."""
     return f"'{text}" if re.match(r"'*[=+\-@\t\r]", text) else text
 
 
@@ -48,20 +48,16 @@ def from_text(text: str, columns: Columns) -> Iterator[Found]:
 
 
 def from_workbook(raw: bytes, columns: Columns) -> Iterator[Found]:
-    """From the first sheet that has the columns."""
+    """Reads the first sheet that has the columns."""
     import openpyxl
 
     try:
-        if (
-            sum(part.file_size for part in zipfile.ZipFile(io.BytesIO(raw)).infolist())
-            > MOST_UNPACKED
-        ):
+        parts = zipfile.ZipFile(io.BytesIO(raw)).infolist()
+        if sum(part.file_size for part in parts) > MOST_UNPACKED:
             raise TooLarge(f"it unpacks to more than the limit of {MOST_UNPACKED} bytes")
         with warnings.catch_warnings(action="ignore"):
-            book, sheets = (
-                openpyxl.load_workbook(io.BytesIO(raw), read_only=True, data_only=True),
-                [],
-            )
+            book = openpyxl.load_workbook(io.BytesIO(raw), read_only=True, data_only=True)
+            sheets = []
             for sheet in book.worksheets:
                 sheet.reset_dimensions()  # which some writers get wrong
                 sheets.append([[*map(_shown, row)] for row in sheet.iter_rows(values_only=True)])
@@ -86,7 +82,7 @@ def _likeliest(headers: list[list[str]], columns: Columns) -> list[str]:
 
 
 def _cells(lines: list[str], mark: str, above: int) -> Iterator[Line]:
-    """After a broken quote, it goes on at the next line, so that no other row is swallowed."""
+    """Resumes at the next line after a broken quote, so that no other row is lost."""
     start = 0
     while start < len(lines):
         rest = (lines[number] for number in range(start, len(lines)))
@@ -123,7 +119,7 @@ def _examples(header: Sequence[str], lines: Iterable[Line], columns: Columns) ->
 
 
 def _shown(value: object) -> str:
-    """As the sheet shows it, near enough."""
+    """A cell's value, roughly as the sheet shows it."""
     match value:
         case None:
             return ""

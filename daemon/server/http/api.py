@@ -7,14 +7,14 @@ from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
-from starlette.routing import Mount, Route
+from starlette.routing import Route
 
 from habitd.daemon.agent.agent import Agent
 from habitd.daemon.agent.payloads import FeedbackIn, ForgetIn, TaskIn, json_of, parse, task_of
 from habitd.daemon.config.network import Right
 from habitd.daemon.learning.jobs import Train
 from habitd.daemon.server.app import Core
-from habitd.daemon.server.http import openai
+from habitd.daemon.server.http import openai, requests
 from habitd.daemon.server.http.auth import Access, body_text
 from habitd.daemon.server.http.control import Control, control_routes
 from habitd.daemon.server.http.prometheus import Metrics
@@ -34,7 +34,7 @@ _STATUS: dict[type, int] = {
 def application(core: Core, access: Access, outages: Callable[[], list[str]] = list) -> Starlette:
     """`outages` names what keeps tasks from arriving, such as a lost broker."""
     api = _Api(core, access, outages)
-    per_agent = {
+    posts = {
         "tasks": api.task,
         "feedback": api.feedback,
         "train": api.train,
@@ -43,16 +43,13 @@ def application(core: Core, access: Access, outages: Callable[[], list[str]] = l
     }
     return Starlette(
         routes=[
-            *(
-                Route(f"/v1/agents/{{agent}}/{n}", f, methods=["POST"])
-                for n, f in per_agent.items()
-            ),
+            *(Route(f"/v1/agents/{{agent}}/{n}", f, methods=["POST"]) for n, f in posts.items()),
             *openai.openai_routes(core, access),
             *page_routes(core, access, api.control),
             Route("/v1/status", api.status),
             Route("/health", api.health),
             Route("/metrics", api.metrics),
-            Mount("/control", routes=control_routes(core, access, api.control)),
+            *control_routes(access, api.control),
         ],
         exception_handlers={HabitError: _refusal, HTTPException: _refusal},
     )
@@ -81,11 +78,11 @@ class _Api:
 
     async def train(self, request: Request) -> Response:
         self._core.scheduler.start(agent := self._agent(request, "operate", proof=True), Train())
-        return JSONResponse(await self.control.cycle(agent), 202)
+        return JSONResponse(self._core.scheduler.states[agent.name].for_status(), 202)
 
     async def rollback(self, request: Request) -> Response:
         agent = self._agent(request, "operate", proof=True)
-        return JSONResponse(await self.control.rollback(agent))
+        return JSONResponse(await self.control.call(requests.RollBack(agent=agent.name)))
 
     async def forget(self, request: Request) -> Response:
         agent = self._agent(request, "operate", proof=True)
@@ -94,13 +91,13 @@ class _Api:
 
     async def status(self, request: Request) -> Response:
         (caller := self._access.caller(request)).needs("operate")
-        status = await self.control.status()
+        status = await self.control.call(requests.Status())
         agents = {name: one for name, one in status["agents"].items() if caller.sees(name)}
         problems = status["problems"] if caller.agents is None else []
         return JSONResponse({"events": status["events"], "problems": problems, "agents": agents})
 
     async def health(self, request: Request) -> Response:
-        """Anyone may ask. The problems name paths and agents, so not anyone is told them."""
+        """Open to anyone. Only an operator of all agents gets the problems, which name paths."""
         caller, down = self._access.caller(request), self._outages() + self._core.outages()
         problems = down + self._core.warnings()
         told = problems if "operate" in caller.rights and caller.agents is None else []
@@ -119,10 +116,10 @@ class _Api:
 
 def _refusal(request: Request, error: Exception) -> JSONResponse:
     if not isinstance(error, HTTPException):
-        patience = {"retry-after": "1"} if isinstance(error, Busy) else None
-        error = HTTPException(_STATUS.get(type(error), 400), str(error), patience)
-    said: object = error.detail
+        headers = {"retry-after": "1"} if isinstance(error, Busy) else None
+        error = HTTPException(_STATUS.get(type(error), 400), str(error), headers)
+    detail: object = error.detail
     if request.url.path.startswith(openai.PATHS):
         kind = "server_error" if error.status_code >= 500 else "invalid_request_error"
-        said = {"message": said, "type": kind, "param": None, "code": None}
-    return JSONResponse({"error": said}, error.status_code, error.headers)
+        detail = {"message": detail, "type": kind, "param": None, "code": None}
+    return JSONResponse({"error": detail}, error.status_code, error.headers)

@@ -1,238 +1,280 @@
-"""The internal routes that the command line uses. Their token is in the data folder."""
+"""The handlers of the command line's requests, and their internal routes."""
 
 from collections.abc import Awaitable, Callable
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
+from pydantic_core import to_jsonable_python
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import JSONResponse
 from starlette.routing import Route
 
-from habitd.daemon.agent.agent import Agent
-from habitd.daemon.agent.payloads import (
-    MOST_BYTES,
-    Arm,
-    FeedbackIn,
-    ForgetIn,
-    IdIn,
-    NoteIn,
-    TaskIn,
-    json_of,
-    parse,
-)
+from habitd.daemon.agent import payloads
+from habitd.daemon.agent.payloads import MemoryDetail, MemoryEntry, json_of, parse, validate
+from habitd.daemon.config.report import Estimate
 from habitd.daemon.evaluation import arms
 from habitd.daemon.learning import jobs
 from habitd.daemon.learning.cycle import Cycle
 from habitd.daemon.learning.estimate import estimate
 from habitd.daemon.learning.knowledge import exchange
+from habitd.daemon.learning.results import JobState
 from habitd.daemon.server.app import Core
+from habitd.daemon.server.http import requests
 from habitd.daemon.server.http.auth import OWNER, Access, body_text
-from habitd.daemon.tasks import curation
-from habitd.daemon.tasks.explain import MemoryInspector, describe_agent, verified_answers
+from habitd.daemon.tasks import curation, explain
 from habitd.daemon.tasks.intake import checked_example
 from habitd.store.errors import Conflict, NotFound
 
+R = TypeVar("R")
+Handler = Callable[["Control", Any], Awaitable[R]]
+
+HANDLERS: dict[type[requests.Request[Any]], Handler[Any]] = {}
+
+
+def handles(kind: type[requests.Request[R]]) -> Callable[[Handler[R]], None]:
+    """Registers a method of `Control`, which mypy then holds to the request's reply type."""
+
+    def register(handler: Handler[R]) -> None:
+        HANDLERS[kind] = handler
+
+    return register
+
 
 class Control:
-    """Each public method is a route, and the request's JSON holds its arguments."""
+    def __init__(self, core: Core, outages: Callable[[], list[str]] = list) -> None:
+        self._core, self._agents, self._outages = core, core.agents, outages
 
-    def __init__(self, core: Core, outages: Callable[[], list[str]]) -> None:
-        self._core, self._outages = core, outages
+    async def call(self, request: requests.Request[R]) -> R:
+        handler: Handler[R] = HANDLERS[type(request)]
+        return await handler(self, request)
 
-    async def status(self) -> dict[str, Any]:
+    @handles(requests.Status)
+    async def _status(self, asked: requests.Status) -> requests.StatusReply:
         status = await self._core.status()
-        return status | {"problems": self._outages() + status["problems"]}
+        return asked.read_reply(status | {"problems": self._outages() + status["problems"]})
 
-    async def rebuild(self) -> dict[str, int]:
-        return await self._core.rebuild()
+    @handles(requests.Rebuild)
+    async def _rebuild(self, asked: requests.Rebuild) -> requests.Rebuilt:
+        return asked.read_reply(await self._core.rebuild())
 
-    async def forget(self, of: str | None, asked: Any) -> dict[str, Any]:
-        return await self._core.eraser.forget(of, parse(ForgetIn, asked))
+    @handles(requests.Forget)
+    async def _forget(self, asked: requests.Forget) -> requests.ErasurePlan:
+        target = parse(payloads.ForgetIn, asked.model_dump(exclude={"agent"}))
+        return asked.read_reply(await self._core.eraser.forget(asked.agent, target))
 
-    async def form(self, agent: Agent) -> str:
-        return agent.spec.output
-
-    async def examples(
-        self, agent: Agent, rows: list[Any], dry_run: bool = False
-    ) -> dict[str, Any]:
-        tally = await self._core.intake.examples(agent, rows, dry_run=dry_run)
-        if dry_run:
-            return asdict(tally)
+    @handles(requests.Review)
+    async def _review(self, asked: requests.Review) -> None:
         await self._core.reviewer.try_to_catch_up()
-        await agent.memory.current()
-        return asdict(tally)
 
-    async def learn(self, agent: Agent, row: Any, reveal: bool) -> bool:
-        """A task, its feedback, and the review of that. Returns whether the answer was right."""
-        example, intake = checked_example(agent, row), self._core.intake
-        task = TaskIn(input=example.input, subject=example.subject)
+    @handles(requests.GetOutputFormat)
+    async def _output_format(self, asked: requests.GetOutputFormat) -> str:
+        return self._agents[asked.agent].spec.output
+
+    @handles(requests.ImportExamples)
+    async def _import_examples(self, asked: requests.ImportExamples) -> requests.ImportCounts:
+        agent = self._agents[asked.agent]
+        counts = await self._core.intake.examples(agent, asked.rows, dry_run=asked.dry_run)
+        if not asked.dry_run:
+            await self._core.reviewer.try_to_catch_up()
+            await agent.memory.current()
+        return asked.read_reply(asdict(counts))
+
+    @handles(requests.CheckExample)
+    async def _check_example(self, asked: requests.CheckExample) -> None:
+        checked_example(self._agents[asked.agent], asked.row)
+
+    @handles(requests.Learn)
+    async def _learn(self, asked: requests.Learn) -> bool:
+        agent, intake = self._agents[asked.agent], self._core.intake
+        example = checked_example(agent, asked.row)
+        task = payloads.TaskIn(input=example.input, subject=example.subject)
         receipt = intake.task(agent, task, unattended=True)
         await receipt.durable
         episode = (await self._core.workers.finished(agent.name, receipt.id)).episode
         assert episode
         reward = await agent.grade(episode.output, example.expected)
-        expected = example.expected.value if reveal else None
-        feedback = FeedbackIn(id=receipt.id, reward=reward, expected=expected)
+        expected = example.expected.value if asked.reveal else None
+        feedback = payloads.FeedbackIn(id=receipt.id, reward=reward, expected=expected)
         await intake.feedback(agent, feedback, unattended=True).durable
         await self._core.reviewer.try_to_catch_up()
         return reward == 1
 
-    async def review(self) -> None:
-        await self._core.reviewer.try_to_catch_up()
+    @handles(requests.Evaluate)
+    async def _evaluate(self, asked: requests.Evaluate) -> list[payloads.Score]:
+        agent = self._agents[asked.agent]
+        examples = (checked_example(agent, row) for row in asked.rows)
+        batch = [(one.input, one.expected) for one in examples]
+        return await arms.score(agent, self._core.runtime.background, asked.arm, batch)
 
-    async def memories(
-        self,
-        agent: Agent,
-        level: str | None,
-        search: str | None,
-        everything: bool,
-        limit: int | None,
-        invented: bool,
-    ) -> list[dict[str, Any]]:
-        search = search and parse(NoteIn, {"text": search}).text
-        return await self._accounts(agent).listing(
-            level, search, everything=everything, limit=limit, invented=invented
-        )
+    @handles(requests.ExportDataset)
+    async def _export_dataset(self, asked: requests.ExportDataset) -> payloads.Dataset:
+        return await explain.dataset(self._agents[asked.agent], self._core.reader)
 
-    async def memory(self, agent: Agent, id: str) -> dict[str, Any]:
-        return await self._accounts(agent).show(_id(id))
-
-    async def add(
-        self, agent: Agent, text: str, level: curation.Level, pin: bool
-    ) -> dict[str, Any]:
-        id = await curation.add(agent, self._core.log, parse(NoteIn, {"text": text}).text, level)
-        return await (self.tend(agent, id, "pin") if pin else self.memory(agent, id))
-
-    async def tend(self, agent: Agent, id: str, action: curation.Action) -> dict[str, Any]:
-        await curation.edit(agent, self._core.log, self._core.reader, _id(id), action)
-        return await self.memory(agent, id)
-
-    async def maintain(self, agent: Agent, replays: int) -> dict[str, int]:
-        await self._core.reviewer.review(agent)
-        done = await self._core.reviewer.maintain(agent, replays)
-        names = {
-            "replayed": "replay",
-            "looked_up": "look-up",
-            "merged": "merge",
-            "retired": "retire",
-        }
-        return {name: done[action] for name, action in names.items()}
-
-    async def why(self, agent: Agent, id: str) -> dict[str, Any]:
-        return await self._accounts(agent).why(_id(id))
-
-    async def check(self, agent: Agent, row: Any) -> None:
-        checked_example(agent, row)
-
-    async def score(self, agent: Agent, rows: list[Any], arm: Arm) -> list[dict[str, Any]]:
-        batch = [(one.input, one.expected) for one in (checked_example(agent, row) for row in rows)]
-        scores = await arms.score(agent, self._core.runtime.background, arm, batch)
-        return [score.model_dump() for score in scores]
-
-    async def train(self, agent: Agent, minutes: float | None) -> None:
-        self._core.scheduler.start(agent, jobs.Train(minutes))
-
-    async def estimate(self, agent: Agent, minutes: float | None) -> dict[str, Any]:
-        job, _ = await Cycle(self._core.services, agent).build(minutes)
-        return estimate(agent, job).model_dump()
-
-    async def gate(self, agent: Agent) -> None:
-        if not (gate := await jobs.pending_gate(agent)):
-            raise Conflict(f"no adapter of {agent.name} is waiting for the gate")
-        self._core.scheduler.start(agent, gate)
-
-    async def ship(self, agent: Agent, minutes: float | None, hatch: str) -> None:
-        self._core.scheduler.start(agent, jobs.Export(self._hatch(agent, hatch), minutes))
-
-    async def take_back(self, agent: Agent, hatch: str) -> None:
-        self._core.scheduler.start(agent, jobs.Import(self._hatch(agent, hatch)))
-
-    async def practice(self, agent: Agent, minutes: float | None, train: bool) -> None:
-        self._core.scheduler.start(agent, jobs.Practise(minutes, train))
-
-    async def evolve(self, agent: Agent, minutes: float | None) -> None:
-        self._core.scheduler.start(agent, jobs.Evolve(minutes))
-
-    async def versions(self, agent: Agent) -> list[dict[str, Any]]:
-        await agent.memory.current()
-        history = enumerate(agent.memory.versions.history, 1)
-        return [{"version": n, **one.model_dump(exclude={"kind", "agent"})} for n, one in history]
-
-    async def knowledge(self, agent: Agent) -> list[dict[str, Any]]:
+    @handles(requests.ExportNotes)
+    async def _export_notes(self, asked: requests.ExportNotes) -> list[dict[str, Any]]:
+        agent = self._agents[asked.agent]
         await self._core.reviewer.try_to_catch_up()
         return await exchange.export_notes(agent)
 
-    async def take_in(
-        self, agent: Agent, notes: list[Any], dry_run: bool = False
-    ) -> dict[str, Any]:
-        return await exchange.import_notes(agent, self._core.log, notes, dry_run=dry_run)
+    @handles(requests.ImportNotes)
+    async def _import_notes(self, asked: requests.ImportNotes) -> requests.ImportCounts:
+        agent, log = self._agents[asked.agent], self._core.log
+        counts = await exchange.import_notes(agent, log, asked.notes, dry_run=asked.dry_run)
+        return asked.read_reply(counts)
 
-    async def dataset(self, agent: Agent) -> dict[str, Any]:
-        taught = await verified_answers(agent, self._core.reader)
-        return {"agent": describe_agent(agent), "lessons": taught}
+    @handles(requests.ListVersions)
+    async def _versions(self, asked: requests.ListVersions) -> list[requests.KnowledgeVersion]:
+        await (memory := self._agents[asked.agent].memory).current()
+        dumps = (one.model_dump(exclude={"kind", "agent"}) for one in memory.versions.history)
+        return asked.read_reply([{"version": n, **one} for n, one in enumerate(dumps, 1)])
 
-    async def served(self, agent: Agent) -> dict[str, str]:
-        if not (adapter := agent.adapters.serving().adapter):
-            raise NotFound(f"{agent.name} serves no adapter: `habitd train {agent.name}` makes one")
+    @handles(requests.ListMemories)
+    async def _memories(self, asked: requests.ListMemories) -> list[MemoryEntry]:
+        return await self._inspector(asked.agent).listing(
+            asked.level,
+            asked.search and _text(asked.search),
+            everything=asked.everything,
+            limit=asked.limit,
+            invented=asked.invented,
+        )
+
+    @handles(requests.ShowMemory)
+    async def _show_memory(self, asked: requests.ShowMemory) -> MemoryDetail:
+        return await self._inspector(asked.agent).show(_id(asked.id))
+
+    @handles(requests.AddNote)
+    async def _add_note(self, asked: requests.AddNote) -> MemoryDetail:
+        agent, core = self._agents[asked.agent], self._core
+        id = await curation.add(agent, core.log, _text(asked.text), asked.level)
+        if asked.pin:
+            await curation.edit(agent, core.log, core.reader, id, "pin")
+        return await self._inspector(asked.agent).show(id)
+
+    @handles(requests.EditMemory)
+    async def _edit_memory(self, asked: requests.EditMemory) -> MemoryDetail:
+        agent, core = self._agents[asked.agent], self._core
+        await curation.edit(agent, core.log, core.reader, _id(asked.id), asked.action)
+        return await self._inspector(asked.agent).show(asked.id)
+
+    @handles(requests.Maintain)
+    async def _maintain(self, asked: requests.Maintain) -> requests.Maintained:
+        await self._core.reviewer.review(agent := self._agents[asked.agent])
+        done = await self._core.reviewer.maintain(agent, asked.replays)
         return {
-            "adapter": adapter,
-            "home": str(agent.adapters.home(adapter)),
-            "system": agent.prompter.system,
+            "replayed": done["replay"],
+            "looked_up": done["look-up"],
+            "merged": done["merge"],
+            "retired": done["retire"],
         }
 
-    async def calibrate(self, agent: Agent) -> None:
-        self._core.scheduler.start(agent, jobs.Calibrate())
+    @handles(requests.Why)
+    async def _why(self, asked: requests.Why) -> payloads.Trace:
+        return await self._inspector(asked.agent).why(_id(asked.id))
 
-    async def cycle(self, agent: Agent) -> dict[str, Any] | None:
-        job = self._core.scheduler.states.get(agent.name)
-        return job.for_status() if job else None
+    @handles(requests.Train)
+    async def _train(self, asked: requests.Train) -> None:
+        self._start(asked.agent, jobs.Train(asked.minutes))
 
-    async def adapters(self, agent: Agent) -> list[dict[str, Any]]:
-        serving, listed = agent.adapters.serving().adapter, []
-        for adapter in agent.adapters.all():
-            trained, verdict = adapter.trained, adapter.verdict
-            facts = {
-                "adapter": adapter.id,
-                "state": adapter.state,
-                "serving": adapter.id == serving,
-                "created": adapter.at,
-                "parent": trained.parent,
-                "tasks": len(trained.tasks),
-                "training": trained.report,
+    @handles(requests.Practise)
+    async def _practise(self, asked: requests.Practise) -> None:
+        self._start(asked.agent, jobs.Practise(asked.minutes, asked.train))
+
+    @handles(requests.Evolve)
+    async def _evolve(self, asked: requests.Evolve) -> None:
+        self._start(asked.agent, jobs.Evolve(asked.minutes))
+
+    @handles(requests.Calibrate)
+    async def _calibrate(self, asked: requests.Calibrate) -> None:
+        self._start(asked.agent, jobs.Calibrate())
+
+    @handles(requests.Gate)
+    async def _gate(self, asked: requests.Gate) -> None:
+        if not (gate := await jobs.pending_gate(self._agents[asked.agent])):
+            raise Conflict(f"no adapter of {asked.agent} is waiting for the gate")
+        self._start(asked.agent, gate)
+
+    @handles(requests.ExportJob)
+    async def _export_job(self, asked: requests.ExportJob) -> None:
+        self._start(asked.agent, jobs.Export(self._transit(asked), asked.minutes))
+
+    @handles(requests.ImportJob)
+    async def _import_job(self, asked: requests.ImportJob) -> None:
+        self._start(asked.agent, jobs.Import(self._transit(asked)))
+
+    @handles(requests.GetJob)
+    async def _job(self, asked: requests.GetJob) -> JobState | None:
+        return self._core.scheduler.states.get(self._agents[asked.agent].name)
+
+    @handles(requests.EstimateTraining)
+    async def _estimate(self, asked: requests.EstimateTraining) -> Estimate:
+        agent = self._agents[asked.agent]
+        job, _ = await Cycle(self._core.services, agent).build(asked.minutes)
+        return estimate(agent, job)
+
+    @handles(requests.ListAdapters)
+    async def _adapters(self, asked: requests.ListAdapters) -> list[requests.AdapterEntry]:
+        adapters = self._agents[asked.agent].adapters
+        serving = adapters.serving().adapter
+        return [
+            {
+                "adapter": one.id,
+                "state": one.state,
+                "serving": one.id == serving,
+                "created": one.at,
+                "parent": one.trained.parent,
+                "tasks": len(one.trained.tasks),
+                "training": one.trained.report,
+                "provisional": one.verdict.provisional if one.verdict else None,
+                "fixed": one.verdict.fixed if one.verdict else None,
+                "broke": one.verdict.broke if one.verdict else None,
+                "reason": one.verdict.reason if one.verdict else None,
             }
-            shown = {"provisional", "fixed", "broke", "reason"}
-            listed.append(
-                facts | (verdict.model_dump(include=shown) if verdict else dict.fromkeys(shown))
-            )
-        return listed
+            for one in adapters.all()
+        ]
 
-    async def rollback(self, agent: Agent) -> dict[str, str | None]:
-        withdrawn = await self._core.scheduler.roll_back(agent)
+    @handles(requests.GetServedAdapter)
+    async def _served_adapter(self, asked: requests.GetServedAdapter) -> requests.ServedAdapter:
+        agent = self._agents[asked.agent]
+        if not (adapter := agent.adapters.serving().adapter):
+            raise NotFound(f"{agent.name} serves no adapter: `habitd train {agent.name}` makes one")
+        folder = str(agent.adapters.home(adapter))
+        return {"adapter": adapter, "folder": folder, "system": agent.prompter.system}
+
+    @handles(requests.RollBack)
+    async def _roll_back(self, asked: requests.RollBack) -> requests.RolledBack:
+        withdrawn = await self._core.scheduler.roll_back(agent := self._agents[asked.agent])
         return {"rolled_back": withdrawn, "adapter": agent.adapters.serving().adapter}
 
-    def _hatch(self, agent: Agent, name: str) -> Path:
-        return self._core.folder.transit / agent.name / Path(name).name
+    def _start(self, agent: str, job: jobs.Job) -> None:
+        self._core.scheduler.start(self._agents[agent], job)
 
-    def _accounts(self, agent: Agent) -> MemoryInspector:
-        return MemoryInspector(agent, self._core.reader)
+    def _transit(self, asked: requests.ExportJob | requests.ImportJob) -> Path:
+        return self._core.folder.transit / asked.agent / Path(asked.folder).name
+
+    def _inspector(self, agent: str) -> explain.MemoryInspector:
+        return explain.MemoryInspector(self._agents[agent], self._core.reader)
 
 
 def _id(id: str) -> str:
-    return parse(IdIn, {"id": id}).id
+    return parse(payloads.IdIn, {"id": id}).id
 
 
-def control_routes(core: Core, access: Access, control: Control) -> list[Route]:
-    def route(name: str, method: Callable[..., Awaitable[Any]]) -> Route:
+def _text(text: str) -> str:
+    return parse(payloads.NoteIn, {"text": text}).text
+
+
+def control_routes(access: Access, control: Control) -> list[Route]:
+    """Only the owner may call these, with the token that is in the data folder."""
+
+    def route(kind: type[requests.Request[Any]]) -> Route:
         async def endpoint(request: Request) -> JSONResponse:
             if access.caller(request) is not OWNER:
                 raise HTTPException(401, "this route is for the habitd command")
-            arguments = json_of(await body_text(request, 1024 * MOST_BYTES))
-            if "agent" in arguments:
-                arguments["agent"] = core.agents[arguments["agent"]]
-            return JSONResponse(await method(**arguments))
+            body = json_of(await body_text(request, 1024 * payloads.MOST_BYTES))
+            return JSONResponse(to_jsonable_python(await control.call(validate(kind, body))))
 
-        return Route(f"/{name}", endpoint, methods=["POST"])
+        return Route(kind.path(), endpoint, methods=["POST"])
 
-    return [route(name, getattr(control, name)) for name in vars(Control) if name[0] != "_"]
+    return [route(kind) for kind in HANDLERS]

@@ -16,21 +16,21 @@ LOOK_BACK, INBOX, CHOICES = 500, 50, 5
 CHANGES = 30
 
 
-def curve(marks: list[GradedAnswer]) -> dict[str, Any]:
-    """Rolling means, and the places where another adapter took over."""
-    window, step = min(max(len(marks) // 6, 5), 100), -(-len(marks) // POINTS) or 1
+def curve(answers: list[GradedAnswer]) -> dict[str, Any]:
+    """Rolling accuracy of the agent and of its baseline, and where the adapter changed."""
+    window, step = min(max(len(answers) // 6, 5), 100), -(-len(answers) // POINTS) or 1
     points = []
-    for end in reversed(range(len(marks), min(window // 2, len(marks) - 1), -step)):
-        if recent := marks[max(end - window, 0) : end]:
-            ours = sum(mark.reward for mark in recent) / len(recent)
-            theirs = sum(mark.baseline for mark in recent) / len(recent)
+    for end in reversed(range(len(answers), min(window // 2, len(answers) - 1), -step)):
+        if recent := answers[max(end - window, 0) : end]:
+            ours = sum(answer.reward for answer in recent) / len(recent)
+            theirs = sum(answer.baseline for answer in recent) / len(recent)
             points.append({"at": end, "agent": ours, "baseline": theirs})
     swaps = [
-        {"at": at, "adapter": mark.adapter}
-        for at, (before, mark) in enumerate(pairwise(marks), 1)
-        if mark.adapter != before.adapter
+        {"at": at, "adapter": answer.adapter}
+        for at, (before, answer) in enumerate(pairwise(answers), 1)
+        if answer.adapter != before.adapter
     ]
-    return {"window": window, "graded": len(marks), "points": points, "swaps": swaps}
+    return {"window": window, "graded": len(answers), "points": points, "swaps": swaps}
 
 
 def inbox(agent: Agent, reader: Reader) -> list[dict[str, Any]]:
@@ -63,7 +63,7 @@ def changes(agent: Agent, reader: Reader) -> dict[str, dict[str, list[str]]]:
 
 
 def _choices(agent: Agent, reader: Reader, task: Task) -> list[JsonValue]:
-    """Other answers that one key could give: the neighbours', and then declared labels."""
+    """Corrections to offer on a key each: the neighbours' answers, then the declared labels."""
     assert task.episode
     seqs = [memory_seq(id) for id in task.episode.offered[: 3 * CHOICES]]
     near = sorted(reader.tasks_at(seqs), key=lambda one: seqs.index(one.seq))

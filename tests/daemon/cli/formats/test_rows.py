@@ -107,7 +107,7 @@ def test_calls_come_from_chats_and_from_cells(tmp_path):
     ]
     found = read(
         tmp_path, "a.tsv", f"input\texpected\ngo\t{json.dumps(call)}\nstop\t{{\n"
-    ).for_form("tool_call")
+    ).for_output("tool_call")
     assert (pairs(found), [*found.bad]) == ([("go", call)], [3])
 
 
