@@ -10,6 +10,7 @@ from habitd.daemon.background import running
 from habitd.daemon.config.schema import Retention
 from habitd.daemon.learning.jobs import Train
 from habitd.daemon.memory.projection import Projection
+from habitd.daemon.server.http import requests
 from habitd.daemon.server.http.control import Control
 from habitd.daemon.tasks.explain import MemoryInspector
 from habitd.store import log as logs
@@ -270,8 +271,8 @@ async def test_a_quote_goes_though_the_subject_said_it_twice_and_its_sender_is_t
 async def test_notes_that_another_agent_imported_go_too(core):
     await confide(core)
     control = Control(core, list)
-    notes = await control.knowledge(core.agents["a"])
-    assert (await control.take_in(core.agents["a1"], notes))["imported"]
+    notes = await control.call(requests.ExportNotes(agent="a"))
+    assert (await control.call(requests.ImportNotes(agent="a1", notes=notes)))["imported"]
     assert [*(await forget(core, "a", confirm=False, id=f"{MARKER}-1"))["agents"]] == ["a"]
     await forget(core, subject=f"Ms {MARKER}")
     assert traces(core.folder) == set()

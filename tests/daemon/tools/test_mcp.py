@@ -12,6 +12,7 @@ from habitd.daemon.cli.demo.story import free_port
 from habitd.daemon.config.schema import Config
 from habitd.daemon.evaluation.evaluator import Evaluator
 from habitd.daemon.server.app import Core
+from habitd.daemon.server.http import requests
 from habitd.daemon.server.http.control import Control
 from habitd.store.errors import HabitError
 from habitd.store.experience import split_hash
@@ -112,9 +113,9 @@ async def test_a_side_effect_needs_an_id_and_a_live_task_and_happens_once(
 
         control, row = Control(core, list), {"input": "order nuts", "expected": "done"}
         turns(call("order", "nuts"), "done")
-        await control.score(core.agents["a"], [row], "served")
+        await control.call(requests.Evaluate(agent="a", rows=[row], arm="served"))
         turns(call("order", "nuts"), "done")
-        await control.learn(core.agents["a"], row, reveal=True)
+        await control.call(requests.Learn(agent="a", row=row, reveal=True))
         assert orders_file.read_text() == "bolts\n"
         assert await memories(core) == []  # or it would learn to say so, and do nothing
 
