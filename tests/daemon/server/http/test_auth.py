@@ -62,7 +62,7 @@ async def test_an_operator_trains_rolls_back_and_erases(daemon, tokens):
         http.headers.update(bearer("operate"))
         await teach(core, {f"question {n}?": "yes" for n in range(60)})
         assert (await http.post("/v1/agents/a/train")).status_code == 202
-        await eventually(lambda: core.scheduler.states["a"].verdict)
+        await eventually(lambda: core.scheduler.states["a"].result)
         assert (await http.post("/v1/agents/a/rollback")).json()["rolled_back"] == "v1"
         await ask(core, "hello", id="1", subject="s")
         for confirm in (False, True):

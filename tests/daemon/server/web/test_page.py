@@ -9,6 +9,7 @@ import pytest
 from playwright.async_api import async_playwright, expect
 
 from habitd.daemon.agent.payloads import ForgetIn
+from habitd.store.outputs import Text
 from tests.support.driving import ask, eventually, grade, memories, teach, train
 
 MARKUP = "<img src=x onerror=alert(1)> & <b>bold</b>"
@@ -60,8 +61,8 @@ async def test_an_owner_reviews_edits_traces_trains_and_rolls_back(daemon, model
             tasks = [core.reader.task("a", id) for id in "123"]
             assert [(t.reward, t.expected) for t in tasks] == [
                 (1, None),
-                (None, "yes"),
-                (None, "yes, nearly"),
+                (None, Text("yes")),
+                (None, Text("yes, nearly")),
             ]
 
             await page.get_by_role("link", name="Memories").click()
