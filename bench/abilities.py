@@ -1,11 +1,9 @@
 """What each ability adds, and how memory stands noise, reward alone, and later cycles."""
 
-import json
-
-from evolving import ablation, forgetting, noise, reward
-from evolving.lab import Run
+from common.harness import ResultCache, find_streams, parser, print_json, print_tables
+from common.lab import Run
 from habitd.daemon.logs import start_logging
-from harness import Parts, find_streams, parser, print_tables
+from quality import ablation, forgetting, noise, reward
 
 PARTS = {
     "ablation": (ablation.measure, lambda run: True),
@@ -31,17 +29,16 @@ def main() -> None:
     headlines: dict[str, float] = {}
     for stream in find_streams(options.data):
         settings = (options.train_rows, options.passes, options.train_under_noise)
-        parts = Parts(options.out.absolute(), stream, settings)
-        run = Run(stream, parts, stream.rows("test", options.test_rows), *settings)
+        cache = ResultCache(options.out.absolute(), stream, settings)
+        run = Run(stream, cache, stream.rows("test", options.test_rows), *settings)
         figures = measured[stream.agent] = {}
-        for measure, applies in map(PARTS.get, options.parts):
+        for measure, applies in (PARTS[part] for part in options.parts):
             figures |= measure(run) if applies(run) else {}
         own = (*HEADLINES, *(["full_gain"] if run.stream.has_database else []))
         headlines = {k: v for k, v in figures.items() if k.startswith(own)} | headlines
 
     if options.json:
-        named = {f"{a}_{k}": v for a, one in measured.items() for k, v in one.items()}
-        print(json.dumps({name: round(value, 4) for name, value in (headlines | named).items()}))
+        print_json(measured, headlines)
     else:
         print_tables(measured)
 

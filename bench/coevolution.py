@@ -1,13 +1,10 @@
 """What knowledge rounds add from a hundred examples, alone and together with training."""
 
-import json
-
-from coevolving import knowledge, weights
-from coevolving.rivals import METHODS
-
-from evolving.lab import Run
+from common.harness import ResultCache, find_streams, parser, print_json, print_tables
+from common.lab import Run
 from habitd.daemon.logs import start_logging
-from harness import Parts, find_streams, parser, print_tables
+from quality import knowledge, weights
+from quality.consolidation import METHODS
 
 PARTS = ("knowledge", "transfer", "weights")
 EXAMPLES = 100
@@ -25,8 +22,8 @@ def main() -> None:
     measured = dict[str, dict[str, float]]()
     for stream in (one for one in find_streams(options.data) if one.has_database):
         settings = ("coevolution", options.minutes, options.evolve_minutes)
-        parts = Parts(options.out.absolute(), stream, settings)
-        run = Run(stream, parts, stream.rows("test", options.test_rows), EXAMPLES, passes=1)
+        cache = ResultCache(options.out.absolute(), stream, settings)
+        run = Run(stream, cache, stream.rows("test", options.test_rows), EXAMPLES, passes=1)
         figures = measured[stream.agent] = {}
         if "knowledge" in options.parts:
             chosen = [row for row in METHODS if row in options.rows]
@@ -40,9 +37,7 @@ def main() -> None:
         raise SystemExit(f"{options.data} holds no stream with a database")
 
     if options.json:
-        first = next(iter(measured.values()))
-        named = {f"{a}_{name}": v for a, one in measured.items() for name, v in one.items()}
-        print(json.dumps({name: round(value, 4) for name, value in (first | named).items()}))
+        print_json(measured, next(iter(measured.values())))
     else:
         print_tables(measured)
 

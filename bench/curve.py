@@ -9,31 +9,31 @@ from statistics import fmean
 
 import matplotlib.pyplot as plt
 
-from harness import Parts, Stream, find_streams, first_cycle, parser, parts_of, scored
-from scoreboard import rivals
-from scoreboard.field import Field
+from baselines import methods
+from baselines.workload import Workload
+from common.harness import ResultCache, Stream, cache_for, find_streams, first_cycle, parser, scored
 
 SIZES = (10, 100)
 
 
 def measure(stream: Stream, options: argparse.Namespace) -> dict[str, list[float]]:
-    def accuracy(parts: Parts) -> float:
-        return scored(stream, parts, "served", options.test_rows)[0]["arms"]["served"]["correct"]
+    def accuracy(cache: ResultCache) -> float:
+        return scored(stream, cache, "served", options.test_rows)[0]["arms"]["served"]["correct"]
 
-    def store(parts: Parts, size: int) -> object:
-        shutil.rmtree(parts.data, ignore_errors=True)
-        return stream.habitd(parts.data, "import", stream.folder / "train.jsonl", "--limit", size)
+    def store(cache: ResultCache, size: int) -> object:
+        shutil.rmtree(cache.data, ignore_errors=True)
+        return stream.habitd(cache.data, "import", stream.folder / "train.jsonl", "--limit", size)
 
     sizes = [*(size for size in SIZES if size < options.train_rows), options.train_rows]
     curves: dict[str, list[float]] = {"examples": [*sizes], "neighbour": [], "memory": []}
     for size in sizes:
-        parts = Parts(options.out.absolute(), stream, ("memory alone", size))
-        parts.once("import", partial(store, parts, size))
-        curves["memory"].append(accuracy(parts))
-        looked_up = rivals.neighbour(Field(stream, size, options.test_rows))
+        cache = ResultCache(options.out.absolute(), stream, ("memory alone", size))
+        cache.once("import", partial(store, cache, size))
+        curves["memory"].append(accuracy(cache))
+        looked_up = methods.neighbour(Workload(stream, size, options.test_rows))
         curves["neighbour"].append(fmean(looked_up["right"]))
-    first_cycle(stream, parts := parts_of(stream, options), options)
-    return curves | {"trained": [accuracy(parts)]}
+    first_cycle(stream, cache := cache_for(stream, options), options)
+    return curves | {"trained": [accuracy(cache)]}
 
 
 def draw(curves: dict[str, list[float]], minutes: float, target: Path) -> None:

@@ -14,15 +14,15 @@ from pathlib import Path
 
 import psutil
 
-from enduring.audit import audit
-from enduring.sender import Sender
-from enduring.site import PATIENCE, Site
+from common.harness import print_tables
 from habitd.daemon.background import running
 from habitd.store.errors import HabitError
 from habitd.store.export import entries
 from habitd.store.reader import Reader
 from habitd.store.verify import verify
-from harness import print_tables
+from reliability.audit import audit
+from reliability.sender import Sender
+from reliability.testbed import TIMEOUT, Testbed
 
 FAULTS = [
     *(("daemon", moment) for moment in ("ingest", "training", "promotion", "recovery")),
@@ -35,31 +35,32 @@ FAULTS = [
 BURST, MOST_PENDING, GRADED = 8, 100, 0.4
 
 
-async def measure(site: Site, kills: int, seed: int, *, real: bool) -> dict[str, int]:
-    rng, sender, done = random.Random(seed), Sender(site.broker.port), Counter[str]()
+async def measure(testbed: Testbed, kills: int, seed: int, *, real: bool) -> dict[str, int]:
+    rng, sender, done = random.Random(seed), Sender(testbed.broker.port), Counter[str]()
     async with running(sender.run()):
-        async with running(_load(sender, random.Random(seed), real)), running(_cycles(site)):
+        async with running(_load(sender, random.Random(seed), real)), running(_cycles(testbed)):
             while (count := done.total()) < kills:
                 victim, moment = FAULTS[count % len(FAULTS)]
-                await site.healthy()
-                await _await_moment(site, moment, rng)
-                if await _kill(site, victim, rng):
+                await testbed.healthy()
+                await _await_moment(testbed, moment, rng)
+                if await _kill(testbed, victim, rng):
                     done[f"{victim}_killed_in_{moment}"] += 1
                     print(f"{count + 1}: {victim}, in {moment}", file=sys.stderr)
-        await site.healthy()
-        with closing(Reader(site.folder.log)) as reader, suppress(TimeoutError):
+        await testbed.healthy()
+        with closing(Reader(testbed.folder.log)) as reader, suppress(TimeoutError):
             agents = ("talker", "learner", "buyer")
             await _until(lambda: not sender.pending)
-            await _until(lambda: not (reader.waiting(agents, 1) or reader.unsent(1)))
-    figures = audit(sender, entries(site.folder), site.ledger.read_text().split())
-    whole = not verify(site.folder).problems
+            await _until(lambda: not any(reader.waiting(agent, 1) for agent in agents))
+            await _until(lambda: not reader.unsent(1))
+    figures = audit(sender, entries(testbed.folder), testbed.orders.read_text().split())
+    whole = not verify(testbed.folder).problems
     return (
         figures | {"unreceipted": len(sender.pending), "verify": int(whole), "kills": kills} | done
     )
 
 
 async def _load(sender: Sender, rng: random.Random, real: bool) -> None:
-    """In bursts, as the trainer runs only between tasks."""
+    """Sends tasks and feedback in bursts, as the trainer is paused while the model decodes."""
     numbers, ungraded = itertools.count(), list[str]()
     while True:
         await asyncio.sleep(rng.uniform(0, 12 if real else 1.5))
@@ -73,49 +74,49 @@ async def _load(sender: Sender, rng: random.Random, real: bool) -> None:
             sender.send("talker", "feedback", id=id, expected=f"this is {id}")
 
 
-async def _cycles(site: Site) -> None:
+async def _cycles(testbed: Testbed) -> None:
     while True:
         with suppress(HabitError):  # it is down, or busy with the gate that was interrupted
-            await site.retrain()
+            await testbed.retrain()
         await asyncio.sleep(0.5)
 
 
-async def _await_moment(site: Site, moment: str, rng: random.Random) -> None:
+async def _await_moment(testbed: Testbed, moment: str, rng: random.Random) -> None:
     if moment in ("training", "promotion"):
-        await _until(lambda: site.children("trainer"))
+        await _until(lambda: testbed.children("trainer"))
     if moment == "promotion":  # installing its files, the gate and the swap follow its end
-        await _until(lambda: not site.children("trainer"))
+        await _until(lambda: not testbed.children("trainer"))
     if moment == "recovery":
-        await _kill(site, "daemon", rng)
+        await _kill(testbed, "daemon", rng)
     longest = {"ingest": 2, "training": 0.5, "promotion": 0.3, "recovery": 3}[moment]
     await asyncio.sleep(longest * rng.random() ** (2 if moment == "promotion" else 1))
 
 
-async def _kill(site: Site, victim: str, rng: random.Random) -> bool:
-    """Starts again what systemd would."""
+async def _kill(testbed: Testbed, victim: str, rng: random.Random) -> bool:
+    """Kills a process, and restarts it if systemd would. False if there was none to kill."""
     if victim == "daemon":
-        orphans = site.daemon.children()
-        site.daemon.kill()
-        site.daemon.wait()
-        site.start_daemon()
+        orphans = testbed.daemon.children()
+        testbed.daemon.kill()
+        testbed.daemon.wait()
+        testbed.start_daemon()
         await asyncio.to_thread(psutil.wait_procs, orphans, 0.5)
         for orphan in orphans:
             with suppress(psutil.NoSuchProcess):
                 orphan.kill()
     elif victim == "mosquitto":
-        site.broker.kill()
+        testbed.broker.kill()
         await asyncio.sleep(rng.random())
-        site.broker.start()
+        testbed.broker.start()
     else:
         try:
-            rng.choice(site.children(victim)).kill()
+            rng.choice(testbed.children(victim)).kill()
         except (IndexError, psutil.NoSuchProcess):
             return False
     return True
 
 
 async def _until(condition: Callable[[], object]) -> None:
-    async with asyncio.timeout(PATIENCE):
+    async with asyncio.timeout(TIMEOUT):
         while not condition():
             await asyncio.sleep(0.01)
 
@@ -130,9 +131,9 @@ def main() -> None:
     options = command.parse_args()
     with (
         tempfile.TemporaryDirectory() as root,
-        Site(Path(root), real=options.real, buying=not options.real) as site,
+        Testbed(Path(root), real=options.real, buying=not options.real) as testbed,
     ):
-        figures = asyncio.run(measure(site, options.kills, options.seed, real=options.real))
+        figures = asyncio.run(measure(testbed, options.kills, options.seed, real=options.real))
     print(json.dumps(figures)) if options.json else print_tables({"faults": figures})
     faults = [figures[name] for name in ("lost", "repeated", "unpromoted", "unreceipted")]
     sys.exit(any(faults) or not figures["verify"])

@@ -1,22 +1,31 @@
 """The standard run: import, train, then score five arms on the same test rows."""
 
 import argparse
-import json
 
+from common.harness import (
+    Stream,
+    cache_for,
+    cpu,
+    find_streams,
+    first_cycle,
+    gain,
+    parser,
+    print_json,
+    scored,
+    with_interval,
+)
 from habitd.daemon.agent.payloads import ARMS
-from harness import Stream, cpu, find_streams, first_cycle, gain, parser, parts_of, scored
 
 
 def measure(stream: Stream, options: argparse.Namespace) -> dict[str, float]:
-    parts, right = parts_of(stream, options), {}
-
-    cycle = first_cycle(stream, parts, options)
+    cache, right = cache_for(stream, options), {}
+    cycle = first_cycle(stream, cache, options)
     figures = {
         "promoted": int(cycle["promoted"]),
         "train_minutes": cycle["training"].get("minutes", 0),
     }
     for arm in reversed(ARMS):  # what users get comes first, in case the run is cut short
-        report, scores = scored(stream, parts, arm, options.test_rows)
+        report, scores = scored(stream, cache, arm, options.test_rows)
         summary, right[arm] = report["arms"][arm], [score["correct"] for score in scores]
         figures |= {"rows": report["rows"], "rejected_rows": report["rejected"]}
         figures |= {arm: summary.pop("correct")} | {f"{arm}_{k}": v for k, v in summary.items()}
@@ -26,19 +35,17 @@ def measure(stream: Stream, options: argparse.Namespace) -> dict[str, float]:
 
 
 def print_table(agent: str, figures: dict[str, float]) -> None:
-    def with_interval(name: str, sign: str = "") -> str:
-        value, low, high = (f"{figures[name + end]:{sign}.3f}" for end in ("", "_low", "_high"))
-        return f"{value} ({low} to {high})"
-
-    fate = "promoted" if figures["promoted"] else "not promoted"
-    print(f"\n`{agent}`: {figures['rows']} rows; trained {figures['train_minutes']} min, {fate}\n")
+    verdict = "promoted" if figures["promoted"] else "not promoted"
+    print(
+        f"\n`{agent}`: {figures['rows']} rows; trained {figures['train_minutes']} min, {verdict}\n"
+    )
     print(
         "| Arm | Correct | `served` minus this | Median ms | Prompt tokens |\n" + "|---" * 5 + "|"
     )
     for arm in ARMS:
-        lead = "" if arm == "served" else with_interval(f"gain_over_{arm}", "+")
+        lead = "" if arm == "served" else with_interval(figures, f"gain_over_{arm}", "+")
         cost = f"{figures[f'{arm}_p50_ms']:.0f} | {figures[f'{arm}_prompt_tokens']:.0f}"
-        print(f"| `{arm}` | {with_interval(arm)} | {lead} | {cost} |")
+        print(f"| `{arm}` | {with_interval(figures, arm)} | {lead} | {cost} |")
 
 
 def main() -> None:
@@ -46,8 +53,7 @@ def main() -> None:
 
     measured = {stream.agent: measure(stream, options) for stream in find_streams(options.data)}
     if options.json:
-        named = {f"{a}_{k}": round(v, 4) for a, one in measured.items() for k, v in one.items()}
-        print(json.dumps(named))
+        print_json(measured)
     else:
         print(f"{cpu()}. Intervals are 95%; those of differences are paired.")
         for agent, figures in measured.items():

@@ -12,35 +12,35 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from enduring.site import Site
+from common.harness import print_tables
 from habitd.daemon.cli.client import DaemonClient, daemon_address
 from habitd.store.chain import recorded_head
-from harness import print_tables
+from reliability.testbed import Testbed
 
 AT_ONCE, GRADED = 8, 0.25
-MARKS = 10
+SAMPLES = 10
 WORDS = [f"w{n}" for n in range(3000)]
 
 
-async def measure(site: Site, events: int, swaps: int) -> list[dict[str, float]]:
+async def measure(testbed: Testbed, events: int, swaps: int) -> list[dict[str, float]]:
     """A row for each tenth of the events."""
-    await site.healthy()
+    await testbed.healthy()
     rng, ids, rows, swapped = random.Random(0), map(str, itertools.count()), [], 0
-    async with DaemonClient.open(*daemon_address(site.folder)) as client:
-        for mark in range(1, MARKS + 1):
+    async with DaemonClient.open(*daemon_address(testbed.folder)) as client:
+        for sample in range(1, SAMPLES + 1):
             spent = logged = cpu = 0.0
             peaks = dict[str, float]()
-            for part in range(1, (parts := max(swaps // MARKS, 1)) + 1):
-                swapped += await site.retrain()
-                start, before, used = time.perf_counter(), _events(site), _cpu(site)
-                while _events(site) < events * (mark - 1 + part / parts) / MARKS:
+            for part in range(1, (parts := max(swaps // SAMPLES, 1)) + 1):
+                swapped += await testbed.retrain()
+                start, before, used = time.perf_counter(), _events(testbed), _cpu(testbed)
+                while _events(testbed) < events * (sample - 1 + part / parts) / SAMPLES:
                     await asyncio.gather(*(_exchange(client, ids, rng) for _ in range(AT_ONCE)))
-                await site.control("review")
+                await testbed.learner.review()
                 spent += time.perf_counter() - start
-                logged, cpu = logged + _events(site) - before, cpu + _cpu(site) - used
-                peaks = {name: max(peaks.get(name, 0), n) for name, n in _sizes(site).items()}
-            pace = {"ms_per_event": 1000 * spent / logged, "cpu_ms_per_event": 1000 * cpu / logged}
-            rows.append({"events": _events(site), "swaps": swapped} | pace | peaks)
+                logged, cpu = logged + _events(testbed) - before, cpu + _cpu(testbed) - used
+                peaks = {name: max(peaks.get(name, 0), n) for name, n in _sizes(testbed).items()}
+            costs = {"ms_per_event": 1000 * spent / logged, "cpu_ms_per_event": 1000 * cpu / logged}
+            rows.append({"events": _events(testbed), "swaps": swapped} | costs | peaks)
             print({name: round(value, 2) for name, value in rows[-1].items()}, file=sys.stderr)
     return rows
 
@@ -54,20 +54,20 @@ async def _exchange(client: DaemonClient, ids: Iterator[str], rng: random.Random
         await client.send(agent, "feedback", id=id, expected=text.split()[0])
 
 
-def _events(site: Site) -> int:
-    return recorded_head(site.folder.head).seq
+def _events(testbed: Testbed) -> int:
+    return recorded_head(testbed.folder.head).seq
 
 
-def _cpu(site: Site) -> float:
-    return sum(site.daemon.cpu_times()[:2])
+def _cpu(testbed: Testbed) -> float:
+    return sum(testbed.daemon.cpu_times()[:2])
 
 
-def _sizes(site: Site) -> dict[str, float]:
+def _sizes(testbed: Testbed) -> dict[str, float]:
     return {
-        "daemon_mb": site.daemon.memory_info().rss / 1e6,
-        "descriptors": site.daemon.num_fds(),
-        "wal_mb": Path(f"{site.folder.log}-wal").stat().st_size / 1e6,
-        "lance_files": sum(len(names) for _, _, names in os.walk(site.folder.vectors)),
+        "daemon_mb": testbed.daemon.memory_info().rss / 1e6,
+        "descriptors": testbed.daemon.num_fds(),
+        "wal_mb": Path(f"{testbed.folder.log}-wal").stat().st_size / 1e6,
+        "lance_files": sum(len(names) for _, _, names in os.walk(testbed.folder.vectors)),
     }
 
 
@@ -78,8 +78,8 @@ def main() -> None:
     command.add_argument("--swaps", type=int, default=50)
     command.add_argument("--json", action="store_true", help="print one object of named figures")
     options = command.parse_args()
-    with tempfile.TemporaryDirectory() as root, Site(Path(root)) as site:
-        first, *_, last = asyncio.run(measure(site, options.events, options.swaps))
+    with tempfile.TemporaryDirectory() as root, Testbed(Path(root)) as testbed:
+        first, *_, last = asyncio.run(measure(testbed, options.events, options.swaps))
     figures = {f"{n}_{at}": row[n] for n in last for at, row in (("first", first), ("last", last))}
     print(json.dumps(figures)) if options.json else print_tables({"soak": figures})
 

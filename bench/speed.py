@@ -1,15 +1,23 @@
 """Speed and memory, beside llama-server, TRL and a bare MQTT loop. `make peers` installs those."""
 
 import argparse
-import json
 import os
 import sys
 from functools import partial
 
 import structlog
 
-from harness import HERE, Stream, cpu, find_streams, first_cycle, parser, parts_of
-from timing import busy, distilling, growth, ingest, quantizing, serving, swapping
+from common.harness import (
+    BENCH,
+    Stream,
+    cache_for,
+    cpu,
+    find_streams,
+    first_cycle,
+    parser,
+    print_json,
+)
+from performance import busy, distilling, growth, ingest, quantizing, serving, swapping
 
 PARTS = ("serve", "train", "ingest", "busy", "swap", "growth", "quantize")
 
@@ -31,22 +39,22 @@ TARGETS = {
 
 
 def measure(stream: Stream, options: argparse.Namespace) -> dict[str, float]:
-    parts, figures = parts_of(stream, options), {}
+    cache, figures = cache_for(stream, options), {}
     if options.parts != ["growth"]:
-        if not (cycle := first_cycle(stream, parts, options))["training"]:
+        if not (cycle := first_cycle(stream, cache, options))["training"]:
             sys.exit(f"no adapter was trained for {stream.agent}: {cycle['reason']}")
         figures["trainer_mb"] = cycle["training"]["peak_mb"]
     work = {
-        "serve": partial(serving.measure, stream, parts.data, options.test_rows),
-        "train": partial(distilling.measure, stream, parts.data),
-        "ingest": partial(ingest.measure, stream, parts.data),
-        "busy": partial(busy.measure, stream, parts.data),
-        "swap": partial(swapping.measure, stream, parts.data),
-        "quantize": partial(quantizing.measure, stream, parts.data),
+        "serve": partial(serving.measure, stream, cache.data, options.test_rows),
+        "train": partial(distilling.measure, stream, cache.data),
+        "ingest": partial(ingest.measure, stream, cache.data),
+        "busy": partial(busy.measure, stream, cache.data),
+        "swap": partial(swapping.measure, stream, cache.data),
+        "quantize": partial(quantizing.measure, stream, cache.data),
         "growth": partial(growth.measure, stream),
     }
     for part in options.parts:
-        figures |= parts.once(f"serve-{options.test_rows}" if part == "serve" else part, work[part])
+        figures |= cache.once(f"serve-{options.test_rows}" if part == "serve" else part, work[part])
     return figures
 
 
@@ -55,18 +63,17 @@ def main() -> None:
     arguments.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
     options = arguments.parse_args()
     structlog.configure(logger_factory=structlog.PrintLoggerFactory(sys.stderr))
-    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, (str(HERE), os.getenv("PYTHONPATH"))))
+    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, (str(BENCH), os.getenv("PYTHONPATH"))))
 
     # A label is a few tokens that the vote mostly settles, which would flatter us.
     streams = find_streams(options.data)
-    writing = [s for s in streams if s.config["agents"][s.agent].get("output") != "label"]
+    writing = [s for s in streams if not s.has_labels]
     measured = {stream.agent: measure(stream, options) for stream in writing or streams}
     names = list(next(iter(measured.values())))
     worst = {n: TARGETS[n][0](one[n] for one in measured.values()) for n in TARGETS if n in names}
 
     if options.json:
-        named = {f"{a}_{k}": v for a, one in measured.items() for k, v in one.items()}
-        print(json.dumps({name: round(value, 4) for name, value in (worst | named).items()}))
+        print_json(measured, worst)
         return
     print(f"{cpu()}\n\n| Figure | {' | '.join(measured)} | Target |")
     print("|---" * (len(measured) + 2) + "|")

@@ -33,7 +33,7 @@ def test_it_shows_what_a_learnt_tool_adds_on_any_database(tmp_path, shop):
 
 def test_the_noise_is_as_stated(monkeypatch):
     monkeypatch.syspath_prepend(SCRIPT.parent)
-    from evolving import noise
+    from quality import noise
 
     rows = [{"input": f"word{n}", "expected": {"name": f"tool{n % 40}"}} for n in range(200)]
     rng = noise.random.Random(0)

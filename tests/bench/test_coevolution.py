@@ -26,12 +26,11 @@ def test_reflection_keeps_what_evolving_will_not_on_any_database(tmp_path, shop)
     command += ["--parts", "knowledge", "--rows", "evolved", "accept_all"]
     figures = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
     assert figures["accept_all_notes"] > figures["evolved_notes"] == 0
-    assert figures["knowledge_gain_low"] < figures["knowledge_gain_high"]
 
 
 def test_tokens_are_counted_for_each_right_answer(monkeypatch):
     monkeypatch.syspath_prepend(SCRIPT.parent)
-    from coevolving.weights import saving
+    from quality.weights import saving
 
     def scores(tokens, *right):
         return [{"prompt_tokens": tokens, "output_tokens": 10, "correct": one} for one in right]

@@ -43,8 +43,8 @@ def test_a_short_soak_swaps_and_keeps_its_descriptors():
 )
 def test_the_audit_sees_each_kind_of_fault(monkeypatch, kinds, heard, orders, found):
     monkeypatch.syspath_prepend(BENCH)
-    from enduring.audit import audit
-    from enduring.sender import Sender
+    from reliability.audit import audit
+    from reliability.sender import Sender
 
     sender = Sender(0)
     sender.receipted["a", "task", "1"] = {}

@@ -29,10 +29,10 @@ def test_it_scores_any_stream_and_resumes_only_the_same_run(tmp_path, monkeypatc
     assert (again, work) == (figures, "")
 
     monkeypatch.syspath_prepend(SCRIPT.parent)
-    from harness import Parts, Stream
+    from common.harness import ResultCache, Stream
 
     def folder(minutes):
-        return Parts(tmp_path / "out", Stream(stream, "zoo"), minutes).folder
+        return ResultCache(tmp_path / "out", Stream(stream, "zoo"), minutes).folder
 
     first = folder(1)
     assert folder(1) == first != folder(2)

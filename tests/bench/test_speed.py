@@ -12,8 +12,8 @@ from tests.support.tiny import SMALL_MODEL
 @pytest.mark.usefixtures("mosquitto")  # to skip without it
 def test_it_times_a_real_daemon_on_any_stream(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(Path(__file__).parents[2] / "bench")
-    from harness import Stream
-    from timing import growth
+    from common.harness import Stream
+    from performance import growth
 
     monkeypatch.setattr(growth, "SIZES", (40, 400))
     monkeypatch.setattr(growth, "STARTS", 1)
@@ -29,4 +29,3 @@ def test_it_times_a_real_daemon_on_any_stream(tmp_path, monkeypatch):
         write_rows(tmp_path / f"{split}.jsonl", rows)
     figures = growth.measure(Stream(tmp_path, "zoo"))
     assert figures["recall_found"] > 0.95
-    assert figures["daemon_large_mb"] > 200

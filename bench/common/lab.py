@@ -1,0 +1,175 @@
+"""Drives a stream's agent as the commands do: in this process, or in a running daemon."""
+
+import asyncio
+import shutil
+from collections.abc import AsyncIterator, Callable, Coroutine
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, ClassVar
+
+from common.harness import ResultCache, Stream
+from habitd.daemon.agent.payloads import Arm
+from habitd.daemon.cli.client import DaemonClient, daemon_address
+from habitd.daemon.config.schema import Config
+from habitd.daemon.evaluation.gate import Evidence, GateDecision, decide
+from habitd.daemon.learning.cycle import Cycle
+from habitd.daemon.learning.jobs import Job
+from habitd.daemon.models import runtime
+from habitd.daemon.models.base import BATCH, Completion, Policy, Request, final
+from habitd.daemon.server.app import Core
+from habitd.daemon.server.http.control import Control
+from habitd.store.adapters import sha256
+from habitd.store.errors import HabitError
+from habitd.store.folder import Folder
+
+Row = dict[str, Any]
+
+AMPLE_MINUTES = 600  # a cycle then ends by its passes, so that a busy machine changes no figure
+
+
+@dataclass(frozen=True)
+class Run:
+    stream: Stream
+    cache: ResultCache
+    tests: list[Row]
+    train_rows: int
+    passes: float
+    train_under_noise: bool = False
+
+    def once(self, name: str, work: Callable[[], Coroutine[None, None, Any]]) -> Any:
+        return self.cache.once(name, lambda: asyncio.run(work()))
+
+    def scored(self, name: str, work: Callable[[], Coroutine[None, None, Any]]) -> list[Any]:
+        """Like `once`, for a result that depends on the number of test rows."""
+        return self.once(f"{name}-{len(self.tests)}", work)
+
+
+class Lab:
+    """An agent in this process. No other code of the benchmarks calls `Control`."""
+
+    def __init__(self, core: Core, name: str) -> None:
+        self.core, self.agent, self._control = core, core.agents[name], Control(core, list)
+
+    async def teach(self, rows: list[Row]) -> None:
+        await self._control.examples(self.agent, rows)
+
+    async def learn(self, rows: list[Row], *, reveal: bool) -> list[bool]:
+        return [await self._control.learn(self.agent, row, reveal) for row in rows]
+
+    async def maintain(self, replays: int) -> None:
+        await self._control.maintain(self.agent, replays)
+
+    async def add_tip(self, text: str) -> str:
+        """Returns its id."""
+        return (await self._control.add(self.agent, text, "tip", pin=False))["id"]
+
+    async def state_of(self, memory: str) -> str:
+        return (await self._control.memory(self.agent, memory))["state"]
+
+    async def restore(self, memory: str) -> None:
+        await self._control.tend(self.agent, memory, "restore")
+
+    async def export_notes(self) -> list[Row]:
+        return await self._control.knowledge(self.agent)
+
+    async def import_notes(self, notes: list[Row]) -> int:
+        """Returns how many were taken."""
+        return (await self._control.take_in(self.agent, notes))["imported"]
+
+    async def scores(self, rows: list[Row], arm: Arm = "served") -> list[Row]:
+        batches = (rows[start : start + BATCH] for start in range(0, len(rows), BATCH))
+        return [one for some in batches for one in await self._control.score(self.agent, some, arm)]
+
+    async def score(self, rows: list[Row], arm: Arm = "served") -> list[bool]:
+        return [one["correct"] for one in await self.scores(rows, arm)]
+
+    async def train(self, rule: Callable[[Evidence], GateDecision] = decide) -> Row:
+        result = await Cycle(self.core.services, self.agent, rule=rule).run()
+        return result.model_dump(mode="json")
+
+    async def run(self, job: Job) -> Row:
+        result = await job.run(self.core.services, self.agent, lambda _: None)
+        return result.model_dump(mode="json")
+
+
+@dataclass(frozen=True)
+class DaemonControl:
+    """An agent in a running daemon. No other code of the benchmarks calls the control routes."""
+
+    folder: Folder
+    agent: str
+
+    async def teach(self, rows: list[Row]) -> None:
+        await self._call("examples", agent=self.agent, rows=rows)
+
+    async def review(self) -> None:
+        await self._call("review")
+
+    async def start_cycle(self, minutes: float | None = None) -> None:
+        await self._call("train", agent=self.agent, minutes=minutes)
+
+    async def cycle(self) -> Row | None:
+        """The latest job's `stage`, `verdict` and `error`. None if there was none since a start."""
+        return await self._call("cycle", agent=self.agent)
+
+    async def last_training(self) -> Row:
+        return (await self._call("adapters", agent=self.agent))[-1]["training"]
+
+    async def _call(self, method: str, **arguments: object) -> Any:
+        if not (address := daemon_address(self.folder)):
+            raise HabitError("the daemon is down")
+        async with DaemonClient.open(*address) as client:
+            return await client.control(method, **arguments)
+
+
+class CachingPolicy:
+    """Decoding is greedy, so a request that two rows of a table share is answered once."""
+
+    completions: ClassVar[dict[tuple[str, str, Request], Completion]] = {}
+
+    def __init__(self, policy: Policy, base: str) -> None:
+        self._policy, self._base = policy, base
+
+    async def generate(self, request: Request) -> AsyncIterator[Completion]:
+        adapter = sha256(Path(request.adapter)) if request.adapter else ""
+        key = (self._base, adapter, replace(request, drafts=(), adapter=None))
+        if key not in self.completions:
+            self.completions[key] = await final(self._policy.generate(request))
+        yield self.completions[key]
+
+
+@asynccontextmanager
+async def open_lab(
+    run: Run,
+    name: str,
+    *,
+    anew: bool = False,
+    copy_of: str | None = None,
+    sections: dict[str, Row] | None = None,
+    timed: bool = False,
+    **keys: object,
+) -> AsyncIterator[Lab]:
+    """Opens the data folder `name`. `keys` override the agent's config, and `sections` the rest.
+
+    Shortcuts are off, as they would bypass the abilities that are measured. Work that is `timed`
+    gets no cached completions.
+    """
+    stream, folder = run.stream, run.cache.folder / name
+    if anew or copy_of:  # an interrupted part must not count twice
+        shutil.rmtree(folder, ignore_errors=True)
+    if copy_of:
+        shutil.copytree(run.cache.folder / copy_of, folder)
+    table = stream.config | {"data_dir": folder}
+    table["agents"][stream.agent] |= {"shortcuts": False, **keys}
+    table["train"] = table.get("train", {}) | {"passes": run.passes or 1, "minutes": AMPLE_MINUTES}
+    table |= {name: table.get(name, {}) | section for name, section in (sections or {}).items()}
+    settings = Config.model_validate(table, context={"folder": stream.folder})
+    async with Core.open(settings, runtime.load if timed else _caching_runtime) as core:
+        yield Lab(core, stream.agent)
+
+
+@asynccontextmanager
+async def _caching_runtime(settings: Config) -> AsyncIterator[runtime.Runtime]:
+    async with runtime.load(settings) as real:
+        yield replace(real, background=CachingPolicy(real.background, real.base))

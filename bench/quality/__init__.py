@@ -1,0 +1,1 @@
+"""The parts of abilities.py, coevolution.py and practice.py."""

@@ -1,0 +1,53 @@
+"""From fifty examples: practice and training, against the same training without practice."""
+
+import asyncio
+import json
+import shutil
+from functools import partial
+from typing import Any
+
+from common.harness import ResultCache, Stream, gain
+from habitd.store.events import Judged
+from habitd.store.folder import Folder
+from habitd.store.log import Log
+
+EXAMPLES = 50
+
+
+def measure(stream: Stream, cache: ResultCache, minutes: float, test_rows: int) -> dict[str, float]:
+    def learn(command: str) -> Any:
+        shutil.rmtree(data := cache.folder / command, ignore_errors=True)
+        stream.habitd(data, "import", stream.folder / "train.jsonl", "--limit", EXAMPLES)
+        return stream.habitd(data, command, "--minutes", minutes)
+
+    async def overrule(command: str, adapter: str) -> None:
+        shutil.rmtree(data := cache.folder / f"{command}-ungated", ignore_errors=True)
+        shutil.copytree(cache.folder / command, data)
+        counts = dict.fromkeys(("held_out", "tested", "fixed", "broke"), 0)
+        verdict = Judged(agent=stream.agent, adapter=adapter, promoted=True, reason="", **counts)
+        async with Log.open(Folder(data)) as log:
+            await log.append(verdict)
+
+    def score_ungated(command: str, adapter: str) -> list[bool]:
+        asyncio.run(overrule(command, adapter))
+        return score(f"{command}-ungated")
+
+    def score(command: str) -> list[bool]:
+        saved = cache.folder / "scores.jsonl"
+        rows = (stream.folder / "test.jsonl", "--limit", test_rows, "--save", saved)
+        stream.habitd(cache.folder / command, "eval", *rows, "--arms", "served")
+        return [json.loads(line)["correct"] for line in saved.read_text().splitlines()]
+
+    figures, right, ungated = {}, {}, {}
+    for command in ("practice", "train"):
+        report = cache.once(f"{command}-cycle", partial(learn, command))
+        right[command] = cache.once(f"{command}-{test_rows}", partial(score, command))
+        figures[f"with_{command}"] = sum(right[command]) / len(right[command])
+        figures[f"with_{command}_promoted"] = int(report["promoted"])
+        ungated[command] = right[command]
+        if report["adapter"] and not report["promoted"]:  # so few tasks are held out
+            work = partial(score_ungated, command, report["adapter"])
+            ungated[command] = cache.once(f"{command}-ungated-{test_rows}", work)
+        figures[f"with_{command}_ungated"] = sum(ungated[command]) / len(ungated[command])
+    figures |= gain("ungated_gain", ungated["practice"], ungated["train"])
+    return figures | gain("sql_gain", right["practice"], right["train"])

@@ -1,1 +1,0 @@
-"""The peers of peers.py. Each `*_side` script runs in the peers' own environment."""
