@@ -15,9 +15,11 @@ from habitd.daemon.config.schema import Config
 from habitd.daemon.evaluation.gate import Evidence, GateDecision, decide
 from habitd.daemon.learning.cycle import Cycle
 from habitd.daemon.learning.jobs import Job
+from habitd.daemon.learning.results import JobState
 from habitd.daemon.models import runtime
 from habitd.daemon.models.base import BATCH, Completion, Policy, Request, final
 from habitd.daemon.server.app import Core
+from habitd.daemon.server.http import requests
 from habitd.daemon.server.http.control import Control
 from habitd.store.adapters import sha256
 from habitd.store.errors import HabitError
@@ -52,34 +54,35 @@ class Lab:
         self.core, self.agent, self._control = core, core.agents[name], Control(core, list)
 
     async def teach(self, rows: list[Row]) -> None:
-        await self._control.examples(self.agent, rows)
+        await self._call(requests.ImportExamples, rows=rows)
 
     async def learn(self, rows: list[Row], *, reveal: bool) -> list[bool]:
-        return [await self._control.learn(self.agent, row, reveal) for row in rows]
+        return [await self._call(requests.Learn, row=row, reveal=reveal) for row in rows]
 
     async def maintain(self, replays: int) -> None:
-        await self._control.maintain(self.agent, replays)
+        await self._call(requests.Maintain, replays=replays)
 
     async def add_tip(self, text: str) -> str:
         """Returns its id."""
-        return (await self._control.add(self.agent, text, "tip", pin=False))["id"]
+        return (await self._call(requests.AddNote, text=text))["id"]
 
     async def state_of(self, memory: str) -> str:
-        return (await self._control.memory(self.agent, memory))["state"]
+        return (await self._call(requests.ShowMemory, id=memory))["state"]
 
     async def restore(self, memory: str) -> None:
-        await self._control.tend(self.agent, memory, "restore")
+        await self._call(requests.EditMemory, id=memory, action="restore")
 
     async def export_notes(self) -> list[Row]:
-        return await self._control.knowledge(self.agent)
+        return await self._call(requests.ExportNotes)
 
     async def import_notes(self, notes: list[Row]) -> int:
         """Returns how many were taken."""
-        return (await self._control.take_in(self.agent, notes))["imported"]
+        return (await self._call(requests.ImportNotes, notes=notes))["imported"]
 
     async def scores(self, rows: list[Row], arm: Arm = "served") -> list[Row]:
         batches = (rows[start : start + BATCH] for start in range(0, len(rows), BATCH))
-        return [one for some in batches for one in await self._control.score(self.agent, some, arm)]
+        scored = [await self._call(requests.Evaluate, rows=some, arm=arm) for some in batches]
+        return [one.model_dump() for some in scored for one in some]
 
     async def score(self, rows: list[Row], arm: Arm = "served") -> list[bool]:
         return [one["correct"] for one in await self.scores(rows, arm)]
@@ -92,6 +95,9 @@ class Lab:
         result = await job.run(self.core.services, self.agent, lambda _: None)
         return result.model_dump(mode="json")
 
+    async def _call(self, kind: type[requests.AgentRequest[Any]], **fields: Any) -> Any:
+        return await self._control.call(kind(agent=self.agent.name, **fields))
+
 
 @dataclass(frozen=True)
 class DaemonControl:
@@ -101,26 +107,26 @@ class DaemonControl:
     agent: str
 
     async def teach(self, rows: list[Row]) -> None:
-        await self._call("examples", agent=self.agent, rows=rows)
+        await self._call(requests.ImportExamples(agent=self.agent, rows=rows))
 
     async def review(self) -> None:
-        await self._call("review")
+        await self._call(requests.Review())
 
     async def start_cycle(self, minutes: float | None = None) -> None:
-        await self._call("train", agent=self.agent, minutes=minutes)
+        await self._call(requests.Train(agent=self.agent, minutes=minutes))
 
-    async def cycle(self) -> Row | None:
-        """The latest job's `stage`, `verdict` and `error`. None if there was none since a start."""
-        return await self._call("cycle", agent=self.agent)
+    async def cycle(self) -> JobState | None:
+        """The latest job. None if there was none since a start."""
+        return await self._call(requests.GetJob(agent=self.agent))
 
     async def last_training(self) -> Row:
-        return (await self._call("adapters", agent=self.agent))[-1]["training"]
+        return (await self._call(requests.ListAdapters(agent=self.agent)))[-1]["training"]
 
-    async def _call(self, method: str, **arguments: object) -> Any:
+    async def _call(self, request: requests.Request[Any]) -> Any:
         if not (address := daemon_address(self.folder)):
             raise HabitError("the daemon is down")
         async with DaemonClient.open(*address) as client:
-            return await client.control(method, **arguments)
+            return await client.call(request)
 
 
 class CachingPolicy:

@@ -59,4 +59,4 @@ def measure(stream: Stream, data: Path) -> dict[str, float]:
 def _stage(daemon: processes.Daemon) -> str:
     cycle = asyncio.run(daemon.control.cycle())
     assert cycle
-    return "over" if cycle["verdict"] or cycle["error"] else cycle["stage"]
+    return "over" if cycle.result or cycle.error else cycle.stage

@@ -87,8 +87,8 @@ class Testbed:
         rows = [{"input": f"question {n}?", "expected": answer} for n in range(EXAMPLES)]
         await self.learner.teach(rows)
         await self.learner.start_cycle()
-        while (run := await self.learner.cycle()) and not run["error"]:
-            if run["verdict"]:
-                return run["verdict"]["promoted"]
+        while (run := await self.learner.cycle()) and not run.error:
+            if run.result:
+                return run.result.promoted
             await asyncio.sleep(0.1)
         return False

@@ -65,7 +65,7 @@ class Exchange:
 
     input: str
     answer: Output | None = None  # the first: text, or a call
-    last_words: str = ""
+    last_reply: str = ""
     trained: bool = True
     calls: dict[str, Call] = field(default_factory=dict)  # by id
     steps: list[Step] = field(default_factory=list)
@@ -82,7 +82,7 @@ class Exchange:
             return
         calls = [(one.id, one.call) for one in message.tool_calls or ()]
         self.calls.update(calls)
-        self.last_words = message.text
+        self.last_reply = message.text
         if self.answer is None:
             said = Text(message.text) if message.text else None
             self.answer, self.trained = Calls((calls[0][1],)) if calls else said, message.weight > 0

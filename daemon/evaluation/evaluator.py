@@ -68,7 +68,7 @@ class Evaluator:
         if not (recall := self._recalls.get(key)):
             holdout = HoldoutFilter(self.share, None if task.draw < self.share else task.draw)
             found = await self.agent.recall(task.input, deployment, holdout)
-            recall = self._recalls[key] = found.without_what_came_of(task)
+            recall = self._recalls[key] = found.without_derived_from(task)
         drafts = (n for n in deployment.drafts if has_phrase(task.input, n.noted.phrase or ""))
         offers = [Offer(note, RELEVANT, adopted=True) for note in drafts]
         return replace(recall, offers=(*offers, *recall.offers))
@@ -98,7 +98,7 @@ class Evaluator:
         prompter, world = self.agent.prompter, task.invention.world
         actor = Actor(prompter, self.policy, deployment.gguf)
         context = default_context(prompter, recall)
-        async with self._sandbox.turn:
+        async with self._sandbox.lock:
             solution = await self._sandbox.replay(world, calls_of(prompter.spec, task))
             played = await play(actor, context, self._sandbox, world)
         outcome = Outcome(output=played.turns[-1].output, picked=context.picked)

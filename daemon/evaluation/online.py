@@ -25,7 +25,7 @@ class OnlineAccuracy:
         self._reader = reader
         self._cache: LRUCache[int, GradedAnswer] = LRUCache(8 * MOST)  # as grading may run SQL
 
-    async def marks(self, agent: Agent, most: int = MOST) -> list[GradedAnswer]:
+    async def graded_answers(self, agent: Agent, most: int = MOST) -> list[GradedAnswer]:
         """The latest graded answers, in the order of their tasks."""
         answers = []
         for task in self._reader.graded_episodes(agent.name, most):
@@ -35,7 +35,7 @@ class OnlineAccuracy:
         return sorted(answers, key=lambda graded: graded.seq)
 
     async def accuracy(self, agent: Agent) -> float | None:
-        rewards = [graded.reward for graded in await self.marks(agent, RECENT)]
+        rewards = [graded.reward for graded in await self.graded_answers(agent, RECENT)]
         return sum(rewards) / len(rewards) if rewards else None
 
     async def _grade(self, agent: Agent, task: Task) -> GradedAnswer:

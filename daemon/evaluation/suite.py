@@ -62,7 +62,7 @@ class EnvironmentEvalSet:
         if (key := (world, cache_key(deployment, recall))) not in self._played:
             actor = Actor(prompter, self._policy, deployment.gguf)
             context = default_context(prompter, recall)
-            async with self._sandbox.turn:
+            async with self._sandbox.lock:
                 played = await play(actor, context, self._sandbox, world)
             self._played[key] = Trial(Outcome(), float(WON in played.trace.states[-1]))
         return self._played[key]

@@ -137,7 +137,7 @@ def _for_training(task: Memory, recall: Recall) -> Recall:
     An invented task also loses the owner's notes: its answer would teach the model to ignore them.
     """
     owners = [offer.note.id for offer in recall.offers if offer.note.noted.author == "owner"]
-    return recall.without_what_came_of(task).without(owners if task.invention else ())
+    return recall.without_derived_from(task).without(owners if task.invention else ())
 
 
 def _without_twins(recall: Recall) -> Recall:

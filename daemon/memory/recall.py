@@ -72,7 +72,7 @@ class Recall:
         kept = self.ordered([n for n, one in enumerate(self.neighbours) if one.id not in ids])
         return replace(kept, offers=tuple(one for one in self.offers if one.note.id not in ids))
 
-    def without_what_came_of(self, task: Memory) -> "Recall":
+    def without_derived_from(self, task: Memory) -> "Recall":
         """Drops the invented tasks that were made from this one."""
         made = (m for m in self.neighbours if m.invention and task.task in m.invention.sources)
         return self.without([memory.id for memory in made])

@@ -162,7 +162,7 @@ class Eraser:
     async def _paused(self, agents: Collection[str]) -> AsyncIterator[None]:
         """Stops all work on these agents. Their tasks still arrive, and other agents go on."""
         reloaded = {*agents, *(one.agent for one in self.reader.unpurged())}
-        async with self.scheduler.held(agents), self.reviewer.turn, self.workers.paused(reloaded):
+        async with self.scheduler.held(agents), self.reviewer.lock, self.workers.paused(reloaded):
             yield
 
     def _vocabulary(self, name: str) -> str:

@@ -57,7 +57,7 @@ class Sandbox:
     def __init__(self, name: str, environment: Environment, profile: Profile) -> None:
         self.name, self.profile, self._environment = name, profile, environment
         self.trace, self.seen = Trace((frozenset(),)), Observation()
-        self.turn = asyncio.Lock()  # for an episode, where several could be under way
+        self.lock = asyncio.Lock()  # for an episode, where several could be under way
 
     @classmethod
     @asynccontextmanager

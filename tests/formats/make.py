@@ -13,7 +13,17 @@ from habitd.daemon.models import download as weights
 from habitd.daemon.server.app import Core
 from habitd.store.events import Delivered, Reply
 from habitd.store.migrations import FORMAT
-from tests.support.driving import add, ask, evolve, grade, practise, review, teach, tend, train
+from tests.support.driving import (
+    add,
+    ask,
+    edit_memory,
+    evolve,
+    grade,
+    practise,
+    review,
+    teach,
+    train,
+)
 from tests.support.scripted import Models
 
 HERE = Path(__file__).parent
@@ -30,7 +40,7 @@ def open_core(data, models):
 async def fill(core, models):
     questions = [f"question {n}?" for n in range(40)]
     await teach(core, dict.fromkeys(questions, "yes"))
-    await tend(core, await add(core, "Be polite to Zoë."), "pin")
+    await edit_memory(core, await add(core, "Be polite to Zoë."), "pin")
     await add(core, "Always sign with a name.")
     await add(core, "Never sign with a name.")
     await ask(core, "where is the key?", id="kept", subject="owner")

@@ -30,7 +30,7 @@ async def add(core, text, agent="a", level="tip"):
     return await curation.add(core.agents[agent], core.log, text, level)
 
 
-async def tend(core, memory, action, agent="a"):
+async def edit_memory(core, memory, action, agent="a"):
     await curation.edit(core.agents[agent], core.log, core.reader, memory, action)
 
 

@@ -36,7 +36,7 @@ class Reviewer:
     def __init__(self, agents: AgentRegistry, log: Log, reader: Reader, policy: Policy) -> None:
         self.problem: str | None = None
         self._agents, self._log, self._reader, self._policy = agents, log, reader, policy
-        self.turn = asyncio.Lock()
+        self.lock = asyncio.Lock()
         self._failures = Counter[tuple[str, str]]()
 
     async def catch_up(self) -> None:
@@ -64,7 +64,7 @@ class Reviewer:
         """Reviews what was graded before this call, as feedback may never stop coming."""
         horizon = self._log.head.seq
         while self._reader.last_review(agent.name, maintained=False) < horizon:
-            async with self.turn:
+            async with self.lock:
                 if not (tasks := self._reader.unreviewed(agent.name, PAGE)):
                     return
                 await self._review_first(agent, tasks)
@@ -74,7 +74,7 @@ class Reviewer:
 
         Of the `budget` of replays, those past `guesses` go only to the owner's notes.
         """
-        async with self.turn:
+        async with self.lock:
             spec, saw, done = agent.spec, self._log.head.seq, Counter[str]()
             since = self._reader.last_review(agent.name, maintained=True)
             actor = Actor(agent.prompter, self._policy, agent.adapters.serving().gguf)

@@ -41,7 +41,7 @@ LOOK_BACK = 200  # tasks, for the one that a follow-up is about
 def corrects(earlier: Exchange, message: str) -> bool:
     """Whether the message rejects the last answer. "No, thanks" or "no" to a question does not."""
     denial = _DENIAL.match(plain(message))
-    return bool(denial and not _POLITE.search(denial[1]) and "?" not in earlier.last_words[-3:])
+    return bool(denial and not _POLITE.search(denial[1]) and "?" not in earlier.last_reply[-3:])
 
 
 def is_dictated(new: Output, old: Output, earlier: Exchange, message: str) -> bool:

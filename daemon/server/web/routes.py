@@ -38,7 +38,7 @@ class Change(Payload):
 
 def page_routes(core: Core, access: Access, control: Control) -> list[Route]:
     async def curve(agent: Agent, _: Request) -> Any:
-        return dashboard.curve(await core.accuracy.marks(agent))
+        return dashboard.curve(await core.accuracy.graded_answers(agent))
 
     async def inbox(agent: Agent, _: Request) -> Any:
         return dashboard.inbox(agent, core.reader)

@@ -11,7 +11,7 @@ from habitd.daemon.evaluation.gate import compare
 from habitd.daemon.evaluation.suite import EvalSuite
 from habitd.daemon.learning.reflection.replays import replays
 from habitd.store.outputs import Text
-from tests.support.driving import add, ask, teach, tend, train
+from tests.support.driving import add, ask, edit_memory, teach, train
 
 QUESTIONS = {f"question {n}": "yes" for n in range(400)}
 
@@ -30,7 +30,7 @@ async def evaluator_of_one(core):
     agent = core.agents["a"]
     evaluator = Evaluator(agent, await agent.memory.current(), core.runtime.background)
     for task in evaluator.tasks:
-        await tend(core, task.id, "retire")
+        await edit_memory(core, task.id, "retire")
     evaluator.tasks = evaluator.tasks[:1]
     return evaluator
 
@@ -95,8 +95,8 @@ async def test_a_replay_sends_the_model_a_live_tasks_request(core, models):
     assert (replayed.memory, replayed.adapter) == (tip, "v1")
 
     input = core.reader.task("a", replayed.id).input
-    await tend(core, agent.memory.trajectories.about(input).memory.id, "retire")
+    await edit_memory(core, agent.memory.trajectories.about(input).memory.id, "retire")
     assert tip in (await live(core, input)).picked
-    await tend(core, tip, "retire")
+    await edit_memory(core, tip, "retire")
     await live(core, input)
     assert requests[2:] == [with_tip, without_tip]

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from habitd.store.verify import verify
-from tests.support.driving import add, ask, grade, memories, review, teach, tend
+from tests.support.driving import add, ask, edit_memory, grade, memories, review, teach
 from tests.support.scripted import Bytes
 
 
@@ -45,7 +45,7 @@ async def test_of_a_statement_and_its_opposite_the_newer_lives(core, older, newe
     first = await add(core, older)
     await add(core, newer)
     assert await texts(core) == [newer]
-    await tend(core, first, "restore")
+    await edit_memory(core, first, "restore")
     assert await texts(core) == [newer, older]
 
 
@@ -95,7 +95,7 @@ async def test_one_comment_on_two_tasks_is_one_tip_that_both_find(core, models):
 
 async def test_a_pinned_tip_is_shown_with_every_task(core, models):
     ids = [await add(core, f"rule{number}") for number in range(5)]
-    await tend(core, ids[2], "pin")
+    await edit_memory(core, ids[2], "pin")
     assert (await ask(core, "something else"))["memories"] == [ids[2]]
 
 
@@ -143,10 +143,10 @@ async def test_no_note_crosses_between_agents(core, models):
 
 async def test_a_retired_trajectory_is_neither_recalled_nor_trained_on(core):
     await teach(core, {"what do I drink": "tea"})
-    await tend(core, "m1", "retire")
+    await edit_memory(core, "m1", "retire")
     assert (await ask(core, "what do I drink"))["memories"] == []
     assert len(await core.agents["a"].memory.current()) == 0
-    await tend(core, "m1", "restore")
+    await edit_memory(core, "m1", "restore")
     assert (await ask(core, "what do I sip"))["memories"] == ["m1"]
 
 
@@ -181,7 +181,7 @@ async def test_different_memories_leave_the_prefix_alone(core, models):
 
 async def test_notes_and_their_standing_are_rebuilt_from_the_log(open_core, models):
     async with open_core() as core:
-        await tend(core, await add(core, "one"), "retire")
+        await edit_memory(core, await add(core, "one"), "retire")
         await comment(core, "hello", "two")
         await grade(core, (await ask(core, "hello"))["id"], expected="hi")
         await review(core, replays=4)

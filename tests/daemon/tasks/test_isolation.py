@@ -141,7 +141,7 @@ async def test_an_erasure_wakes_the_caller_of_a_waiting_task(core, models):
     await submit(core, "2", "a secret")
     waiting = await waiter(core, "2")
     erasing = asyncio.create_task(core.eraser.forget("a", ForgetIn(id="2", confirm=True)))
-    await eventually(core.reviewer.turn.locked)  # the erasure is next in line for the worker
+    await eventually(core.reviewer.lock.locked)  # the erasure is next in line for the worker
     release.set()
     with pytest.raises(NotFound, match="erased"):
         await soon(waiting)

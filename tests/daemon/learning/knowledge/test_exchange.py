@@ -5,7 +5,7 @@ import pytest
 from habitd.daemon.cli.formats import knowledge as files
 from habitd.daemon.learning.knowledge import exchange
 from habitd.store.errors import HabitError
-from tests.support.driving import add, ask, evolve, grade, memories, review, teach, tend
+from tests.support.driving import add, ask, edit_memory, evolve, grade, memories, review, teach
 from tests.support.pupil import PARCELS
 
 
@@ -17,8 +17,8 @@ async def export_and_import(core):
 async def test_what_was_adopted_and_what_the_owner_said_moves_and_no_guess_does(core, pupil):
     await teach(core, PARCELS)
     await evolve(core)
-    await tend(core, await add(core, "Küche: be brief"), "pin")
-    await tend(core, await add(core, "be rude"), "retire")
+    await edit_memory(core, await add(core, "Küche: be brief"), "pin")
+    await edit_memory(core, await add(core, "be rude"), "retire")
     await grade(core, (await ask(core, "parcel 700"))["id"], expected="yard 700")
     await review(core)
     assert len(await memories(core, "tip")) == 3

@@ -7,7 +7,17 @@ from habitd.daemon.background import running
 from habitd.daemon.learning.jobs import Evolve, Train
 from habitd.store.experience import HELD_OUT_SHARE, split_hash
 from habitd.store.verify import verify
-from tests.support.driving import add, ask, eventually, evolve, memories, run, teach, tend, train
+from tests.support.driving import (
+    add,
+    ask,
+    edit_memory,
+    eventually,
+    evolve,
+    memories,
+    run,
+    teach,
+    train,
+)
 from tests.support.endpoint import saying
 from tests.support.pupil import PARCELS
 
@@ -58,7 +68,7 @@ async def test_an_update_that_costs_held_out_tasks_is_never_served(core, pupil, 
     assert await answer(core) == "shed 900"
 
     [entry] = await memories(core, "tip", everything=True)
-    await tend(core, entry["id"], "restore")
+    await edit_memory(core, entry["id"], "restore")
     assert await answer(core) == "depot 900"
 
 
@@ -91,7 +101,7 @@ async def test_a_prompt_that_a_candidate_does_not_change_is_not_run_again(core, 
 async def test_what_the_owner_retired_does_not_come_back(core, pupil):
     await teach(core, PARCELS)
     [id] = (await evolve(core)).adopted
-    await tend(core, id, "retire")
+    await edit_memory(core, id, "retire")
     await teach(core, {f"parcel {n}": f"depot {n}" for n in range(100, 130)})
     assert (await evolve(core)).adopted == []
     assert await answer(core) == "shed 900"

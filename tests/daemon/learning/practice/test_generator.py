@@ -12,7 +12,16 @@ from habitd.store.errors import HabitError
 from habitd.store.events import Invented, Invention
 from habitd.store.experience import HELD_OUT_SHARE, split_hash
 from habitd.store.verify import verify
-from tests.support.driving import add, ask, eventually, grade, invented, practise, teach, tend
+from tests.support.driving import (
+    add,
+    ask,
+    edit_memory,
+    eventually,
+    grade,
+    invented,
+    practise,
+    teach,
+)
 
 MOST = "SELECT item FROM stock WHERE amount = (SELECT MAX(amount) FROM stock)"
 OWNERS, OPPOSITE = "name the part we have the most of", "name the part we have the least of"
@@ -121,7 +130,7 @@ async def test_it_neither_speaks_over_feedback_nor_brings_back_what_was_retired(
         await practise(core)
         tasks = await invented(core)
         assert "list the stocks" not in tasks
-        await tend(core, tasks.pop("how many stocks are there")["id"], "retire")
+        await edit_memory(core, tasks.pop("how many stocks are there")["id"], "retire")
         assert (await practise(core)).tasks.invented == 0
         assert (await invented(core)).keys() == tasks.keys()
 

@@ -3,7 +3,7 @@ import pytest
 from habitd.daemon.evaluation import arms
 from habitd.daemon.tasks.explain import MemoryInspector
 from habitd.store.outputs import Text
-from tests.support.driving import add, ask, grade, memories, review, teach, tend
+from tests.support.driving import add, ask, edit_memory, grade, memories, review, teach
 
 LAMPS = {f"switch lamp {number}": "on" for number in range(40)}
 
@@ -32,12 +32,12 @@ async def test_a_harmful_tip_retires_among_200_useless_ones(core):
 async def test_a_pinned_tip_stays_and_a_restored_one_is_measured_anew(core):
     tip = await add(core, "switch lamp: say off")
     await teach(core, LAMPS)
-    await tend(core, tip, "pin")
+    await edit_memory(core, tip, "pin")
     await review(core, replays=12)
     assert (await shown(core, tip))["state"] == "live"
-    await tend(core, tip, "unpin")
+    await edit_memory(core, tip, "unpin")
     await review(core, replays=12)
-    await tend(core, tip, "restore")
+    await edit_memory(core, tip, "restore")
     await review(core, replays=12)
     entry = await shown(core, tip)
     assert (entry["state"], entry["value"]) == ("live", None)
@@ -102,7 +102,7 @@ async def test_a_merge_keeps_the_fuller_note_and_can_be_undone(core, models):
     full = await add(core, "dim every lamp in the hall at night slowly")
     assert (await review(core, replays=0))["merge"] == 1
     assert (await shown(core, short))["into"] == full
-    await tend(core, short, "restore")
+    await edit_memory(core, short, "restore")
     assert (await review(core, replays=0))["look-up"] == 0
     assert len(await memories(core)) == 2
 

@@ -5,7 +5,7 @@ from habitd.daemon.learning.reflection.writing import difference
 from habitd.daemon.server.loops import Loop
 from habitd.store.errors import Unavailable
 from habitd.store.experience import HoldoutFilter, split_hash
-from tests.support.driving import add, ask, eventually, grade, memories, review, teach, tend
+from tests.support.driving import add, ask, edit_memory, eventually, grade, memories, review, teach
 
 BOLTS = "SELECT amount FROM stock WHERE item = 'bolts'"
 
@@ -88,7 +88,7 @@ async def test_no_tool_makes_a_training_example_that_reads_like_a_held_out_task(
 async def test_a_retired_tool_is_not_written_again(sql_core):
     await teach(sql_core, {"count the bolts": BOLTS})
     await review(sql_core)
-    await tend(sql_core, (await memories(sql_core, "tool"))[0]["id"], "retire")
+    await edit_memory(sql_core, (await memories(sql_core, "tool"))[0]["id"], "retire")
     await teach(sql_core, {"count the nuts": BOLTS.replace("bolts", "nuts")})
     await review(sql_core)
     assert await memories(sql_core, "tool") == []

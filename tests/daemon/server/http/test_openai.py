@@ -166,7 +166,7 @@ async def test_a_follow_up_corrects_only_where_allowed_and_only_in_the_users_wor
     ],
 )
 def test_what_counts_as_a_correction(before, message, is_one):
-    assert corrects(Exchange("light on", last_words=before), message) == is_one
+    assert corrects(Exchange("light on", last_reply=before), message) == is_one
 
 
 async def test_calls_that_were_taught_train_and_reach_only_callers_with_that_tool(chatting, models):
