@@ -1,1 +1,1 @@
-"""The places to practise in that come with habitd. Each is an entry point, like any plug-in."""
+"""The built-in practice environments. Each is an entry point, like any plug-in."""

@@ -1,4 +1,4 @@
-"""The agent's own tools, with nothing behind them: a valid call is noted, and that is all."""
+"""The agent's own tools, with nothing behind them: a valid call is only recorded."""
 
 from collections.abc import AsyncIterator, Set
 from contextlib import asynccontextmanager
@@ -15,11 +15,8 @@ from habitd.store.records import Call
 
 class DryRun:
     def __init__(self, setting: Setting) -> None:
-        self._tools, self._format, self._made = (
-            setting.tools,
-            tool_format(setting.tools),
-            set[str](),
-        )
+        self._tools, self._format = setting.tools, tool_format(setting.tools)
+        self._made = set[str]()
 
     async def describe(self) -> Profile:
         return Profile(text="Tools that a person's requests call for.", tools=self._tools)

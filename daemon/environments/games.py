@@ -22,7 +22,7 @@ ACT = ToolSpec(
     parameters={"properties": {"command": {"type": "string"}}, "required": ["command"]},
 )
 LONGEST_COMMAND = 120
-IDLE = ("examine", "inventory", "look")  # they change nothing, so the explorer is spared them
+IDLE = ("examine", "inventory", "look")  # they change nothing, so they are no options
 
 
 class GameOptions(Section):
@@ -40,33 +40,30 @@ class Games:
             self._game.close()
 
     async def describe(self) -> Profile:
-        return Profile(
-            text="A text game.", tools=(ACT,), worlds=await asyncio.to_thread(self._quests)
-        )
+        worlds = await asyncio.to_thread(self._quests)
+        return Profile(text="A text game.", tools=(ACT,), worlds=worlds)
 
     async def reset(self, world: str) -> Observation:
         if world != self._world:
             self.close()
             self._game, self._world = await asyncio.to_thread(self._start, world), world
         self._state = self._game.reset()
-        return self._seen(self._room())
+        return self._observe(self._room())
 
     async def step(self, call: Call) -> Observation:
         command, before = " ".join(str(call.arguments.get("command")).split()), await self.check()
         # The interpreter also chains commands, and has some of its own that write files.
-        verb, plain = (
-            command.partition(" ")[0].lower(),
-            re.fullmatch(r"[\w' -]+", command, re.ASCII),
-        )
+        verb = command.partition(" ")[0].lower()
+        plain = re.fullmatch(r"[\w' -]+", command, re.ASCII)
         chained = re.search(r"(?i)\bthen\b", command) or len(command) > LONGEST_COMMAND
         if not plain or chained or verb not in self._state.verbs:
-            return self._seen(f"Give one command: {', '.join(self._state.verbs)}.", failed=True)
+            return self._observe(f"Give one command: {', '.join(self._state.verbs)}.", failed=True)
         self._state = self._game.step(command)[0]
-        moved = await self.check() != before
-        if verb == "look" or (verb == "go" and moved):
-            return self._seen(self._room())
+        changed = await self.check() != before
+        if verb == "look" or (verb == "go" and changed):
+            return self._observe(self._room())
         reply = self._state.feedback.strip().partition("\n")[0]
-        return self._seen(reply, failed=not moved and verb not in IDLE)
+        return self._observe(reply, failed=not changed and verb not in IDLE)
 
     async def check(self) -> Set[str]:
         return {*map(str, self._state.facts), *([WON] if self._state.won else [])}
@@ -85,13 +82,13 @@ class Games:
     def _start(self, world: str) -> Any:
         import textworld
 
-        told = ("admissible_commands", "description", "facts", "lost", "verbs", "won")
-        infos = textworld.EnvInfos(**dict.fromkeys(told, True))
+        wanted = ("admissible_commands", "description", "facts", "lost", "verbs", "won")
+        infos = textworld.EnvInfos(**dict.fromkeys(wanted, True))
         warnings.filterwarnings("ignore", "Game .* is not fully supported")  # said of every one
         return textworld.start(str(self._folder / f"{world}.z8"), infos)
 
     def _room(self) -> str:
-        """In a line. The game's own paragraphs would be most of what training pays for."""
+        """Describes the room in one line: the game's own text would be most of training's cost."""
         title = re.search(r"-= (.*?) =-", self._state.description)
         possible = [command.partition(" ") for command in self._state.admissible_commands]
         things, exits = (
@@ -100,7 +97,7 @@ class Games:
         )
         return f"{title[1] if title else 'A room'}. Things: {things}. Exits: {exits}."
 
-    def _seen(self, text: str, *, failed: bool = False) -> Observation:
+    def _observe(self, text: str, *, failed: bool = False) -> Observation:
         options = tuple(
             Option(call=Call(tool=ACT.name, arguments={"command": command}), wording=command)
             for command in self._state.admissible_commands

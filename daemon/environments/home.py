@@ -52,22 +52,22 @@ class Home:
     async def reset(self, world: str) -> Observation:
         self._levels = dict.fromkeys(self._names.values(), 100 if world == NIGHT else 0)
         self._read = set()
-        return self._seen("")
+        return self._observe("")
 
     async def step(self, call: Call) -> Observation:
         said = str(call.arguments.get("name"))
         if not (name := self._names.get(fold(said))):
-            return self._seen(unknown("device", said, self._levels), failed=True)
+            return self._observe(unknown("device", said, self._levels), failed=True)
         level = {ON: 100, OFF: 0}.get(call.tool, call.arguments.get("brightness"))
         if call.tool == ASK:
             self._read.add(f"{name} was read")
         elif call.tool == DIM and name not in self._house.lights:
-            return self._seen(f"{name} cannot be dimmed", failed=True)
+            return self._observe(f"{name} cannot be dimmed", failed=True)
         elif isinstance(level, int) and 0 <= level <= 100:
             self._levels[name] = level
         else:
-            return self._seen("brightness must be from 0 to 100", failed=True)
-        return self._seen(f"The {self._state(name)}.")
+            return self._observe("brightness must be from 0 to 100", failed=True)
+        return self._observe(f"The {self._state(name)}.")
 
     async def check(self) -> Set[str]:
         return {*map(self._state, self._levels), *self._read}
@@ -76,7 +76,7 @@ class Home:
         level = self._levels[name]
         return f"{name} is " + {0: "off", 100: "on"}.get(level, f"at {level}%")
 
-    def _seen(self, text: str, *, failed: bool = False) -> Observation:
+    def _observe(self, text: str, *, failed: bool = False) -> Observation:
         return Observation(text=text, failed=failed, options=tuple(self._options()))
 
     def _options(self) -> Iterator[Option]:
@@ -85,9 +85,8 @@ class Home:
 
         for name, level in self._levels.items():
             yield option(f"is the {name} on", ASK, name=name)
-            yield option(
-                f"turn {'off' if level else 'on'} the {name}", OFF if level else ON, name=name
-            )
+            word, tool = ("off", OFF) if level else ("on", ON)
+            yield option(f"turn {word} the {name}", tool, name=name)
             for new in LEVELS if name in self._house.lights else ():
                 yield option(f"set the {name} to {new} percent", DIM, name=name, brightness=new)
 

@@ -18,10 +18,10 @@ class Servers:
     """Safe tools change nothing, so there is nothing to reset, and a fact is a call that worked."""
 
     def __init__(self, toolbox: AgentTools) -> None:
-        self._kit, self._made = toolbox, set[str]()
+        self._tools, self._made = toolbox, set[str]()
 
     async def describe(self) -> Profile:
-        return Profile(text="Tools that look things up.", tools=tuple(self._kit.tools))
+        return Profile(text="Tools that look things up.", tools=tuple(self._tools.tools))
 
     async def reset(self, world: str) -> Observation:
         self._made = set()
@@ -29,7 +29,7 @@ class Servers:
 
     async def step(self, call: Call) -> Observation:
         try:
-            result = await self._kit.call(call)
+            result = await self._tools.call(call)
         except Refused as error:
             return Observation(text=str(error), failed=True)
         except Exception as error:  # the server crashed or hung, and is started again

@@ -3,6 +3,7 @@
 An agent asks a `Policy`, in text. `LocalPolicy` implements that on a `TokenModel`, which takes
 token ids, a grammar and logit biases. `RemotePolicy` implements it on a `ChatModel`, which takes
 only messages. All three yield pieces of the answer if asked to, and always end with the whole.
+A reader that stops early must close or drop the iterator, which holds a pause or a connection.
 """
 
 from collections.abc import AsyncIterator, Mapping, Sequence
@@ -55,7 +56,7 @@ class Prompt:
 
 @dataclass(frozen=True)
 class Bias:
-    """Favours outputs that open with `text`, by `bonus` logits."""
+    """Promotes outputs that open with `text`, by `bonus` logits."""
 
     text: str
     bonus: float
@@ -64,7 +65,11 @@ class Bias:
 
 @dataclass(frozen=True)
 class Delta:
-    """The next piece of an answer that is still being written."""
+    """The next piece of an answer that is still being written.
+
+    Only the whole answer is final: a remote model's pieces include its reasoning and code fences,
+    and a retry may end differently.
+    """
 
     text: str
 

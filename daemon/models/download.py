@@ -20,7 +20,8 @@ from habitd.store.folder import sync
 log = structlog.get_logger()
 
 CONVERTER = 1
-"""Raise it when the converter's output changes. Adapters are tied to the GGUF's hash."""
+"""A version to raise when the converter's output changes. Adapters are tied to the GGUF's hash."""
+_SOURCES = (".json", ".jinja", ".safetensors")
 
 
 def fetch(name: str, needed: Sequence[str], optional: Sequence[str] = ()) -> Path:
@@ -38,9 +39,8 @@ def fetch(name: str, needed: Sequence[str], optional: Sequence[str] = ()) -> Pat
             folder = Path(snapshot_download(name, allow_patterns=patterns))
         except Exception as error:  # the hub's client raises its HTTP library's errors too
             reason = str(error).strip().partition("\n")[0]
-            raise HabitError(
-                f"{name} is not a folder, and cannot be downloaded: {reason}"
-            ) from None
+            message = f"{name} is not a folder, and cannot be downloaded: {reason}"
+            raise HabitError(message) from None
     if missing := _missing(folder, needed):
         raise HabitError(f"the model {name} has no {missing[0]}")
     return folder
@@ -61,7 +61,7 @@ def parameters(folder: Path) -> int:
 
 
 def digest(folder: Path) -> str:
-    """The same for the same weights on any machine."""
+    """A hash of the weights, which is the same on any machine."""
     shards = sorted(folder.glob("model*.safetensors"))
     return hashlib.sha256(" ".join(map(sha256, shards)).encode()).hexdigest()
 
@@ -82,6 +82,3 @@ def quantized(base: str) -> Path:
             sync(draft)
             draft.replace(target)
     return target
-
-
-_SOURCES = (".json", ".jinja", ".safetensors")

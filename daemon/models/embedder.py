@@ -26,10 +26,10 @@ class Embedder(Protocol):
     folder: Path | None  # from which the trainer can tune it
 
     def embed(self, text: str) -> NDArray[np.float32]:
-        """Blocking, and safe in any thread."""
+        """Returns a unit vector. Blocks, and is safe in any thread."""
 
     def tuned(self, weights: Path) -> "Embedder":
-        """Blocking. The same encoder, with those weights in place of some of its own."""
+        """Returns a copy of the encoder with these weights in place of some of its own. Blocks."""
 
 
 def files(name: str) -> Path:
@@ -66,7 +66,7 @@ class OnnxEmbedder:
                 own[name].CopyFrom(onnx.numpy_helper.from_array(fitted, name))
         except (safetensors.SafetensorError, KeyError, TypeError, ValueError) as error:
             raise HabitError(f"{weights} does not fit model.embedder: {error!r}") from None
-        new._open(model.SerializeToString(), cached=20_000)  # it stores no vector anywhere else
+        new._open(model.SerializeToString(), cached=20_000)  # its vectors are not stored
         return new
 
     def _open(self, graph: Path | bytes, cached: int) -> None:

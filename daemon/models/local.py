@@ -38,13 +38,15 @@ class LocalPolicy:
         sent = ""
         async for piece in self.model.generate(encoded):
             if isinstance(piece, Generation):
-                yield decode(self.template, encoded, piece)
-                continue
-            written += piece
-            text = self.template.read(written[: request.max_tokens]).rstrip(_HALF_A_CHARACTER)
-            if len(text) > len(sent):
-                yield Delta(text[len(sent) :])
+                completion = decode(self.template, encoded, piece)
+                text = completion.text  # with what the grammar forced, which takes no step
+            else:
+                written += piece
+                text = self.template.read(written[: request.max_tokens]).rstrip(_HALF_A_CHARACTER)
+            if request.stream and text != sent and text.startswith(sent):
+                yield Delta(text.removeprefix(sent))
                 sent = text
+        yield completion
 
 
 def encode(template: ChatTemplate, request: Request) -> TokenRequest:

@@ -4,8 +4,8 @@ import asyncio
 import json
 import math
 import re
-from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Mapping, Sequence
-from contextlib import aclosing, contextmanager
+from collections.abc import AsyncGenerator, AsyncIterator, Mapping, Sequence
+from contextlib import aclosing
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -27,8 +27,8 @@ class TimedOut(HabitError):
 
 class HttpError(HabitError):
     def __init__(self, response: httpx.Response, body: bytes) -> None:
-        said = abridged(" ".join(body.decode(errors="replace").split()), 300)
-        super().__init__(f"it answered HTTP {response.status_code}: {said}")
+        detail = abridged(" ".join(body.decode(errors="replace").split()), 300)
+        super().__init__(f"it answered HTTP {response.status_code}: {detail}")
         pause = re.fullmatch(r"\d{1,9}", response.headers.get("retry-after", ""))
         self.status, self.retry_after = response.status_code, int(pause[0] if pause else 0)
 
@@ -46,8 +46,13 @@ class OpenAIChat:
             proxied = not is_loopback(httpx.URL(endpoint.url).host)
         except httpx.InvalidURL:  # each request then says so
             proxied = False
-        headers = endpoint.authorization(table)
-        self._http = httpx.AsyncClient(headers=headers, timeout=None, trust_env=proxied)
+        self._http = httpx.AsyncClient(
+            headers=endpoint.authorization(table),
+            timeout=None,
+            trust_env=proxied,
+            # Callers set the limits. In a shared pool, hanging requests would block other agents'.
+            limits=httpx.Limits(max_connections=None, max_keepalive_connections=20),
+        )
 
     async def aclose(self) -> None:
         await self._http.aclose()
@@ -61,11 +66,12 @@ class OpenAIChat:
             reply.add(await self.call(url, body), "message")
         else:
             rest = b""
-            async for chunk in self._receive(url, body, MOST_STREAMED_BYTES):
-                *lines, rest = (rest + chunk).split(b"\n")
-                for data in (line[5:].strip() for line in lines if line.startswith(b"data:")):
-                    if data != b"[DONE]" and (text := reply.add(data, "delta")):
-                        yield Delta(text)
+            async with aclosing(self._receive(url, body, MOST_STREAMED_BYTES)) as chunks:
+                async for chunk in chunks:
+                    *lines, rest = (rest + chunk).split(b"\n")
+                    for data in (line[5:].strip() for line in lines if line.startswith(b"data:")):
+                        if data != b"[DONE]" and (text := reply.add(data, "delta")):
+                            yield Delta(text)
             if not reply.finish_reason:
                 raise HabitError("its stream broke off")
         yield reply.whole()
@@ -76,43 +82,32 @@ class OpenAIChat:
 
     async def _receive(
         self, url: str, body: Mapping[str, object] | None, most: int
-    ) -> AsyncIterator[bytes]:
+    ) -> AsyncGenerator[bytes, None]:
         """Yields a reply's chunks. No timeout spans a yield, where it would cancel the reader."""
         deadline = asyncio.get_running_loop().time() + self._timeout
-        with self._named_errors():
-            async with aclosing(self._chunks(url, body, most)) as chunks:
+        try:
+            request = self._http.build_request("POST" if body else "GET", url, json=body)
+            async with asyncio.timeout_at(deadline):
+                response = await self._http.send(request, stream=True)
+            async with aclosing(response):
+                chunks, size, refusal = response.aiter_bytes(), 0, b""
                 while True:
                     async with asyncio.timeout_at(deadline):
-                        chunk = await anext(chunks, None)
-                    if chunk is None:
-                        return
-                    yield chunk
-
-    async def _chunks(
-        self, url: str, body: Mapping[str, object] | None, most: int
-    ) -> AsyncGenerator[bytes, None]:
-        async with self._http.stream("POST" if body else "GET", url, json=body) as response:
-            size, refusal = 0, b""
-            async for chunk in response.aiter_bytes():
-                if (size := size + len(chunk)) > most:
-                    raise HabitError(f"its reply is past the limit of {most} bytes")
-                if response.is_success:
-                    yield chunk
-                else:
-                    refusal += chunk
-            if not response.is_success:
-                kind = HttpOutage if response.status_code in _OUTAGES else HttpError
-                raise kind(response, refusal)
-
-    @contextmanager
-    def _named_errors(self) -> Iterator[None]:
-        try:
-            yield
+                        if (chunk := await anext(chunks, None)) is None:
+                            break
+                    if (size := size + len(chunk)) > most:
+                        raise HabitError(f"its reply is past the limit of {most} bytes")
+                    if response.is_success:
+                        yield chunk
+                    else:
+                        refusal += chunk
         except TimeoutError:
             limit = f"{self._timeout_key} ({self._timeout:g} s)"
             raise TimedOut(f"it gave no answer within {limit}") from None
         except (httpx.HTTPError, httpx.InvalidURL) as error:
             raise Unavailable(f"it cannot be reached: {type(error).__name__}") from None
+        if not response.is_success:
+            raise (HttpOutage if response.status_code in _OUTAGES else HttpError)(response, refusal)
 
 
 @dataclass

@@ -1,12 +1,18 @@
-"""The policy on a remote chat model. It has no grammar: the output format checks each answer."""
+"""The policy on a remote chat model, and what each kind of server offers it.
+
+A server takes no Lark grammar and no logit biases. So the vote becomes a shortlist of answers, and
+the output format checks each answer afterwards.
+"""
 
 import asyncio
+import json
 import re
 from collections import defaultdict
 from collections.abc import AsyncIterator, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PurePosixPath
+from typing import ClassVar
 
 from habitd.daemon.config.network import Remote
 from habitd.daemon.models.base import (
@@ -23,12 +29,19 @@ from habitd.daemon.models.base import (
     final,
 )
 from habitd.daemon.models.openai import OpenAIChat
-from habitd.daemon.models.servers import SERVERS, Options, Shortlist
+from habitd.store.adapters import sha256
 from habitd.store.errors import HabitError, Unavailable
+from habitd.store.wording import has_phrase
+
+Options = dict[str, object]  # fields of a chat request
 
 UNKNOWN = 0.5  # the probability of an answer, if the server does not say
 PREPARE_SECONDS = 10
 SPARE_TOKENS = 16  # the server's tokens are not the estimated ones
+REACH = 6.0  # logits of the vote that the model can overturn
+MOST_LISTED = 20  # answers; a longer list is not put in the prompt
+MOST_LOADED = 3  # adapters of one agent that vLLM keeps
+_NO_THINKING: Options = {"chat_template_kwargs": {"enable_thinking": False}}  # as in training
 _TOKEN = re.compile(r" ?[A-Za-z]{1,6}| ?[0-9]{1,2}|\s{1,8}|.", re.DOTALL)
 # The server would take these for control tokens, even inside a message.
 _CONTROL = re.compile(
@@ -52,11 +65,142 @@ class TokenEstimator:
         return sum(map(self.count_turn, (*prompt.turns, (prompt.system, prompt.question)))) + 1
 
 
+@dataclass(frozen=True)
+class Shortlist:
+    """The answers that the vote leaves the model, best first. If it is empty, all are allowed."""
+
+    answers: tuple[str, ...] = ()
+    openings: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, request: Request) -> "Shortlist":
+        answers, openings = dict.fromkeys(request.options, 0.0), dict[str, float]()
+        for bias in request.biases:
+            if not request.options or bias.text in answers:
+                (answers if bias.whole else openings)[bias.text] = bias.bonus
+        for completion in request.failed:
+            answers.pop(completion.text, None)
+        floor = max([*answers.values(), *openings.values()], default=0.0) - REACH
+        if not request.options and (floor <= 0 or request.failed):
+            return cls()
+        answering, opening = (
+            tuple(text for text in sorted(some, key=lambda t: -some[t]) if some[text] >= floor)
+            for some in (answers, openings)
+        )
+        return cls(answering, opening)
+
+    @property
+    def closed(self) -> bool:
+        return bool(self.answers and not self.openings)
+
+    def enforced(self, reply: ChatReply) -> ChatReply:
+        """Reads a reply off a closed list as the answer that it names, or else as the best."""
+        if not self.closed or reply.text in self.answers or reply.text.startswith("<think>"):
+            return reply
+        named = (one for one in self.answers if has_phrase(reply.text, one))
+        whole = reply.text and reply.stop is StopReason.DONE
+        meant = max(named, key=len, default=self.answers[0] if whole else None)
+        return ChatReply(meant, StopReason.DONE, None) if meant else reply
+
+
+class Server:
+    """Any OpenAI-compatible server. Raises Unavailable for what is no single request's fault."""
+
+    always: ClassVar[Options] = {}  # sent with every request
+
+    def __init__(self, spec: Remote, chat: OpenAIChat) -> None:
+        self.spec, self.chat = spec, chat
+
+    def restrict(self, messages: list[ChatMessage], options: Options, shortlist: Shortlist) -> None:
+        starts = dict.fromkeys(opening.partition(" {")[0] for opening in shortlist.openings)
+        if len(listed := [*shortlist.answers, *starts]) <= MOST_LISTED:
+            verb = "Answer" if shortlist.closed else "Begin"
+            messages[-1]["content"] += f"\n{verb} with one of: {', '.join(listed)}"
+
+    async def adapt(self, adapter: Path | None) -> Options:
+        """The options that select an adapter. The config admits those only for the subclasses."""
+        return {}
+
+
+class LlamaServer(Server):
+    always = _NO_THINKING
+
+    def restrict(self, messages: list[ChatMessage], options: Options, shortlist: Shortlist) -> None:
+        def quoted(text: str) -> str:
+            return '"' + re.sub(r'["\\\x00-\x1f]', lambda c: f"\\x{ord(c[0]):02x}", text) + '"'
+
+        rules = [*map(quoted, shortlist.answers), *(f"{quoted(o)} .*" for o in shortlist.openings)]
+        options["grammar"] = f"root ::= {' | '.join(rules)}"
+
+    async def adapt(self, adapter: Path | None) -> Options:
+        """llama-server switches among the adapters that it was started with, and loads no other."""
+        root = self.spec.url.rstrip("/").removesuffix("/v1")
+        try:
+            listed = json.loads(await self.chat.call(f"{root}/lora-adapters"))
+            loaded = {one["id"]: PurePosixPath(one["path"]).parts[-3:] for one in listed}
+        except (ValueError, LookupError, TypeError):
+            raise Unavailable("its list of adapters cannot be read: check remote.server") from None
+        wanted = adapter and adapter.parts[-3:]
+        if adapter and wanted not in loaded.values():
+            path = self.spec.path_there(adapter)
+            raise Unavailable(
+                f"it loads adapters only at its start: restart it with `--lora {path}` too. "
+                f"For a new adapter, then run `habitd adapter gate {adapter.parts[-3]}`"
+            )
+        return {"lora": [{"id": id, "scale": float(path == wanted)} for id, path in loaded.items()]}
+
+
+class Vllm(Server):
+    always = _NO_THINKING
+
+    def __init__(self, spec: Remote, chat: OpenAIChat) -> None:
+        super().__init__(spec, chat)
+        self._loading = defaultdict[str, asyncio.Lock](asyncio.Lock)  # by agent
+
+    def restrict(self, messages: list[ChatMessage], options: Options, shortlist: Shortlist) -> None:
+        openings = (re.sub(r"[][\\.^$|?*+(){}]", r"\\\g<0>", o) + ".*" for o in shortlist.openings)
+        if shortlist.closed:
+            options["structured_outputs"] = {"choice": shortlist.answers}
+        elif not shortlist.answers:
+            options["structured_outputs"] = {"regex": f"({'|'.join(openings)})"}
+
+    async def adapt(self, adapter: Path | None) -> Options:
+        """Asks each time what is loaded, since the server may have restarted."""
+        if not adapter:
+            return {}
+        agent, version = adapter.parts[-3:-1]
+        prefix = f"habitd.{agent}."
+        name = f"{prefix}{version}.{sha256(adapter)[:12]}"
+        async with self._loading[agent]:
+            loaded = [one for one in await self._models() if one.startswith(prefix)]
+            if name in loaded:
+                return {"model": name}
+            try:
+                for old in loaded[: 1 - MOST_LOADED]:
+                    await self.chat.call(self.spec.at("unload_lora_adapter"), {"lora_name": old})
+                folder = self.spec.path_there(adapter).rpartition("/")[0]
+                new = {"lora_name": name, "lora_path": folder}
+                await self.chat.call(self.spec.at("load_lora_adapter"), new)
+            except HabitError as error:
+                raise Unavailable(f"adapter {version} did not load, as {error}") from None
+        return {"model": name}
+
+    async def _models(self) -> list[str]:
+        try:
+            listed = json.loads(await self.chat.call(self.spec.at("models")))["data"]
+            return [str(model["id"]) for model in listed]
+        except (ValueError, LookupError, TypeError):
+            raise Unavailable("its list of models cannot be read: check remote.url") from None
+
+
+SERVERS = {"openai": Server, "llama-server": LlamaServer, "vllm": Vllm}
+
+
 class RemotePolicy:
     def __init__(self, spec: Remote, chat: OpenAIChat) -> None:
         self.problem: str | None = None
         self._spec, self._chat, self._server = spec, chat, SERVERS[spec.server](spec, chat)
-        # By agent, so that one whose requests hang takes no other's turn.
+        # By agent, so that one whose requests hang takes no slot from another.
         self._slots = defaultdict[str, asyncio.Semaphore](lambda: asyncio.Semaphore(BATCH))
         self._retrying = defaultdict[str, asyncio.Lock](asyncio.Lock)
 
@@ -107,9 +251,8 @@ class RemotePolicy:
     ) -> AsyncIterator[Delta | ChatReply]:
         if self._spec.adapters:
             options = options | await self._server.adapt(Path(adapter) if adapter else None)
-        async for piece in self._chat.stream(
-            messages, self._server.always | options | self._spec.extra
-        ):
+        options = self._server.always | options | self._spec.extra
+        async for piece in self._chat.stream(messages, options):
             yield piece
 
     async def _probe(self, adapter: str | None) -> None:
@@ -123,19 +266,19 @@ class RemotePolicy:
         try:
             yield
         except HabitError as error:
-            told, outage = f"the remote model failed: {error}", isinstance(error, Unavailable)
-            self.problem = told if outage else None
-            raise (Unavailable if outage else HabitError)(told) from None
+            message, outage = f"the remote model failed: {error}", isinstance(error, Unavailable)
+            self.problem = message if outage else None
+            raise (Unavailable if outage else HabitError)(message) from None
         self.problem = None
 
 
 def _messages(prompt: Prompt) -> list[ChatMessage]:
-    turns = (
-        pair for turn in prompt.turns for pair in zip(("user", "assistant"), turn, strict=True)
-    )
+    messages = [("system", prompt.system)]
+    for question, answer in prompt.turns:
+        messages += [("user", question), ("assistant", answer)]
     return [
         {"role": role, "content": _CONTROL.sub("\\g<0>\u200b", text)}
-        for role, text in (("system", prompt.system), *turns, ("user", prompt.question))
+        for role, text in (*messages, ("user", prompt.question))
     ]
 
 

@@ -11,14 +11,7 @@ from habitd.daemon.background import BackgroundPauser
 from habitd.daemon.config.network import Remote, is_loopback
 from habitd.daemon.config.schema import Config, Model
 from habitd.daemon.models import download
-from habitd.daemon.models.base import (
-    Completion,
-    Delta,
-    LivePolicy,
-    Policy,
-    Request,
-    TokenCounter,
-)
+from habitd.daemon.models.base import Completion, Delta, LivePolicy, Policy, Request, TokenCounter
 from habitd.daemon.models.embedder import Embedder, OnnxEmbedder
 from habitd.daemon.models.llama.supervisor import Supervisor
 from habitd.daemon.models.llama.vocabulary import Vocabulary
@@ -97,10 +90,13 @@ async def _local(config: Config) -> AsyncIterator[Runtime]:
         threads=model.cores,
         gpu_layers=None if model.gpu_layers == "auto" else model.gpu_layers,
     )
-    room = {"beside_trainer": config.train.device != "cpu", "qlora": config.train.qlora}
-    live, pauser = Supervisor(settings.model_copy(update=room), model.timeout), BackgroundPauser()
+    trainer = {"beside_trainer": config.train.device != "cpu", "qlora": config.train.qlora}
+    live, pauser = (
+        Supervisor(settings.model_copy(update=trainer), model.timeout),
+        BackgroundPauser(),
+    )
     background = Supervisor(settings, model.timeout, pauser)
-    spare = {"threads": max(model.cores // 2, 1)} | room
+    spare = {"threads": max(model.cores // 2, 1)} | trainer
     beside = Supervisor(settings.model_copy(update=spare), model.timeout, pauser)
     with closing(vocabulary):
         try:
@@ -127,10 +123,9 @@ async def _remote(config: Config, remote: Remote) -> AsyncIterator[Runtime]:
     embedder = await asyncio.to_thread(OnnxEmbedder, config.model.embedder)
     pauser = BackgroundPauser()
     # Only a server on this machine competes with the trainer for cores.
-    turns = pauser if is_loopback(urlsplit(remote.url).hostname or "") else BackgroundPauser()
-    async with aclosing(
-        OpenAIChat(remote, "remote", config.model.timeout, "model.timeout")
-    ) as chat:
+    shared = pauser if is_loopback(urlsplit(remote.url).hostname or "") else BackgroundPauser()
+    chat = OpenAIChat(remote, "remote", config.model.timeout, "model.timeout")
+    async with aclosing(chat):
         policy = RemotePolicy(remote, chat)
         yield Runtime(
             gguf=gguf,
@@ -138,9 +133,9 @@ async def _remote(config: Config, remote: Remote) -> AsyncIterator[Runtime]:
             tokens=TokenEstimator(long_menus=not gguf),
             embedder=embedder,
             pauser=pauser,
-            policy=Foreground(policy, turns),
-            background=Background(policy, turns),
-            beside_trainer=Background(policy, turns),
+            policy=Foreground(policy, shared),
+            background=Background(policy, shared),
+            beside_trainer=Background(policy, shared),
         )
 
 

@@ -50,9 +50,8 @@ class ChatTemplate:
 
     def encode(self, prompt: Prompt) -> Tokens:
         turns = tuple(token for turn in prompt.turns for token in self.turn(turn))
-        return (
-            self.opening(prompt.system) + turns + self.tokenizer.text(prompt.question) + self._cue
-        )
+        question = self.tokenizer.text(prompt.question)
+        return self.opening(prompt.system) + turns + question + self._cue
 
     def opening(self, system: str) -> Tokens:
         return self._open + self.tokenizer.text(system) + self._after_system

@@ -23,7 +23,7 @@ MOST_BYTES = 2 * 10**9
 
 
 class Copy:
-    """Its one fact is what the last query found, so any query with that result is as good."""
+    """The state is a hash of the last query's rows, so queries with the same result are equal."""
 
     def __init__(self, original: Path, copy: Path) -> None:
         self._original, self._copy, self._toolbox = original, copy, SqliteToolbox(copy)

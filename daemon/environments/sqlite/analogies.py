@@ -27,14 +27,14 @@ def analogies(question: str, query: str, tables: Sequence[Table]) -> Iterator[Qu
 
 
 def in_style_of(precedents: Sequence[str], query: str) -> str:
-    """In capitals throughout, if that is how the owner writes."""
+    """Returns the query in capitals, if most of the owner's queries are."""
     code = [re.sub(LITERAL, "", precedent) for precedent in precedents]
-    shouting = sum(one.isupper() for one in code) > len(code) / 2
-    return _in_code(query, str.upper) if shouting and query.isascii() else query
+    capitals = sum(one.isupper() for one in code) > len(code) / 2
+    return _in_code(query, str.upper) if capitals and query.isascii() else query
 
 
 def _opposite(question: str, query: str) -> Iterator[Question]:
-    """Only if the question has one superlative, and the query no more than one extreme."""
+    """Reverses a question with one superlative, if its query has at most one extreme."""
     found = [word for word in words(question) if word in OPPOSITES or word.endswith("est")]
     bare = re.sub(LITERAL, "", query)
     extremes = re.findall(r"(?i)\b(?:MAX|MIN)\s*\(|\bORDER\s+BY\b", bare)
@@ -43,7 +43,7 @@ def _opposite(question: str, query: str) -> Iterator[Question]:
     if (word := found[0]) not in OPPOSITES or has_phrase(question, f"at {word}"):
         return
 
-    def turned(code: str) -> str:
+    def reverse(code: str) -> str:
         code = re.sub(
             rf"(?i)(?<![a-z]){word}(?![a-z])", lambda m: _cased(OPPOSITES[word], m[0]), code
         )
@@ -56,7 +56,7 @@ def _opposite(question: str, query: str) -> Iterator[Question]:
             code,
         )
 
-    if (opposite := _in_code(query, turned)) != query:
+    if (opposite := _in_code(query, reverse)) != query:
         yield _swap(question, word, OPPOSITES[word]), opposite
 
 
@@ -66,21 +66,15 @@ def _of_other_columns(question: str, query: str, tables: Sequence[Table]) -> Ite
     def uses(column: Column | Table) -> int:
         return len(re.findall(rf"(?i)(?<!\w){re.escape(column.sql)}(?!\w)", code))
 
-    for table in filter(uses, tables):
-        spoken = [
-            one for one in table.columns if one != table.key and has_phrase(question, one.words)
-        ]
-        elsewhere = {
-            c.words for other in filter(uses, tables) if other != table for c in other.columns
-        }
-        # "Population density" names two columns and means one. A threshold or a unit fits one.
-        if (
-            not all(map(uses, spoken))
-            or re.search(r"[<>]=?\s*\d", code)
-            or re.search(_UNIT, question)
-        ):
-            continue
-        for old in (one for one in spoken if one.words not in elsewhere):
+    if re.search(r"[<>]=?\s*\d", code) or re.search(_UNIT, question):
+        return  # a threshold or a unit fits only its own column
+    used = list(filter(uses, tables))
+    for table in used:
+        mentioned = [c for c in table.columns if c != table.key and has_phrase(question, c.words)]
+        elsewhere = {c.words for other in used if other != table for c in other.columns}
+        if not all(map(uses, mentioned)):
+            continue  # "population density" names two columns and means one
+        for old in (one for one in mentioned if one.words not in elsewhere):
             if any(has_phrase(question, f"{old.words} {other.words}") for other in tables):
                 continue  # it is half of a compound, such as "capital city"
             listed = re.match(rf"(?i)\s*SELECT\s+{re.escape(old.sql)}\s+FROM", code)
@@ -92,7 +86,7 @@ def _of_other_columns(question: str, query: str, tables: Sequence[Table]) -> Ite
 
 
 def _counted(question: str, query: str) -> Iterator[Question]:
-    """ "Which" and "how many", one from the other."""
+    """Turns a "which" question into a "how many" question, or the reverse."""
     asked = re.fullmatch(r"(?i)(?:what|which) (?:are the )?(?!is |are |does )(\w.*)", question)
     listing = re.fullmatch(r"(?is)SELECT\s+([\w.]+)(\s+FROM\s.*)", query)
     plural = asked and re.search(r"^(\w+ )?\w{3,}s\b(?! of)", asked[1])
@@ -117,6 +111,6 @@ def _cased(word: str, like: str) -> str:
 
 
 def _in_code(query: str, change: Callable[[str], str]) -> str:
-    """Changes all but the string literals."""
+    """Applies `change` to all of the query but its string literals."""
     parts = re.split(LITERAL, query)
     return "".join(f"'{part}'" if place % 2 else change(part) for place, part in enumerate(parts))

@@ -12,7 +12,7 @@ from habitd.daemon.outputs.slots import quotes
 from habitd.daemon.outputs.sql import LITERAL, compared_literals, without_literals
 from habitd.store.experience import Memory
 
-EXPLORED_WEIGHT = 0.3  # of a task as a part, against one in the owner's words
+EXPLORED_WEIGHT = 0.3  # how often an explored task is drawn, relative to one in the owner's words
 MOST_WORDS = 18
 
 _PHRASES = (  # a question, and the things that it asks for
@@ -26,7 +26,7 @@ _PHRASES = (  # a question, and the things that it asks for
 @dataclass(frozen=True)
 class _Part:
     memory: Memory
-    text: str  # of an inner part, the phrase; of an outer one, the value that gives way to it
+    text: str  # of an inner part, the phrase; of an outer one, the value that it replaces
     domain: frozenset[str]  # the values of the column that it yields, or that it tests
 
     @cached_property
@@ -42,14 +42,17 @@ class _Part:
 def nested(
     memories: Sequence[Memory], tables: Sequence[Table], depth: int, rng: random.Random
 ) -> Iterator[tuple[str, str, tuple[Memory, Memory]] | None]:
-    """Without end: a question, its query of at most `depth` nested SELECTs, and their sources."""
+    """Endlessly yields a question, its query and their sources, or None for a failed draw.
+
+    A query has at most `depth` nested SELECTs.
+    """
     inners = [part for memory in memories if (part := _inner(memory, tables))]
     outers = [part for memory in memories if (part := _outer(memory, tables))]
     nouns = "|".join(re.escape(table.words) for table in tables)
     used = Counter[tuple[bool, str]]()
 
     def draw(parts: Sequence[_Part]) -> _Part:
-        """One of a kind that has had few turns."""
+        """Draws a part, preferring query shapes that were seldom drawn."""
         kinds = [(parts is outers, part.outline) for part in parts]
         weights = [part.weight / (1 + used[kind]) for part, kind in zip(parts, kinds, strict=True)]
         [place] = rng.choices(range(len(parts)), weights)

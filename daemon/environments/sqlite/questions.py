@@ -38,18 +38,18 @@ class _Group:
 
 
 def questions(tables: Sequence[Table]) -> Iterator[Question]:
-    """The same each time, so that a task can be replayed."""
+    """Yields the same questions each time, so that a task can be replayed."""
     rng = random.Random(0)
     for table in tables:
-        asking = _Asking(table, tables, rng)
-        yield from asking.about_all()
-        yield from asking.about_one()
+        writer = _QuestionWriter(table, tables, rng)
+        yield from writer.about_all()
+        yield from writer.about_one()
         for column in (column for column in table.columns if column.numeric):
-            yield from asking.about_sums(column)
-            yield from asking.about_extremes(column)
+            yield from writer.about_sums(column)
+            yield from writer.about_extremes(column)
 
 
-class _Asking:
+class _QuestionWriter:
     def __init__(self, table: Table, tables: Sequence[Table], rng: random.Random) -> None:
         self._table, self._key, self._rng = table, table.key, rng
         # A table's rows may be facts about things that another table lists.
@@ -126,11 +126,9 @@ class _Asking:
             return _Group(column, other.key, other.words, "of", lookup)
         if other and column.shared and other.words != self._thing:
             return _Group(column, column, other.words, "in")
-        return (
-            _Group(column, column, column.words, f"with the {column.words}")
-            if column.names
-            else None
-        )
+        if column.names:
+            return _Group(column, column, column.words, f"with the {column.words}")
+        return None
 
     def _places(self) -> list[_Group]:
         return [group for group in self._groups if group.preposition == "in"]

@@ -45,7 +45,7 @@ class Table:
 
 
 def survey(database: Database) -> list[Table]:
-    """Leaves out columns with one value, and what cannot be read in time."""
+    """Describes the tables, without constant columns and what cannot be read in time."""
     tables = []
     for table, names in [*database.tables().items()][:MOST_TABLES]:
         with suppress(Invalid):
@@ -57,12 +57,12 @@ def survey(database: Database) -> list[Table]:
                 for name, values in zip(names, held, strict=False)
                 if len(values) > 1 and not any(isinstance(value, bytes) for value in values)
             )
-            tables.append(Table(_spelt(database, table), singular(_words(table)), columns))
+            tables.append(Table(_identifier(database, table), singular(_words(table)), columns))
     return tables
 
 
 def referent(column: Column, tables: Sequence[Table]) -> Table | None:
-    """The table whose rows it points at: by their names, or by their ids."""
+    """The table whose rows the column refers to, by name or by id."""
     for table in tables:
         if (key := table.key) and column not in table.columns:
             by_name = len({*column.names} & {*key.names}) > len(column.names) / 2
@@ -88,15 +88,17 @@ def _column(database: Database, name: str, values: set[object], rows: int) -> Co
     texts = (value for value in values if isinstance(value, str) and len(value) <= LONGEST_VALUE)
     names = sorted(text for text in texts if text.isprintable() and any(map(str.isalpha, text)))
     numeric = figures and words.split()[-1:] != ["id"]
-    return Column(_spelt(database, name), words, numeric, tuple(names), len(values) <= rows * 0.6)
+    return Column(
+        _identifier(database, name), words, numeric, tuple(names), len(values) <= rows * 0.6
+    )
 
 
 def _words(name: str) -> str:
     return " ".join(re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name))).lower()
 
 
-def _spelt(database: Database, name: str) -> str:
-    """In quotes only if it must be."""
+def _identifier(database: Database, name: str) -> str:
+    """The name as an SQL identifier, in quotes only if it must be."""
     with suppress(Invalid):
         if re.fullmatch(r"(?i)(?!current_)\w+", name) and database.run(f"SELECT 1 AS {name}", 1):
             return name

@@ -17,7 +17,7 @@ from habitd.store.errors import HabitError
 Q8_0 = gguf.GGMLQuantizationType.Q8_0
 
 Update = tuple[Weights, Weights]
-"""Their product is added to a weight."""
+"""Two matrices whose product is added to a weight."""
 
 
 def convert(
@@ -27,28 +27,30 @@ def convert(
     quantize: bool = True,
     updates: Mapping[str, Update] | None = None,
 ) -> None:
-    """`updates` are merged into the modules that they name."""
-    left = dict(updates or {})
+    """Writes the model to `target`, with `updates` merged into the modules that they name."""
+    unmerged = dict(updates or {})
     family = Family.of(folder)
     writer = gguf.GGUFWriter(target, family.architecture, use_temp_file=True)
     writer.add_file_type(gguf.LlamaFileType.MOSTLY_Q8_0 if quantize else gguf.LlamaFileType.ALL_F32)
     writer.add_quantization_version(gguf.GGML_QUANT_VERSION)
     _add_shape(writer, family)
     _add_rope(writer, family)
-    add_tokenizer(writer, folder, family.config["vocab_size"])
+    _add_tokenizer(writer, folder, family.config["vocab_size"])
     for name, weights in _tensors(folder):
         module, _, kind = name.rpartition(".")
         if kind == "inv_freq" or (module == "lm_head" and family.config.get("tie_word_embeddings")):
             continue
-        if kind == "weight" and module in left:
-            weights = weights + np.matmul(*left.pop(module))
+        if kind == "weight" and module in unmerged:
+            weights = weights + np.matmul(*unmerged.pop(module))
         for place, rows in family.place(module, weights):
             if quantize and rows.ndim == 2 and rows.shape[1] % 32 == 0:
                 writer.add_tensor(f"{place}.{kind}", gguf.quantize(rows, Q8_0), raw_dtype=Q8_0)
             else:
                 writer.add_tensor(f"{place}.{kind}", np.ascontiguousarray(rows))
-    if left:
-        raise HabitError(f"the adapter is for another model: this one has no {next(iter(left))}")
+    if unmerged:
+        raise HabitError(
+            f"the adapter is for another model: this one has no {next(iter(unmerged))}"
+        )
     finish(writer)
 
 
@@ -113,9 +115,8 @@ def _add_rope(writer: gguf.GGUFWriter, family: Family) -> None:
     kind = rope.get("rope_type") or rope.get("type") or "default"
     if kind == "llama3":
         # Slow frequencies are divided by the factor, fast ones are kept, and those between blend.
-        turns = rope["original_max_position_embeddings"] * theta ** (
-            -np.arange(0, width, 2) / width
-        )
+        frequencies = theta ** (-np.arange(0, width, 2) / width)
+        turns = rope["original_max_position_embeddings"] * frequencies
         low, high = rope["low_freq_factor"], rope["high_freq_factor"]
         kept = np.clip((turns / (2 * np.pi) - low) / (high - low), 0, 1)
         divisors = 1 / ((1 - kept) / rope["factor"] + kept)
@@ -126,7 +127,7 @@ def _add_rope(writer: gguf.GGUFWriter, family: Family) -> None:
         )
 
 
-def add_tokenizer(writer: gguf.GGUFWriter, folder: Path, size: int) -> None:
+def _add_tokenizer(writer: gguf.GGUFWriter, folder: Path, size: int) -> None:
     try:
         tokenizer = json.loads((folder / "tokenizer.json").read_bytes())
         settings = json.loads((folder / "tokenizer_config.json").read_bytes())
@@ -152,19 +153,17 @@ def add_tokenizer(writer: gguf.GGUFWriter, folder: Path, size: int) -> None:
         writer.add_token_scores([-float(token) for token in range(size)])  # earlier merges win
     else:
         writer.add_tokenizer_model("gpt2")
-        writer.add_tokenizer_pre(_splitter(tokenizer))
+        writer.add_tokenizer_pre(_pre_tokenizer(tokenizer))
         writer.add_token_merges([m if isinstance(m, str) else " ".join(m) for m in model["merges"]])
-    for key, add in (
-        ("bos_token", writer.add_bos_token_id),
-        ("eos_token", writer.add_eos_token_id),
-    ):
+    special = {"bos_token": writer.add_bos_token_id, "eos_token": writer.add_eos_token_id}
+    for key, add in special.items():
         if named := settings.get(key):
             add(ids[named["content"] if isinstance(named, dict) else named])
     writer.add_add_bos_token(False)  # the template writes it
     writer.add_chat_template(_template(folder, settings))
 
 
-def _splitter(tokenizer: dict[str, Any]) -> str:
+def _pre_tokenizer(tokenizer: dict[str, Any]) -> str:
     """llama.cpp's name for the way that this tokenizer splits text before merging."""
     steps = json.dumps(tokenizer["pre_tokenizer"])
     if r"\\p{N}{1,3}" in steps:

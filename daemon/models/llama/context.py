@@ -14,8 +14,7 @@ from habitd.daemon.models.llama.decoding import Logits
 from habitd.store.errors import HabitError
 
 STEP = 512  # tokens that are computed at once
-
-KEPT = 4
+KEPT = 4  # cached prefixes, each with its adapter
 
 
 @dataclass(frozen=True)
@@ -41,14 +40,14 @@ class Context:
         self.rewinds = not (
             llama.llama_model_is_recurrent(model) or llama.llama_model_is_hybrid(model)
         )
-        """A recurrent state cannot step back."""
+        """Whether a sequence can drop its last tokens. A recurrent state cannot."""
 
     def close(self) -> None:
         llama.llama_batch_free(self._batch)
         llama.llama_free(self._handle)
 
     def attach(self, adapter: llama.llama_adapter_lora_p | None) -> None:
-        """Empties the cache, which other weights filled."""
+        """Switches to the adapter, and empties the cache, which other weights filled."""
         loaded: list[Any] = [adapter] if adapter else []
         adapters = (llama.llama_adapter_lora_p_ctypes * len(loaded))(*loaded)
         llama.llama_set_adapters_lora(self._handle, adapters, len(loaded), (ctypes.c_float * 1)(1))
@@ -76,14 +75,14 @@ class Context:
         if count and (code := llama.llama_decode(self._handle, batch)):
             self._clear()
             raise HabitError(f"llama.cpp could not read {count} tokens (code {code})")
-        return {sequence: list(map(self._logits, places)) for sequence, places in rows.items()}
+        return {sequence: list(map(self._logits, indices)) for sequence, indices in rows.items()}
 
     def length(self, sequence: int, of: Tokens) -> int:
         """How many of these tokens the sequence already holds."""
         return common_length(self._held[sequence], of)
 
     def keep(self, sequence: int, length: int) -> None:
-        """Drops what comes after; or everything, where the model cannot step back."""
+        """Cuts a sequence to this length, or to nothing if the model cannot rewind."""
         if length < len(self._held[sequence]):
             length = length if self.rewinds else 0
             llama.llama_memory_seq_rm(self._memory, sequence, length, -1)
@@ -108,8 +107,8 @@ class Context:
         llama.llama_memory_clear(self._memory, False)
         self._held = [()] * BATCH
 
-    def _logits(self, place: int) -> Logits:
-        row = llama.llama_get_logits_ith(self._handle, place)
+    def _logits(self, index: int) -> Logits:
+        row = llama.llama_get_logits_ith(self._handle, index)
         return np.frombuffer(ctypes.cast(row, ctypes.POINTER(ctypes.c_float * self._width))[0], "f")
 
 
@@ -130,28 +129,27 @@ class PrefixCache:
 
     def __init__(self, model: llama.llama_model_p, context: Context) -> None:
         self._model, self._context = model, context
-        self._prefixes: dict[object, _CachedPrefix] = {}  # the last is at the context
+        self._prefixes: dict[object, _CachedPrefix] = {}  # the last is the one in use
 
-    def take(self, agent: str, adapter: str | None, fixed: int) -> None:
-        """If the adapter does not load, all stays as it was."""
+    def activate(self, agent: str, adapter: str | None, fixed: int) -> None:
+        """Puts this adapter and its prefix in the context. A failed load changes nothing."""
         key = (agent, adapter, adapter and _version(Path(adapter)))
-        present = next(reversed(self._prefixes.values()), None)
-        seat = self._prefixes.pop(key, None) or _CachedPrefix(
-            self._load(adapter) if adapter else None
-        )
-        self._prefixes[key] = seat
-        if seat is not present:
-            if present:
-                self._context.keep(0, present.fixed)
-                present.prefix = self._context.save(0)
-            self._context.attach(seat.adapter)
-            if seat.prefix:
-                self._context.restore(0, seat.prefix)
-        seat.fixed = fixed
-        if len(self._prefixes) > KEPT and (
-            old := self._prefixes.pop(next(iter(self._prefixes))).adapter
-        ):
-            llama.llama_adapter_lora_free(old)  # not the attached one: freeing does not detach
+        active = next(reversed(self._prefixes.values()), None)
+        cached = self._prefixes.pop(key, None)
+        cached = cached or _CachedPrefix(self._load(adapter) if adapter else None)
+        self._prefixes[key] = cached
+        if cached is not active:
+            if active:
+                self._context.keep(0, active.fixed)
+                active.prefix = self._context.save(0)
+            self._context.attach(cached.adapter)
+            if cached.prefix:
+                self._context.restore(0, cached.prefix)
+        cached.fixed = fixed
+        if len(self._prefixes) > KEPT:
+            oldest = self._prefixes.pop(next(iter(self._prefixes)))
+            if oldest.adapter:  # never the attached one: freeing does not detach
+                llama.llama_adapter_lora_free(oldest.adapter)
 
     def _load(self, path: str) -> llama.llama_adapter_lora_p:
         if not (adapter := llama.llama_adapter_lora_init(self._model, bytes(Path(path)))):

@@ -9,44 +9,44 @@ from numpy.typing import NDArray
 from habitd.daemon.models.base import Generation, LogitBias, TokenRequest, Tokens
 from habitd.store.errors import HabitError
 
-LONGEST = 24
+LONGEST = 24  # tokens of a guess
 SHORTEST = 3  # llama.cpp's CPU kernels take as long for two or three tokens as for four
 STEP_COST = 2  # in tokens: what a step costs beyond the tokens that it reads
-DOUBT = 0.05  # the weight of all that no draft says
+SMOOTHING = 0.05  # the weight of all the tokens that no draft proposes
 _START, _END = -1, -2
 
 Logits = NDArray[np.float32]
 
 
 class Drafts:
-    """Each place in a draft votes for its next token, by how long it has matched the answer."""
+    """Each position in a draft votes for its next token, by how long it has matched the answer."""
 
     def __init__(self, likeliest_first: Sequence[Tokens]) -> None:
         framed = [(_START, *draft, _END) for draft in likeliest_first or [()]]
         self._tokens_T = np.concatenate(framed)
-        self._trust_T = np.repeat(1 / np.arange(1, len(framed) + 1), list(map(len, framed)))
+        self._prior_T = np.repeat(1 / np.arange(1, len(framed) + 1), list(map(len, framed)))
 
     def guess(self, written: Tokens, most: int, batch: int = 1) -> Tokens:
-        """As many tokens as are likely enough to pay for themselves.
+        """Returns the next tokens, as far as they are likely enough to save time.
 
         A batch shares the cost of its steps, so there a guess has less to save.
         """
         worthwhile = batch / (batch + STEP_COST)
         matched_T = np.zeros(len(self._tokens_T), int)
-        guess, chance, news = list[int](), 1.0, (_START, *written)[-8:]
+        guess, chance, latest = list[int](), 1.0, (_START, *written)[-8:]
         while len(guess) < min(most, LONGEST):
-            for token in news:
+            for token in latest:
                 matched_T = np.where(self._tokens_T == token, np.roll(matched_T, 1) + 1, 0)
-            if not len(places := np.flatnonzero(matched_T)):
+            if not len(ends := np.flatnonzero(matched_T)):
                 break
-            weights = self._trust_T[places] * np.minimum(matched_T[places], 8) ** 2
-            options, which = np.unique(self._tokens_T[places + 1], return_inverse=True)
+            weights = self._prior_T[ends] * np.minimum(matched_T[ends], 8) ** 2
+            options, which = np.unique(self._tokens_T[ends + 1], return_inverse=True)
             votes = np.bincount(which, weights)
-            chance *= votes.max() / (votes.sum() + DOUBT)
-            news = (int(options[votes.argmax()]),)
-            if chance < worthwhile or news == (_END,):
+            chance *= votes.max() / (votes.sum() + SMOOTHING)
+            latest = (int(options[votes.argmax()]),)
+            if chance < worthwhile or latest == (_END,):
                 break
-            guess += news
+            guess += latest
         return tuple(guess) if len(guess) >= SHORTEST else ()
 
 
@@ -59,7 +59,7 @@ class Decoding:
         self._matcher, self._drafts = matcher, Drafts(request.drafts)
         self._random = None if request.seed is None else np.random.default_rng(request.seed)
         self._probability, self._margins = 1.0, dict[int, float]()
-        self._write_what_is_forced()
+        self._write_forced()
 
     @property
     def done(self) -> bool:
@@ -73,7 +73,7 @@ class Decoding:
         start = len(self.tokens)
         while not self.done and (new := self.tokens[start:]) == guess[: len(new)]:
             self._choose(logits[len(new)])
-            self._write_what_is_forced()
+            self._write_forced()
 
     def generation(self) -> Generation:
         return Generation(
@@ -82,8 +82,8 @@ class Decoding:
             closest_call=min(self._margins, key=self._margins.__getitem__, default=None),
         )
 
-    def _write_what_is_forced(self) -> None:
-        """What the grammar leaves no choice about costs no step of its own."""
+    def _write_forced(self) -> None:
+        """Writes the tokens that the grammar forces, which need no step of the model."""
         matcher = self._matcher
         while not self.done:
             if matcher.is_error():
@@ -102,8 +102,8 @@ class Decoding:
         logits_V[[ban[-1] for ban in request.banned if ban[:-1] == written]] = -np.inf
         if not np.isfinite(logits_V.max()):
             raise HabitError("the model's scores are not numbers: its weights are damaged")
-        token, share, margin = _pick(logits_V, self._random)
-        self._probability *= share
+        token, probability, margin = _pick(logits_V, self._random)
+        self._probability *= probability
         if np.isfinite(margin):
             self._margins[len(written)] = margin
         self._write([token])
@@ -128,8 +128,12 @@ def _pick(logits_V: Logits, random: np.random.Generator | None) -> tuple[int, fl
     # Below this cut the others together hold less than a ten-thousandth.
     likely_K = np.flatnonzero(logits_V > logits_V.max() - 21)
     weights_K = np.exp(logits_V[likely_K].astype(np.float64) - logits_V.max())
-    shares_K = weights_K / weights_K.sum()
-    place = random.choice(len(shares_K), p=shares_K) if random else shares_K.argmax()
-    token = int(likely_K[place])
+    probabilities_K = weights_K / weights_K.sum()
+    index = (
+        random.choice(len(probabilities_K), p=probabilities_K)
+        if random
+        else probabilities_K.argmax()
+    )
+    token = int(likely_K[index])
     chosen, logits_V[token] = logits_V[token], -np.inf
-    return token, float(shares_K[place]), float(chosen - logits_V.max())
+    return token, float(probabilities_K[index]), float(chosen - logits_V.max())

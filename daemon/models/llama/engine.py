@@ -1,4 +1,4 @@
-"""llama.cpp in this process: one model, adapters that take turns, and answers in batches."""
+"""llama.cpp in this process: one model, adapters switched per request, and batched decoding."""
 
 from collections.abc import Callable, Sequence
 from functools import lru_cache, reduce
@@ -15,11 +15,11 @@ from habitd.daemon.models.llama.vocabulary import load_model
 from habitd.store.errors import HabitError
 
 SPARE = 1024  # tokens of context beyond one task's, for the rest of a batch
-CROWDED = 640  # prompt tokens in a batch; past this, attention over the others eats the gain
+MOST_BATCH_TOKENS = 640  # of prompts; past this, attention costs more than batching saves
 
 
 class Engine:
-    """Not for threads. A native fault kills the process, so the daemon keeps it in a worker."""
+    """Not thread-safe. A native fault kills the process, so the daemon keeps it in a worker."""
 
     def __init__(self, gguf: Path, context: int, threads: int, gpu_layers: int = 0) -> None:
         self._model = load_model(gguf, gpu_layers=gpu_layers)
@@ -39,11 +39,11 @@ class Engine:
     def generate(
         self,
         requests: Sequence[TokenRequest],
-        wrote: Callable[[int, Tokens], None] = lambda *_: None,
+        progress: Callable[[int, Tokens], None] = lambda *_: None,
     ) -> list[Generation]:
-        """Neighbours in the list that share an agent and an adapter are decoded together.
+        """Consecutive requests that share an agent and an adapter are decoded together.
 
-        `wrote` gets a request's index and tokens at its end and, if it streams, at each step.
+        `progress` gets a request's index and tokens at its end and, if it streams, at each step.
         """
         waiting = [Decoding(r, self._matcher(r.grammar, r.stop).deep_copy()) for r in requests]
         decodings = list(waiting)
@@ -51,40 +51,40 @@ class Engine:
             size = 1
             while size < len(waiting) and self._fit([d.request for d in waiting[: size + 1]]):
                 size += 1
-            self._decode(waiting[:size], lambda one: wrote(decodings.index(one), one.tokens))
+            self._decode(waiting[:size], lambda one: progress(decodings.index(one), one.tokens))
             del waiting[:size]
         return [decoding.generation() for decoding in decodings]
 
     def prepare(self, request: TokenRequest, most: int) -> bool:
         """Reads up to `most` more tokens of the fixed prefix. Returns whether that was all."""
         self._matcher(request.grammar, request.stop)
-        self._prefixes.take(request.agent, request.adapter, request.fixed)
+        self._prefixes.activate(request.agent, request.adapter, request.fixed)
         prefix = request.prompt[: request.fixed]
         reach = self._context.length(0, of=prefix) + most
         self._context.read({0: (prefix[:reach], 0)})
         return reach >= len(prefix)
 
     def logits(self, tokens: Tokens, adapter: str | None) -> Logits:
-        """For the token after these, with nothing cached: what tests hold the rest to."""
-        self._prefixes.take("", adapter, 0)
+        """The next token's logits, computed with nothing cached: a reference for tests."""
+        self._prefixes.activate("", adapter, 0)
         self._context.keep(0, 0)
         return self._context.read({0: (tokens, 1)})[0][0].copy()
 
     def _fit(self, batch: Sequence[TokenRequest]) -> bool:
-        prompts = sum(len(r.prompt) for r in batch) - (len(batch) - 1) * len(_opening(batch))
+        prompts = sum(len(r.prompt) for r in batch) - (len(batch) - 1) * len(_common_prefix(batch))
         return (
             len({(r.agent, r.adapter) for r in batch}) == 1
             and len(batch) <= BATCH
-            and prompts <= CROWDED + batch[0].fixed
+            and prompts <= MOST_BATCH_TOKENS + batch[0].fixed
             and prompts + sum(r.max_tokens for r in batch) <= self._context.size
         )
 
-    def _decode(self, batch: Sequence[Decoding], wrote: Callable[[Decoding], None]) -> None:
+    def _decode(self, batch: Sequence[Decoding], progress: Callable[[Decoding], None]) -> None:
         context, first = self._context, batch[0].request
-        self._prefixes.take(first.agent, first.adapter, first.fixed)
+        self._prefixes.activate(first.agent, first.adapter, first.fixed)
         try:
             if len(batch) > 1:
-                context.read({0: (_opening([decoding.request for decoding in batch]), 0)})
+                context.read({0: (_common_prefix([decoding.request for decoding in batch]), 0)})
                 for sequence in range(1, len(batch)):
                     context.share(0, sequence)
             while active := {n: one for n, one in enumerate(batch) if not one.done}:
@@ -92,16 +92,15 @@ class Engine:
                     n: one.guess(len(active)) if context.rewinds else ()
                     for n, one in active.items()
                 }
-                logits = context.read(
-                    {
-                        n: (one.request.prompt + one.tokens + guesses[n], 1 + len(guesses[n]))
-                        for n, one in active.items()
-                    }
-                )
+                wanted = {
+                    n: (one.request.prompt + one.tokens + guesses[n], 1 + len(guesses[n]))
+                    for n, one in active.items()
+                }
+                logits = context.read(wanted)
                 for n, one in active.items():
                     one.advance(guesses[n], logits[n])
                     if one.done or one.request.stream:
-                        wrote(one)
+                        progress(one)
         finally:
             for sequence in range(1, len(batch)):
                 context.keep(sequence, 0)
@@ -112,14 +111,13 @@ class Engine:
         return lltokenizer_from_vocab(vocab, eos_token=stop)
 
     def _compile(self, grammar: str, stop: int) -> LLMatcher:
-        matcher = LLMatcher(
-            self._tokenizer(stop), LLMatcher.grammar_from_lark(grammar), log_level=0
-        )
+        lark = LLMatcher.grammar_from_lark(grammar)
+        matcher = LLMatcher(self._tokenizer(stop), lark, log_level=0)
         if matcher.is_error():
             raise HabitError(f"cannot compile the output's grammar: {matcher.get_error()[:300]}")
         return matcher
 
 
-def _opening(batch: Sequence[TokenRequest]) -> Tokens:
-    """What all the prompts start with. Each keeps a token of its own, to get logits from."""
+def _common_prefix(batch: Sequence[TokenRequest]) -> Tokens:
+    """The prompts' common prefix. Each keeps a token of its own, to get logits from."""
     return reduce(lambda a, b: a[: common_length(a, b)], (r.prompt[:-1] for r in batch))

@@ -17,12 +17,12 @@ _GPU = 1  # GGML_BACKEND_DEVICE_TYPE_GPU
 
 
 def training_bytes(parameters: int, *, qlora: bool = False) -> int:
-    """In bf16; or in 4 bits, with their scales and the embeddings, which stay in bf16."""
+    """The trainer's GPU memory. QLoRA has 4-bit weights, with scales and embeddings in bf16."""
     return round((0.75 if qlora else 2) * parameters) + TRAINING_ROOM
 
 
 def layers_that_fit(free: int, reserved: int, weights: int, layers: int) -> int:
-    """A reservation that the card could never meet is void: that work will be on the CPU."""
+    """Ignores a reservation larger than the free memory, since that work will be on the CPU."""
     room = free - SERVING_ROOM - (reserved if reserved <= free else 0)
     return max(min(layers * room // weights, layers), 0)
 
@@ -36,7 +36,7 @@ def planned_layers(model: Path, *, beside_trainer: bool, qlora: bool = False) ->
 
 
 def samplers_layers(model: Path) -> int:
-    """The trainer's weights are on the card by then, but not its activations."""
+    """Layers for the trainer's sampler. Leaves room for activations: the weights are loaded."""
     if (free := free_video_memory() - TRAINING_ROOM) <= 0:
         return 0
     return layers_that_fit(free, 0, model.stat().st_size, _shape(model)[0])
@@ -53,7 +53,7 @@ def placed_engine(model: Path, context: int, threads: int, gpu_layers: int) -> E
 
 
 def free_video_memory() -> int:
-    """Of the first GPU. 0 without one, or if llama.cpp was built for the CPU alone."""
+    """Free bytes on the first GPU: 0 without one, or if llama.cpp was built for the CPU alone."""
     llama.llama_backend_init()
     ggml = llama.llama_cpp._lib  # the bindings leave out ggml's functions, which it links
     ggml.ggml_backend_dev_by_type.restype = ctypes.c_void_p

@@ -1,4 +1,4 @@
-"""Keeps the policy's process alive, and hands it whatever is waiting as one batch."""
+"""Keeps the model's worker process alive, and sends it the waiting requests as one batch."""
 
 import asyncio
 from collections.abc import AsyncIterator, Sequence
@@ -16,7 +16,7 @@ log = structlog.get_logger()
 
 START_SECONDS = 600
 PREPARE_SECONDS = 10
-LINGER_SECONDS = 15
+IDLE_SECONDS = 15
 
 
 @dataclass
@@ -31,7 +31,7 @@ class _Pending:
 class Supervisor:
     """A TokenModel. Each request names its adapter, so a swap or restart has no state to lose.
 
-    With a brake it is a background worker, which gives its memory back once it is idle.
+    With a pauser it is a background worker, which gives its memory back once it is idle.
     """
 
     def __init__(
@@ -46,7 +46,7 @@ class Supervisor:
         self._module = module
         self.process: asyncio.subprocess.Process | None = None
         self._settings, self._timeout, self._pauser = settings, timeout, pauser
-        self._turn = asyncio.Lock()
+        self._lock = asyncio.Lock()
         self._waiting: asyncio.Queue[_Pending] = asyncio.Queue()
         self._runner: asyncio.Task[None] | None = None
 
@@ -57,12 +57,12 @@ class Supervisor:
     async def generate(self, request: TokenRequest) -> AsyncIterator[Tokens | Generation]:
         self._waiting.put_nowait(pending := _Pending(request))
         self._runner = self._runner or asyncio.create_task(self._run())
-        sent = 0  # a retry after a crash starts again, and must not repeat them
+        sent: Tokens = ()  # a retry after a crash starts again, and may even differ
         try:
             while isinstance(reply := await pending.replies.get(), tuple):
-                if request.stream and reply[sent:]:
-                    yield reply[sent:]
-                    sent = len(reply)
+                if request.stream and reply != sent and reply[: len(sent)] == sent:
+                    yield reply[len(sent) :]
+                    sent = reply
         finally:
             pending.abandoned = True
         if isinstance(reply, Exception):
@@ -70,10 +70,10 @@ class Supervisor:
         yield reply
 
     async def prepare(self, request: TokenRequest) -> None:
-        clock, order = asyncio.get_running_loop().time, WorkerRequest(prepare=request)
-        reply, deadline = await self._order(order, tries=2), clock() + PREPARE_SECONDS
+        clock, message = asyncio.get_running_loop().time, WorkerRequest(prepare=request)
+        reply, deadline = await self._send(message, tries=2), clock() + PREPARE_SECONDS
         while not reply.prepared and clock() < deadline:
-            reply = await self._order(order, tries=2)
+            reply = await self._send(message, tries=2)
 
     async def close(self) -> None:
         runner, self._runner = self._runner, None
@@ -81,15 +81,15 @@ class Supervisor:
             runner.cancel()
             with suppress(asyncio.CancelledError):
                 await runner
-        await self._end()
+        await self._kill()
 
     async def _run(self) -> None:
         while True:
             try:
-                async with asyncio.timeout(LINGER_SECONDS if self._pauser else None):
+                async with asyncio.timeout(IDLE_SECONDS if self._pauser else None):
                     batch = [await self._waiting.get()]
             except TimeoutError:
-                await self._end()
+                await self._kill()
                 continue
             while len(batch) < BATCH and not self._waiting.empty():
                 batch.append(self._waiting.get_nowait())
@@ -98,9 +98,9 @@ class Supervisor:
     async def _serve(self, batch: list[_Pending]) -> None:
         if not (batch := [one for one in batch if not one.abandoned]):
             return
-        order = WorkerRequest(generate=tuple(one.request for one in batch))
+        message = WorkerRequest(generate=tuple(one.request for one in batch))
         try:
-            reply = await self._order(order, batch, tries=1 if batch[1:] else 2)
+            reply = await self._send(message, batch, tries=1 if batch[1:] else 2)
         except Exception as error:
             for one in batch:
                 if batch[1:] and not isinstance(error, Unavailable):  # find the one to blame
@@ -111,14 +111,14 @@ class Supervisor:
             for one, generation in zip(batch, reply.generations, strict=True):
                 one.replies.put_nowait(generation)
 
-    async def _order(
-        self, order: WorkerRequest, batch: Sequence[_Pending] = (), *, tries: int
+    async def _send(
+        self, message: WorkerRequest, batch: Sequence[_Pending] = (), *, tries: int
     ) -> WorkerReply:
         """A crash or a hang costs one retry in a new process."""
-        async with self._turn:
+        async with self._lock:
             for _ in range(tries):
                 try:
-                    reply = await self._exchange(order, batch)
+                    reply = await self._exchange(message, batch)
                 except (TimeoutError, ConnectionError) as error:
                     late = f"gave no answer within model.timeout ({self._timeout:g} s)"
                     cause = late if isinstance(error, TimeoutError) else "crashed"
@@ -131,19 +131,19 @@ class Supervisor:
                     return reply
         raise HabitError(f"{self.problem}, twice")  # so the request is to blame
 
-    async def _exchange(self, order: WorkerRequest, batch: Sequence[_Pending]) -> WorkerReply:
+    async def _exchange(self, message: WorkerRequest, batch: Sequence[_Pending]) -> WorkerReply:
         try:
             if self._died_idle():  # which is no request's fault
-                await self._end()
+                await self._kill()
             if not self.process:
                 await self._start()
             assert self.process and self.process.stdin
-            self.process.stdin.write(order.model_dump_json().encode() + b"\n")
+            self.process.stdin.write(message.model_dump_json().encode() + b"\n")
             while progress := (reply := await self._receive(self._timeout)).progress:
                 batch[progress[0]].replies.put_nowait(progress[1])
             return reply
         except BaseException:  # cancellation too: its late reply would go to the next request
-            await self._end()
+            await self._kill()
             raise
 
     async def _start(self) -> None:
@@ -169,7 +169,7 @@ class Supervisor:
             raise ConnectionError
         return WorkerReply.model_validate_json(line)
 
-    async def _end(self) -> None:
+    async def _kill(self) -> None:
         process, self.process = self.process, None
         if process:
             await kill(process)

@@ -30,7 +30,7 @@ def load_model(
 
 
 class Vocabulary:
-    """Loads no weights."""
+    """A Tokenizer on a GGUF, which loads none of its weights."""
 
     def __init__(self, path: Path) -> None:
         self._model = load_model(path, vocabulary_only=True)
@@ -84,6 +84,10 @@ class Vocabulary:
 
     def _tokenize(self, text: str, *, control: bool) -> Tokens:
         raw = text.encode()
-        room = (llama.llama_token * (3 * len(raw) + 8))()  # SentencePiece spells a space in 3 bytes
-        count = llama.llama_tokenize(self._vocab, raw, len(raw), room, len(room), False, control)
-        return tuple(room[:count])
+        buffer = (
+            llama.llama_token * (3 * len(raw) + 8)
+        )()  # SentencePiece spells a space in 3 bytes
+        count = llama.llama_tokenize(
+            self._vocab, raw, len(raw), buffer, len(buffer), False, control
+        )
+        return tuple(buffer[:count])

@@ -1,6 +1,6 @@
-"""The policy's process: one JSON line in, one JSON line out. It ends when its input does.
+"""The model's worker process: one JSON line in, one JSON line out, until its input ends.
 
-Lines with `progress` may come before the reply.
+Lines with `progress` may come before the reply. Each restarts the supervisor's timeout.
 """
 
 import os
@@ -37,33 +37,36 @@ class WorkerReply(Record):
 
 
 def main(settings: WorkerSettings) -> None:
-    say = private_stdout()
+    write_line = private_stdout()
     os.nice(5)  # under a flood, storing what arrives matters more than answering it
     from habitd.daemon.models.llama.placement import placed_engine, planned_layers
 
+    def send(reply: WorkerReply) -> None:
+        write_line(reply.model_dump_json())
+
+    def progress(index: int, tokens: Tokens) -> None:
+        send(WorkerReply(progress=(index, tokens)))
+
     try:
         if (layers := settings.gpu_layers) is None:
-            room = settings.model_dump(include={"beside_trainer", "qlora"})
-            layers = planned_layers(settings.gguf, **room)
+            trainer = settings.model_dump(include={"beside_trainer", "qlora"})
+            layers = planned_layers(settings.gguf, **trainer)
         engine = placed_engine(settings.gguf, settings.context, settings.threads, layers)
     except HabitError as error:
-        say(WorkerReply(error=str(error)).model_dump_json())
+        send(WorkerReply(error=str(error)))
         return
 
-    def wrote(index: int, tokens: Tokens) -> None:
-        say(WorkerReply(progress=(index, tokens)).model_dump_json())
-
-    say(WorkerReply().model_dump_json())
+    send(WorkerReply())
     for line in sys.stdin.buffer:
-        order = WorkerRequest.model_validate_json(line)
+        asked = WorkerRequest.model_validate_json(line)
         try:
             reply = WorkerReply(
-                generations=tuple(engine.generate(order.generate, wrote)),
-                prepared=bool(order.prepare and engine.prepare(order.prepare, PREPARED_AT_ONCE)),
+                generations=tuple(engine.generate(asked.generate, progress)),
+                prepared=bool(asked.prepare and engine.prepare(asked.prepare, PREPARED_AT_ONCE)),
             )
         except HabitError as error:
             reply = WorkerReply(error=str(error))
-        say(reply.model_dump_json())
+        send(reply)
 
 
 if __name__ == "__main__":
