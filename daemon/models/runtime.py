@@ -91,10 +91,8 @@ async def _local(config: Config) -> AsyncIterator[Runtime]:
         gpu_layers=None if model.gpu_layers == "auto" else model.gpu_layers,
     )
     trainer = {"beside_trainer": config.train.device != "cpu", "qlora": config.train.qlora}
-    live, pauser = (
-        Supervisor(settings.model_copy(update=trainer), model.timeout),
-        BackgroundPauser(),
-    )
+    pauser = BackgroundPauser()
+    live = Supervisor(settings.model_copy(update=trainer), model.timeout)
     background = Supervisor(settings, model.timeout, pauser)
     spare = {"threads": max(model.cores // 2, 1)} | trainer
     beside = Supervisor(settings.model_copy(update=spare), model.timeout, pauser)

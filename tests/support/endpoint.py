@@ -11,9 +11,22 @@ def saying(text, finish="stop"):
     return 200, {}, json.dumps({"choices": [choice]})
 
 
+def event(text=None, finish=None):
+    """One server-sent event of a streamed reply."""
+    choice = {"delta": {} if text is None else {"content": text}, "finish_reason": finish}
+    return f"data: {json.dumps({'choices': [choice]}, ensure_ascii=False)}\n\n".encode()
+
+
+class _Server(ThreadingHTTPServer):
+    request_queue_size = 256  # some tests connect many times at once
+
+
 @contextmanager
 def listening():
-    """Its `reply` goes from a request's body, if it has one, to a status, headers and a body."""
+    """Yields a server whose `reply` maps a request's body to a status, headers and a body.
+
+    The body is a string, or chunks of bytes that are sent as they come.
+    """
 
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
@@ -29,12 +42,13 @@ def listening():
             for header in headers.items():
                 self.send_header(*header)
             self.end_headers()
-            self.wfile.write(body.encode())
+            for chunk in [body.encode()] if isinstance(body, str) else body:
+                self.wfile.write(chunk)
 
         def log_message(self, *_):
             pass
 
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+    with _Server(("127.0.0.1", 0), Handler) as server:
         server.heard, server.handle_error = [], lambda *_: None
         server.table = {"url": f"http://127.0.0.1:{server.server_port}/v1", "model": "big"}
         threading.Thread(target=server.serve_forever, args=(0.01,)).start()

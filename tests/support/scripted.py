@@ -4,9 +4,11 @@ import hashlib
 import json
 import re
 from contextlib import asynccontextmanager
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
+from llguidance import LLMatcher
 
 from habitd.daemon.background import BackgroundPauser
 from habitd.daemon.config.report import TrainingReport
@@ -33,7 +35,8 @@ class Bytes:
 
     def decode(self, tokens):
         spelt = {token: marker.encode() for marker, token in MARKERS.items()}
-        return b"".join(spelt.get(token) or bytes([token]) for token in tokens).decode()
+        raw = b"".join(spelt.get(token) or bytes([token]) for token in tokens)
+        return raw.decode(errors="replace")
 
     def ends_turn(self, token):
         return token == MARKERS["</s>"]
@@ -55,11 +58,18 @@ class Words:
         return vector / np.linalg.norm(vector)
 
 
+@lru_cache(maxsize=256)
+def check_grammar(grammar):
+    error = LLMatcher.validate_grammar(LLMatcher.grammar_from_lark(grammar))
+    assert not error, f"the real model could not compile this grammar: {error}"
+
+
 class Model:
     """Says what its adapter's file says, if it has one; else the first of `says` not banned.
 
     `script` comes before both: from a prompt's text to what it says. Asked about its memory, it
-    takes the option in `decides` for that ability, or else the first.
+    takes the option in `decides` for that ability, or else the first. A request's grammar must
+    compile, but does not constrain the answer.
     """
 
     def __init__(self):
@@ -69,12 +79,17 @@ class Model:
         self.script, self.decides, self.decisions = lambda prompt: None, {}, []
 
     async def prepare(self, request):
+        check_grammar(request.grammar)
         self.prepared.append(request.adapter)
 
     async def generate(self, request):
-        yield await self.answer(request)
+        generation = await self.answer(request)
+        for token in generation.tokens if request.stream else ():
+            yield (token,)
+        yield generation
 
     async def answer(self, request):
+        check_grammar(request.grammar)
         if ability := request.agent.partition(" ")[2]:
             return self.decide(ability, request)
         self.requests.append(request)
@@ -102,7 +117,7 @@ class Model:
 
 
 def runtime(live, background, pauser, embedder, base="base-1"):
-    """On two token models that read bytes."""
+    """A Runtime on two token models that read bytes."""
     # Slow to import, and a scripted worker starts often.
     from habitd.daemon.models.runtime import Foreground, Runtime
 

@@ -128,12 +128,8 @@ def _pick(logits_V: Logits, random: np.random.Generator | None) -> tuple[int, fl
     # Below this cut the others together hold less than a ten-thousandth.
     likely_K = np.flatnonzero(logits_V > logits_V.max() - 21)
     weights_K = np.exp(logits_V[likely_K].astype(np.float64) - logits_V.max())
-    probabilities_K = weights_K / weights_K.sum()
-    index = (
-        random.choice(len(probabilities_K), p=probabilities_K)
-        if random
-        else probabilities_K.argmax()
-    )
+    softmax_K = weights_K / weights_K.sum()
+    index = random.choice(len(softmax_K), p=softmax_K) if random else softmax_K.argmax()
     token = int(likely_K[index])
     chosen, logits_V[token] = logits_V[token], -np.inf
-    return token, float(probabilities_K[index]), float(chosen - logits_V.max())
+    return token, float(softmax_K[index]), float(chosen - logits_V.max())

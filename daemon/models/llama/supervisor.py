@@ -16,7 +16,7 @@ log = structlog.get_logger()
 
 START_SECONDS = 600
 PREPARE_SECONDS = 10
-IDLE_SECONDS = 15
+IDLE_SECONDS = 15  # after which a background worker exits
 
 
 @dataclass

@@ -84,10 +84,6 @@ class Vocabulary:
 
     def _tokenize(self, text: str, *, control: bool) -> Tokens:
         raw = text.encode()
-        buffer = (
-            llama.llama_token * (3 * len(raw) + 8)
-        )()  # SentencePiece spells a space in 3 bytes
-        count = llama.llama_tokenize(
-            self._vocab, raw, len(raw), buffer, len(buffer), False, control
-        )
-        return tuple(buffer[:count])
+        ids = (llama.llama_token * (3 * len(raw) + 8))()  # SentencePiece spells a space in 3 bytes
+        count = llama.llama_tokenize(self._vocab, raw, len(raw), ids, len(ids), False, control)
+        return tuple(ids[:count])

@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 from contextlib import asynccontextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import httpx
@@ -12,10 +13,11 @@ import pytest
 
 from habitd.daemon.cli.demo.story import free_port
 from habitd.daemon.config.schema import Config
-from habitd.daemon.learning.jobs import Train
+from habitd.daemon.learning.jobs import Train, pending_gate
 from habitd.daemon.models import download
+from habitd.daemon.models.base import Prompt, Request, final
 from habitd.daemon.server.app import Core
-from tests.support.driving import ask, eventually, grade, teach
+from tests.support.driving import ask, eventually, grade, run, teach
 from tests.support.tiny import SMALL_MODEL
 
 pytestmark = pytest.mark.model
@@ -80,6 +82,20 @@ async def test_memory_steers_it_and_its_grammar_holds_it(served, tmp_path):
         assert painted == {"name": "paint", "arguments": {"colour": "green"}}
 
 
+async def test_it_streams_the_answer_that_it_would_give_whole(served):
+    open_core, server = served
+    prompt = Prompt("Be brief.", (), "Name three colours.")
+    request = Request(agent="a", prompt=prompt, start="", rules="", max_tokens=4)
+    async with server("--no-cache-prompt"), open_core({"a": {}}) as core:
+        policy = core.runtime.policy
+        whole = await final(policy.generate(request))
+        *deltas, streamed = [one async for one in policy.generate(replace(request, stream=True))]
+    assert len(deltas) > 1
+    assert "".join(delta.text for delta in deltas).strip().startswith(streamed.text)
+    assert (streamed.text, streamed.stop, streamed.usage) == (whole.text, whole.stop, whole.usage)
+    assert streamed.probability == pytest.approx(whole.probability, rel=0.05)
+
+
 async def test_an_adapter_is_trained_here_and_gated_and_served_there(served):
     open_core, server = served
     agents = {"a": {"memories": 0, "write": False, "max_output_tokens": 6, "shortcuts": False}}
@@ -91,8 +107,7 @@ async def test_an_adapter_is_trained_here_and_gated_and_served_there(served):
         assert f"`--lora {agent.adapters.gguf('v1')}`" in core.scheduler.states["a"].error
 
         async with server("--lora", agent.adapters.gguf("v1")):
-            await (await core.scheduler.gate(agent))
-            assert core.scheduler.states["a"].verdict.promoted
+            assert (await run(core, await pending_gate(agent))).promoted
             assert (await ask(core, "question 98?"))["output"] == "zorp"
             await core.scheduler.roll_back(agent)
             assert (await ask(core, "question 99?"))["output"] != "zorp"

@@ -1,20 +1,28 @@
-"""Against a mock, which speaks vLLM's documented API too."""
+"""The remote policy against a mock, which speaks vLLM's documented API too."""
 
+import asyncio
 import json
 import math
-from contextlib import asynccontextmanager
+import threading
+from contextlib import aclosing, asynccontextmanager
 
 import pytest
 
 from habitd.daemon.cli.demo.story import free_port
+from habitd.daemon.config.network import Remote
 from habitd.daemon.config.schema import Config
 from habitd.daemon.models import runtime
-from habitd.daemon.models.remote import Pieces
+from habitd.daemon.models.base import BATCH, Bias, Delta, Prompt, Request, final
+from habitd.daemon.models.openai import OpenAIChat
+from habitd.daemon.models.remote import RemotePolicy
 from habitd.daemon.server.app import Core
 from habitd.store.errors import Unavailable
+from habitd.store.outputs import Text
 from tests.support.driving import ask, eventually, grade, teach, train
-from tests.support.endpoint import saying
+from tests.support.endpoint import event, saying
 from tests.support.scripted import Words
+
+NO_THINKING = {"chat_template_kwargs": {"enable_thinking": False}}
 
 
 @pytest.fixture
@@ -33,9 +41,74 @@ def remote(tmp_path, monkeypatch, endpoint, models):
     return remote
 
 
+@asynccontextmanager
+async def open_policy(endpoint, **keys):
+    spec = Remote.model_validate(endpoint.table | keys)
+    async with aclosing(OpenAIChat(spec, "remote", 60, "model.timeout")) as chat:
+        yield RemotePolicy(spec, chat)
+
+
+def request(question="hello", agent="a", **fields):
+    prompt = Prompt("Be brief.", (), question)
+    return Request(agent=agent, prompt=prompt, start="", rules="", max_tokens=200, **fields)
+
+
+@pytest.mark.parametrize("finish", ["stop", "length"])
 @pytest.mark.parametrize("text", ["", "Zoë's 12345 🙂\n\t  x", "<user></> \0", "a" * 99])
-def test_any_text_is_read_back(text):
-    assert Pieces().decode(Pieces().text(text)) == text
+async def test_any_text_goes_there_and_back(endpoint, text, finish):
+    endpoint.reply = lambda asked: saying(asked["messages"][-1]["content"], finish)
+    async with open_policy(endpoint) as policy:
+        assert (await final(policy.generate(request(text)))).text == text
+
+
+@pytest.mark.parametrize(
+    ("server", "question", "fields"),
+    [
+        ("openai", "hello\nAnswer with one of: b, a", {}),
+        ("llama-server", "hello", NO_THINKING | {"grammar": 'root ::= "b" | "a"'}),
+        ("vllm", "hello", NO_THINKING | {"structured_outputs": {"choice": ["b", "a"]}}),
+    ],
+)
+async def test_each_server_gets_the_shortlist_in_its_own_way(endpoint, server, question, fields):
+    endpoint.reply = lambda _: saying("a")
+    biases = (Bias("a", 7, whole=True), Bias("b", 8, whole=True))
+    async with open_policy(endpoint, server=server) as policy:
+        await final(policy.generate(request(options=("a", "b", "c"), biases=biases)))
+    messages = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": question}]
+    common = {"model": "big", "messages": messages, "max_tokens": 216, "temperature": 0}
+    assert endpoint.heard[0][2] == common | {"logprobs": True, "top_logprobs": 1} | fields
+
+
+async def test_a_broken_stream_is_asked_for_again_and_no_piece_comes_twice(endpoint):
+    def reply(asked):
+        return (200, {}, [event("one ")]) if asked.get("stream") else saying("one two")
+
+    endpoint.reply = reply
+    async with open_policy(endpoint) as policy:
+        *deltas, completion = [piece async for piece in policy.generate(request(stream=True))]
+    assert (deltas, completion.text) == ([Delta("one ")], "one two")
+
+
+@pytest.mark.parametrize("agents", [1, 13])  # 13 would fill httpx's default pool
+async def test_hanging_requests_take_no_slot_from_another_agent(endpoint, agents):
+    release = threading.Event()
+
+    def reply(asked):
+        if asked["messages"][-1]["content"] == "hang":
+            release.wait(60)
+        return saying("hi")
+
+    endpoint.reply = reply
+    async with open_policy(endpoint) as policy, asyncio.TaskGroup() as hanging:
+        try:
+            for n in range(agents * (BATCH + 1)):
+                hanging.create_task(final(policy.generate(request("hang", f"slow{n % agents}"))))
+            await eventually(lambda: len(endpoint.heard) >= agents * BATCH)
+            async with asyncio.timeout(10):
+                assert (await final(policy.generate(request()))).text == "hi"
+            assert len(endpoint.heard) == agents * BATCH + 1
+        finally:
+            release.set()
 
 
 async def test_memory_reaches_the_server_as_turns_and_nothing_is_trained(
@@ -90,7 +163,7 @@ async def test_a_task_outlasts_an_outage_but_not_its_own_fault(remote, endpoint,
         assert "the remote model failed" in core.outages()[0]
         endpoint.reply = lambda _: saying("hi")
         await eventually(lambda: not core.outages())
-        assert core.reader.task("a", "kept").episode.output == "hi"
+        assert core.reader.task("a", "kept").episode.output == Text("hi")
 
         for reply, cause in [((403, {}, "too long"), "too long"), ((200, {}, "[]"), "no chat")]:
             endpoint.reply = lambda asked, r=reply: r if asked["max_tokens"] > 1 else saying("hi")
@@ -99,7 +172,7 @@ async def test_a_task_outlasts_an_outage_but_not_its_own_fault(remote, endpoint,
         assert "ran past max_output_tokens" in (await ask(core, "go on"))["error"]
 
 
-async def test_a_server_that_refuses_every_request_is_unwell(remote, endpoint):
+async def test_a_server_that_refuses_every_request_is_an_outage(remote, endpoint):
     endpoint.reply = lambda _: (400, {}, "no logprobs here")
     async with remote() as core:
         await core.warm_up()

@@ -19,6 +19,6 @@ def gguf(tmp_path_factory):
 
 
 @pytest.fixture
-def chat(gguf):
+def template(gguf):
     with closing(Vocabulary(gguf)) as vocabulary:
         yield ChatTemplate(vocabulary)

@@ -7,12 +7,11 @@ import numpy as np
 import pytest
 import torch
 
-from habitd.daemon.agent.prompt import Prompter
-from habitd.daemon.config.agent import AgentSpec
-from habitd.daemon.models.base import BATCH
+from habitd.daemon.models.base import BATCH, Prompt, Request
 from habitd.daemon.models.llama import context
 from habitd.daemon.models.llama.engine import Engine, llama
 from habitd.daemon.models.llama.placement import placed_engine, planned_layers
+from habitd.daemon.models.local import encode
 from habitd.store.errors import HabitError
 from habitd.trainer.export import export
 from habitd.trainer.student import Student
@@ -41,17 +40,17 @@ def engine(gguf):
 
 
 @pytest.fixture
-def ask(chat):
+def ask(template):
     def ask(input, agent="a", **fields):
-        spec = AgentSpec(instructions="Go on with the story, as you please.", max_output_tokens=11)
-        request = Prompter(agent, spec, chat).request(input, (), ())
-        return request.model_copy(update={"grammar": ANYTHING} | fields)
+        prompt = Prompt("Go on with the story, as you please.", (), input)
+        request = Request(agent=agent, prompt=prompt, start="", rules="", max_tokens=11)
+        return encode(template, request).model_copy(update={"grammar": ANYTHING} | fields)
 
     return ask
 
 
 @pytest.fixture
-def assert_greedy(gguf, chat):
+def assert_greedy(gguf, template):
     """Each token against logits from a whole new reading, in an engine of its own."""
 
     def assert_greedy(request, generation):
@@ -61,8 +60,8 @@ def assert_greedy(gguf, chat):
                 logits = plain.logits(request.prompt + generation.tokens[:n], request.adapter)
                 # The grammar rules out control tokens and broken UTF-8.
                 for better in np.flatnonzero(logits > logits[token] + NEAR_TIE).tolist():
-                    text = chat.tokenizer.decode([*generation.tokens[:n], better])
-                    assert "\ufffd" in text or chat.tokenizer.spelling(better).startswith("<")
+                    text = template.tokenizer.decode([*generation.tokens[:n], better])
+                    assert "\ufffd" in text or template.tokenizer.spelling(better).startswith("<")
 
     return assert_greedy
 
@@ -120,7 +119,7 @@ def test_prefixes_are_kept_for_each_agent_and_adapter_alone(
             assert_greedy(request, generation)
 
 
-def test_more_agents_than_seats_take_turns(engine, ask, adapters):
+def test_more_agents_than_cached_prefixes_take_turns(engine, ask, adapters):
     requests = [ask("Hello", f"a{n}", adapter=adapters[n % 2]) for n in range(2 * context.KEPT)]
     answers = [generation.tokens for generation in engine.generate(requests * 2)]
     assert answers == answers[:2] * 2 * context.KEPT
