@@ -88,9 +88,8 @@ def _column(database: Database, name: str, values: set[object], rows: int) -> Co
     texts = (value for value in values if isinstance(value, str) and len(value) <= LONGEST_VALUE)
     names = sorted(text for text in texts if text.isprintable() and any(map(str.isalpha, text)))
     numeric = figures and words.split()[-1:] != ["id"]
-    return Column(
-        _identifier(database, name), words, numeric, tuple(names), len(values) <= rows * 0.6
-    )
+    shared = len(values) <= rows * 0.6
+    return Column(_identifier(database, name), words, numeric, tuple(names), shared)
 
 
 def _words(name: str) -> str:

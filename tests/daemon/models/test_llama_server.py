@@ -85,15 +85,16 @@ async def test_memory_steers_it_and_its_grammar_holds_it(served, tmp_path):
 async def test_it_streams_the_answer_that_it_would_give_whole(served):
     open_core, server = served
     prompt = Prompt("Be brief.", (), "Name three colours.")
-    request = Request(agent="a", prompt=prompt, start="", rules="", max_tokens=4)
+    request = Request(agent="a", prompt=prompt, start="", rules="", max_tokens=64)
     async with server("--no-cache-prompt"), open_core({"a": {}}) as core:
         policy = core.runtime.policy
         whole = await final(policy.generate(request))
         *deltas, streamed = [one async for one in policy.generate(replace(request, stream=True))]
     assert len(deltas) > 1
-    assert "".join(delta.text for delta in deltas).strip().startswith(streamed.text)
+    assert "".join(delta.text for delta in deltas).strip() == streamed.text
     assert (streamed.text, streamed.stop, streamed.usage) == (whole.text, whole.stop, whole.usage)
-    assert streamed.probability == pytest.approx(whole.probability, rel=0.05)
+    # The server's stream leaves out the stop token's probability.
+    assert 0.99 * whole.probability <= streamed.probability < 0.1
 
 
 async def test_an_adapter_is_trained_here_and_gated_and_served_there(served):
