@@ -147,7 +147,9 @@ class LlamaServer(Server):
                 f"it loads adapters only at its start: restart it with `--lora {path}` too. "
                 f"For a new adapter, then run `habitd adapter gate {adapter.parts[-3]}`"
             )
-        return {"lora": [{"id": id, "scale": float(path == wanted)} for id, path in loaded.items()]}
+        scales = [{"id": id, "scale": float(path == wanted)} for id, path in loaded.items()]
+        # Its prompt cache ignores the adapter, and would carry one's effect into another's answer.
+        return {"lora": scales, "cache_prompt": not loaded}
 
 
 class Vllm(Server):
