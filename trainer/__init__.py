@@ -1,4 +1,4 @@
-"""The slow loop's process: it runs one job, writes an adapter, and exits."""
+"""The training process, which runs one job, writes an adapter, and exits."""
 
 import logging
 import os

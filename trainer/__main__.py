@@ -14,7 +14,7 @@ from habitd.store.errors import HabitError
 
 
 class Stopwatch:
-    """Seconds since the start, less those for which the daemon says that it froze this process."""
+    """Seconds since the start, less those for which the daemon paused this process."""
 
     def __init__(self) -> None:
         self._start = time.monotonic()
@@ -22,18 +22,18 @@ class Stopwatch:
     def __call__(self) -> float:
         return max(time.monotonic() - self._start, 0)
 
-    def give_back(self, seconds: float) -> None:
+    def deduct(self, seconds: float) -> None:
         self._start += seconds
 
 
 def listen(clock: Stopwatch, stages: Queue[Stage]) -> None:
-    """Ends the process once the daemon is gone."""
+    """Reads stages and paused seconds from the daemon. Ends the process once the daemon is gone."""
     with open(0, "rb", buffering=0) as lines:  # a buffer's lock would abort the exit
         for line in lines:
             if line.startswith(b"{"):
                 stages.put(Stage.model_validate_json(line))
             else:
-                clock.give_back(float(line))
+                clock.deduct(float(line))
     os._exit(1)
 
 
@@ -52,8 +52,8 @@ def main(folder: Path) -> None:
     from habitd.trainer.run import run  # torch starts its threads on import
 
     try:
-        figures = run(job, folder, clock, report, stages.get)
-        report(Progress(stage="trained", done=1, report=figures))
+        trained = run(job, folder, clock, report, stages.get)
+        report(Progress(stage="trained", done=1, report=trained))
     except HabitError as error:
         report(Progress(stage="failed", error=str(error)))
 

@@ -6,7 +6,7 @@ from peft import get_peft_model_state_dict
 
 from habitd.daemon.models.gguf.lora import Lora
 from habitd.store import adapters
-from habitd.trainer.student import Student
+from habitd.trainer.model.student import Student
 
 
 def save(student: Student, folder: Path) -> None:

@@ -9,10 +9,7 @@ from habitd.store.errors import HabitError
 
 def main(wanted: str) -> None:
     say = private_stdout()
-    from habitd.trainer.student import (
-        choose_device,  # libraries print as they load
-        has_bf16,
-    )
+    from habitd.trainer.model.student import choose_device, has_bf16  # libraries print on import
 
     try:
         device = choose_device(wanted)

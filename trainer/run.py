@@ -8,23 +8,23 @@ from pathlib import Path
 import safetensors.numpy
 import torch
 import transformers
-from pydantic import JsonValue
 from tokenizers import Tokenizer
 
 from habitd.daemon.config.job import OnProgress, Progress, Stage, TrainingJob
+from habitd.daemon.config.report import RetrieverReport, TrainingReport
 from habitd.daemon.models import download
 from habitd.daemon.models.llama.placement import training_bytes
 from habitd.daemon.models.llama.vocabulary import Vocabulary
 from habitd.daemon.models.template import ChatTemplate
 from habitd.store import adapters
 from habitd.store.errors import HabitError
-from habitd.trainer.crew import ALONE, Crew
-from habitd.trainer.encoder import Encoder
+from habitd.trainer.distributed import SINGLE_PROCESS, ProcessGroup
+from habitd.trainer.encoder.encoder import Encoder
+from habitd.trainer.encoder.retriever import tune
 from habitd.trainer.export import save
 from habitd.trainer.loop import train
-from habitd.trainer.prompts import TokenPrompter
-from habitd.trainer.retriever import tune
-from habitd.trainer.student import Student, choose_device, has_bf16
+from habitd.trainer.model.student import Student, choose_device, has_bf16
+from habitd.trainer.model.tokens import TokenPrompter
 
 _TUNED = "retriever.part"  # until the end, or a checkpoint would take it along
 
@@ -35,9 +35,9 @@ def run(
     clock: Callable[[], float],
     report: OnProgress,
     wait: Callable[[], Stage] | None = None,
-    crew: Crew = ALONE,
-) -> dict[str, JsonValue]:
-    """Each member of a crew needs a folder of its own. Only the leader tunes the retriever."""
+    processes: ProcessGroup = SINGLE_PROCESS,
+) -> TrainingReport:
+    """Leaves the adapter in `folder`, which no process may share. Rank 0 tunes the retriever."""
 
     def begin(done: float) -> Stage:
         assert wait
@@ -45,16 +45,16 @@ def run(
         report(Progress(stage="evolving knowledge", done=done, checkpoint=True))
         return wait()
 
-    budget, retriever = job.recipe.minutes * 60, dict[str, JsonValue]()
+    budget, retriever = job.recipe.minutes * 60, None
     try:
-        student, prompter = load(job, crew)
+        student, prompter = load(job, processes)
         # Loading counts against the budget, but may not use up more than half of it.
         end = clock() + max(budget - clock(), budget / 2)
-        if job.embedder and job.recipe.retriever_share and not (job.done or crew.place):
+        if job.embedder and job.recipe.retriever_share and not (job.done or processes.rank):
             seconds = job.recipe.retriever_share * (end - clock())
             retriever = _tune(job, student, prompter, folder / _TUNED, seconds, report, clock)
         seconds = max(end - clock(), budget / 20)
-        figures = train(job, student, prompter, folder, seconds, report, clock, begin, crew)
+        trained = train(job, student, prompter, folder, seconds, report, clock, begin, processes)
     except torch.OutOfMemoryError:
         raise HabitError(
             "the GPU ran out of memory, even with the smallest batch: lower model.gpu_layers "
@@ -63,18 +63,19 @@ def run(
     save(student, folder)
     if (folder / _TUNED).exists():
         (folder / _TUNED).replace(folder / adapters.RETRIEVER)
-    return {
+    overall = {
         "device": str(student.device),
-        "processes": crew.size,
+        "processes": processes.size,
         "bf16": student.dtype == torch.bfloat16,
         "minutes": round(clock() / 60, 2),
         "peak_mb": round(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e6),
-        **figures,
-        **({"retriever": retriever} if retriever else {}),
     }
+    return trained.model_copy(update=overall | ({"retriever": retriever} if retriever else {}))
 
 
-def load(job: TrainingJob, crew: Crew = ALONE) -> tuple[Student, TokenPrompter]:
+def load(
+    job: TrainingJob, processes: ProcessGroup = SINGLE_PROCESS
+) -> tuple[Student, TokenPrompter]:
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     torch.manual_seed(job.recipe.seed)
@@ -84,7 +85,7 @@ def load(job: TrainingJob, crew: Crew = ALONE) -> tuple[Student, TokenPrompter]:
     _check_same_vocabulary(vocabulary, job)
     prompter = TokenPrompter(job.agent, job.spec, ChatTemplate(vocabulary), job.tools)
     needs = training_bytes(download.parameters(job.base), qlora=recipe.qlora)
-    device = crew.device or choose_device(recipe.device, needs)
+    device = processes.device or choose_device(recipe.device, needs)
     settings = {"bf16": recipe.bf16 and has_bf16(device), "qlora": recipe.qlora}
     parent = job.checkpoint or job.parent
     return Student(job.base, device, rank=recipe.rank, parent=parent, **settings), prompter
@@ -98,14 +99,14 @@ def _tune(
     seconds: float,
     report: OnProgress,
     clock: Callable[[], float],
-) -> dict[str, JsonValue]:
+) -> RetrieverReport:
     assert job.embedder
     start = clock()
     try:
         with torch.random.fork_rng(devices=()):
             encoder = Encoder(job.embedder, student.device, bf16=student.dtype == torch.bfloat16)
     except HabitError as error:
-        return {"reason": str(error)}
+        return RetrieverReport(reason=str(error))
     passes = tune(
         encoder,
         [(one.memory.input, prompter.format.choice(one.memory.answer)) for one in job.examples],
@@ -114,15 +115,13 @@ def _tune(
         lambda done: report(Progress(stage="tuning the retriever", done=done)),
     )
     safetensors.numpy.save_file(encoder.tuned(), target)
-    return {"passes": round(passes, 2), "minutes": round((clock() - start) / 60, 2)}
+    return RetrieverReport(passes=round(passes, 2), minutes=round((clock() - start) / 60, 2))
 
 
 def _check_same_vocabulary(vocabulary: Vocabulary, job: TrainingJob) -> None:
     """The GGUF's token ids go straight into torch, so they must mean the same there."""
-    theirs = Tokenizer.from_file(str(job.base / "tokenizer.json")).get_vocab(
-        with_added_tokens=False
-    )
-    for spelling, token in theirs.items():
+    theirs = Tokenizer.from_file(str(job.base / "tokenizer.json"))
+    for spelling, token in theirs.get_vocab(with_added_tokens=False).items():
         if token >= vocabulary.size or vocabulary.spelling(token) != spelling:
             raise HabitError(
                 f"model.gguf and model.base have different vocabularies (token {token}): "

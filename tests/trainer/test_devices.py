@@ -7,18 +7,21 @@ from contextlib import closing
 import pytest
 import torch
 
-from habitd.daemon.agent.prompt import Prompter
+from habitd.daemon.agent.prompt import PromptContext, Prompter
 from habitd.daemon.background import BackgroundPauser
 from habitd.daemon.config.agent import AgentSpec
 from habitd.daemon.config.job import Example, TrainConfig, TrainingJob
 from habitd.daemon.learning.trainer_process import run_trainer
+from habitd.daemon.memory.recall import Recall
 from habitd.daemon.models import download
 from habitd.daemon.models.llama.engine import Engine
 from habitd.daemon.models.llama.vocabulary import Vocabulary
+from habitd.daemon.models.local import encode
 from habitd.daemon.models.template import ChatTemplate
 from habitd.store.errors import HabitError
 from habitd.store.experience import Memory
-from habitd.trainer.student import choose_device
+from habitd.store.outputs import Text
+from habitd.trainer.model.student import choose_device
 from tests.support.tiny import SMALL_MODEL
 
 PRESENT = {"cpu": True, "cuda": torch.cuda.is_available(), "mps": torch.mps.is_available()}
@@ -37,7 +40,7 @@ async def test_train_export_swap_and_continue(device, tmp_path):
 
     async def train(folder, parent, report=lambda progress: None, **recipe):
         folder.mkdir()
-        memories = (Memory(n, str(n), *pair) for n, pair in enumerate(ANSWERS.items()))
+        memories = (Memory(n, str(n), text, Text(ANSWERS[text])) for n, text in enumerate(ANSWERS))
         job = TrainingJob(
             agent="a",
             spec=spec,
@@ -51,8 +54,8 @@ async def test_train_export_swap_and_continue(device, tmp_path):
         return await run_trainer(job, folder, report, pauser)
 
     report = await train(first, None, distill_share=0.99)
-    assert report["device"] == device
-    assert report["sampled"] > report["wrong"] >= report["distilled"] > 0
+    assert report.device == device
+    assert report.sampled > report.wrong >= report.distilled > 0
 
     async def freeze():
         with pauser.paused():
@@ -67,15 +70,17 @@ async def test_train_export_swap_and_continue(device, tmp_path):
         learning_rate=1e-9,
         minutes=0.01,
     )
-    assert report["minutes"] * 60 < time.monotonic() - start - 4  # frozen time is not counted
+    assert report.minutes * 60 < time.monotonic() - start - 4  # frozen time is not counted
 
     with closing(Vocabulary(gguf)) as vocabulary, closing(Engine(gguf, 256, 1)) as engine:
-        prompter = Prompter("a", spec, ChatTemplate(vocabulary))
+        prompter = Prompter("a", spec, template := ChatTemplate(vocabulary))
+        contexts = [PromptContext(Recall.of_nothing(text, set())) for text in ANSWERS]
+        requests = [encode(template, prompter.request(context)) for context in contexts]
 
         def answers(folder):
             adapter = {"adapter": folder and str(folder / "adapter.gguf")}
-            asked = (prompter.request(text, (), ()).model_copy(update=adapter) for text in ANSWERS)
-            return [prompter.chat.read(one.tokens) for one in engine.generate(list(asked))]
+            asked = [request.model_copy(update=adapter) for request in requests]
+            return [template.read(one.tokens) for one in engine.generate(asked)]
 
         assert answers(first) == answers(second) == list(ANSWERS.values()) != answers(None)
 

@@ -1,0 +1,1 @@
+"""Supervised training, and distillation from teachers with hindsight."""

@@ -1,0 +1,1 @@
+"""The model that is trained: its tokens, forward pass, sampler and optimiser."""

@@ -1,0 +1,1 @@
+"""GRPO, alone or in stages with knowledge."""
