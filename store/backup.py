@@ -1,4 +1,7 @@
-"""A data folder as one zip file: the log, and the adapters that it names. The rest is derived."""
+"""Copies of a data folder: a zip file to restore from, and the log as plain JSON.
+
+The zip file holds the log and the adapters that it names. The rest is derived.
+"""
 
 import json
 import re
@@ -10,8 +13,9 @@ import zlib
 from collections.abc import Collection, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
+from typing import Any
 
-from habitd.store import adapters, chain, erasure, tombstones
+from habitd.store import adapters, chain, erasure
 from habitd.store.errors import Conflict, HabitError
 from habitd.store.events import Answered
 from habitd.store.folder import Folder, read_only, sync
@@ -23,6 +27,7 @@ from habitd.store.verify import Findings, damaged_adapters, verify
 MANIFEST, KIND = "habitd-backup.json", "habitd-backup"
 NOT_RUN_AGAIN = "this task was waiting when a backup was made: check whether it took effect"
 
+_ENVELOPE = ("seq", "at", "kind", "version", "agent", "hash")
 _NAME = r"[A-Za-z0-9][A-Za-z0-9_-]*"
 _MEMBER = re.compile(
     rf"log\.sqlite|log\.head|adapters/{_NAME}/{_NAME}/({'|'.join(map(re.escape, adapters.FILES))})"
@@ -85,11 +90,23 @@ async def restore(
             archive.extractall(staged.root, [n for n in archive.namelist() if _MEMBER.fullmatch(n)])
             if problems := verify(staged, files=False).problems:
                 raise HabitError(f"{source} is damaged: {problems[0]}")
-            await _bring_up_to_date(staged, tombstones.update(folder), acting)
+            await _bring_up_to_date(staged, erasure.update_tombstones(folder), acting)
             _put_in_place(staged, folder)
         finally:
             shutil.rmtree(staged.root, ignore_errors=True)
         return verify(folder)
+
+
+def entries(folder: Folder) -> Iterator[dict[str, Any]]:
+    """Yields one snapshot's events as stored, oldest first. An erased event has no payload."""
+    query = f"SELECT {', '.join(_ENVELOPE)}, body FROM events LEFT JOIN payloads USING (seq)"
+    try:
+        with closing(read_only(folder.log)) as db:
+            for *envelope, body in db.execute(f"{query} ORDER BY seq"):
+                payload = {"payload": body and json.loads(body)}
+                yield dict(zip(_ENVELOPE, envelope, strict=True)) | payload
+    except (sqlite3.Error, ValueError) as error:
+        raise HabitError(f"cannot read the log {folder.log}: {error}") from None
 
 
 @contextmanager
@@ -118,16 +135,16 @@ def _has_events(folder: Folder) -> bool:
 async def _bring_up_to_date(staged: Folder, erased: set[str], acting: Collection[str]) -> None:
     """Migrates the log, repeats later erasures, and fails waiting tasks that may have acted."""
     async with Log.open(staged) as log:
-        for agent, seqs in tombstones.risen(staged, erased).items():
+        for agent, seqs in erasure.not_yet_erased(staged, erased).items():
             await log.append(*erasure.scope(staged, agent, seqs).facts())
         with closing(Reader(staged.log)) as reader:
             while tasks := [task for agent in acting for task in reader.waiting(agent, 1000)]:
                 unknown = {"output": None, "confidence": 0, "error": NOT_RUN_AGAIN}
                 await log.append(*(Answered(agent=t.agent, id=t.id, **unknown) for t in tasks))
-            if owed := reader.unpurged():
-                for agent in {one.agent for one in owed}:
+            if unpurged := reader.unpurged():
+                for agent in {one.agent for one in unpurged}:
                     adapters.keep_only(staged, agent, reader.cycles.adapters(agent))
-                await log.purge(owed)
+                await log.purge(unpurged)
         await log.checkpoint()
 
 

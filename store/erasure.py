@@ -2,11 +2,13 @@
 
 Lineage cannot say whether an answer that was shown an erased memory repeats any of it. Such an
 answer is erased only if it has words that came from the erased events alone.
+
+Tombstones are the hashes of erased tasks and notes, kept beside the log to survive a restore.
 """
 
 import sqlite3
 from collections.abc import Callable, Collection, Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from typing import assert_never
 
@@ -15,11 +17,17 @@ from pydantic import JsonValue
 from habitd.store import events, views
 from habitd.store.events import Answered, Delivered, Erased, Event, TaskEvent, Trained
 from habitd.store.experience import input_key, memory_id
-from habitd.store.folder import Folder, read_only
+from habitd.store.folder import Folder, read_only, sync
 from habitd.store.marks import traced
+from habitd.store.reader import ERASABLE
 from habitd.store.wording import COMMON, words
 
 QUOTED = "this answer was erased, as it repeated something that was to be forgotten"
+
+_SEEDS = (
+    "SELECT hash, agent, seq FROM events LEFT JOIN payloads USING (seq)"
+    f" WHERE {ERASABLE} AND body IS {{}}"
+)
 
 _Walk = Callable[[], Iterator[tuple[int, Event]]]
 
@@ -95,6 +103,30 @@ def scope(
             if tracer.goes(seq, event):
                 found.events.add(seq)
         _fill_from_views(db, found)
+    return found
+
+
+def update_tombstones(folder: Folder) -> set[str]:
+    """Adds the log's erased hashes to the file, if the log is readable. Returns all in the file."""
+    path, hashes = folder.tombstones, set[str]()
+    known = set(path.read_text("ascii", "replace").split()) if path.exists() else set()
+    with suppress(sqlite3.Error), closing(read_only(folder.log)) as db:
+        hashes.update(hash for hash, _, _ in db.execute(_SEEDS.format("NULL")))
+    if hashes - known:
+        (draft := path.with_suffix(".part")).write_text("\n".join(sorted(known | hashes)), "utf-8")
+        sync(draft)
+        draft.replace(path)
+        sync(folder.root)
+    return known | hashes
+
+
+def not_yet_erased(folder: Folder, hashes: set[str]) -> dict[str, set[int]]:
+    """The seqs, by agent, of events with these hashes whose payloads the log still holds."""
+    found: dict[str, set[int]] = {}
+    with closing(read_only(folder.log)) as db:
+        for hash, agent, seq in db.execute(_SEEDS.format("NOT NULL")):
+            if hash in hashes:
+                found.setdefault(agent, set()).add(seq)
     return found
 
 

@@ -12,9 +12,8 @@ from habitd.daemon.config.job import Example
 from habitd.daemon.learning.knowledge import exchange
 from habitd.daemon.tasks import curation
 from habitd.store import events, views, wording
-from habitd.store.backup import MANIFEST, back_up, restore
+from habitd.store.backup import MANIFEST, back_up, entries, restore
 from habitd.store.errors import HabitError
-from habitd.store.export import entries
 from habitd.store.folder import Folder, read_only
 from habitd.store.log import Log
 from habitd.store.migrations import FORMAT
@@ -96,12 +95,11 @@ def test_reading_needs_no_migration_and_makes_none(old, tmp_path):
     assert verify(old).problems == []
     assert back_up(old, tmp_path / "b.zip").events == len([*entries(old)])
     with closing(Reader(old.log)) as reader:
-        assert [task.id for task in reader.waiting(["a"], 9)] == ["waiting"]
+        assert [task.id for task in reader.waiting("a", 9)] == ["waiting"]
         assert (reader.queued("a"), reader.unsent(9)) == (1, [])
         base = reader.cycles.promoted("a")[0][2]
-        assert (
-            AdapterRegistry("a", base, str, old, reader).serving().adapter == "v1"
-        )  # as `doctor` asks
+        registry = AdapterRegistry("a", base, str, old, reader)
+        assert registry.serving().adapter == "v1"  # as `doctor` asks
     assert dump(old) == before
 
 

@@ -5,9 +5,8 @@ import zipfile
 import pytest
 
 from habitd.daemon.agent.payloads import ForgetIn, TaskIn
-from habitd.store.backup import MANIFEST, back_up, restore
+from habitd.store.backup import MANIFEST, back_up, entries, restore
 from habitd.store.errors import Conflict, HabitError
-from habitd.store.export import entries
 from habitd.store.folder import Folder
 from tests.support.driving import ask, grade, teach, train
 

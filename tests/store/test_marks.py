@@ -6,6 +6,7 @@ from pydantic import JsonValue
 from habitd.store import events
 from habitd.store.events import Event, TaskEvent
 from habitd.store.marks import Mark, Name, UserText, Without, traced
+from habitd.store.outputs import Text
 from habitd.store.records import Call, Record, Step
 
 STEP = Step(call=Call(tool="find", arguments={"who": "Zoë"}), result="Elm Row", via="m1")
@@ -48,10 +49,12 @@ def test_every_event_with_an_id_belongs_to_a_task():
 
 
 def test_the_traced_fields_of_each_event():
+    def blank(kind):
+        outputs = {"expected": Text("")} if "expected" in kind.model_fields else {}
+        return kind.model_construct(**dict.fromkeys(kind.model_fields) | outputs)
+
     found = {
-        kind.__name__: {*fields}
-        for kind in get_args(Event)
-        if (fields := traced(kind.model_construct(**dict.fromkeys(kind.model_fields))))
+        kind.__name__: {*fields} for kind in get_args(Event) if (fields := traced(blank(kind)))
     }
     assert found == {
         "Asked": {"input", "subject", "framing"},

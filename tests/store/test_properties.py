@@ -13,31 +13,32 @@ from habitd.store.erasure import scope
 from habitd.store.events import Answered, Asked, Graded
 from habitd.store.folder import Folder
 from habitd.store.log import Log
+from habitd.store.outputs import Text
 from habitd.store.reader import Reader
 from habitd.store.verify import verify
 
 TASKS = st.tuples(st.sampled_from(["a", "b"]), st.sampled_from(["1", "2", "'; --", "\0é"]))
-MOVES = st.tuples(st.sampled_from(["ask", "ask", "answer", "grade", "erase"]), TASKS, st.text())
-RUNS = st.lists(st.lists(MOVES, max_size=12), min_size=1, max_size=3)
+ACTIONS = st.tuples(st.sampled_from(["ask", "ask", "answer", "grade", "erase"]), TASKS, st.text())
+RUNS = st.lists(st.lists(ACTIONS, max_size=12), min_size=1, max_size=3)
 quickly = settings(max_examples=60, deadline=None, derandomize=True, database=None)
 
 
 async def play(folder, runs):
     model = {}
-    for moves in runs:
+    for actions in runs:
         async with Log.open(folder) as log:
-            for move, (agent, id), text in moves:
+            for action, (agent, id), text in actions:
                 task = model.get((agent, id))
-                if move == "ask" and not task:
+                if action == "ask" and not task:
                     log.append(Asked(agent=agent, id=id, input=text))
                     model[agent, id] = {"input": text, "expected": None, "state": "waiting"}
-                elif move == "answer" and task and task["state"] == "waiting":
+                elif action == "answer" and task and task["state"] == "waiting":
                     log.append(Answered(agent=agent, id=id, output=text, confidence=1))
                     task["state"] = "done"
-                elif move == "grade" and task:
+                elif action == "grade" and task:
                     log.append(Graded(agent=agent, id=id, expected=text))
-                    task["expected"] = text
-                elif move == "erase" and task:
+                    task["expected"] = Text(text)
+                elif action == "erase" and task:
                     await log.append()
                     with closing(Reader(folder.log)) as reader:
                         await log.append(

@@ -10,7 +10,7 @@ from habitd.store.reader import Reader
 QUESTIONS = {
     "task": ("a", "7"),
     "tasks_at": ([7, 8],),
-    "waiting": (["a"], 8),
+    "waiting": ("a", 8),
     "unsent": (8,),
     "queued": ("a",),
     "graded_since": ("a", 1995, 8),
