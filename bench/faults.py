@@ -16,8 +16,8 @@ import psutil
 
 from common.harness import print_tables
 from habitd.daemon.background import running
+from habitd.store.backup import entries
 from habitd.store.errors import HabitError
-from habitd.store.export import entries
 from habitd.store.reader import Reader
 from habitd.store.verify import verify
 from reliability.audit import audit

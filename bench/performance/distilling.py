@@ -63,20 +63,20 @@ async def _write_jobs(path: Path, name: str) -> None:
 
 def _ours(folder: Path) -> list[float]:
     """Runs the trainer's last stage, on right samples too. Returns when each step ended."""
-    from habitd.trainer.rollouts import Rollouts
+    from habitd.trainer.distill.teachers import AnswerTeacher
+    from habitd.trainer.model.sampler import Sampler
+    from habitd.trainer.model.updates import Updater
     from habitd.trainer.run import load
-    from habitd.trainer.sampler import Sampler
-    from habitd.trainer.updates import Updater
 
     job = TrainingJob.model_validate_json((folder / "job.json").read_bytes())
     student, prompter = load(job)
     rng, updater = random.Random(0), Updater(student)
-    rollouts = Rollouts(job, student, prompter, Sampler(job, student, folder, rng), rng)
+    rollouts = AnswerTeacher(job, student, prompter, Sampler(job, student, folder, rng), rng)
     ends = []
     for start in range(0, BATCH * STEPS, BATCH):
         samples = rollouts.sample([e.memory for e in job.examples[start : start + BATCH]])
         updater.step(
-            [[target] for target in rollouts.advise(samples)], job.recipe.learning_rate / 10
+            [[target] for target in rollouts.score(samples)], job.recipe.learning_rate / 10
         )
         ends.append(time.perf_counter())
     return ends

@@ -18,8 +18,8 @@ from habitd.daemon.memory.projection import Projection
 from habitd.daemon.tasks.intake import Intake
 from habitd.daemon.tasks.worker import Workers
 from habitd.daemon.text import shorten
-from habitd.store import adapters, tombstones
-from habitd.store.erasure import Scope, scope
+from habitd.store import adapters
+from habitd.store.erasure import Scope, scope, update_tombstones
 from habitd.store.errors import Conflict, NotFound, Unavailable
 from habitd.store.events import Erased, Noted
 from habitd.store.experience import input_key, memory_seq
@@ -155,7 +155,7 @@ class Eraser:
         for name in names:
             shutil.rmtree(self.folder.transit / name, ignore_errors=True)
             adapters.keep_only(self.folder, name, self.reader.cycles.adapters(name))
-        await asyncio.to_thread(tombstones.update, self.folder)
+        await asyncio.to_thread(update_tombstones, self.folder)
         self._cleared = pending
 
     @asynccontextmanager

@@ -17,8 +17,8 @@ from habitd.daemon.config.agent import SQLITE
 from habitd.daemon.server.http import requests
 from habitd.store import backup as backups
 from habitd.store import verify as checks
+from habitd.store.backup import entries
 from habitd.store.errors import NotFound
-from habitd.store.export import entries
 from habitd.store.folder import Folder
 
 commands = typer.Typer()

@@ -1,4 +1,4 @@
-"""Export and import. tests/trainer/test_shipped.py has the training between them."""
+"""Export and import. tests/trainer/test_exported_job.py has the training between them."""
 
 import json
 import shutil

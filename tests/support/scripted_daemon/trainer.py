@@ -13,5 +13,5 @@ if __name__ == "__main__":
     job = TrainingJob.model_validate_json((folder / "job.json").read_bytes())
     for name in (SERVED, WEIGHTS, SETTINGS):
         time.sleep(0.1)
-        (folder / name).write_text(mode(example.memory.answer for example in job.examples))
+        (folder / name).write_text(mode(str(example.memory.answer) for example in job.examples))
     print(Progress(stage="trained", report={"passes": 1}).model_dump_json(), flush=True)

@@ -14,7 +14,7 @@ from habitd.daemon.models.llama.placement import placed_engine, planned_layers
 from habitd.daemon.models.local import encode
 from habitd.store.errors import HabitError
 from habitd.trainer.export import export
-from habitd.trainer.student import Student
+from habitd.trainer.model.student import Student
 
 pytestmark = pytest.mark.model
 
