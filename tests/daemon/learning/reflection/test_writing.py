@@ -2,7 +2,7 @@ import pytest
 
 from habitd.daemon.background import running
 from habitd.daemon.learning.reflection.writing import difference
-from habitd.daemon.server.loops import Loop
+from habitd.daemon.server.app import Loop
 from habitd.store.errors import Unavailable
 from habitd.store.experience import HoldoutFilter, split_hash
 from tests.support.driving import add, ask, edit_memory, eventually, grade, memories, review, teach
