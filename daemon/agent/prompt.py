@@ -8,7 +8,7 @@ from typing import Self
 
 from habitd.daemon.config.agent import AgentSpec
 from habitd.daemon.memory.recall import Recall
-from habitd.daemon.models.base import Prompt, Request, TokenCounter, Turn
+from habitd.daemon.models.base import Prompt, Request, Shape, TokenCounter, Turn
 from habitd.daemon.outputs.actions import ActionSpace
 from habitd.daemon.outputs.base import CALL, OutputFormat
 from habitd.daemon.text import abridged, to_json
@@ -169,7 +169,22 @@ class Prompter:
             start="(answer | call)" if calling else "answer",
             rules=f"{rules}\n{self.actions.grammar(context.notes)}" if calling else rules,
             options=() if calling else self.format.options(known, rejected),
+            shape=self._shape(context.notes if calling else None),
             max_tokens=self.spec.max_output_tokens,
+        )
+
+    def _shape(self, notes: Sequence[Note] | None) -> Shape:
+        """With `notes`, the agent's own tools and the learnt ones among them may be called too."""
+        format = self.format
+        if notes is not None:
+            return Shape(
+                tools=[*self.actions.callable(notes).tools, *format.tools], call_prefix=CALL
+            )
+        return Shape(
+            tools=format.tools,
+            must_call=format.must_call,
+            call_prefix=format.call_prefix,
+            json_schema=format.json_schema,
         )
 
     def probe(self, adapter: str | None) -> Request:

@@ -7,11 +7,11 @@ A reader that stops early must close or drop the iterator, which holds a pause o
 """
 
 from collections.abc import AsyncIterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Protocol, TypeAlias, TypedDict, TypeVar
 
-from habitd.store.records import Record
+from habitd.store.records import Record, ToolSpec
 
 Tokens: TypeAlias = tuple[int, ...]
 Turn: TypeAlias = tuple[str, str]
@@ -85,6 +85,16 @@ class Completion:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Shape:
+    """What a request's grammar admits, in the terms of a chat API."""
+
+    tools: Sequence[ToolSpec] = ()
+    must_call: bool = False
+    call_prefix: str = ""  # a call is written as this, the tool's name, a space and its arguments
+    json_schema: Mapping[str, object] | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
 class Request:
     agent: str
     prompt: Prompt
@@ -92,6 +102,7 @@ class Request:
     rules: str  # the Lark rules that it names
     max_tokens: int
     options: tuple[str, ...] = ()  # all that the grammar admits, if that is a list
+    shape: Shape = field(default_factory=Shape, compare=False)
     adapter: str | None = None  # path of a LoRA GGUF
     biases: tuple[Bias, ...] = ()
     drafts: tuple[str, ...] = ()  # what the output may resemble, likeliest first

@@ -55,11 +55,11 @@ class ActionSpace:
 
     def grammar(self, notes: Sequence[Note]) -> str:
         """Lark rules that define `call`. Learnt tools can be called if their notes are in view."""
-        rules = self._callable(notes).rules("tool")
+        rules = self.callable(notes).rules("tool")
         return f"call: {literal(CALL)} tool\n{rules}"
 
     def read_call(self, text: str, notes: Sequence[Note]) -> Call:
-        format = self._callable(notes)
+        format = self.callable(notes)
         return call_of(format.check(format.read(text.removeprefix(CALL))))
 
     def check(self, memory: Memory) -> None:
@@ -78,7 +78,7 @@ class ActionSpace:
     def is_query(self, call: Call) -> bool:
         return self.queries and call.tool == QUERY
 
-    def _callable(self, notes: Sequence[Note]) -> ToolCallFormat:
+    def callable(self, notes: Sequence[Note]) -> ToolCallFormat:
         assert self.calls
         learnt = [_learnt_tool(n.id, n.noted.routine.parameters) for n in notes if n.noted.routine]
         return self.calls.joined(tool_format(learnt)) if learnt else self.calls

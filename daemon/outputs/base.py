@@ -7,6 +7,7 @@ from habitd.daemon.text import shorten
 from habitd.store.errors import HabitError
 from habitd.store.experience import Memory
 from habitd.store.outputs import Output, Text
+from habitd.store.records import ToolSpec
 
 CALL = "CALL "  # what the model opens a call with
 HOW_TO_CALL = f"To use a tool, write {CALL}and then its name and arguments."
@@ -25,6 +26,14 @@ class OutputFormat:
     menu_tokens = 300  # a longer one stays out of the prompt; the vote and the grammar carry it
     has_classes = False  # whether its choices are few, and each comes up again and again
     learns_choices = False  # whether the grammar admits just the choices that feedback has named
+    must_call = False  # whether each answer is a call to one of `tools`
+    call_prefix = CALL  # what a written call opens with
+    json_schema: Mapping[str, object] | None = None  # that each answer fits
+
+    @property
+    def tools(self) -> list[ToolSpec]:
+        """The tools that an answer may call."""
+        return []
 
     def __init__(self, reserved: str = "") -> None:
         self._reserved = reserved

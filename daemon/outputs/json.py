@@ -62,6 +62,7 @@ class Schema:
 class JsonFormat(OutputFormat):
     def __init__(self, schema: Any, source: str) -> None:
         self._schema = Schema(schema, source)
+        self.json_schema = self._schema.value
 
     def brief(self) -> str:
         schema = self._schema.value

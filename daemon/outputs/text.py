@@ -8,7 +8,7 @@ from habitd.daemon.outputs.json import JsonFormat, parse_json
 from habitd.daemon.outputs.tool_calls import ToolCallFormat, call_of
 from habitd.daemon.text import to_json
 from habitd.store.outputs import Calls, Output, Text
-from habitd.store.records import Call
+from habitd.store.records import Call, ToolSpec
 
 
 class TextFormat(OutputFormat):
@@ -52,7 +52,11 @@ class TextOrCallFormat(TextFormat):
 
     def __init__(self, tools: ToolCallFormat | None, *, must_call: bool = False) -> None:
         super().__init__(reserved=CALL)
-        self._tools, self._must_call = tools, must_call
+        self._tools, self.must_call = tools, must_call
+
+    @property
+    def tools(self) -> list[ToolSpec]:
+        return self._tools.tools if self._tools else []
 
     def brief(self) -> str:
         return HOW_TO_CALL if self._tools else ""
@@ -65,11 +69,11 @@ class TextOrCallFormat(TextFormat):
         if not self._tools:
             return text
         call = f"answer: {literal(CALL)} tool"
-        first = call if self._must_call else text.replace("answer:", f"{call} |", 1)
+        first = call if self.must_call else text.replace("answer:", f"{call} |", 1)
         return f"{first}\n{self._tools.rules('tool')}"
 
     def check(self, answer: Output) -> Output:
-        if self._tools and (self._must_call or not isinstance(answer, Text)):
+        if self._tools and (self.must_call or not isinstance(answer, Text)):
             return self._tools.check(answer)
         return OutputFormat.check(self, answer)
 
@@ -79,7 +83,7 @@ class JsonTextFormat(OutputFormat):
 
     def __init__(self, json: JsonFormat) -> None:
         super().__init__()
-        self._json = json
+        self._json, self.json_schema = json, json.json_schema
 
     def brief(self) -> str:
         return self._json.brief()

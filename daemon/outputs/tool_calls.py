@@ -40,6 +40,7 @@ class ToolCallFormat(OutputFormat):
     vote_over_adapter = 6.0
     has_classes = True
     after_choice = (' {"', " {}")
+    must_call, call_prefix = True, ""
 
     def __init__(self, tools: dict[str, Tool]) -> None:
         self._tools, self._rules = tools, dict[str, str]()
