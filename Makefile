@@ -1,12 +1,12 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-# llama.cpp is built from source, and habitd has no use for its vision models.
-export CMAKE_ARGS += -DLLAVA_BUILD=OFF
+# llama.cpp is built from source. habitd loads neither its vision models nor its `common` library.
+export CMAKE_ARGS += -DLLAVA_BUILD=OFF "-DCMAKE_PROJECT_INCLUDE=$(CURDIR)/.ci/llama.cmake"
 
 .PHONY: demo test lint install lock peers
 
-demo: install
+demo: .venv/runtime
 	$(BIN)/habitd demo
 
 test: install
@@ -20,8 +20,13 @@ lint: install
 
 install: .venv/installed
 
-.venv/installed: pyproject.toml requirements.lock
+# habitd alone, without its extras or the developers' tools.
+.venv/runtime: pyproject.toml requirements.lock
 	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --constraint requirements.lock --editable .
+	touch $@
+
+.venv/installed: .venv/runtime
 	$(BIN)/pip install --constraint requirements.lock --editable '.[dev]'
 	touch $@
 
