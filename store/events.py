@@ -153,6 +153,7 @@ class Graded(Record):
     reward: float | None = None
     expected: TracedOutput | None = None
     comment: UserText | None = None
+    withdrawn: bool = False  # all of the task's earlier feedback is undone
 
 
 class Delivered(Record):

@@ -40,6 +40,7 @@ class Task:
     graded_seq: int | None
     changed_seq: int
     framing: ChatContext | None = None
+    withdrawn: bool = False  # feedback on it was undone at some time
 
 
 @dataclass(frozen=True)

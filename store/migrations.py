@@ -17,6 +17,13 @@ MIGRATIONS = (
     CREATE INDEX tasks_waiting ON tasks (agent, seq) WHERE state = 'waiting';
     CREATE INDEX tasks_unsent ON tasks (seq) WHERE state = 'unsent';
     """,
+    """
+    ALTER TABLE tasks ADD COLUMN imported TEXT;  -- the answer that the task arrived with
+    ALTER TABLE tasks ADD COLUMN withdrawn INTEGER NOT NULL DEFAULT 0;  -- any feedback, ever
+    DROP INDEX tasks_regraded;
+    CREATE INDEX tasks_regraded ON tasks (agent, changed_seq)
+        WHERE graded_seq IS NOT NULL OR withdrawn;
+    """,
 )
 """SQL scripts. The Nth leads to format N, which is kept in `PRAGMA user_version`."""
 
@@ -48,5 +55,9 @@ def _add_stance(event: dict[str, Any]) -> None:
     }
 
 
-UPGRADES: tuple[Callable[[dict[str, Any]], None], ...] = (_add_stance,)
+def _unchanged(event: dict[str, Any]) -> None:
+    """For a version that only adds optional fields."""
+
+
+UPGRADES: tuple[Callable[[dict[str, Any]], None], ...] = (_add_stance, _unchanged)
 """The Nth changes a decoded payload from version N to N + 1. Stored payloads never change."""

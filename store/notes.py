@@ -5,7 +5,16 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
 
-from habitd.store.events import Author, Event, LookedUp, MemoryEdited, Noted, Revised, Stance
+from habitd.store.events import (
+    Author,
+    Event,
+    Graded,
+    LookedUp,
+    MemoryEdited,
+    Noted,
+    Revised,
+    Stance,
+)
 from habitd.store.experience import HoldoutFilter, memory_id, split_hash
 from habitd.store.knowledge import Versions
 from habitd.store.wording import plain
@@ -84,6 +93,8 @@ class Catalogue:
                 self.standings[event.memory] = self._standing_after(seq, event)
                 if event.action in ("pin", "restore") and event.memory in self.notes:
                     self.versions.insist(event.memory, self.notes[event.memory].noted)
+            case Graded(withdrawn=True):
+                self._withdraw_comments(event.id, seq)
             case LookedUp():
                 self.look_ups.append(event)
             case Revised():
@@ -113,12 +124,27 @@ class Catalogue:
             same = plain(earlier.noted.text) == plain(note.noted.text)
             if same or before.pinned or before.state == "retired":
                 continue
-            if before.state == "live" and (twins := self.absorbed_by(earlier.id)):
-                heir = twins[0]  # the same words on other tasks still stand
-                self.standings |= {n.id: replace(self.standing(n.id), into=heir.id) for n in twins}
-                self.standings[heir.id] = Standing(since=heir.seq)
-            self._retire(earlier, f"a later comment on its task replaced it: {note.id}", note.seq)
+            reason = f"a later comment on its task replaced it: {note.id}"
+            self._retire_comment(earlier, reason, note.seq)
         self._comments[task].append(note)
+
+    def _withdraw_comments(self, task: str, seq: int) -> None:
+        """Retires a task's comments, and brings back the notes that they retired."""
+        for comment in reversed(self._comments[task]):
+            if self.standing(comment.id).pinned:
+                continue
+            self._retire_comment(comment, "the feedback that it came with was undone", seq)
+        gone = {c.seq for c in self._comments[task] if self.standing(c.id).since == seq}
+        for id, standing in self.standings.items():
+            if standing.state == "retired" and standing.since in gone:
+                self.standings[id] = Standing(since=self.notes[id].seq)
+
+    def _retire_comment(self, comment: Note, reason: str, seq: int) -> None:
+        if self.standing(comment.id).state == "live" and (twins := self.absorbed_by(comment.id)):
+            heir = twins[0]  # the same words on other tasks still stand
+            self.standings |= {n.id: replace(self.standing(n.id), into=heir.id) for n in twins}
+            self.standings[heir.id] = Standing(since=heir.seq)
+        self._retire(comment, reason, seq)
 
     def _merge_or_retire(self, note: Note, stance: Stance) -> None:
         for earlier, held in self._by_topic[stance.topic]:

@@ -67,8 +67,8 @@ class Reader:
         return self._tasks("state = 'unsent' ORDER BY seq LIMIT ?", limit)
 
     def graded_since(self, agent: str, seq: int, limit: int) -> list[Task]:
-        """Graded tasks that have changed in any way since event `seq`."""
-        where = "agent = ? AND graded_seq IS NOT NULL AND changed_seq > ?"
+        """Tasks that are or were graded, and have changed in any way since event `seq`."""
+        where = "agent = ? AND (graded_seq IS NOT NULL OR withdrawn) AND changed_seq > ?"
         return self._tasks(f"{where} ORDER BY changed_seq LIMIT ?", agent, seq, limit)
 
     def graded_before(self, agent: str, seq: int | None, limit: int) -> list[Task]:
@@ -218,7 +218,9 @@ class Reader:
 
 def _task(row: sqlite3.Row) -> Task:
     fields = dict(row)
+    fields.pop("imported", None)
     fields |= {
+        "withdrawn": bool(fields.get("withdrawn")),
         "reply": row["reply"] and Reply.model_validate_json(row["reply"]),
         "framing": row["framing"] and ChatContext.model_validate_json(row["framing"]),
         "unattended": bool(row["unattended"]),

@@ -66,6 +66,16 @@ def changes(seq: int, at: float, event: events.Event) -> Iterator[Statement]:
                 " WHERE agent = ? AND id = ?",
                 (event.model_dump_json(), seq, seq, event.agent, event.id),
             )
+        case events.Graded(withdrawn=True):
+            yield (
+                "UPDATE tasks SET feedback = NULL, comment = NULL, reward = NULL,"
+                " reward_seq = NULL, expected = imported, withdrawn = 1, changed_seq = ?,"
+                " expected_seq = iif(imported IS NULL, NULL, seq),"
+                " graded_seq = iif(imported IS NULL, NULL, seq) WHERE agent = ? AND id = ?",
+                (seq, event.agent, event.id),
+            )
+            yield "DELETE FROM samples WHERE agent = ? AND task = ?", (event.agent, event.id)
+            yield _insert("notes", seq=seq, agent=event.agent, event=event.model_dump_json())
         case events.Graded():
             columns: dict[str, object] = {"feedback": event.model_dump_json(), "changed_seq": seq}
             if event.comment is not None:
@@ -87,6 +97,11 @@ def changes(seq: int, at: float, event: events.Event) -> Iterator[Statement]:
             )
             for memory, chance in (dict.fromkeys(event.picked, 1.0) | event.chances).items():
                 yield _sample(seq, event, memory, memory in event.picked, chance, event.reward)
+            yield (  # the feedback was undone while it was being reviewed
+                "DELETE FROM samples WHERE agent = ?1 AND task = ?2 AND (SELECT withdrawn"
+                " AND feedback IS NULL FROM tasks WHERE agent = ?1 AND id = ?2)",
+                (event.agent, event.id),
+            )
         case events.Replayed():
             yield _sample(seq, event, event.memory, True, 0.5, event.reward_with)
             yield _sample(seq, event, event.memory, False, 0.5, event.reward_without)
@@ -135,11 +150,8 @@ def _new_task(seq: int, event: events.Asked | _Solved, /, **columns: object) -> 
 
 
 def _solved_task(seq: int, event: _Solved, /, **columns: object) -> Statement:
-    columns |= {
-        "expected": json.dumps(event.expected.value),
-        "expected_seq": seq,
-        "graded_seq": seq,
-    }
+    answer = json.dumps(event.expected.value)
+    columns |= {"expected": answer, "imported": answer, "expected_seq": seq, "graded_seq": seq}
     return _new_task(seq, event, state="done", **columns)
 
 

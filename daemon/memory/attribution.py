@@ -135,8 +135,11 @@ class MemoryStats:
 
     def catch_up(self) -> None:
         if (last := self._reader.last_sample()) != self._seen:
-            self._cache.clear()
+            self.forget()
             self._seen = last
+
+    def forget(self) -> None:
+        self._cache.clear()
 
     def value_of(
         self, memory: str, adapter: str | None, holdout: HoldoutFilter = NO_HOLDOUT

@@ -138,9 +138,12 @@ class AgentMemory:
                 self.trajectories.forget_all()
                 self._index.reconsider(memory_seq(id) for id in self.catalogue.standings)
             while tasks := self._reader.graded_since(self._agent, self._seen, PAGE):
+                if withdrawn := [task for task in tasks if task.withdrawn]:
+                    self._stats.forget()
                 for key in dict.fromkeys(task.key for task in tasks):
                     alike = self._reader.graded_alike(self._agent, key)
                     memory = lesson(alike).memory
+                    alike += [task for task in withdrawn if task.key == key]
                     if not self._index.revise(alike, memory) and memory:
                         self._index.extend(Block.of(memory, await self.embed(memory.input)))
                 self._seen = tasks[-1].changed_seq

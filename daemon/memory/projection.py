@@ -117,7 +117,7 @@ class Projection:
     def _affected(self, changed: list[Task]) -> list[Affected]:
         """Feedback on one task can end the memory of another with the same input."""
         affected: dict[int, Affected] = {task.seq: (task, None) for task in changed}
-        for agent, key in {(task.agent, task.key) for task in changed if task.graded_seq}:
+        for agent, key in {(t.agent, t.key) for t in changed if t.graded_seq or t.withdrawn}:
             alike = self._reader.graded_alike(agent, key)
             affected |= {task.seq: (task, None) for task in alike}
             if memory := lesson(alike).memory:

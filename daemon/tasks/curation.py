@@ -1,10 +1,10 @@
-"""The owner's edits of memory: adding a note, pinning, retiring and restoring."""
+"""The owner's edits of memory: adding a note, pinning, retiring, restoring, undoing a grade."""
 
 from habitd.daemon.agent.agent import Agent
 from habitd.daemon.agent.payloads import EditAction, NoteLevel
 from habitd.daemon.text import shorten
 from habitd.store.errors import Conflict, NotFound, TooLarge
-from habitd.store.events import Asked, Imported, MemoryEdited, Noted
+from habitd.store.events import Asked, Graded, Imported, MemoryEdited, Noted
 from habitd.store.experience import Task, lesson, memory_seq
 from habitd.store.log import Log
 from habitd.store.notes import Note
@@ -58,6 +58,18 @@ async def edit(agent: Agent, log: Log, reader: Reader, memory: str, action: Edit
     if action == "restore" and live and not set_aside:
         raise Conflict(f"{memory} is not retired, merged or archived, so there is nothing to undo")
     await log.append(MemoryEdited(agent=agent.name, memory=memory, action=action))
+
+
+async def withdraw_feedback(agent: Agent, log: Log, reader: Reader, id: str) -> None:
+    """Makes a task as if it had never had feedback. An example keeps the answer that it came with.
+
+    An adapter that has trained on the task stays as it is.
+    """
+    await log.append()  # feedback that is on its way is undone too
+    if not (task := reader.task(agent.name, id)):
+        raise NotFound(f"unknown id {shorten(id)}: {agent.name} has no such task")
+    if task.feedback:
+        await log.append(Graded(agent=agent.name, id=id, withdrawn=True))
 
 
 def find(agent: Agent, reader: Reader, memory: str) -> Note | Task:

@@ -11,6 +11,7 @@ from habitd.daemon.agent.payloads import ForgetIn, TaskIn
 from habitd.daemon.config.schema import Config
 from habitd.daemon.models import download as weights
 from habitd.daemon.server.app import Core
+from habitd.daemon.tasks import curation
 from habitd.store.events import Delivered, Reply
 from habitd.store.migrations import FORMAT
 from tests.support.driving import (
@@ -46,6 +47,9 @@ async def fill(core, models):
     await ask(core, "where is the key?", id="kept", subject="owner")
     await grade(core, "kept", expected="under the mat", comment="keys lie under mats")
     await ask(core, "a private matter", id="erased", subject="guest")
+    await ask(core, "where is the key?", id="undone")
+    await grade(core, "undone", expected="in the car", comment="look in the car")
+    await curation.withdraw_feedback(core.agents["a"], core.log, core.reader, "undone")
     await review(core, replays=2)
     await evolve(core)
     await train(core)
