@@ -124,6 +124,7 @@ class Answered(Record):
     unsure: bool = False
     baseline: Name | None = None  # the memory that a plain look-up would have answered from
     observed: tuple[int, ...] = ()  # observations that were shown
+    follow_up: bool = False  # by the word lists, the input points back at its chat
 
 
 class Continued(Record):
@@ -184,6 +185,8 @@ class Stance(Record):
     topic: Derived
     affirms: bool
     points_at_task: bool  # the topic means little apart from the note's task
+    slot: Derived | None = None  # what has one value at a time, such as the place of a key
+    value: Derived | None = None
 
 
 class Noted(Record):

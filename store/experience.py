@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
 
+from habitd.store.context import Context, Turns, context_of
 from habitd.store.events import Answered, ChatContext, Graded, Invention, Reply
 from habitd.store.outputs import Output
 from habitd.store.records import Step
@@ -41,6 +42,15 @@ class Task:
     changed_seq: int
     framing: ChatContext | None = None
     withdrawn: bool = False  # feedback on it was undone at some time
+
+    @cached_property
+    def context(self) -> Context | None:
+        """The turns of its chat outside which the feedback on this task does not hold."""
+        answer = self.expected or (self.episode.output if self.episode else None)
+        if not (answer and self.framing and self.framing.earlier):
+            return None
+        follow_up = bool(self.episode and self.episode.follow_up)
+        return context_of(self.input, answer, self.framing, follow_up=follow_up)
 
 
 @dataclass(frozen=True)
@@ -99,6 +109,11 @@ def lesson(tasks: Iterable[Task]) -> Lesson:
             if memory and memory.answer == said.answer:
                 memory = None
     return Lesson(memory, tuple(rejected))
+
+
+def holding(tasks: Iterable[Task], earlier: Turns = ()) -> list[Task]:
+    """The tasks whose feedback holds after these turns of a chat; by default, everywhere."""
+    return [task for task in tasks if not task.context or task.context.matches(earlier)]
 
 
 def _verdicts(task: Task) -> Iterator[tuple[bool, Memory]]:

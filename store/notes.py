@@ -60,6 +60,7 @@ class Catalogue:
         self.look_ups: list[LookedUp] = []
         self.versions = Versions()
         self._by_topic: dict[str, list[tuple[Note, Stance]]] = defaultdict(list)
+        self._by_slot: dict[str, list[tuple[Note, Stance]]] = defaultdict(list)
         self._comments: dict[str, list[Note]] = defaultdict(list)  # by task
 
     def standing(self, memory: str) -> Standing:
@@ -89,6 +90,7 @@ class Catalogue:
                     self._replace_comment(note)
                 if event.stance:
                     self._merge_or_retire(note, event.stance)
+                    self._retire_other_values(note, event.stance)
             case MemoryEdited():
                 self.standings[event.memory] = self._standing_after(seq, event)
                 if event.action in ("pin", "restore") and event.memory in self.notes:
@@ -130,11 +132,12 @@ class Catalogue:
 
     def _withdraw_comments(self, task: str, seq: int) -> None:
         """Retires a task's comments, and brings back the notes that they retired."""
+        own, gone = {comment.seq for comment in self._comments[task]}, set[int]()
         for comment in reversed(self._comments[task]):
-            if self.standing(comment.id).pinned:
-                continue
-            self._retire_comment(comment, "the feedback that it came with was undone", seq)
-        gone = {c.seq for c in self._comments[task] if self.standing(c.id).since == seq}
+            before = self.standing(comment.id)
+            if not before.pinned and (before.state != "retired" or before.since in own):
+                self._retire_comment(comment, "the feedback that it came with was undone", seq)
+                gone.add(comment.seq)
         for id, standing in self.standings.items():
             if standing.state == "retired" and standing.since in gone:
                 self.standings[id] = Standing(since=self.notes[id].seq)
@@ -159,6 +162,15 @@ class Catalogue:
             if held.affirms != stance.affirms and not apart and not standing.pinned:
                 self._retire(earlier, f"{note.id} says the opposite", note.seq)
         self._by_topic[stance.topic].append((note, stance))
+
+    def _retire_other_values(self, note: Note, stance: Stance) -> None:
+        if not stance.slot:
+            return
+        for earlier, held in self._by_slot[stance.slot]:
+            standing = self.standing(earlier.id)
+            if held.value != stance.value and standing.state == "live" and not standing.pinned:
+                self._retire(earlier, f"{note.id} is newer, and says otherwise", note.seq)
+        self._by_slot[stance.slot].append((note, stance))
 
     def _retire(self, note: Note, reason: str, seq: int) -> None:
         self.standings[note.id] = Standing("retired", by="owner", reason=reason, since=seq)

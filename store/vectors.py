@@ -20,6 +20,7 @@ from habitd.store.wording import term_hashes
 
 Vector: TypeAlias = NDArray[np.float32]
 
+REVISION = 2  # of what the rows hold; tables of another are made anew
 COMPACT_AT = 50  # versions; each write leaves one or two
 FRAGMENT_ROWS = 8192  # a full one is never rewritten, which bounds a compaction's time and memory
 CACHE_BYTES = 2**21  # by default, LanceDB keeps a gigabyte of metadata of versions that are gone
@@ -61,8 +62,8 @@ class Vectors:
         import lancedb  # imported late: it takes seconds, and most commands do not need it
         import pyarrow as pa
 
-        stamp = path / "embedder"
-        if not stamp.exists() or stamp.read_text() != embedder:
+        stamp, made_by = path / "embedder", f"{embedder} {REVISION}"
+        if not stamp.exists() or stamp.read_text() != made_by:
             discard(path)
             path.mkdir()
         common = [
@@ -84,7 +85,7 @@ class Vectors:
             db.create_table(name, schema=pa.schema(fields), exist_ok=True)
             for name, fields in tables.items()
         )
-        stamp.write_text(embedder)
+        stamp.write_text(made_by)
         self._shape = embedder, width
         self.head = self._last_head()  # the last event that the tables reflect
         self.last_note = _highest(self._notes, "seq")

@@ -17,7 +17,7 @@ from habitd.daemon.memory.trajectories import Trajectories
 from habitd.daemon.models.embedder import Embedder
 from habitd.daemon.outputs.actions import ActionSpace
 from habitd.store.events import MemoryEdited, Noted
-from habitd.store.experience import NO_HOLDOUT, HoldoutFilter, lesson, memory_seq
+from habitd.store.experience import NO_HOLDOUT, HoldoutFilter, holding, lesson, memory_seq
 from habitd.store.knowledge import Knowledge, Versions
 from habitd.store.notes import Catalogue, Note
 from habitd.store.reader import Reader
@@ -142,7 +142,7 @@ class AgentMemory:
                     self._stats.forget()
                 for key in dict.fromkeys(task.key for task in tasks):
                     alike = self._reader.graded_alike(self._agent, key)
-                    memory = lesson(alike).memory
+                    memory = lesson(holding(alike)).memory
                     alike += [task for task in withdrawn if task.key == key]
                     if not self._index.revise(alike, memory) and memory:
                         self._index.extend(Block.of(memory, await self.embed(memory.input)))

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from itertools import combinations
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from habitd.store.experience import HoldoutFilter
 from habitd.store.knowledge import Knowledge
 from habitd.store.notes import Catalogue, Note
 from habitd.store.vectors import Vector
-from habitd.store.wording import fold, has_phrase, plain, term_hashes
+from habitd.store.wording import fold, has_phrase, plain, term_hashes, variation
 
 PER_LEVEL = 3
 TEMPLATES = 16  # tools that are tried on a task's values
@@ -125,7 +126,7 @@ class NoteIndex:
         by_rank = sorted(
             offers.values(), key=lambda o: (not o.pinned, o.note.noted.author != "owner")
         )
-        return by_rank, list({note.id: note for note in templates}.values())
+        return _newer_read_first(input, by_rank), list({n.id: n for n in templates}.values())
 
     def _found(
         self, input: str, vector: Vector, holdout: HoldoutFilter
@@ -134,6 +135,22 @@ class NoteIndex:
             if not note.hidden_from(holdout) and has_phrase(input, note.noted.phrase or ""):
                 yield self._catalogue.as_survivor(note), relevance
         yield from ((note, 0.0) for note in self._always if not note.noted.phrase)
+
+
+def _newer_read_first(input: str, best_first: Sequence[Offer]) -> list[Offer]:
+    """Orders the owner's notes that differ in one place, of which the task says nothing.
+
+    They may conflict in a way that no word list knows. A small model then follows the one that it
+    reads first, and the prompt lists the best note last.
+    """
+    ranked = list(best_first)
+    owners = [n for n, o in enumerate(ranked) if o.note.noted.author == "owner" and not o.pinned]
+    for above, below in combinations(owners, 2):
+        one, other = ranked[above].note, ranked[below].note
+        own = variation(one.noted.text, other.noted.text)
+        if one.seq > other.seq and own and not any(has_phrase(input, part) for part in own):
+            ranked[above], ranked[below] = ranked[below], ranked[above]
+    return ranked
 
 
 def _identity(noted: Noted) -> tuple[str, str]:

@@ -10,7 +10,7 @@ import structlog
 from habitd.daemon.models.embedder import Embedder
 from habitd.store.chain import Head
 from habitd.store.events import Erased
-from habitd.store.experience import Memory, Task, lesson
+from habitd.store.experience import Memory, Task, holding, lesson
 from habitd.store.folder import Folder
 from habitd.store.reader import Reader
 from habitd.store.vectors import Block, Row, Vector, Vectors, discard
@@ -120,7 +120,7 @@ class Projection:
         for agent, key in {(t.agent, t.key) for t in changed if t.graded_seq or t.withdrawn}:
             alike = self._reader.graded_alike(agent, key)
             affected |= {task.seq: (task, None) for task in alike}
-            if memory := lesson(alike).memory:
+            if memory := lesson(holding(alike)).memory:
                 affected[memory.seq] = affected[memory.seq][0], memory
         return list(affected.values())
 

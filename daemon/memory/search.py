@@ -8,13 +8,15 @@ from numpy.typing import NDArray
 
 from habitd.daemon.memory.recall import NEIGHBOURS, nearest
 from habitd.store.vectors import Vector
-from habitd.store.wording import term_hashes
+from habitd.store.wording import term_hashes, unspaced_share
 
 EXACT_UP_TO = 20_000
 SHORTLIST = 1024
 
 COMMON = 50  # a word in more rows than this tells nothing, and is not followed
 WEIGHT = 0.2  # in similarity, of having all of a text's words
+# An English embedder's similarities between unspaced texts are noise, which keywords must outweigh.
+UNSPACED_COMMON, UNSPACED_WEIGHT = 1000, 2.0
 
 
 class Matrix:
@@ -92,9 +94,14 @@ class Keywords:
         starts = self._postings_P.searchsorted(terms_T).tolist()
         ends = self._postings_P.searchsorted(terms_T | 0xFFFFFFFF, "right").tolist()
         shared, total = defaultdict[int, float](float), 0.0
+        unspaced = unspaced_share(text)
+        common = COMMON + unspaced * (UNSPACED_COMMON - COMMON)
+        weight = WEIGHT + unspaced * (UNSPACED_WEIGHT - WEIGHT)
         for start, end in zip(starts, ends, strict=True):
-            total += (rarity := math.log(2 + rows / max(end - start, 1)))
-            if end - start <= COMMON:
+            rarity = math.log(2 + rows / max(end - start, 1))
+            # A pair of characters that no row has is most often no word.
+            total += rarity if end > start else rarity * (1 - 0.8 * unspaced)
+            if end - start <= common:
                 for row in (self._postings_P[start:end] & 0xFFFFFFFF).tolist():
                     shared[row] += rarity
-        return {row: WEIGHT * rarity / total for row, rarity in shared.items()}
+        return {row: weight * rarity / total for row, rarity in shared.items()}

@@ -7,8 +7,9 @@ from cachetools import LRUCache
 
 from habitd.daemon.outputs.actions import ActionSpace
 from habitd.daemon.outputs.base import Invalid
+from habitd.store.context import Turns
 from habitd.store.events import AnswerTemplate
-from habitd.store.experience import Lesson, Memory, Task, input_key, lesson
+from habitd.store.experience import Lesson, Memory, Task, holding, input_key, lesson
 from habitd.store.notes import Catalogue, Note
 from habitd.store.outputs import Output
 from habitd.store.reader import Reader
@@ -35,18 +36,22 @@ class Trajectories:
     def about(self, input: str) -> Lesson:
         """The input's lesson. A memory that the agent retired still answers its own input."""
         if (key := input_key(input)) not in self._by_key:
-            learnt = self._learnt(input)
-            if (memory := learnt.memory) and (state := self.state(memory)) != "live":
-                spared = state == "retired" and self._catalogue.standing(memory.id).by == "agent"
-                learnt = learnt if spared and self._fits(memory) else Lesson(None, learnt.rejected)
-            self._by_key[key] = learnt
+            self._by_key[key] = self.after((), input)
         return self._by_key[key]
+
+    def after(self, earlier: Turns, input: str) -> Lesson:
+        """As `about`, with the feedback that holds only after these turns of a chat."""
+        learnt = self._learnt(input, earlier)
+        if (memory := learnt.memory) and (state := self.state(memory)) != "live":
+            spared = state == "retired" and self._catalogue.standing(memory.id).by == "agent"
+            return learnt if spared and self._fits(memory) else Lesson(None, learnt.rejected)
+        return learnt
 
     def memories(self, seqs: Sequence[int]) -> list[Memory | None]:
         """The memory of each of these tasks, or None where it is not live."""
         found = {seq: self._by_task[seq] for seq in seqs if seq in self._by_task}
         for task in self._reader.tasks_at([seq for seq in seqs if seq not in found]):
-            memory = lesson([task]).memory
+            memory = lesson(holding([task])).memory
             live = memory if memory and self.state(memory) == "live" else None
             found[task.seq] = self._by_task[task.seq] = live
         return [found.get(seq) for seq in seqs]
@@ -97,8 +102,8 @@ class Trajectories:
         self._by_task.clear()
         self._names = self._actions.names()
 
-    def _learnt(self, input: str) -> Lesson:
-        return lesson(self._reader.graded_alike(self._agent, input_key(input)))
+    def _learnt(self, input: str, earlier: Turns = ()) -> Lesson:
+        return lesson(holding(self._reader.graded_alike(self._agent, input_key(input)), earlier))
 
     def _is_grounded(self, memory: Memory) -> bool:
         """Whether all the verified tasks that an invented one was made from still stand."""

@@ -8,8 +8,8 @@ from habitd.store.events import Asked, Graded, Imported, MemoryEdited, Noted
 from habitd.store.experience import Task, lesson, memory_seq
 from habitd.store.log import Log
 from habitd.store.notes import Note
+from habitd.store.phrasing import stance_to_log
 from habitd.store.reader import Reader
-from habitd.store.wording import stance_to_log
 
 
 def owner_note(
@@ -25,7 +25,7 @@ def owner_note(
         task=on and on.id,
         input=on and on.input,
         mentions=agent.actions.mentioned(text),
-        stance=stance_to_log(text),
+        stance=stance_to_log(text, on.input if on else None),
     )
 
 
@@ -37,7 +37,8 @@ async def add(
     if instead_of:  # the new note keeps the origin, by which it is recalled and erased
         origin = instead_of.noted.model_dump(include={"task", "input"})
         cue = f"{text}\n{origin['input']}" if origin["input"] else text
-        noted = noted.model_copy(update=origin | {"cue": cue})
+        stance = stance_to_log(text, origin["input"])
+        noted = noted.model_copy(update=origin | {"cue": cue, "stance": stance})
         retired = [MemoryEdited(agent=agent.name, memory=instead_of.id, action="retire")]
     if not agent.prompter.pick_notes("", [Note(0, noted)]):
         most = agent.prompter.room("")

@@ -15,6 +15,7 @@ from habitd.daemon.tools.executor import ToolExecutor
 from habitd.store.events import Answered, ChatContext, Stepped
 from habitd.store.experience import Task
 from habitd.store.log import Log
+from habitd.store.phrasing import is_follow_up
 from habitd.store.reader import Reader
 from habitd.store.records import Step
 from habitd.store.wording import COMMON, words
@@ -47,9 +48,11 @@ class LiveTask:
         nearest, facts = most_similar_answer(recall), _observations(reader, task)
 
         prompter, earlier = for_caller(agent.prompter, chat), chat.earlier if chat else ()
+        if chat and earlier and not chat.steps:
+            recall = replace(recall, lesson=agent.memory.trajectories.after(earlier, task.input))
         if chat:
             recall = usable_by_caller(prompter.format, recall, chat)
-        if facts or _taught_in_another_context(reader, task, recall):  # so it is only an example
+        if facts:  # so the verified answer is only an example
             recall = replace(recall, lesson=replace(recall.lesson, memory=None))
         if earlier or facts or prompter.system != agent.prompter.system:
             deployment = replace(deployment, thresholds=None)  # they were fitted without all that
@@ -69,7 +72,9 @@ class LiveTask:
     async def answer(self, policy: Policy) -> Answered:
         event = answered(self.agent, self.task, await answer(self.query, self.deployment, policy))
         lineage = {"baseline": self.baseline, "observed": self.observed}
-        return event.model_copy(update=lineage | {"adapter": self.deployment.adapter})
+        chat, adapter = self.task.framing, self.deployment.adapter
+        follow_up = bool(chat and chat.earlier) and is_follow_up(self.task.input)
+        return event.model_copy(update=lineage | {"adapter": adapter, "follow_up": follow_up})
 
 
 def after_tool_results(chat: ChatContext) -> Deployment:
@@ -106,16 +111,6 @@ def outcome_of(event: Answered) -> Outcome:
         usage=Usage(event.prompt_tokens, event.output_tokens),
         confidence=event.confidence,
     )
-
-
-def _taught_in_another_context(reader: Reader, task: Task, recall: Recall) -> bool:
-    """An input that answers a question or corrects an answer means something else elsewhere."""
-    memory, here = recall.lesson.memory, task.framing.earlier[-1:] if task.framing else ()
-    for taught in reader.tasks_at([memory.seq] if memory else []):
-        if (chat := taught.framing) and chat.earlier[-1:] not in ((), here):
-            asked = chat.earlier[-1][1].rstrip().endswith("?")
-            return asked or bool(chat.rejected) or COMMON.issuperset(words(task.input))
-    return False
 
 
 def _observations(reader: Reader, task: Task) -> dict[int, str]:

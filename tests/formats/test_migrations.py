@@ -161,7 +161,8 @@ async def test_an_added_edited_or_imported_note_logs_its_stance(core):
     await exchange.import_notes(
         agent, core.log, [*rows, rows[0] | {"text": "Hm", "author": "agent"}]
     )
-    assert [e["payload"]["stance"] for e in entries(core.folder) if e["kind"] == "note"] == [
+    logged = [e["payload"]["stance"] for e in entries(core.folder) if e["kind"] == "note"]
+    assert [one and {k: v for k, v in one.items() if v is not None} for one in logged] == [
         {"topic": "i like tea", "affirms": True, "points_at_task": False},
         {"topic": "i like milk", "affirms": False, "points_at_task": False},
         {"topic": "this", "affirms": False, "points_at_task": True},

@@ -15,8 +15,8 @@ from habitd.store.experience import Memory
 from habitd.store.log import Log
 from habitd.store.notes import Note
 from habitd.store.outputs import Json, Output
+from habitd.store.phrasing import stance_to_log
 from habitd.store.records import Call, Step
-from habitd.store.wording import stance_to_log
 
 
 class Entry(Payload):
@@ -121,7 +121,8 @@ def _advice(entry: Entry) -> dict[str, Any]:
     cue = entry.input or entry.text
     if entry.author == "owner" and entry.input:
         cue = f"{entry.text}\n{entry.input}"
-    fields = {"cue": cue, "stance": stance_to_log(entry.text) if entry.author == "owner" else None}
+    stance = stance_to_log(entry.text, entry.input) if entry.author == "owner" else None
+    fields = {"cue": cue, "stance": stance}
     return entry.model_dump(include={"author", "text", "phrase", "advice"}) | fields
 
 

@@ -39,6 +39,13 @@ async def test_a_comment_is_a_tip_at_once_and_the_next_replaces_it(core, models)
         ("I love jazz.", "I don't like jazz"),
         ("Always use metric units", "Never use metric units"),
         ("Ich mag Tee", "Ich mag nicht Tee"),
+        *(("I can refund", f"I {no} refund") for no in ("can't", "can\u2019t", "cannot", "cant")),
+        ("We won't ship abroad", "We will ship abroad"),
+        ("I'll call back", "I won't call back"),
+        ("We shall sign", "We shan't sign"),
+        ("I am away", "I ain't away"),
+        ("The shop delivers", "The shop doesn't deliver"),
+        ("Use emoji", "Dont use emoji"),
     ],
 )
 async def test_of_a_statement_and_its_opposite_the_newer_lives(core, older, newer):
@@ -55,7 +62,7 @@ async def test_of_a_statement_and_its_opposite_the_newer_lives(core, older, newe
         ("lock the door", "unlock the door"),
         ("I like tea", "I like coffee"),
         ("call Ann before Bob", "call Bob before Ann"),
-        ("set the hall to 19 degrees at night", "set the hall to 21 degrees at night"),
+        ("take a pill at 8", "take a pill at 20"),
     ],
 )
 @pytest.mark.parametrize("action", ["merge", "retire"])
@@ -193,3 +200,29 @@ async def test_notes_and_their_standing_are_rebuilt_from_the_log(open_core, mode
         assert await memories(core, everything=True) == before
         assert models.embedder.calls == 0
     assert verify(core.folder).problems == []
+
+
+@pytest.mark.parametrize(
+    ("stored", "other", "sought"),
+    [
+        ("发票抬头写公司全称", "周末不发货", "发票"),
+        ("会员生日送优惠券", "周末不发货", "券"),
+        ("".join(map(chr, range(0x5000, 0x5064))) + "发票", "周末不发货", "发票"),
+        ("返金は経理部へ回す", "週末は発送しない", "返金してほしいです"),
+        ("ใบกำกับภาษีต้องใช้ชื่อเต็ม", "วันหยุดไม่จัดส่งสินค้า", "ภาษี"),
+    ],
+)
+async def test_unspaced_words_outweigh_a_misled_embedder(core, models, stored, other, sought):
+    def misled(text):
+        vector = np.zeros(128, np.float32)
+        vector[:2] = (0.6, 0.8) if text.startswith(stored) else (1, 0)
+        return vector
+
+    models.embedder.embed = misled
+    await teach(core, {f"{text} {n}": "x" for text in (stored, other) for n in range(60)})
+    for text in (stored, *(f"{other} {n}" for n in range(5))):
+        await add(core, text)
+    for level in ("tip", "trajectory"):
+        assert (await texts(core, level=level, search=sought))[0].startswith(stored)
+    await ask(core, sought)
+    assert f"Note: {stored}</s>" in models.policy.last_prompt

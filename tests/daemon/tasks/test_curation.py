@@ -77,6 +77,14 @@ async def test_its_comment_goes_and_what_that_retired_comes_back(core):
     assert await texts(core) == ["I like tea"]
 
 
+async def test_a_comment_that_was_itself_overruled_brings_nothing_back(core):
+    await add(core, "The spare key is in the shed")
+    id = await graded(core, "hello", comment="The spare key is in the garage")
+    await add(core, "The spare key is in the attic")
+    await undo(core, id)
+    assert await texts(core) == ["The spare key is in the attic"]
+
+
 async def test_its_credit_goes_even_if_the_review_ends_later(core):
     tip, memory = await add(core, "be brief"), core.agents["a"].memory
     id = await graded(core, "hello", reward=1)
