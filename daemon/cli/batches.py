@@ -7,11 +7,11 @@ from typing import Any
 
 from habitd.daemon.agent.payloads import Arm, Score
 from habitd.daemon.cli.client import DaemonClient
-from habitd.daemon.cli.formats.rows import Rows
 from habitd.daemon.cli.terminal import Bar
 from habitd.daemon.models.base import BATCH
 from habitd.daemon.server.http import requests
 from habitd.daemon.stats import wilson_interval
+from habitd.daemon.tasks.formats.rows import Rows
 from habitd.store.errors import HabitError, NotFound, Unavailable
 
 CHUNK = 100

@@ -8,7 +8,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from habitd.daemon.agent import advisors, payloads
-from habitd.daemon.cli.formats import knowledge, rows, skills
+from habitd.daemon.cli.formats import knowledge, skills
 from habitd.daemon.config import secret
 from habitd.daemon.config.agent import AgentSpec
 from habitd.daemon.config.load import load
@@ -16,6 +16,7 @@ from habitd.daemon.config.network import Http, Mqtt, Token
 from habitd.daemon.config.schema import Config, Model, ToolboxSpec
 from habitd.daemon.models import openai
 from habitd.daemon.outputs.actions import ActionSpace
+from habitd.daemon.tasks.formats import rows
 from habitd.store.errors import HabitError
 from habitd.store.events import Answered, Asked
 

@@ -8,8 +8,7 @@ import typer
 from habitd.daemon.cli import batches
 from habitd.daemon.cli.client import DaemonClient
 from habitd.daemon.cli.commands.training import adapter
-from habitd.daemon.cli.formats import datasets, rows, skills
-from habitd.daemon.cli.formats.columns import Columns
+from habitd.daemon.cli.formats import datasets, skills
 from habitd.daemon.cli.options import (
     AgentName,
     AsJson,
@@ -24,6 +23,8 @@ from habitd.daemon.cli.options import (
 )
 from habitd.daemon.cli.terminal import note_rejections, table
 from habitd.daemon.server.http import requests
+from habitd.daemon.tasks.formats import rows
+from habitd.daemon.tasks.formats.columns import Columns
 from habitd.daemon.text import shorten
 from habitd.store.errors import Conflict, HabitError
 

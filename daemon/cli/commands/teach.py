@@ -8,8 +8,6 @@ import typer
 from habitd.daemon.agent.payloads import json_of
 from habitd.daemon.cli import batches
 from habitd.daemon.cli.client import DaemonClient
-from habitd.daemon.cli.formats import rows
-from habitd.daemon.cli.formats.columns import Columns
 from habitd.daemon.cli.options import (
     AgentName,
     AsJson,
@@ -23,6 +21,8 @@ from habitd.daemon.cli.options import (
 )
 from habitd.daemon.cli.terminal import note, note_rejections, say, say_json
 from habitd.daemon.server.http import requests
+from habitd.daemon.tasks.formats import rows
+from habitd.daemon.tasks.formats.columns import Columns
 from habitd.store.errors import HabitError
 
 commands = typer.Typer()

@@ -9,8 +9,6 @@ import typer
 
 from habitd.daemon.agent.payloads import ARMS
 from habitd.daemon.cli import batches, jobs
-from habitd.daemon.cli.formats import rows
-from habitd.daemon.cli.formats.columns import Columns
 from habitd.daemon.cli.options import (
     AgentName,
     AsJson,
@@ -26,6 +24,8 @@ from habitd.daemon.cli.options import (
 from habitd.daemon.cli.terminal import note_rejections, say_json, table
 from habitd.daemon.learning.results import CalibrationResult, CycleResult, PracticeResult
 from habitd.daemon.server.http import requests
+from habitd.daemon.tasks.formats import rows
+from habitd.daemon.tasks.formats.columns import Columns
 from habitd.store.errors import HabitError
 
 ALL_ARMS = ",".join(ARMS)

@@ -17,11 +17,11 @@ import httpx
 from habitd.daemon.agent.payloads import Arm
 from habitd.daemon.cli import batches, jobs
 from habitd.daemon.cli.client import DaemonClient, daemon_address
-from habitd.daemon.cli.formats import rows
 from habitd.daemon.cli.terminal import Bar, note, progress, say, table
 from habitd.daemon.config.schema import Model
 from habitd.daemon.learning.results import CycleResult
 from habitd.daemon.server.http import requests
+from habitd.daemon.tasks.formats import rows
 from habitd.store.errors import HabitError
 from habitd.store.folder import Folder
 

@@ -1,1 +1,1 @@
-"""Other programs' file formats, in and out."""
+"""Other programs' formats for datasets, knowledge, skills and weights."""

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any, Literal
 
 from habitd.daemon.agent.payloads import Dataset
-from habitd.daemon.cli.formats.tables import guarded
 from habitd.daemon.outputs.tool_calls import as_openai, call_of
+from habitd.daemon.tasks.formats.tables import guarded
 from habitd.daemon.text import as_text, to_json
 from habitd.store.outputs import Output
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from habitd.daemon.agent.messages import Lenient, Message, exchanges
 from habitd.daemon.agent.payloads import json_of, parse
-from habitd.daemon.cli.formats.columns import Columns, Found
+from habitd.daemon.tasks.formats.columns import Columns, Found
 from habitd.store.errors import HabitError
 
 _ROLES = {

@@ -3,8 +3,8 @@ import json
 import openpyxl
 import pytest
 
-from habitd.daemon.cli.formats import rows
-from habitd.daemon.cli.formats.columns import Columns
+from habitd.daemon.tasks.formats import rows
+from habitd.daemon.tasks.formats.columns import Columns
 from habitd.store.errors import HabitError
 
 PAIRS = [("Où est, le colis?", "delivery"), ('two\nlines; "quoted"', "007")]

@@ -6,8 +6,8 @@ from itertools import islice
 from pathlib import Path
 
 from habitd.daemon.agent.payloads import ExampleIn, json_of, parse
-from habitd.daemon.cli.formats import records, tables
-from habitd.daemon.cli.formats.columns import Columns, Found
+from habitd.daemon.tasks.formats import records, tables
+from habitd.daemon.tasks.formats.columns import Columns, Found
 from habitd.daemon.text import decode
 from habitd.store.errors import HabitError, TooLarge
 
@@ -20,10 +20,11 @@ class Rows:
 
     good: list[Found] = field(default_factory=list)
     bad: dict[int, str] = field(default_factory=dict)  # by line
+    notices: list[str] = field(default_factory=list)  # plain sentences on how it was read
 
     def for_output(self, output: str) -> "Rows":
         """Parses answers that came as a cell's or a message's text, if the agent outputs JSON."""
-        rows = Rows([], dict(self.bad))
+        rows = Rows([], dict(self.bad), [*self.notices])
         for found in self.good:
             expected = found.row["expected"]
             if found.from_text and output in ("json", "tool_call") and isinstance(expected, str):

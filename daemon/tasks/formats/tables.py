@@ -9,7 +9,7 @@ import zipfile
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 
-from habitd.daemon.cli.formats.columns import Columns, Found
+from habitd.daemon.tasks.formats.columns import Columns, Found
 from habitd.store.errors import HabitError, TooLarge
 
 DELIMITERS = ",;\t|"
