@@ -66,7 +66,7 @@ class Exchange:
     input: str
     answer: Output | None = None  # the first: text, or a call
     last_reply: str = ""
-    trained: bool = True
+    replies: list[Message] = field(default_factory=list)  # the assistant's, empty ones too
     calls: dict[str, Call] = field(default_factory=dict)  # by id
     steps: list[Step] = field(default_factory=list)
 
@@ -82,10 +82,11 @@ class Exchange:
             return
         calls = [(one.id, one.call) for one in message.tool_calls or ()]
         self.calls.update(calls)
+        self.replies.append(message)
         self.last_reply = message.text
         if self.answer is None:
             said = Text(message.text) if message.text else None
-            self.answer, self.trained = Calls((calls[0][1],)) if calls else said, message.weight > 0
+            self.answer = Calls((calls[0][1],)) if calls else said
 
 
 def exchanges(messages: list[Message]) -> list[Exchange]:
@@ -93,7 +94,7 @@ def exchanges(messages: list[Message]) -> list[Exchange]:
     found: list[Exchange] = []
     for message in messages:
         if message.role == "user":
-            if found and found[-1].answer is None:
+            if found and not found[-1].replies:
                 found[-1].input += f"\n{message.text}"
             else:
                 found.append(Exchange(message.text))

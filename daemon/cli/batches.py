@@ -1,16 +1,18 @@
 """Imports, learns from and evaluates rows, a few to a request so that progress shows."""
 
+import asyncio
 import statistics
 from collections.abc import Sequence
-from itertools import islice
+from dataclasses import replace
 from typing import Any
 
 from habitd.daemon.agent.payloads import Arm, Score
 from habitd.daemon.cli.client import DaemonClient
-from habitd.daemon.cli.terminal import Bar
+from habitd.daemon.cli.terminal import Bar, if_stopped
 from habitd.daemon.models.base import BATCH
 from habitd.daemon.server.http import requests
 from habitd.daemon.stats import wilson_interval
+from habitd.daemon.tasks.formats.found import Found
 from habitd.daemon.tasks.formats.rows import Rows
 from habitd.store.errors import HabitError, NotFound, Unavailable
 
@@ -24,19 +26,33 @@ async def import_rows(
     client: DaemonClient, agent: str, rows: Rows, bar: Bar, *, dry_run: bool = False
 ) -> dict[str, Any]:
     rows = rows.for_output(await client.call(requests.GetOutputFormat(agent=agent)))
-    errors, imported, duplicates = dict(rows.bad), 0, 0
-    size = max(len(rows.good), 1) if dry_run else CHUNK  # one request sees a file's repeats
-    for start in range(0, len(rows.good), size):
-        bar("checking" if dry_run else "importing", start / len(rows.good))
-        chunk = rows.good[start : start + size]
-        sent = [found.row for found in chunk]
-        counts = await client.call(requests.ImportExamples(agent=agent, rows=sent, dry_run=dry_run))
-        imported += counts["imported"]
-        duplicates += counts["duplicates"]
-        errors |= {chunk[place].line: error for place, error in counts["errors"].items()}
-    taken = ({"line": one.line, **one.row} for one in rows.good if one.line not in errors)
-    preview = {"preview": [*islice(taken, PREVIEW)]} if dry_run else {}
-    return {"imported": imported, "duplicates": duplicates, **_rejections(errors), **preview}
+    counts, taken, rejected = {"imported": 0, "duplicates": 0}, list[Found](), [*rows.rejected]
+
+    async def send(batch: list[Found]) -> None:
+        sent = [found.row for found in batch]
+        reply = await client.call(requests.ImportExamples(agent=agent, rows=sent, dry_run=dry_run))
+        counts["imported"] += reply["imported"]
+        counts["duplicates"] += reply["duplicates"]
+        taken.extend(found for at, found in enumerate(batch) if at not in reply["errors"])
+        rejected.extend(batch[at].rejected(error) for at, error in reply["errors"].items())
+
+    def kept() -> str:
+        return (
+            f"{0 if dry_run else len(taken)} of {len(rows.good)} rows were kept. "
+            "The same command again adds the others."
+        )
+
+    with if_stopped(kept):
+        for batch in rows.batches(CHUNK):
+            bar("checking" if dry_run else "importing", len(taken) / len(rows.good))
+            sending = asyncio.create_task(send(batch))
+            try:
+                await asyncio.shield(sending)
+            finally:  # after Ctrl-C too, so that the count is true
+                await sending
+    first = ({"line": one.line, **one.row} for one in taken[:PREVIEW])
+    preview = {"preview": [*first]} if dry_run else {}
+    return {**counts, **_reading(replace(rows, rejected=rejected)), **preview}
 
 
 async def learn(
@@ -45,13 +61,14 @@ async def learn(
     """Wrong rows are tried again after all the others, when memory has more to offer."""
     rows, rounds = await _accepted(client, agent, rows), list[list[bool]]()
     wrong = [found.row for found in rows.good]
-    while wrong and len(rounds) < tries:
-        rounds.append([])
-        for row in wrong:
-            bar("trying again" if rounds[1:] else "learning", len(rounds[-1]) / len(wrong))
-            request = requests.Learn(agent=agent, row=row, reveal=reveal)
-            rounds[-1].append(await client.call(request))
-        wrong = [row for row, solved in zip(wrong, rounds[-1], strict=True) if not solved]
+    with if_stopped(lambda: f"It had learnt from {len(rounds[0])} of {len(rows.good)} rows."):
+        while wrong and len(rounds) < tries:
+            rounds.append([])
+            for row in wrong:
+                bar("trying again" if rounds[1:] else "learning", len(rounds[-1]) / len(wrong))
+                request = requests.Learn(agent=agent, row=row, reveal=reveal)
+                rounds[-1].append(await client.call(request))
+            wrong = [row for row, solved in zip(wrong, rounds[-1], strict=True) if not solved]
     right = rounds[0]
     points = min(CURVE_POINTS, len(right))
     parts = (
@@ -63,7 +80,7 @@ async def learn(
         "correct": statistics.fmean(right),
         "curve": curve,
         "solved": 1 - len(wrong) / len(right),
-        **_rejections(rows.bad),
+        **_reading(rows),
     }
 
 
@@ -84,7 +101,7 @@ async def evaluate(
         summary[arm] = summarise(scores)
         for found, score in zip(lines, scores, strict=True):
             details.append({"line": found.line, "arm": arm, **score.model_dump()})
-    return {"rows": len(rows.good), "arms": summary, **_rejections(rows.bad)}, details
+    return {"rows": len(rows.good), "arms": summary, **_reading(rows)}, details
 
 
 def summarise(scores: Sequence[Score]) -> dict[str, float]:
@@ -102,7 +119,7 @@ def summarise(scores: Sequence[Score]) -> dict[str, float]:
 async def _accepted(client: DaemonClient, agent: str, rows: Rows) -> Rows:
     """Sorts out the rows that this agent cannot take, before any time is spent on the others."""
     rows = rows.for_output(await client.call(requests.GetOutputFormat(agent=agent)))
-    accepted = Rows([], dict(rows.bad))
+    accepted = replace(rows, good=[], rejected=[*rows.rejected])
     for found in rows.good:
         try:
             await client.call(requests.CheckExample(agent=agent, row=found.row))
@@ -110,13 +127,19 @@ async def _accepted(client: DaemonClient, agent: str, rows: Rows) -> Rows:
         except (NotFound, Unavailable):
             raise
         except HabitError as error:
-            accepted.bad[found.line] = str(error)
+            accepted.rejected.append(found.rejected(error))
     if not accepted.good:
-        line, cause = min(accepted.bad.items())
-        raise HabitError(f"no row is usable; line {line}: {cause}")
+        causes = (f"line {line}: {cause}" for line, cause in sorted(accepted.bad.items()))
+        raise HabitError(f"no row is usable; {next(causes, f'all {rows.skipped} were skipped')}")
     return accepted
 
 
-def _rejections(errors: dict[int, str]) -> dict[str, Any]:
-    listed = [{"line": line, "error": error} for line, error in sorted(errors.items())]
-    return {"rejected": len(errors), "errors": listed}
+def _reading(rows: Rows) -> dict[str, Any]:
+    """What a report says of the file."""
+    rejected = sorted(rows.rejected, key=lambda found: (found.line, found.record or 0))
+    return {
+        "rejected": len(rejected),
+        "errors": [{"line": found.line, "error": found.fault} for found in rejected],
+        "skipped": rows.skipped,
+        "notices": rows.notices,
+    }

@@ -9,10 +9,12 @@ from typing import Annotated, TypeVar
 import typer
 
 from habitd.daemon.cli.client import DaemonClient, session
-from habitd.daemon.cli.terminal import Bar, progress, say, say_json
+from habitd.daemon.cli.terminal import Bar, if_stopped, note, progress, say, say_json
 from habitd.daemon.config.load import load
 from habitd.daemon.config.schema import Config
 from habitd.daemon.server.http.requests import Request
+from habitd.daemon.tasks.formats import rows
+from habitd.daemon.tasks.formats.columns import Columns
 from habitd.store.errors import HabitError
 
 T = TypeVar("T")
@@ -38,8 +40,18 @@ AgentName = Annotated[
 RowsFile = Annotated[
     Path, typer.Argument(metavar="FILE", help="Examples: CSV, TSV, xlsx, JSON or JSON Lines.")
 ]
-Input = Annotated[str | None, typer.Option(metavar="COLUMN", help="The column of the tasks.")]
+Input = Annotated[
+    list[str] | None,
+    typer.Option(metavar="COLUMN", help="The column of the tasks. Repeat it to join several."),
+]
 Expected = Annotated[str | None, typer.Option(metavar="COLUMN", help="That of the right answers.")]
+Subject = Annotated[
+    str | None, typer.Option(metavar="COLUMN", help="Whose data a row is; '' for no column.")
+]
+Encoding = Annotated[
+    str | None,
+    typer.Option(metavar="NAME", help="The file's, such as cp1250. Else it is detected."),
+]
 Limit = Annotated[int | None, typer.Option(min=1, help="Use only the first rows.")]
 Minutes = Annotated[
     float | None,
@@ -59,6 +71,15 @@ class GlobalOptions:
 def settings(context: typer.Context) -> Config:
     options: GlobalOptions = context.obj
     return load(options.config, options.data_dir)
+
+
+def read_rows(file: Path, limit: int | None, columns: Columns, encoding: str | None) -> rows.Rows:
+    """Reads a file of examples, and says how it was read."""
+    with if_stopped(lambda: "No row was kept."):
+        examples = rows.read(file, limit, columns, encoding)
+    for notice in examples.notices:
+        note(notice)
+    return examples
 
 
 def through_core(

@@ -1,5 +1,6 @@
 """Results go to standard output; progress, notes and logs to standard error."""
 
+import asyncio
 import json
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -8,6 +9,8 @@ from contextlib import contextmanager
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 from rich.table import Table
+
+from habitd.store.errors import Unavailable
 
 Bar = Callable[[str, float], None]
 """Takes the current stage, and the share of it that is done."""
@@ -22,6 +25,16 @@ def printable(text: str) -> str:
 
 def note(text: str) -> None:
     _errors.print(printable(text))
+
+
+@contextmanager
+def if_stopped(state: Callable[[], str]) -> Iterator[None]:
+    """Says how far the work had come, if Ctrl-C or an outage ends it."""
+    try:
+        yield
+    except (KeyboardInterrupt, asyncio.CancelledError, Unavailable):
+        note(f"Stopped. {state()}")
+        raise
 
 
 def note_rejections(errors: Sequence[Mapping[str, object]], most: int = 20) -> None:

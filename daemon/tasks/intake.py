@@ -19,7 +19,7 @@ from habitd.daemon.tasks.curation import owner_note
 from habitd.daemon.text import shorten
 from habitd.store.errors import Busy, Conflict, HabitError, NotFound
 from habitd.store.events import Asked, ChatContext, Graded, Imported, Observed, Reply
-from habitd.store.experience import Task, input_key
+from habitd.store.experience import Task, input_key, lesson
 from habitd.store.log import Commit, Log
 from habitd.store.outputs import Output
 from habitd.store.reader import Reader
@@ -157,23 +157,31 @@ class Intake:
     async def examples(
         self, agent: Agent, rows: Sequence[Any], *, dry_run: bool = False
     ) -> ImportResult:
-        """An example's id comes from its content, so importing it twice adds nothing."""
-        report, new = ImportResult(), dict[str, Imported]()
+        """Each input's last row is remembered. A known row counts only if it has been overruled."""
+        report, new, last = ImportResult(), dict[str, Imported](), dict[str, Imported]()
         for place, row in enumerate(rows):
             try:
                 example = checked_example(agent, row)
             except HabitError as error:
                 report.errors[place] = str(error)
                 continue
-            content = input_key(example.input), example.expected.identity, example.subject
+            content = (key := input_key(example.input)), example.expected.identity, example.subject
             id = f"example-{hashlib.sha256(repr(content).encode()).hexdigest()[:20]}"
-            if id in new or (agent.name, id) in self._tasks or self._reader.task(agent.name, id):
-                report.duplicates += 1
-            else:
-                new[id] = Imported(agent=agent.name, id=id, **dict(example))
+            last[key] = Imported(agent=agent.name, id=id, **dict(example))
+            if (agent.name, id) not in self._tasks and not self._reader.task(agent.name, id):
+                new.setdefault(id, last[key])
+        newest = {input_key(one.input): one.expected for one in new.values()}
+        restated = [
+            Graded(agent=agent.name, id=one.id, expected=one.expected)
+            for key, one in last.items()
+            if (agent.name, one.id) not in self._withheld
+            and one.expected != (newest.get(key) or self._remembered(agent.name, key))
+        ]
         if not dry_run:
-            await self._append(self._tasks, list(new.values()))
-        report.imported = len(new)
+            self._append(self._tasks, list(new.values()))
+            await self._append(self._feedback, restated)  # in the same commit
+        report.imported = len(new) + len(restated)
+        report.duplicates = len(rows) - len(report.errors) - report.imported
         return report
 
     @contextmanager
@@ -190,6 +198,10 @@ class Intake:
 
     def _waiting(self, agent: str) -> int:
         return self._reader.queued(agent) + sum(whose == agent for whose, _ in self._tasks)
+
+    def _remembered(self, agent: str, key: str) -> Output | None:
+        memory = lesson(self._reader.graded_alike(agent, key)).memory
+        return memory.answer if memory else None
 
     def _overruled(self, task: Task) -> bool:
         """Whether another task with its input was graded since, so that a repeat counts."""

@@ -12,10 +12,13 @@ from habitd.daemon.cli.formats import datasets, skills
 from habitd.daemon.cli.options import (
     AgentName,
     AsJson,
+    Encoding,
     Expected,
     Input,
     Limit,
+    Subject,
     call,
+    read_rows,
     settings,
     show,
     through_core,
@@ -23,7 +26,6 @@ from habitd.daemon.cli.options import (
 )
 from habitd.daemon.cli.terminal import note_rejections, table
 from habitd.daemon.server.http import requests
-from habitd.daemon.tasks.formats import rows
 from habitd.daemon.tasks.formats.columns import Columns
 from habitd.daemon.text import shorten
 from habitd.store.errors import Conflict, HabitError
@@ -41,17 +43,16 @@ def import_(
     limit: Limit = None,
     input: Input = None,
     expected: Expected = None,
-    subject: Annotated[
-        str | None, typer.Option(metavar="COLUMN", help="Whose data a row is.")
-    ] = None,
+    subject: Subject = None,
+    encoding: Encoding = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Show, and store nothing.")] = False,
     as_json: AsJson = False,
 ) -> None:
     """Store examples as experience, without answering them."""
     if skills.is_skill_path(file):
-        report = through_core(context, lambda client: _import_skills(client, agent, file, dry_run))
+        report = through_core(context, lambda c: _import_skills(c, agent, file, encoding, dry_run))
     else:
-        examples = rows.read(file, limit, Columns(input, expected, subject))
+        examples = read_rows(file, limit, Columns(input, expected, subject), encoding)
         report = with_progress(
             context, lambda c, bar: batches.import_rows(c, agent, examples, bar, dry_run=dry_run)
         )
@@ -59,19 +60,20 @@ def import_(
     if not as_json and (preview := report.get("preview")):
         shown = ((one["line"], shorten(one["input"]), shorten(one["expected"])) for one in preview)
         table(("line", "input", "expected"), shown)
-    counts = "{imported}; {duplicates} duplicates, {rejected} rejected.".format(**report)
+    counts = "{imported}; {duplicates} duplicates, {rejected} rejected".format(**report)
+    counts += f", {report['skipped']} skipped." if report.get("skipped") else "."
     show(report, as_json, f"{'Would import' if dry_run else 'Imported'} {counts}")
     if not report["imported"] and not report["duplicates"]:
         raise typer.Exit(1)
 
 
 async def _import_skills(
-    client: DaemonClient, agent: str, path: Path, dry_run: bool
+    client: DaemonClient, agent: str, path: Path, encoding: str | None, dry_run: bool
 ) -> dict[str, Any]:
     notes, errors = dict[Path, Any](), dict[Path, str]()
     for file in skills.find(path):
         try:
-            notes[file] = skills.read(file)
+            notes[file] = skills.read(file, encoding)
         except HabitError as error:
             errors[file] = str(error)
     request = requests.ImportNotes(agent=agent, notes=[*notes.values()], dry_run=dry_run)

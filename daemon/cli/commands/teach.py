@@ -11,17 +11,19 @@ from habitd.daemon.cli.client import DaemonClient
 from habitd.daemon.cli.options import (
     AgentName,
     AsJson,
+    Encoding,
     Expected,
     Input,
     Limit,
     RowsFile,
+    Subject,
+    read_rows,
     show,
     through_core,
     with_progress,
 )
 from habitd.daemon.cli.terminal import note, note_rejections, say, say_json
 from habitd.daemon.server.http import requests
-from habitd.daemon.tasks.formats import rows
 from habitd.daemon.tasks.formats.columns import Columns
 from habitd.store.errors import HabitError
 
@@ -98,6 +100,8 @@ def learn(
     limit: Limit = None,
     input: Input = None,
     expected: Expected = None,
+    subject: Subject = None,
+    encoding: Encoding = None,
     feedback: Annotated[
         Literal["expected", "reward"],
         typer.Option(help="Reveal the right answer, or only say right or wrong."),
@@ -111,7 +115,7 @@ def learn(
     reveal = feedback == "expected"
     if tries > 1 and reveal:
         raise typer.BadParameter("--tries needs --feedback reward: a revealed answer is remembered")
-    examples = rows.read(file, limit, Columns(input, expected))
+    examples = read_rows(file, limit, Columns(input, expected, subject), encoding)
     report = with_progress(
         context, lambda c, bar: batches.learn(c, agent, examples, bar, reveal=reveal, tries=tries)
     )

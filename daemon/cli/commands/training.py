@@ -9,22 +9,24 @@ import typer
 
 from habitd.daemon.agent.payloads import ARMS
 from habitd.daemon.cli import batches, jobs
+from habitd.daemon.cli.formats.private import private
 from habitd.daemon.cli.options import (
     AgentName,
     AsJson,
+    Encoding,
     Expected,
     Input,
     Limit,
     Minutes,
     RowsFile,
     call,
+    read_rows,
     show,
     with_progress,
 )
 from habitd.daemon.cli.terminal import note_rejections, say_json, table
 from habitd.daemon.learning.results import CalibrationResult, CycleResult, PracticeResult
 from habitd.daemon.server.http import requests
-from habitd.daemon.tasks.formats import rows
 from habitd.daemon.tasks.formats.columns import Columns
 from habitd.store.errors import HabitError
 
@@ -79,6 +81,7 @@ def evaluate(
     limit: Limit = None,
     input: Input = None,
     expected: Expected = None,
+    encoding: Encoding = None,
     arms: Annotated[str, typer.Option(help="Which to score, with commas between.")] = ALL_ARMS,
     save: Annotated[
         Path | None, typer.Option(help="Write each row's scores here, as JSON Lines.")
@@ -90,9 +93,9 @@ def evaluate(
     if unknown := [name for name in names if name not in ARMS]:
         raise HabitError(f'unknown arm "{unknown[0]}": the arms are {", ".join(ARMS)}')
     chosen = sorted((arm for arm in ARMS if arm in names), key=names.index)
-    examples = rows.read(file, limit, Columns(input, expected))
+    examples = read_rows(file, limit, Columns(input, expected, subject=""), encoding)
     if save:
-        save.touch()  # fail now, not after the scoring
+        private(save)  # fail now, not after the scoring
     report, details = with_progress(
         context, lambda client, bar: batches.evaluate(client, agent, examples, chosen, bar)
     )

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from habitd.daemon.agent.payloads import Dataset
+from habitd.daemon.cli.formats.private import private
 from habitd.daemon.outputs.tool_calls import as_openai, call_of
 from habitd.daemon.tasks.formats.tables import guarded
 from habitd.daemon.text import as_text, to_json
@@ -17,7 +18,7 @@ Format = Literal["training", "preference", "csv"]
 
 def write(path: Path, format: Format, dataset: Dataset) -> int:
     """Returns the number of rows written."""
-    path.touch(mode=0o600)
+    private(path)
     if format == "csv":
         return _write_csv(path, dataset)
     rows = _training(dataset) if format == "training" else _preferences(dataset)

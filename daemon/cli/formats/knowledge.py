@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 from typing import Any
 
+from habitd.daemon.cli.formats.private import private
 from habitd.daemon.text import read_json
 from habitd.store.errors import HabitError, TooLarge
 
@@ -13,7 +14,8 @@ MOST_BYTES = 32_000_000
 
 def write(path: Path, notes: list[dict[str, Any]]) -> int:
     document = {"format": FORMAT, "version": VERSION, "notes": notes}
-    path.write_text(json.dumps(document, ensure_ascii=False, indent=1) + "\n", encoding="utf-8")
+    text = json.dumps(document, ensure_ascii=False, indent=1) + "\n"
+    private(path).write_text(text, encoding="utf-8")
     return len(notes)
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import yaml
 
+from habitd.daemon.cli.formats.private import private
 from habitd.daemon.text import decode
 from habitd.store.errors import Conflict, HabitError
 
@@ -25,18 +26,19 @@ def find(path: Path) -> list[Path]:
     return found or [path]
 
 
-def read(path: Path) -> dict[str, Any]:
+def read(path: Path, encoding: str | None = None) -> dict[str, Any]:
     """Reads a SKILL.md as an entry of a knowledge file."""
     try:
         if path.stat().st_size > MOST_BYTES:
             raise HabitError(f"it is larger than the limit of {MOST_BYTES} bytes")
-        text = re.sub(r"\r\n?", "\n", decode(path.read_bytes()))
+        raw = path.read_bytes()
+        text = re.sub(r"\r\n?", "\n", raw.decode(encoding) if encoding else decode(raw))
         if not (parts := re.fullmatch(r"\s*---[ \t]*\n(.*?)^---[ \t]*$(.*)", text, re.S | re.M)):
             raise HabitError("it must open with YAML between two lines of ---")
         front = yaml.load(parts[1], yaml.BaseLoader)  # which makes nothing but text
     except OSError as error:
         raise HabitError(f"it cannot be read: {error.strerror}") from None
-    except (ValueError, yaml.YAMLError, RecursionError) as error:
+    except (ValueError, LookupError, yaml.YAMLError, RecursionError) as error:
         raise HabitError(f"it is no text with YAML front matter: {error}") from None
     match front:
         case {"name": str(), "description": str(about)} if 0 < len(about) <= LONGEST_DESCRIPTION:
@@ -53,7 +55,7 @@ def write(folder: Path, notes: list[dict[str, Any]]) -> int:
     if folder.exists() and any(folder.iterdir()):
         raise Conflict(f"{folder} is not empty")
     advice = [note for note in notes if note["level"] != "tool"]
-    folder.mkdir(parents=True, exist_ok=True)
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     for number, note in enumerate(advice, 1):
         ascii = unicodedata.normalize("NFKD", note["text"]).encode("ascii", "ignore").decode()
         words = "-".join(re.findall(r"[a-z0-9]+", ascii.lower())[:6])[:56].strip("-")
@@ -65,6 +67,6 @@ def write(folder: Path, notes: list[dict[str, Any]]) -> int:
         }
         head = yaml.safe_dump(front, allow_unicode=True, sort_keys=False)
         text = f"---\n{head}---\n\n{note['text']}\n"
-        (folder / name).mkdir()
-        (folder / name / FILE).write_text(text, encoding="utf-8")
+        (folder / name).mkdir(mode=0o700)
+        private(folder / name / FILE).write_text(text, encoding="utf-8")
     return len(advice)

@@ -2,51 +2,86 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from functools import cached_property, lru_cache
 
+from habitd.daemon.tasks.formats.found import Notices, listed
 from habitd.daemon.text import shorten
 from habitd.store.errors import HabitError
 from habitd.store.wording import fold
 
-
-class Found(NamedTuple):
-    line: int
-    row: dict[str, Any]
-    from_text: bool = False  # the answer came as text, which may stand for JSON
-    fault: str | None = None
+_TAKEN_AS = {
+    "input": "the input",
+    "expected": "the right answer",
+    "subject": "the subject, which says whose data a row is (--subject '' takes none)",
+}
 
 
 @dataclass(frozen=True)
 class Columns:
-    input: str | None = None
+    """A field that is None comes from the column of its own name. An empty `subject` is none."""
+
+    input: str | Sequence[str] | None = None
     expected: str | None = None
     subject: str | None = None
 
-    @property
-    def names(self) -> dict[str, str]:
-        return {field: given or field for field, given in vars(self).items()}
+    @cached_property
+    def names(self) -> dict[str, list[str]]:
+        inputs = [self.input] if isinstance(self.input, str) else self.input or ()
+        names = {
+            "input": [name for name in inputs if name] or ["input"],
+            "expected": [self.expected or "expected"],
+        }
+        is_free = "subject" not in map(column_key, names["input"] + names["expected"])
+        if self.subject or (self.subject is None and is_free):
+            names["subject"] = [self.subject or "subject"]
+        return names
 
-    def places(self, header: Sequence[str]) -> dict[str, int]:
-        """The index of each field that the header has, ignoring case and spacing."""
-        keys, places = [_key(name) for name in header], {}
-        for field, name in self.names.items():
-            if keys.count(_key(name)) > 1:
-                raise HabitError(f"two columns are called {shorten(name)}: rename one")
-            if _key(name) in keys:
-                places[field] = keys.index(_key(name))
+    def places(self, header: Sequence[str]) -> dict[str, list[int]]:
+        """The indexes of each field whose columns the header has, ignoring case and spacing."""
+        keys, places = [*map(column_key, header)], {}
+        for field, names in self.names.items():
+            if twice := [name for name in names if keys.count(column_key(name)) > 1]:
+                raise HabitError(f"two columns are called {shorten(twice[0])}: rename one")
+            if all(column_key(name) in keys for name in names):
+                places[field] = [keys.index(column_key(name)) for name in names]
         return places
 
     def lacking(self, header: Sequence[str]) -> list[str]:
-        needed = ("input", "expected", *["subject"] * bool(self.subject))
-        return [field for field in needed if field not in self.places(header)]
+        needed, places = (
+            ("input", "expected", *["subject"] * bool(self.subject)),
+            self.places(header),
+        )
+        return [field for field in needed if field not in places]
 
     def complaint(self, header: Sequence[str]) -> str:
-        field, there = self.lacking(header)[0], [shorten(name) for name in header if name.strip()]
+        field, keys = self.lacking(header)[0], [*map(column_key, header)]
+        name = next(name for name in self.names[field] if column_key(name) not in keys)
         return (
-            f"there is no column {shorten(self.names[field])}, only {', '.join(there[:12])}: "
+            f"there is no column {shorten(name)}, only {listed(header)}: "
             f"name the right one with --{field}"
         )
 
+    def take(
+        self, header: Sequence[str], notices: Notices
+    ) -> tuple[dict[str, list[int]], list[int]]:
+        """Each field's indexes, and those of the other columns. Says which is which."""
+        places = self.places(header)
+        for field, indexes in places.items():
+            notices.say(taken(field, *(header[at] for at in indexes)))
+        used = {at for indexes in places.values() for at in indexes}
+        return places, [at for at in range(len(header)) if at not in used]
 
-def _key(name: str) -> str:
+
+@lru_cache(64)
+def taken(field: str, *names: str) -> str:
+    return f"Took {listed(names)} as {_TAKEN_AS[field]}."
+
+
+def joined(parts: Sequence[str]) -> str:
+    """One input from several columns."""
+    return "\n\n".join(filter(None, parts))
+
+
+@lru_cache(1024)
+def column_key(name: str) -> str:
     return " ".join(fold(name).replace("_", " ").strip("\ufeff\u200b").split())

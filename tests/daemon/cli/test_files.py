@@ -1,9 +1,12 @@
 import csv
 import json
+import signal
+import stat
 
 import pytest
 import yaml
 
+from habitd.daemon.tasks.intake import Intake
 from tests.support.scripted import write_rows
 
 NASTY = {"=SUM(A1)": "-5", "'=quoted": "a;@b", 'two\nlines, "é"': "+1"}
@@ -88,3 +91,71 @@ def test_the_peft_folder_names_its_base_and_no_path_of_this_machine(habitd, tmp_
     assert len(habitd("adapter", "export", "a", tmp_path / "out")["files"]) == 2
     assert "ibm-granite/" in (tmp_path / "out" / "adapter_config.json").read_text()
     assert "not empty" in habitd("adapter", "export", "a", tmp_path / "out", status=1)["error"]
+
+
+def test_the_latest_file_wins_and_a_file_at_odds_with_itself_imports_once(habitd, tmp_path):
+    def imported(*rows):
+        rows = ({"input": text, "expected": answer} for text, answer in rows)
+        return habitd("import", "a", write_rows(tmp_path / "in.jsonl", rows))["imported"]
+
+    for answer in "ABA":
+        assert imported(("hat", answer)) == 1
+        assert habitd("ask", "a", "hat")["output"] == answer
+    far_apart = [("hat", "C"), *((f"row {n}", "x") for n in range(150)), ("hat", "A")]
+    assert [imported(*far_apart), imported(*far_apart)] == [152, 0]
+    assert habitd("ask", "a", "hat")["output"] == "A"
+
+
+def test_each_record_of_an_array_on_one_line_counts(habitd, tmp_path):
+    bad = [
+        {"input": "a"},
+        7,
+        {"input": " ", "expected": "x"},
+        *[{"input": "b", "expected": []}] * 2,
+    ]
+    skipped = {"input": "c", "expected": "x", "reward": 0}
+    (file := tmp_path / "a.json").write_text(
+        json.dumps([*bad, skipped, {"input": "d", "expected": 1}])
+    )
+    plan = habitd("import", "a", file, "--dry-run")
+    assert (plan["imported"], plan["rejected"], plan["skipped"]) == (1, 5, 1)
+    assert [error["error"][:8] for error in plan["errors"]] == [f"record {n}" for n in range(1, 6)]
+    assert plan["preview"] == [{"line": 1, "input": "d", "expected": "1", "subject": None}]
+
+
+@pytest.mark.parametrize("command", ["import", "learn", "eval"])
+def test_each_command_takes_an_encoding_and_says_how_it_read(habitd, tmp_path, command):
+    (file := tmp_path / "a.csv").write_text("a,b,expected\nŁ,ż,x\n", encoding="cp1250")
+    flags = ("--input", "a", "--input", "b", "--encoding", "cp1250")
+    said = habitd(command, "a", file, *flags, as_json=False)
+    assert 'Read the text as cp1250.\nTook "a", "b" as the input.' in said
+    file.write_text("input,expected,reward\na,b,0\n")
+    assert "skipped because" in habitd(command, "a", file, as_json=False, status=1)
+
+
+def test_ctrl_c_says_how_many_rows_were_kept(habitd, tmp_path, monkeypatch):
+    examples = Intake.examples
+
+    async def interrupted(self, agent, rows, **how):
+        if rows[0]["input"] == "row 100":
+            signal.raise_signal(signal.SIGINT)
+        return await examples(self, agent, rows, **how)
+
+    monkeypatch.setattr(Intake, "examples", interrupted)
+    rows = ({"input": f"row {n}", "expected": "x"} for n in range(350))
+    said = habitd("import", "a", write_rows(tmp_path / "in.jsonl", rows), as_json=False, status=130)
+    assert "200 of 350 rows were kept" in said
+    assert habitd("status")["agents"]["a"]["graded"] == 200
+
+
+def test_only_the_owner_reads_what_is_written(habitd, tmp_path):
+    rows = write_rows(tmp_path / "in.jsonl", [{"input": "a", "expected": "b"}])
+    habitd("memory", "add", "a", "Be brief")
+    for command in ("dataset a", f"eval a {rows} --save", "knowledge export a"):
+        (file := tmp_path / "out").touch()
+        file.chmod(0o644)
+        habitd(*command.split(), file)
+        assert stat.S_IMODE(file.stat().st_mode) == 0o600, command
+    habitd("knowledge", "export", "a", tmp_path / "skills", "--skills")
+    modes = [stat.S_IMODE(one.stat().st_mode) for one in (tmp_path / "skills").rglob("*")]
+    assert sorted(modes) == [0o600, 0o700]

@@ -1,0 +1,113 @@
+"""Examples from a conversation: OpenAI's and ShareGPT's, alone or as a preference pair."""
+
+from typing import Any
+
+from habitd.daemon.agent.messages import Exchange, Lenient, Message, exchanges
+from habitd.daemon.agent.payloads import json_of, validate
+from habitd.daemon.tasks.formats.found import Found, Notices
+from habitd.daemon.tasks.formats.negation import negation
+from habitd.store.errors import HabitError
+from habitd.store.outputs import Calls
+
+_ROLES = {
+    "human": "user",
+    "developer": "system",
+    **dict.fromkeys(("gpt", "chatgpt", "bot", "model"), "assistant"),
+    **dict.fromkeys(("observation", "function", "ipython"), "tool"),
+}
+
+
+class Conversation(Lenient):
+    messages: list[Message]
+
+
+def take_messages(record: dict[str, Any]) -> list[Any] | None:
+    """Takes a record's messages out of it, with the preferred answer last. None if it has none."""
+    match record:
+        case {"input": {"messages": [*asked]}, "preferred_output": [*preferred]}:
+            del record["input"], record["preferred_output"]
+            return asked + preferred
+        case {"chosen": [first, _, *_] as whole} if _role(_as_openai(first)) in ("system", "user"):
+            del record["chosen"]
+            return list(whole)
+    ends = [k for k in ("chosen", "completion") if isinstance(record.get(k), str | list | dict)]
+    starts = [k for k in ("messages", "conversations") if isinstance(record.get(k), list)]
+    if ends and "prompt" in record:
+        starts.append("prompt")
+    if not starts:
+        return None
+    answer = _listed(record.pop(ends[0]), "assistant") if ends else []
+    return _listed(record.pop(starts[0]), "user") + answer
+
+
+def turns(place: Found, given: list[Any], notices: Notices) -> list[Found]:
+    """A row for each answered message of the user. Counts all else that the conversation holds."""
+    messages = validate(Conversation, {"messages": [*map(_as_openai, given)]}).messages
+    found = exchanges([message for message in messages if message.role != "tool"])
+    answered = [one for one in found if any(map(_parts, one.replies))]
+    if not answered:
+        raise HabitError("the conversation has no user's message with an answer")
+    rows = [_turn(place, one) for one in answered]
+    taken = [one for one, row in zip(answered, rows, strict=True) if not row.skipped]
+    roles = [message.role for message in messages]
+    said = sum(_parts(message) for message in messages if message.role == "assistant")
+    notices.count("System messages left out", roles.count("system"))
+    notices.count("Tool results left out", roles.count("tool"))
+    notices.count("Users' messages left out for want of an answer", len(found) - len(answered))
+    notices.count("Texts and calls of the assistant left out", said - len(taken))
+    later = sum(one is not found[0] for one in taken)
+    notices.count("Turns taken without the conversation before them", later)
+    return rows
+
+
+def _turn(place: Found, exchange: Exchange) -> Found:
+    """The answer is the one call that is meant for training, or with no call the one such text."""
+    trained = [reply for reply in exchange.replies if reply.weight > 0]
+    if any(reply.tool_calls for reply in exchange.replies):
+        answers = [Calls((one.call,)).value for reply in trained for one in reply.tool_calls or ()]
+    else:
+        answers = [reply.text for reply in trained if reply.text.strip()]
+    if not answers:
+        return place._replace(skipped="the answer is marked as wrong, or as not for training")
+    if answers[1:]:
+        return place._replace(
+            skipped="the answer has several calls or messages, and a row only one"
+        )
+    return place._replace(row={"input": exchange.input, "expected": answers[0]})
+
+
+def _parts(reply: Message) -> int:
+    """The number of its calls, and one more if it has a text."""
+    return len(reply.tool_calls or ()) + bool(reply.text.strip())
+
+
+def _listed(part: Any, role: str) -> list[Any]:
+    if isinstance(part, str):
+        return [{"role": role, "content": part}]
+    return part if isinstance(part, list) else [part]
+
+
+def _role(message: Any) -> Any:
+    return message.get("role") if isinstance(message, dict) else None
+
+
+def _as_openai(message: Any) -> Any:
+    """A message in today's shape of OpenAI, with a `weight` of 0 if any field negates it."""
+    match message:
+        case {"from": str(role), "value": content}:
+            message = message | {"content": content}
+        case {"role": str(role)}:
+            pass
+        case _:
+            return message
+    role, calls = _ROLES.get(role.lower(), role.lower()), message.get("function_call")
+    if role in ("system", "tool"):
+        return {"role": role}
+    if role == "function_call":
+        role, calls, message = "assistant", message.get("content"), message | {"content": None}
+    if isinstance(calls, str):
+        calls = json_of(calls)
+    if calls:
+        listed = calls if isinstance(calls, list) else [calls]
+        message = message | {"tool_calls": [{"function": call} for call in listed]}
+    return message | {"role": role, "weight": 0 if negation(message) else 1}
