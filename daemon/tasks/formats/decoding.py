@@ -3,7 +3,7 @@
 import codecs
 import io
 import re
-from itertools import filterfalse, islice
+from itertools import islice
 from typing import IO
 
 from habitd.daemon.text import shorten
@@ -21,7 +21,7 @@ def as_stream(file: IO[bytes], encoding: str | None) -> io.TextIOWrapper:
     file.seek(0)
     try:
         text = io.TextIOWrapper(file, codecs.lookup(name).name, errors="surrogateescape")
-    except LookupError:
+    except (LookupError, ValueError):
         raise HabitError(f"unknown encoding {shorten(name)}; try utf-8 or cp1252") from None
     if text.read(1) != "\ufeff":
         text.seek(0)
@@ -33,9 +33,9 @@ def _sample(file: IO[bytes]) -> bytes:
     file.seek(0)
     if b"\0" in (first := file.read(BLOCK)).partition(b"\n")[0]:  # UTF-16 cannot be cut at bytes
         return first
-    rest = filterfalse(bytes.isascii, iter(lambda: file.read(BLOCK), b""))
+    rest = (block for block in iter(lambda: file.read(BLOCK), b"") if not block.isascii())
     cells = _CELL.findall(first + b"".join(islice(rest, SAMPLE_BLOCKS)))
-    return b"".join(filterfalse(bytes.isascii, cells)).replace(b"\0", b"")
+    return b"".join(cell for cell in cells if not cell.isascii()).replace(b"\0", b"")
 
 
 def _detected(sample: bytes) -> str:

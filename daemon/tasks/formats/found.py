@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from habitd.daemon.text import shorten
+from habitd.daemon.text import shorten, storable
 
 LONGEST = 8_000_000  # characters of a row, its unused columns included
 TOO_LONG = f"it is longer than the limit of {LONGEST} characters"
@@ -53,5 +53,5 @@ class Notices:
 
 
 def listed(names: Iterable[str]) -> str:
-    shown = [shorten(name) for name in names if name.strip()]
+    shown = [storable(shorten(name)) for name in names if name.strip()]
     return ", ".join(shown[:MOST_NAMES]) + " and more" * (len(shown) > MOST_NAMES)

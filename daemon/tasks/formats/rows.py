@@ -81,8 +81,8 @@ def read(
                     (rejected if found.fault else good).append(found)
     except OSError as error:
         raise HabitError(f"cannot read {path}: {error.strerror}") from None
-    except UnicodeError as error:
-        raise HabitError(f"{path}: {error}; name its encoding with --encoding") from None
+    except (UnicodeError, OverflowError) as error:  # the latter of a stateful codec
+        raise HabitError(f"cannot decode {path}: {error}; try another --encoding") from None
     except HabitError as error:
         raise type(error)(f"{path}: {error}") from None
     if not (good or rejected or skipped):

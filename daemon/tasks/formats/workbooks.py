@@ -36,19 +36,36 @@ def from_workbook(file: IO[bytes], columns: Columns, notices: Notices) -> Iterat
 def _examples(sheets: list[Any], columns: Columns, notices: Notices) -> Iterator[Found]:
     tried = []
     for sheet in sheets:
-        sheet.reset_dimensions()  # which some writers get wrong
-        for number, values in enumerate(islice(sheet.values, tables.ABOVE), 1):
-            header = [*map(_shown, values)]
-            while header and not header[-1]:
-                header.pop()
+        rows = _rows(sheet)
+        for _, values in islice(rows, tables.ABOVE):
+            header = _cells(values, max(values, default=0))
             if not columns.lacking(header):
                 if others := listed(other.title for other in sheets if other is not sheet):
                     notices.say(f"Read the sheet {shorten(sheet.title)}, and left out {others}.")
-                rest = sheet.iter_rows(min_row=number + 1, max_col=len(header), values_only=True)
-                lines = ((n, [*map(_shown, row)]) for n, row in enumerate(rest, number + 1))
+                lines = ((number, _cells(row, len(header))) for number, row in rows if row)
                 return tables.examples(header, lines, columns, notices)
             tried.append(header)
     raise tables.no_header(tried, columns)
+
+
+def _rows(sheet: Any) -> Iterator[tuple[int, dict[int, object]]]:
+    """Each row's number, and its values by column.
+
+    `iter_rows` would keep every row's format, and fill each row up to its last formatted cell.
+    """
+    from openpyxl.worksheet._reader import WorkSheetParser
+
+    book = sheet.parent
+    dates = book.epoch, book._date_formats, book._timedelta_formats
+    with sheet._get_source() as source:
+        parser = WorkSheetParser(source, sheet._shared_strings, True, *dates)
+        for number, cells in parser.parse():
+            parser.row_dimensions.clear()
+            yield number, {c["column"]: c["value"] for c in cells if c["value"] is not None}
+
+
+def _cells(values: dict[int, object], width: int) -> list[str]:
+    return [_shown(values.get(column)) for column in range(1, width + 1)]
 
 
 def _shown(value: object) -> str:

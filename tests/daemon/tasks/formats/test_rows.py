@@ -2,6 +2,7 @@ import json
 import os
 import threading
 import tracemalloc
+from datetime import date
 
 import openpyxl
 import pytest
@@ -80,11 +81,22 @@ def test_a_workbook_with_a_cover_a_title_and_numbers(tmp_path):
     book = openpyxl.Workbook()
     book.active.append(["About this file"])
     sheet = book.create_sheet()
-    for row in [["Tickets"], [], ["Text", "Topic"], *PAIRS, [], [12.0, 3], ["no answer"]]:
+    for row in [
+        ["Tickets"],
+        [],
+        ["Text", "Topic"],
+        *PAIRS,
+        [],
+        [12.0, date(2024, 1, 2)],
+        ["no answer"],
+    ]:
         sheet.append(row)
     book.save(tmp_path / "a.xlsx")
     found = rows.read(tmp_path / "a.xlsx", columns=Columns("text", "topic"))
-    assert (pairs(found), found.bad) == ([*PAIRS, ("12", "3")], {8: "the column topic is empty"})
+    assert (pairs(found), found.bad) == (
+        [*PAIRS, ("12", "2024-01-02")],
+        {8: "the column topic is empty"},
+    )
 
 
 def test_a_bad_row_is_named_by_its_line_and_takes_no_other_with_it(tmp_path):
@@ -173,7 +185,7 @@ def test_a_named_encoding_overrules_and_a_damaged_row_costs_only_itself(tmp_path
     found = rows.read(path, encoding="utf-8")
     assert pairs(found) == [("é", "b")]
     assert "--encoding" in found.bad[2]
-    for name in ("klingon", "hex"):
+    for name in ("klingon", "hex", "a\0"):
         with pytest.raises(HabitError, match="unknown encoding"):
             rows.read(path, encoding=name)
 
@@ -341,16 +353,18 @@ def test_a_huge_row_is_rejected_without_being_held(tmp_path, name, start, fillin
     assert peak < size * 0.75
 
 
-def test_far_cells_of_a_workbook_cost_no_memory(tmp_path):
+def test_far_cells_and_empty_rows_of_a_workbook_cost_no_memory(tmp_path):
     book = openpyxl.Workbook()
     book.active.append(["input", "expected"])
     book.active.append(["a", "b"])
     for row in range(1, 500):
         book.active.cell(row, 16384).number_format = "0.0"
+    for row in range(500, 20_000):
+        book.active.row_dimensions[row].height = 20
     book.save(path := tmp_path / "a.xlsx")
     found, peak = traced(lambda: rows.read(path))
     assert pairs(found) == [("a", "b")]
-    assert peak < 10_000_000
+    assert peak < 5_000_000
 
 
 def test_a_pipe_is_read_too(tmp_path):
