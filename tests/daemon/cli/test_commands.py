@@ -73,7 +73,7 @@ def test_learn_reveals_the_answer_only_if_told_to(habitd, tmp_path, feedback, cu
 
 
 def test_bad_rows_are_listed_by_line_and_the_rest_is_kept(habitd, tmp_path):
-    lines = ['{"input": "a", "expected": "b"}', "", "{broken", '{"input": "c", "expected": 1}']
+    lines = ['{"input": "a", "expected": "b"}', "", "{broken", '{"input": "c", "expected": []}']
     (tmp_path / "mixed.jsonl").write_text("\r\n".join(lines), encoding="utf-16")
     tally = habitd("import", "a", tmp_path / "mixed.jsonl")
     assert (tally["imported"], tally["rejected"]) == (1, 2)
