@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import AsyncIterator
-from contextlib import suppress
 from typing import Any
 
 from habitd.daemon.agent.agent import Agent
@@ -21,7 +20,8 @@ from habitd.daemon.outputs.tool_calls import ToolCallFormat
 from habitd.daemon.tasks.curation import find
 from habitd.daemon.text import shorten
 from habitd.store.errors import NotFound
-from habitd.store.experience import Task, lesson, memory_id
+from habitd.store.experience import Task, lesson, memory_id, memory_seq
+from habitd.store.history import History, Search
 from habitd.store.notes import Note
 from habitd.store.reader import Reader
 
@@ -42,13 +42,13 @@ class MemoryInspector:
         limit: int | None,
         invented: bool = False,
     ) -> list[MemoryEntry]:
-        """Notes and then trajectories, newest first; with `search`, the most relevant first.
+        """Notes and then trajectories, newest first; with `search`, the best matches first.
 
         Stale memories are listed with the live ones, as they need the owner's attention.
         """
         await self._memory.current()
         listed: list[MemoryEntry] = []
-        async for source in self._matches(search) if search else self._all(level):
+        async for source in self._matches(search, level) if search else self._all(level):
             entry = self._entry(source)
             wanted = everything or entry["state"] in ("live", "stale", "too long")
             if wanted and level in (None, entry["level"]) and (entry["invented"] or not invented):
@@ -59,15 +59,19 @@ class MemoryInspector:
 
     async def show(self, memory: str) -> MemoryDetail:
         await self._memory.current()
-        source = find(self._agent, self._reader, memory)
-        tasks = [source.id if isinstance(source, Task) else source.noted.task]
-        if isinstance(source, Task) and source.invention:
-            tasks += [*source.invention.sources]
-        tasks += [note.noted.task for note in self._memory.catalogue.absorbed_by(memory)]
-        found = (self._reader.task(self._agent.name, id) for id in dict.fromkeys(tasks) if id)
-        return {**self._entry(source), "sources": [_feedback(task) for task in found if task]}
+        return self._detail(find(self._agent, self._reader, memory))
 
-    async def why(self, id: str) -> Trace:
+    async def shown_to(self, task: Task, history: History | None) -> list[Note | Task]:
+        """The memories behind a task's answer, less the erased. With `history`, as they were."""
+        await self._memory.current()
+        picked, notes = task.episode.picked if task.episode else (), self._memory.catalogue.notes
+        tasks = self._reader.tasks_at([memory_seq(id) for id in picked])
+        if history:
+            tasks = await history.as_seen([(source, task) for source in tasks])
+        examples = {memory_id(source.seq): source for source in tasks}
+        return [source for id in picked if (source := notes.get(id) or examples.get(id))]
+
+    async def why(self, id: str, history: History | None = None) -> Trace:
         if not (task := self._reader.task(self._agent.name, id)):
             raise NotFound(f"unknown id {shorten(id)}: {self._agent.name} has no such task")
         episode = task.episode
@@ -81,10 +85,8 @@ class MemoryInspector:
                     "tasks": len(one.trained.tasks),
                     "reason": one.verdict and one.verdict.reason,
                 }
-        picked, shown = episode.picked if episode else (), []
-        for memory in picked:
-            with suppress(NotFound):  # it was erased
-                shown.append(await self.show(memory))
+        picked = episode.picked if episode else ()
+        shown = [self._detail(source) for source in await self.shown_to(task, history)]
         return {
             **_feedback(task),
             "output": episode.output.value if episode and episode.output else None,
@@ -119,7 +121,21 @@ class MemoryInspector:
             before = tasks[-1].graded_seq
             await asyncio.sleep(0)
 
-    async def _matches(self, text: str) -> AsyncIterator[Note | Task]:
+    async def _matches(self, text: str, level: str | None) -> AsyncIterator[Note | Task]:
+        """Those that have the words or the id, and then those that are only near in meaning."""
+        search, near = Search(text), await self._near(text)
+        for source in near:
+            if _is_found(source, search):
+                yield source
+        seen = {source.seq for source in near}
+        async for source in self._all(level):
+            if source.seq not in seen and _is_found(source, search):
+                yield source
+        for source in near:
+            if not _is_found(source, search):
+                yield source
+
+    async def _near(self, text: str) -> list[Note | Task]:
         vector = await self._memory.embed(text)
         recall = (await self._memory.current()).recall(text, vector)
         near = dict(
@@ -127,9 +143,18 @@ class MemoryInspector:
         )
         found: list[tuple[Note | Task, float]] = [*self._memory.notes.search(text, vector)]
         found += [(task, near[task.seq]) for task in self._reader.tasks_at([*near])]
-        for source, relevance in sorted(found, key=lambda pair: -pair[1]):
-            if relevance >= RELEVANT:
-                yield source
+        found.sort(key=lambda pair: -pair[1])
+        return [source for source, relevance in found if relevance >= RELEVANT]
+
+    def _detail(self, source: Note | Task) -> MemoryDetail:
+        own = [source] if isinstance(source, Task) else []
+        if isinstance(source, Note):
+            merged = self._memory.catalogue.absorbed_by(source.id)
+            ids = [note.noted.task for note in (source, *merged)]
+        else:
+            ids = [*source.invention.sources] if source.invention else []
+        others = (self._reader.task(self._agent.name, id) for id in dict.fromkeys(ids) if id)
+        return {**self._entry(source), "sources": [_feedback(t) for t in (*own, *others) if t]}
 
     def _entry(self, source: Note | Task) -> MemoryEntry:
         id = memory_id(source.seq)
@@ -176,6 +201,13 @@ class MemoryInspector:
             "invented": task.invention.way if task.invention else None,
             "adopted": False,
         }
+
+
+def _is_found(source: Note | Task, search: Search) -> bool:
+    if isinstance(source, Note):
+        return search.finds([source.id, source.noted.task], [source.noted.text])
+    memory = lesson([source]).memory
+    return search.finds([memory_id(source.seq), source.id], [source.input, memory and memory.answer])
 
 
 def _feedback(task: Task) -> TaskFeedback:

@@ -1,31 +1,31 @@
-import { $ } from "./dom.js";
+// Requests to the daemon.
 
-// The link's token leaves the address bar at once, and lasts as long as the tab.
-export function takeToken() {
-  const token = new URLSearchParams(location.hash.slice(1)).get("token");
-  if (!token) return;
-  sessionStorage.token = token;
-  history.replaceState(null, "", location.pathname);
+import { parsed } from "./words.js";
+
+// `status` is HTTP's, or "silent" or "unreachable" if no reply came.
+const refusal = (message, status) => Object.assign(new Error(message), { status });
+
+export async function request(path, { body, seconds, token = sessionStorage.token } = {}) {
+  const headers = token ? { authorization: `Bearer ${token}` } : {};
+  const sending = body && { method: "POST", body: body instanceof Blob ? body : JSON.stringify(body) };
+  let response, text;
+  try {
+    response = await fetch(path, { headers, signal: seconds && AbortSignal.timeout(1000 * seconds), ...sending });
+    text = await response.text();
+  } catch (error) {
+    if (error.name === "TimeoutError") throw refusal("The daemon is not responding.", "silent");
+    throw refusal("The daemon cannot be reached. It may have stopped.", "unreachable");
+  }
+  const isJson = response.headers.get("content-type")?.includes("json");
+  if (response.ok && isJson) return parsed(text);
+  throw refusal(isJson ? parsed(text).error : `The daemon failed with HTTP ${response.status}.`, response.status);
 }
 
-$("login").firstElementChild.onsubmit = (event) => {
-  sessionStorage.token = event.target.token.value.trim();
-  event.target.token.value = "";
-  setTimeout(() => dispatchEvent(new Event("hashchange")));
-};
+const own = (agent, what, query) => `page/${agent.name}/${what}?${new URLSearchParams(query)}`;
 
-export async function request(path, body) {
-  const headers = sessionStorage.token ? { authorization: `Bearer ${sessionStorage.token}` } : {};
-  const sending = body && { method: "POST", body: JSON.stringify(body) };
-  const response = await fetch(path, { headers, ...sending });
-  const said = await response.json().catch(() => ({ error: `HTTP ${response.status}` }));
-  const shutOut = response.status === 401 || (response.status === 403 && path === "v1/status");
-  if (shutOut && !$("login").open) $("login").showModal();
-  if (!response.ok) throw new Error(said.error);
-  return said;
-}
+export const get = (agent, what, query) => request(own(agent, what, query));
+export const post = (agent, what, body = {}, query) => request(own(agent, what, query), { body });
+export const postPublic = (agent, what, body = {}) => request(`v1/agents/${agent.name}/${what}`, { body });
 
-export const get = (agent, what, query = {}) =>
-  request(`page/${agent.name}/${what}?${new URLSearchParams(query)}`);
-export const post = (agent, what, body = {}) => request(`v1/agents/${agent.name}/${what}`, body);
-export const change = (agent, body) => request(`page/${agent.name}/memory`, body);
+// Has the page read the daemon's state now, and not at its next poll.
+export const changed = () => dispatchEvent(new Event("changed"));

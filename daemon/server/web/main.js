@@ -1,70 +1,101 @@
-import { get, request, takeToken } from "./api.js";
-import { chart } from "./chart.js";
-import { cycles } from "./cycles.js";
-import { $, empty, h, percent, show, toast } from "./dom.js";
-import { inbox } from "./inbox.js";
+// Polls the daemon, shows its health, and keeps one view for each agent and tab.
+
+import { request } from "./api.js";
+import { $, address, button, empty, h, keep, show, toast } from "./dom.js";
+import { history } from "./history.js";
+import { home } from "./home.js";
+import { askToSignIn, EXPIRED, takeToken } from "./login.js";
 import { memories } from "./memories.js";
+import { review } from "./review.js";
+import { train } from "./train.js";
+import { upload } from "./upload.js";
+import { plain } from "./words.js";
 
-const VIEWS = { inbox, memories, cycles };
-const TITLES = { inbox: "Review", memories: "Memories", cycles: "Cycles" };
-const POLL_MS = 2500;
+// A view fills its root. Its `update(agent, entered)` runs when it is opened, and after each change.
+const TABS = { Home: home, Review: review, History: history, Memory: memories, Upload: upload, Train: train };
+const POLL_MS = 1500;
+const PATIENCE_SECONDS = 5;
 
-let seen, place, view;
+const views = new Map(); // which outlive their turn, with their drafts
+let status, seen, shutOut;
 
-const link = (text, agent, tab, current) =>
-  h("a", { href: `#${new URLSearchParams({ agent, tab })}`, "aria-current": current && "page" }, text);
-
-const figure = (name, value, note) =>
-  h("div", { class: "card" }, h("span", { class: "soft" }, name), h("b", {}, value), h("small", {}, note));
-
-function health(text, tone) {
-  show($("health"), text).className = `pill ${tone}`;
+function health(text, tone, problems) {
+  keep($("health"), text, () => text);
+  $("health").className = `pill ${tone}`;
+  const signIn = () => shutOut && button("Sign in", () => askToSignIn(problems[0]));
+  keep($("problems"), problems, () => problems.map((one) => h("p", { class: "card problem" }, plain(one), " ", signIn())));
 }
 
-async function refresh() {
-  takeToken();
-  const status = await request("v1/status");
+function links(nav, names, href, current) {
+  keep(nav, names, () => names.map((name) => h("a", {}, name)));
+  for (const link of nav.children) {
+    link.href = href(link.textContent);
+    link.ariaCurrent = link.textContent === current ? "page" : null;
+  }
+}
+
+async function draw() {
   const asked = new URLSearchParams(location.hash.slice(1));
   const names = Object.keys(status.agents);
   const name = names.includes(asked.get("agent")) ? asked.get("agent") : names[0];
-  const tab = Object.hasOwn(VIEWS, asked.get("tab")) ? asked.get("tab") : "inbox";
-  health(...(status.problems.length ? ["degraded", "warn"] : ["healthy", "good"]));
-  const now = JSON.stringify([status, name, tab]);
-  if (now === seen) return;
-
-  show($("problems"), status.problems.map((problem) => h("p", { class: "card problem" }, problem)));
-  show($("agents"), names.map((one) => link(one, one, tab, one === name)));
+  const tab = Object.hasOwn(TABS, asked.get("tab")) ? asked.get("tab") : "Home";
   if (!name) return show($("view"), empty("The config declares no agent yet."));
-  const agent = { name, ...status.agents[name] };
-  const curve = await get(agent, "curve");
-  const last = curve.points.at(-1);
-  show(
-    $("figures"),
-    figure("Accuracy", last ? percent(last.agent) : "–", last ? `look-up alone: ${percent(last.baseline)}` : "nothing graded yet"),
-    figure("Memories", agent.memories.toLocaleString(), `${agent.held_out} held out`),
-    figure("Tasks", agent.tasks.toLocaleString(), `${agent.waiting} waiting`),
-    figure("Adapter", agent.adapter ?? "none", agent.adapter ? "in service" : "base model and memory"),
-  );
-  chart($("curve"), curve);
-  show($("tabs"), Object.keys(VIEWS).map((one) => link(TITLES[one], name, one, one === tab)));
-  if (place !== `${name} ${tab}`) {
-    place = `${name} ${tab}`;
-    document.onkeydown = null;
-    view = VIEWS[tab](show($("view"), h("div")).firstChild, agent, refresh);
+  links($("agents"), names, (one) => address(one, tab), name);
+  links($("tabs"), Object.keys(TABS), (one) => address(name, one), tab);
+  document.title = `${tab} · ${name} · habitd`;
+
+  const agent = { name, events: status.events, ...status.agents[name] };
+  const place = `${name} ${tab} ${agent.output}`;
+  if (!views.has(place)) {
+    const root = h("div", { class: "stack" });
+    views.set(place, { root, update: TABS[tab](root, agent) });
   }
-  await view.update(agent);
+  const view = views.get(place);
+  const entered = !view.root.isConnected;
+  if (entered) show($("view"), view.root);
+  const now = JSON.stringify([place, agent]);
+  if (now === seen) return;
   seen = now;
+  try {
+    await view.update(agent, entered);
+  } catch (error) {
+    seen = null;
+    toast(error.message);
+  }
 }
 
+async function refresh() {
+  await takeToken();
+  try {
+    status = await request("v1/status", { seconds: PATIENCE_SECONDS });
+  } catch (error) {
+    const was = shutOut;
+    shutOut = error.status === 401 || error.status === 403;
+    if (!shutOut) return health(error.status === "silent" ? "Not responding" : "Unreachable", "bad", [error.message]);
+    const why = error.status === 403 ? plain(error.message) : sessionStorage.token ? EXPIRED : "This daemon needs a token.";
+    if (!was && !$("login").open) askToSignIn(why);
+    return health("Signed out", "warn", [why]);
+  }
+  shutOut = false;
+  health(...(status.problems.length ? ["Needs attention", "warn"] : ["Running", "good"]), status.problems);
+  return { drawing: draw() };
+}
+
+// A slow view delays the next poll only for a while, so that the health stays true.
 async function poll() {
-  if (!document.hidden && !$("login").open) await refresh().catch(() => health("no connection", "bad"));
+  const { drawing } = (!document.hidden && (await refresh())) || {};
+  await Promise.race([drawing, new Promise((resolve) => setTimeout(resolve, 1000 * PATIENCE_SECONDS))]);
   setTimeout(poll, POLL_MS);
 }
 
 addEventListener("unhandledrejection", (event) => {
-  event.preventDefault();
-  toast(event.reason.message);
+  const { status, message } = event.reason;
+  if (status) event.preventDefault();
+  if (status === 401) askToSignIn(sessionStorage.token ? EXPIRED : "Sign in to do this.");
+  else toast(message);
 });
-addEventListener("hashchange", refresh);
+addEventListener("hashchange", () => (status && !location.hash.includes("token=") ? draw() : refresh()));
+addEventListener("changed", refresh);
 addEventListener("resize", () => (seen = null));
+document.addEventListener("visibilitychange", () => document.hidden || refresh());
 poll();

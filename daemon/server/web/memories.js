@@ -1,60 +1,80 @@
-import { change, get } from "./api.js";
-import { button, editor, empty, h, parsed, pill, show, spelt, worded } from "./dom.js";
+// What the agent remembers: searching, editing, pinning and retiring it.
 
-export function memoryCard(memory) {
-  const { value } = memory;
-  const worth = value == null ? pill("unmeasured") : pill(`value ${value > 0 ? "+" : ""}${value.toFixed(2)}`, value < 0 ? "bad" : "good");
-  const marks = [memory.pinned && pill("pinned", "good"), memory.state !== "live" && pill(memory.state, "warn")];
-  return [
-    h("div", { class: "heading" }, h("p", {}, memory.text), h("span", { class: "marks" }, marks, worth)),
-    memory.answer != null && h("p", { class: "answer" }, worded(memory.answer)),
-    h("small", {}, `${memory.level} ${memory.id} · by the ${memory.author} · graded in ${memory.picked} answers`),
-  ];
+import { get, post } from "./api.js";
+import { correction } from "./correction.js";
+import { actions, button, form, h, labelled, options, show, textarea, toast } from "./dom.js";
+import { LEVELS, memoryCard } from "./memory.js";
+import { pages } from "./pages.js";
+
+const DONE = {
+  pin: "Pinned: the agent will not retire it by itself.",
+  unpin: "Unpinned.",
+  retire: "Retired. Tick “Retired too” to find and restore it.",
+  restore: "Restored.",
+};
+
+function noteForm(place, name, text, send, cancel) {
+  const box = textarea(text, { required: true, rows: 2 });
+  show(place, form(labelled(name, box), { send: () => send(box.value), cancel }));
+  box.focus();
+  box.select();
 }
 
 export function memories(root, agent) {
-  const list = h("div");
-  const search = h("input", { type: "search", placeholder: "Search by meaning", "aria-label": "Search", oninput: load });
-  const levels = ["trajectory", "tip", "skill", "tool"].map((one) => h("option", {}, one));
-  const level = h("select", { "aria-label": "Level", onchange: load }, h("option", { value: "" }, "every level"), levels);
-  const retired = h("input", { type: "checkbox", onchange: load });
-  const adding = h("div", { class: "actions" });
-  const add = button("Add a tip", () =>
-    editor(adding, "", async (text) => {
-      await save({ text });
-      show(adding, add);
-    }),
+  const list = pages(
+    (start) => get(agent, "listing", { search: search.value, level: level.value, everything: retired.checked, start }),
+    row,
+    () => (search.value.trim() || level.value ? "No memory matches." : "It remembers nothing yet. Grade an answer, add a tip, or upload a file."),
   );
-  show(root, h("div", { class: "toolbar" }, search, level, h("label", {}, retired, "retired too"), show(adding, add)), list);
+  const search = h("input", { type: "search", placeholder: "Words, a meaning, or an id", "aria-label": "Search", oninput: list.search });
+  const kinds = Object.entries(LEVELS).map(([value, name]) => [value, `${name}s`]);
+  const level = h("select", { "aria-label": "Kind", onchange: list.search }, options([["", "All kinds"], ...kinds]));
+  const retired = h("input", { type: "checkbox", onchange: list.search });
+  const adding = h("div", { class: "card" });
+  const add = button("Add a tip", () => noteForm(adding, "What should it keep in mind?", "", addTip, closeTip));
+  show(root, h("div", { class: "toolbar" }, search, level, h("label", {}, retired, "Retired too"), add), adding, list.node);
 
-  let latest = 0;
-  async function load() {
-    const turn = ++latest;
-    const found = await get(agent, "memories", { search: search.value, level: level.value, ...(retired.checked && { all: 1 }) });
-    if (turn === latest) show(list, found.length ? h("ul", { class: "card list" }, found.map(row)) : empty("No such memory."));
+  function closeTip() {
+    show(adding);
+    add.focus();
   }
 
-  async function save(body) {
-    await change(agent, body);
-    await load();
+  async function addTip(text) {
+    await post(agent, "memory", { text });
+    closeTip();
+    await list.load(0);
   }
 
   function row(memory) {
-    const { id, answer } = memory;
-    const actions = h("div", { class: "actions" });
-    const act = (label, action) => button(label, () => save({ id, action }), { tone: "quiet" });
-    const edit = () =>
-      memory.level === "trajectory"
-        ? editor(actions, spelt(answer ?? ""), async (text) => save({ id, answer: parsed(text, agent) }))
-        : editor(actions, memory.text, (text) => save({ id, text }));
-    show(
-      actions,
-      memory.level !== "tool" && button("Edit", edit, { tone: "quiet" }),
+    const { id, task } = memory;
+    const editing = h("div", { class: "editing" });
+
+    async function save(route, body) {
+      const at = [...item.parentNode.children].indexOf(item);
+      await post(agent, route, body);
+      await list.load();
+      (root.querySelectorAll(".list > li")[at] ?? search).focus({ preventScroll: true });
+    }
+    function cancel() {
+      show(editing);
+      buttons.hidden = false;
+      edit.focus();
+    }
+    const act = (label, action) => button(label, () => save("memory", { id, action }).then(() => toast(DONE[action])), "quiet");
+    const edit = button("Edit", async () => {
+      const shape = memory.level === "trajectory" && (await get(agent, "form", { id: task }));
+      buttons.hidden = true;
+      if (shape) correction(editing, agent, shape, memory.answer, { save: (said) => save("grade", { id: task, ...said }), cancel });
+      else noteForm(editing, "Its new text", memory.text, (text) => save("memory", { id, text }), cancel);
+    }, "quiet");
+    const buttons = actions(
+      memory.level !== "tool" && edit,
       memory.pinned ? act("Unpin", "unpin") : act("Pin", "pin"),
       ["retired", "merged", "archived"].includes(memory.state) ? act("Restore", "restore") : act("Retire", "retire"),
     );
-    return h("li", {}, memoryCard(memory), actions);
+    const item = h("li", { tabindex: -1 }, memoryCard(memory), buttons, editing);
+    return item;
   }
 
-  return { update: () => list.querySelector("form") || load() };
+  return (_, entered) => (entered || !root.querySelector("li")) && !list.isEdited() && list.load();
 }

@@ -1,26 +1,26 @@
-"""The page's files, and the internal routes that it reads."""
+"""The page's files, and the internal routes that it calls."""
 
 from collections.abc import Awaitable, Callable
 from importlib.resources import files
-from typing import Any
+from typing import Any, TypeVar
 
-from pydantic import JsonValue
+from pydantic import ConfigDict, Field
+from pydantic_core import to_jsonable_python
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
 from habitd.daemon.agent.agent import Agent
-from habitd.daemon.agent.payloads import EditAction, FeedbackIn, Name, Payload, Text, json_of, parse
+from habitd.daemon.agent.payloads import FeedbackIn, IdIn, Name, NoteIn, Payload, json_of, parse
 from habitd.daemon.config.network import Right
 from habitd.daemon.server.app import Core
 from habitd.daemon.server.http import requests
 from habitd.daemon.server.http.auth import Access, body_text
 from habitd.daemon.server.http.control import Control
-from habitd.daemon.server.web import dashboard
-from habitd.daemon.tasks import curation
-from habitd.store.errors import HabitError
+from habitd.daemon.server.web import memories, overview, training, upload
+from habitd.daemon.server.web.answers import Answers
+from habitd.store.history import TaskFilter
 
-LISTED = 100
 _TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
 _HEADERS = {
     "content-security-policy": "default-src 'self'; frame-ancestors 'none'; base-uri 'none'",
@@ -28,77 +28,132 @@ _HEADERS = {
     "cache-control": "no-cache",
 }
 
+P = TypeVar("P", bound=Payload)
+Work = Callable[[Agent, Request], Awaitable[Any]]
 
-class Change(Payload):
-    id: Name | None = None
-    action: EditAction | None = None
-    text: Text | None = None  # of a note
-    answer: JsonValue = None  # of a trajectory
+
+class Query(Payload):
+    """The parameters of a GET, of which each route reads a few."""
+
+    model_config = ConfigDict(strict=False)
+
+    id: Name = ""
+    expected: bool = False
+    search: str = ""
+    level: str = ""
+    only: TaskFilter = "asked"
+    everything: bool = False
+    start: int = Field(0, ge=0)
+    until: int = Field(2**62, ge=0, le=2**62)
 
 
 def page_routes(core: Core, access: Access, control: Control) -> list[Route]:
-    async def curve(agent: Agent, _: Request) -> Any:
-        return dashboard.curve(await core.accuracy.graded_answers(agent))
+    """Each of an agent's routes needs `operate`, and those that teach need `teach` too."""
+    routes = _assets()
 
-    async def inbox(agent: Agent, _: Request) -> Any:
-        return dashboard.inbox(agent, core.reader)
+    def route(method: str, *rights: Right, proof: bool = False) -> Callable[[Work], None]:
+        def register(work: Work) -> None:
+            async def endpoint(request: Request) -> Response:
+                caller, name = access.caller(request), request.path_params["agent"]
+                for right in ("operate", *rights):
+                    caller.needs(right, name, proof=proof)
+                return _reply(await work(core.agents[name], request))
 
-    async def memories(agent: Agent, request: Request) -> Any:
-        asked = request.query_params
-        level, search = asked.get("level") or None, asked.get("search", "").strip() or None
-        return await control.call(
-            requests.ListMemories(
-                agent=agent.name,
-                level=level,
-                search=search,
-                everything="all" in asked,
-                limit=LISTED,
-            )
+            routes.append(Route(f"/page/{{agent}}/{work.__name__}", endpoint, methods=[method]))
+
+        return register
+
+    async def session(request: Request) -> Response:
+        (caller := access.caller(request)).needs("operate")
+        return _reply({"proven": caller.proven})
+
+    @route("GET")
+    async def home(agent: Agent, _: Request) -> Any:
+        return await overview.overview(core, agent)
+
+    @route("GET")
+    async def review(agent: Agent, _: Request) -> Any:
+        return Answers(core, agent).to_review()
+
+    @route("GET")
+    async def history(agent: Agent, request: Request) -> Any:
+        asked = _query(request)
+        return await Answers(core, agent).history(asked.search, asked.only, asked.start, asked.until)
+
+    @route("GET")
+    async def answer(agent: Agent, request: Request) -> Any:
+        return Answers(core, agent).row(_query(request).id)
+
+    @route("GET")
+    async def why(agent: Agent, request: Request) -> Any:
+        return await Answers(core, agent).trace(_query(request).id)
+
+    @route("GET")
+    async def form(agent: Agent, request: Request) -> Any:
+        return await Answers(core, agent).form(_query(request).id)
+
+    @route("GET")
+    async def result(agent: Agent, request: Request) -> Any:
+        asked = _query(request)
+        return await Answers(core, agent).result(asked.id, expected=asked.expected)
+
+    @route("POST", "teach")
+    async def query(agent: Agent, request: Request) -> Any:
+        return await Answers(core, agent).run((await _body(NoteIn, request)).text)
+
+    @route("POST", "teach")
+    async def grade(agent: Agent, request: Request) -> Any:
+        return await Answers(core, agent).grade(await _body(FeedbackIn, request))
+
+    @route("POST", "teach")
+    async def undo(agent: Agent, request: Request) -> Any:
+        return await Answers(core, agent).undo((await _body(IdIn, request)).id)
+
+    @route("GET")
+    async def listing(agent: Agent, request: Request) -> Any:
+        asked = _query(request)
+        level, search = asked.level or None, asked.search.strip() or None
+        return await memories.page(
+            core, agent, level, search, asked.start, everything=asked.everything
         )
 
-    async def why(agent: Agent, request: Request) -> Any:
-        id = request.query_params.get("id", "")
-        return await control.call(requests.Why(agent=agent.name, id=id))
-
-    async def cycles(agent: Agent, _: Request) -> Any:
-        changes = dashboard.changes(agent, core.reader)
-        adapters = await control.call(requests.ListAdapters(agent=agent.name))
-        return [{**one, "changes": changes[one["adapter"]]} for one in adapters]
-
-    async def edit(agent: Agent, id: str, action: EditAction) -> Any:
-        return await control.call(requests.EditMemory(agent=agent.name, id=id, action=action))
-
+    @route("POST", "teach")
     async def memory(agent: Agent, request: Request) -> Any:
-        """An edit is a new memory in the old one's place, as the log never changes."""
-        change = parse(Change, json_of(await body_text(request)))
-        if change.id and change.action:
-            return await edit(agent, change.id, change.action)
-        old = None
-        if change.id:
-            old = await control.call(requests.ShowMemory(agent=agent.name, id=change.id))
-        if old and old["level"] == "trajectory":
-            feedback = parse(FeedbackIn, {"id": old["task"], "expected": change.answer})
-            return await core.intake.feedback(agent, feedback).durable
-        replaced = agent.memory.catalogue.notes.get(change.id or "")
-        level = replaced.noted.level if replaced else "tip"
-        if not change.text or level == "tool":
-            raise HabitError("a note needs `text`, and a learnt tool can only be retired")
-        id = await curation.add(agent, core.log, change.text, level, instead_of=replaced)
-        return await edit(agent, id, "pin") if old and old["pinned"] else None
+        return await memories.change(core, agent, await _body(memories.Change, request))
 
-    def route(work: Callable[[Agent, Request], Awaitable[Any]], *rights: Right) -> Route:
-        async def endpoint(request: Request) -> Response:
-            caller, name = access.caller(request), request.path_params["agent"]
-            for right in ("operate", *rights):
-                caller.needs(right, name)
-            reply = await work(core.agents[name], request)
-            return JSONResponse(reply, headers={"cache-control": "no-store"})
+    @route("POST", "teach")
+    async def examples(agent: Agent, request: Request) -> Any:
+        return await upload.receive(core, agent, request)
 
-        methods = ["POST" if rights else "GET"]
-        return Route(f"/page/{{agent}}/{work.__name__}", endpoint, methods=methods)
+    @route("GET")
+    async def adapters(agent: Agent, _: Request) -> Any:
+        return await training.state(core, agent)
 
-    reading = [route(work) for work in (curve, inbox, memories, why, cycles)]
-    return [*_assets(), *reading, route(memory, "teach")]
+    @route("GET")
+    async def estimate(agent: Agent, _: Request) -> Any:
+        return await control.call(requests.EstimateTraining(agent=agent.name))
+
+    @route("POST", proof=True)
+    async def gate(agent: Agent, _: Request) -> Any:
+        return await control.call(requests.Gate(agent=agent.name))
+
+    @route("POST", proof=True)
+    async def stop(agent: Agent, _: Request) -> Any:
+        return await training.stop(core, agent)
+
+    return [*routes, Route("/page/session", session)]
+
+
+def _query(request: Request) -> Query:
+    return parse(Query, dict(request.query_params))
+
+
+async def _body(kind: type[P], request: Request) -> P:
+    return parse(kind, json_of(await body_text(request)))
+
+
+def _reply(value: object) -> Response:
+    return JSONResponse(to_jsonable_python(value), headers={"cache-control": "no-store"})
 
 
 def _assets() -> list[Route]:

@@ -1,27 +1,38 @@
+// Why an answer was given, from the memories as they were then.
+
 import { get } from "./api.js";
-import { $, button, h, percent, show, worded } from "./dom.js";
-import { memoryCard } from "./memories.js";
+import { $, button, fault, h, passage, show, soft } from "./dom.js";
+import { memoryCard } from "./memory.js";
+import { count, when, worded } from "./words.js";
 
 const ROUTES = {
-  remembered: "It was taught this very input.",
-  tool: "A learnt tool gave the answer.",
-  voted: "Its neighbours agreed, so the model did not run.",
-  brief: "The model answered a short prompt.",
-  full: "The model answered, with memories in view.",
+  remembered: "It had been taught the answer to this very input.",
+  tool: "A tool that it had learnt gave the answer.",
+  voted: "Similar examples agreed on the answer, so the model was not asked.",
+  brief: "The model answered from its training, without examples.",
+  full: "The model answered.",
 };
 
 export async function trace(agent, id) {
   const why = await get(agent, "why", { id });
+  const { row, adapter, passed_over } = why;
   const part = (title, rows) => rows.length > 0 && [h("h3", {}, title), h("ul", { class: "card list" }, rows)];
-  const step = (one) => h("li", {}, h("p", { class: "answer" }, worded({ name: one.tool, arguments: one.arguments })), h("p", {}, one.result));
-  const weights = why.adapter ? `Adapter ${why.adapter.adapter}, trained on ${why.adapter.tasks} tasks.` : "No adapter.";
+  const step = (one) => h("li", {}, passage(worded({ name: one.tool, arguments: one.arguments }), "answer"), passage(one.result ?? "No result."));
+  const version = adapter && ["full", "brief"].includes(why.route) && ` It used ${adapter.adapter}, trained on ${count(adapter.tasks, "example")}.`;
+  const verdict = row.verdict === "corrected" ? `You corrected it to ${worded(row.expected)}` : `You marked it ${row.verdict}`;
   show(
     $("trace"),
-    h("div", { class: "heading" }, h("h2", {}, why.input), button("Close", () => $("trace").close())),
-    h("p", { class: "answer" }, why.error ?? worded(why.output)),
-    h("p", { class: "soft" }, `${ROUTES[why.route]} ${percent(why.confidence)} sure. ${weights}`),
-    part("Steps", [...why.steps, ...why.rounds].map(step)),
-    part("Memories behind it", why.memories.map((memory) => h("li", {}, memoryCard(memory)))),
-    h("p", { class: "soft" }, `${why.passed_over.length} more were recalled, and passed over.`),
+    h(
+      "div",
+      { class: "stack" },
+      h("div", { class: "heading" }, h("h2", {}, "Why this answer"), button("Close", () => $("trace").close())),
+      h("div", {}, passage(why.input, "input"), why.error ? fault(why.error) : passage(worded(why.output), "answer")),
+      h("p", {}, ROUTES[why.route], version, why.route === "full" && !why.memories.length && " It was shown no memory."),
+      row.verdict && passage(`${verdict} (${when(row.graded_at)}).`),
+      part("Tools that it ran", [...why.steps, ...why.rounds].map(step)),
+      part("What it drew on, as it was then", why.memories.map((memory) => h("li", {}, memoryCard(memory)))),
+      passed_over.length > 0 && soft(`It passed over ${count(passed_over.length, "other memory", "other memories")}.`),
+      h("small", {}, `Asked ${when(row.at)} · id ${id}`),
+    ),
   ).showModal();
 }

@@ -1,0 +1,58 @@
+"""Training from the page: whether it is worth it, what it costs, its verdicts, and stopping it."""
+
+import math
+import time
+from typing import Any
+
+from habitd.daemon.agent.agent import Agent
+from habitd.daemon.evaluation.gate import ENOUGH
+from habitd.daemon.learning.scheduler import is_due
+from habitd.daemon.server.app import Core
+from habitd.store.errors import Conflict
+from habitd.store.events import CycleRan
+from habitd.store.experience import HELD_OUT_SHARE
+
+WANTED = math.ceil(ENOUGH / HELD_OUT_SHARE / 50) * 50  # examples, for a verdict that is final
+CHANGES = 30
+
+
+async def state(core: Core, agent: Agent) -> dict[str, Any]:
+    """The examples that it has and wants, and each adapter, the newest first."""
+    index, serving = await agent.memory.current(), agent.adapters.serving().adapter
+
+    def inputs(changed: dict[int, bool], fixed: bool) -> list[str]:
+        seqs = [seq for seq, way in changed.items() if way == fixed]
+        return [task.input for task in core.reader.tasks_at(seqs[:CHANGES])]
+
+    adapters = [
+        {
+            "id": one.id,
+            "state": "serving" if one.id == serving else one.state,
+            "at": one.at,
+            "parent": one.trained.parent,
+            "tasks": len(one.trained.tasks),
+            "verdict": one.verdict and one.verdict.model_dump(exclude={"changed"}),
+            "fixed": inputs(one.verdict.changed, True) if one.verdict else [],
+            "broke": inputs(one.verdict.changed, False) if one.verdict else [],
+        }
+        for one in reversed(agent.adapters.all())
+    ]
+    return {
+        "examples": len(index),
+        "for_testing": len(index.held_out()),
+        "wanted": WANTED,
+        "trains": bool(core.runtime.gguf),
+        "rolls_back": agent.adapters.last_change(agent.memory.retriever_in_service()),
+        "adapters": adapters,
+    }
+
+
+async def stop(core: Core, agent: Agent) -> None:
+    """Stops the agent's job. A cycle that is due is logged as failed, or it would start again."""
+    if core.scheduler.busy_with() != agent.name:
+        raise Conflict(f"{agent.name} is not training")
+    async with core.scheduler.held([agent.name]):
+        base, why = agent.adapters.base, "the owner stopped it"
+        if is_due(core.reader.cycles.backlog(agent.name, base), core.config.train, time.time()):
+            saw = core.log.head.seq
+            await core.log.append(CycleRan(agent=agent.name, saw=saw, base=base, error=why))
