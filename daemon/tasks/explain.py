@@ -207,7 +207,9 @@ def _is_found(source: Note | Task, search: Search) -> bool:
     if isinstance(source, Note):
         return search.finds([source.id, source.noted.task], [source.noted.text])
     memory = lesson([source]).memory
-    return search.finds([memory_id(source.seq), source.id], [source.input, memory and memory.answer])
+    return search.finds(
+        [memory_id(source.seq), source.id], [source.input, memory and memory.answer]
+    )
 
 
 def _feedback(task: Task) -> TaskFeedback:

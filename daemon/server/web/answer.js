@@ -7,12 +7,8 @@ import { resultOf } from "./result.js";
 import { trace } from "./trace.js";
 import { percent, when, worded } from "./words.js";
 
-const VERDICTS = {
-  right: ["Marked right", "good"],
-  wrong: ["Marked wrong", "bad"],
-  "half right": ["Half right", "warn"],
-  corrected: ["Corrected", "warn"],
-};
+// Right and Wrong show as their pressed buttons, so that a grade moves nothing.
+const VERDICTS = { "half right": "Half right", corrected: "Corrected" };
 
 function marks(task) {
   if (task.waiting) return pill("Waiting");
@@ -46,9 +42,9 @@ export function answerRow(agent, task) {
   const right = button("Right", () => grade({ reward: 1 }), "right");
   const wrong = button("Wrong", () => grade({ reward: 0 }), "wrong");
   const correct = button("Correct…", edit, "correct");
-  const why = button("Why?", () => trace(agent, task.id), "quiet why");
+  const why = button("Why?", () => trace(agent, task.id), "link why");
   const undo = button("Undo", withdraw, "quiet undo");
-  const buttons = actions(right, wrong, correct, why, undo);
+  const buttons = actions(right, wrong, correct, undo);
   const row = h(
     "li",
     { tabindex: -1 },
@@ -56,7 +52,7 @@ export function answerRow(agent, task) {
     passage(task.input, "input"),
     said(agent, task),
     lesson,
-    h("small", { class: "marks" }, when(task.at), marks(task), verdict),
+    h("small", { class: "marks" }, when(task.at), marks(task), verdict, why),
     buttons,
     editing,
   );
@@ -65,7 +61,7 @@ export function answerRow(agent, task) {
     task = now;
     const { expected, comment, taught_since } = task;
     keep(lesson, [task.verdict === "corrected", expected, comment, taught_since], () => taught(agent, task));
-    show(verdict, task.verdict && pill(...VERDICTS[task.verdict]));
+    show(verdict, VERDICTS[task.verdict] && pill(VERDICTS[task.verdict], "warn"));
     right.hidden = task.output == null || taught_since != null;
     wrong.hidden = task.output == null;
     why.hidden = !task.route;

@@ -22,7 +22,7 @@ from habitd.store.experience import Task, lesson, memory_seq
 from habitd.store.history import History, TaskFilter
 from habitd.store.outputs import Output
 
-LOOK_BACK, TO_REVIEW, PAGE, CHOICES = 500, 50, 25, 5
+LOOK_BACK, TO_REVIEW, PAGE, CHOICES = 500, 50, 25, 3
 
 
 class Answers:
@@ -150,7 +150,7 @@ class Answers:
     def _choices(self, task: Task) -> list[JsonValue]:
         if not task.episode:
             return []
-        seqs = [memory_seq(id) for id in task.episode.offered[: 3 * CHOICES]]
+        seqs = [memory_seq(id) for id in task.episode.offered[: 5 * CHOICES]]
         near = sorted(self._reader.tasks_at(seqs), key=lambda one: seqs.index(one.seq))
         answers = (memory.answer for one in near if (memory := lesson([one]).memory))
         distinct = {one.identity: one for one in answers}
@@ -160,7 +160,9 @@ class Answers:
 def _verdict(task: Task) -> str | None:
     """What the latest grade said of the answer."""
     if is_rewarded(task):
-        return "half right" if task.reward == 0.5 else "right" if (task.reward or 0) > 0.5 else "wrong"
+        return (
+            "half right" if task.reward == 0.5 else "right" if (task.reward or 0) > 0.5 else "wrong"
+        )
     if not (task.expected and task.feedback):
         return None
     return "right" if task.episode and task.episode.output == task.expected else "corrected"

@@ -14,7 +14,7 @@ export function history(root, agent) {
     (task) => answerRow(agent, task),
     () => (search.value.trim() ? "No task has all of these words." : "There is no such task yet."),
   );
-  const search = h("input", { type: "search", placeholder: "Words of a task or an answer, or an id", "aria-label": "Search", oninput: find });
+  const search = h("input", { type: "search", placeholder: "Any words, or an id", "aria-label": "Search", oninput: find });
   const only = h("select", { "aria-label": "Which tasks", onchange: find }, options(KINDS));
   const newer = button("Show new tasks", async () => {
     catchUp();

@@ -13,7 +13,7 @@ import { plain } from "./words.js";
 
 // A view fills its root. Its `update(agent, entered)` runs when it is opened, and after each change.
 const TABS = { Home: home, Review: review, History: history, Memory: memories, Upload: upload, Train: train };
-const POLL_MS = 1500;
+const POLL_MS = 2000;
 const PATIENCE_SECONDS = 5;
 
 const views = new Map(); // which outlive their turn, with their drafts

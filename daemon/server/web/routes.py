@@ -78,7 +78,9 @@ def page_routes(core: Core, access: Access, control: Control) -> list[Route]:
     @route("GET")
     async def history(agent: Agent, request: Request) -> Any:
         asked = _query(request)
-        return await Answers(core, agent).history(asked.search, asked.only, asked.start, asked.until)
+        return await Answers(core, agent).history(
+            asked.search, asked.only, asked.start, asked.until
+        )
 
     @route("GET")
     async def answer(agent: Agent, request: Request) -> Any:

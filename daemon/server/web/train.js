@@ -56,9 +56,9 @@ function readiness({ examples, for_testing, wanted, trains }) {
 }
 
 function cost({ minutes, gigabytes, device, measured }) {
-  const basis = measured ? "The time is from its last training." : "Both are calculated, not measured.";
+  const basis = measured ? "The time is from its last training." : "These are calculated, not measured.";
   const time = count(Math.max(Math.round(minutes), 1), "minute");
-  return h("p", {}, "About ", h("b", {}, time), " and ", h("b", {}, `${gigabytes} GB`), ` of memory on the ${device}, and then its test. ${basis} It goes on answering meanwhile.`);
+  return h("p", {}, "About ", h("b", {}, time), " and ", h("b", {}, `${gigabytes} GB`), ` of memory on the ${device}, plus the test. ${basis} The agent goes on answering meanwhile.`);
 }
 
 // A button that asks first: `question()` gives what to show beside the button that does it.
@@ -67,7 +67,8 @@ function confirmed(label, question, answer, work, tone) {
   const back = () => show(place, actions(first)) && first.focus();
   const first = button(label, async () => {
     const cancel = button("Cancel", back);
-    show(place, await question(), actions(button(answer, () => work().then(back).then(changed), "primary"), cancel));
+    const asked = await question();
+    show(place, asked, actions(button(answer, () => work().then(back).then(changed), "primary"), cancel));
     cancel.focus();
   }, tone);
   return show(place, actions(first));
@@ -76,7 +77,7 @@ function confirmed(label, question, answer, work, tone) {
 export function train(root, agent) {
   const [ready, control, last] = [h("div", { class: "stack tight" }), h("div", { class: "stack" }), h("div", { role: "status" })];
   const [stage, bar, versions] = [h("p"), h("progress", { "aria-label": "Progress" }), h("div", { class: "stack" })];
-  const about = soft("Training builds its examples into the model. The new version is used only if it tests better, and you can roll it back.");
+  const about = soft("Training builds the examples into the model. The new version is used only if it tests better, and you can roll it back.");
   show(root, h("section", { class: "card stack" }, h("h2", {}, "Train the model"), about, ready, control, last), versions);
 
   const start = () => confirmed("Train…", async () => cost(await get(agent, "estimate")), "Start training", () => postPublic(agent, "train"), "primary");

@@ -22,7 +22,8 @@ export function upload(root, agent) {
   const picker = h("input", { type: "file", onchange: pick });
   const [reading, outcome] = [h("section", { class: "card stack" }), h("section", { class: "card stack", "aria-live": "polite" })];
   const choosers = {};
-  let [latest, columns, bar, tasksBefore] = [0];
+  let latest = 0;
+  let columns, bar, tasksBefore;
   show(
     root,
     h(
@@ -44,8 +45,9 @@ export function upload(root, agent) {
   }
 
   function send(...more) {
-    const chosen = Object.entries(choosers).filter(([, box]) => box.value);
-    const how = chosen.map(([name, box]) => [name.replace("also", "input"), box.selectedOptions[0].dataset.none ? "" : box.value]);
+    const chosen = Object.entries(choosers).filter(([, box]) => box.selectedIndex);
+    const how = chosen.map(([name, box]) => [name.replace("also", "input"), box.value]);
+    if (choosers.also?.value && !choosers.input.value) how.unshift(["input", "input"]);
     return post(agent, "examples", picker.files[0], [["name", picker.files[0].name], ...how, ...more]);
   }
 
@@ -60,7 +62,7 @@ export function upload(root, agent) {
       choose("input", "Column of the task", "Automatic", names),
       choose("also", "Joined with the column", "None", names),
       choose("expected", "Column of the right answer", "Automatic", names),
-      choose("subject", "Column that says whose data it is", "Automatic", names, h("option", { "data-none": true }, "None")),
+      choose("subject", "Whose data, for erasing", "Automatic", names, options([["", "No column"]])),
     ];
     show(reading, h("h2", {}, "How to read it"), h("div", { class: "columns" }, fields, choose("encoding", "Text encoding", "Automatic", ENCODINGS)));
   }

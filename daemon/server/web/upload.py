@@ -45,7 +45,9 @@ class _ColumnsWithHeader(Columns):
 async def receive(core: Core, agent: Agent, request: Request) -> dict[str, Any]:
     """The body is the file, and the query says how to read it. Only `confirm` imports it."""
     asked = request.query_params
-    columns = _ColumnsWithHeader(asked.getlist("input"), asked.get("expected"), asked.get("subject"))
+    columns = _ColumnsWithHeader(
+        asked.getlist("input"), asked.get("expected"), asked.get("subject")
+    )
     suffix = re.search(r"\.\w{1,8}\Z", asked.get("name", ""))
     core.folder.transit.mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".upload-", dir=core.folder.transit) as folder:

@@ -7,6 +7,7 @@ import re
 from playwright.async_api import expect
 
 from habitd.daemon.config.job import Progress
+from habitd.daemon.learning.jobs import Train
 from habitd.store.outputs import Output, Text
 from tests.support.driving import ask, eventually, grade, memories, teach, train
 
@@ -22,11 +23,12 @@ LOWEST_CONTRAST = """() => {
     const [r, g, b] = [...pen.getImageData(0, 0, 1, 1).data].map((c) => linear(c / 255));
     return 0.2126 * r + 0.7152 * g + 0.0722 * b + 0.05;
   };
-  const behind = (e) => (e ? [...behind(e.parentElement), getComputedStyle(e).backgroundColor] : []);
+  const style = getComputedStyle;
+  const behind = (e) => (e ? [...behind(e.parentElement), style(e).backgroundColor] : []);
   const hasText = (e) => [...e.childNodes].some((n) => n.nodeType === 3 && n.data.trim());
-  const texts = [...document.querySelectorAll("body *")].filter((e) => hasText(e) && e.checkVisibility());
-  return Math.min(...texts.map((e) => {
-    const [a, b] = [light(behind(e)), light([getComputedStyle(e).color])];
+  const texts = [...document.querySelectorAll("body *")].filter(hasText);
+  return Math.min(...texts.filter((e) => e.checkVisibility()).map((e) => {
+    const [a, b] = [light(behind(e)), light([style(e).color])];
     return Math.max(a / b, b / a);
   }));
 }"""
@@ -71,10 +73,10 @@ async def test_a_new_owner_tries_corrects_traces_uploads_and_searches(daemon, op
         await expect(page.get_by_label("The first rows")).to_contain_text("send it back")
         await expect(page.get_by_label("Rejected rows")).to_contain_text("line 4")
         await expect(page.locator(".notices")).to_contain_text("Queue")
-        assert len(await memories(core)) == 1
+        assert len(await memories(core, "trajectory")) == 1
         await press(page, "Import 2 examples")
         await expect(view).to_contain_text("Imported 2 examples")
-        assert len(await memories(core)) == 3
+        assert len(await memories(core, "trajectory")) == 3
 
         await go(page, "Home")
         await try_task(page, "swap this scarf, or send it back")
@@ -134,7 +136,9 @@ async def test_calls_json_and_queries_are_corrected_in_their_own_form(
         return {"type": "object", "properties": properties, "required": required}
 
     light = record(["room", "percent"], room={"enum": ["hall", "den"]}, percent={"type": "integer"})
-    timer = record(["minutes"], minutes={"type": "integer", "maximum": 60}, loud={"type": "boolean"})
+    timer = record(
+        ["minutes"], minutes={"type": "integer", "maximum": 60}, loud={"type": "boolean"}
+    )
     tools = [{"name": "light", "parameters": light}, {"name": "timer", "parameters": timer}]
     part = record(["name"], name={"type": "string"}, inside={"$ref": "#/$defs/part"})
     order = {"$defs": {"part": part}} | record(
@@ -171,7 +175,9 @@ async def test_calls_json_and_queries_are_corrected_in_their_own_form(
         right = {"name": "timer", "arguments": {"minutes": 25, "loud": False}}
         assert await saved("calls") == Output.of(right)
 
-        await correcting("orders", '{"id": 9007199254740993, "note": "x", "parts": [{"name": "a"}]}')
+        await correcting(
+            "orders", '{"id": 9007199254740993, "note": "x", "parts": [{"name": "a"}]}'
+        )
         await page.get_by_label("note").fill("")
         await page.get_by_label("Form of inside").select_option(index=1)
         await page.get_by_role("textbox", name="name").last.fill("b")
@@ -271,6 +277,20 @@ async def test_an_owner_estimates_stops_trains_reads_the_verdict_and_rolls_back(
         await press(page, "Roll back v2")
         await expect(rows.first).to_contain_text("Rolled back")
         assert adapters.serving().adapter is None
+
+
+async def test_a_gate_that_was_stopped_can_be_finished(daemon, opened, models):
+    async with daemon() as (core, _), opened(core, "Train") as page:
+        await teach(core, {f"question {n}?": "yes" for n in range(60)})
+        models.policy.before_answering = asyncio.Event().wait
+        core.scheduler.start(core.agents["a"], Train())
+        await expect(page.locator(ROWS)).to_contain_text("Not tested yet")
+        await press(page, "Stop")
+        await expect(page.locator("#view")).to_contain_text("Training was stopped")
+        models.policy.before_answering = None
+        await press(page, "Test it now")
+        await expect(page.locator(ROWS)).to_contain_text("In use")
+        assert core.agents["a"].adapters.serving().adapter == "v1"
 
 
 async def test_it_says_why_it_is_shut_out_and_when_the_daemon_is_silent(daemon, opened, tmp_path):

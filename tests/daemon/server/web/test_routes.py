@@ -34,7 +34,9 @@ async def test_twins_are_one_row_and_approving_one_never_undoes_a_correction(dae
         await http.post("/page/a/grade", json={"id": "new", "expected": "better"})
         assert (await get(http, "review"))["rows"] == []
         assert (await get(http, "answer", id="old"))["taught_since"] == "better"
-        assert (await http.post("/page/a/grade", json={"id": "old", "reward": 1})).status_code == 409
+        assert (
+            await http.post("/page/a/grade", json={"id": "old", "reward": 1})
+        ).status_code == 409
         assert (await ask(core, "the same"))["output"] == "better"
 
 
@@ -46,16 +48,17 @@ async def test_an_edit_leaves_old_traces_and_the_curve_as_they_were(daemon):
             await ask(core, f"where is the parcel {n}", id=str(n))
         for n in range(8):
             await grade(core, str(n), expected="depot")
-        curve, [before] = (await get(http, "home"))["curve"], (await get(http, "why", id="0"))["memories"]
+        curve = (await get(http, "home"))["curve"]
+        [before] = (await get(http, "why", id="0"))["memories"]
         assert curve["points"][-1]["baseline"] == 1
         for answer in ("shed", "van"):
             await http.post("/page/a/grade", json={"id": example["task"], "expected": answer})
             await ask(core, f"where is the parcel, {answer}", id=answer)
     async with daemon() as (core, http):
         assert (await get(http, "home"))["curve"] == curve
-        assert (await get(http, "why", id="0"))["memories"][0] | {"state": "live"} | {
-            key: before[key] for key in ("value", "picked")
-        } == before
+        [after] = (await get(http, "why", id="0"))["memories"]
+        assert (after["answer"], after["state"]) == ("depot", "replaced")
+        assert (after["origin"], after["sources"]) == (before["origin"], before["sources"])
         shown = (await get(http, "why", id="shed"))["memories"]
         [then] = [one for one in shown if one["id"] == example["id"]]
         assert (then["answer"], then["origin"]["how"]) == ("shed", "corrected")
@@ -96,7 +99,9 @@ async def test_an_upload_leaves_no_file_and_stores_only_when_confirmed(daemon, m
     async with daemon() as (core, http):
 
         async def upload(content, **query):
-            reply = await http.post("/page/a/examples", content=content, params={"name": name} | query)
+            reply = await http.post(
+                "/page/a/examples", content=content, params={"name": name} | query
+            )
             assert [*core.folder.transit.iterdir()] == []
             return reply
 
