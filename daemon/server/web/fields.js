@@ -48,6 +48,8 @@ function fits(schema, value) {
   return Object.entries(schema.properties ?? {}).every(agrees);
 }
 
+// `blank` is null where an empty field stands for null.
+const isNeeded = ({ required, blank }) => required && blank === undefined;
 const title = ({ name, required }) => `${name ?? "The right answer"}${required ? "" : " (optional)"}`;
 const group = (about, ...children) =>
   about.name
@@ -55,10 +57,10 @@ const group = (about, ...children) =>
     : h("div", { class: "stack" }, children);
 
 export function jsonField(value, about) {
-  const box = textarea(JSON.stringify(value, null, 2), { class: "code", rows: 3, spellcheck: "false", required: about.required });
+  const box = textarea(JSON.stringify(value, null, 2), { class: "code", rows: 3, spellcheck: "false", required: isNeeded(about) });
   function read() {
     try {
-      return box.value.trim() ? parsed(box.value) : undefined;
+      return box.value.trim() ? parsed(box.value) : about.blank;
     } catch (error) {
       throw new Error(`${about.name ?? "The answer"} is not JSON: ${error.message}`);
     }
@@ -77,12 +79,12 @@ function choice(values, value, about) {
 
 function string(_, value, about) {
   const box = textarea(value);
-  const blank = value === "" || (about.required && about.blank === undefined) ? "" : about.blank;
+  const blank = value === "" || isNeeded(about) ? "" : about.blank;
   return { node: labelled(title(about), box, about.hint), read: () => box.value || blank };
 }
 
 function number({ type, minimum, maximum }, value, about) {
-  const bounds = { min: spelt(minimum), max: spelt(maximum), required: about.required && about.blank === undefined };
+  const bounds = { min: spelt(minimum), max: spelt(maximum), required: isNeeded(about) };
   const box = h("input", { type: "number", step: "any", value: spelt(value), ...bounds });
   const read = () => (!box.value ? about.blank : /^-?[1-9]\d*$/.test(box.value) ? parsed(box.value) : Number(box.value));
   return { node: labelled(title(about), box, about.hint ?? (type === "integer" && "A whole number.")), read };
@@ -117,7 +119,7 @@ function array(schema, value, about) {
   }
   const more = button("Add an item", () => add().querySelector("input, select, textarea")?.focus());
   for (const item of value ?? []) add(item);
-  const read = () => (items.size || value || about.required ? [...items].map((one) => one.read()) : about.blank);
+  const read = () => (items.size || value || isNeeded(about) ? [...items].map((one) => one.read()) : about.blank);
   return { node: group(about, list, actions(more)), read };
 }
 
@@ -126,7 +128,7 @@ const described = ({ type = "JSON", properties }) => (properties ? `With ${Objec
 // Built only when it is chosen, so that a schema may refer to itself.
 function oneOf(kinds, value, about) {
   const words = (kind, n) => [`${n}`, kind.title ?? (kind.enum ? kind.enum.map(spelt).join(", ") : described(kind))];
-  const absent = about.required && about.blank === undefined ? [] : [["", "Left out"]];
+  const absent = isNeeded(about) ? [] : [["", "Left out"]];
   const chooser = h("select", { "aria-label": `Form of ${about.name ?? "the answer"}` }, options([...absent, ...kinds.map(words)]));
   const [place, at] = [h("div"), value === undefined ? -1 : kinds.findIndex((kind) => fits(kind, value))];
   let chosen;

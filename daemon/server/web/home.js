@@ -75,7 +75,7 @@ export function home(root, agent) {
   show(root, h("section", { class: "card stack" }, about, asking), tried, step, numbers, curve);
 
   return async (agent) => {
-    const [facts, { total }] = await Promise.all([get(agent, "home"), get(agent, "review")]);
+    const [facts, { total }] = await Promise.all([get(agent, "home"), get(agent, "inbox")]);
     keep(about, [facts.instructions, facts.labels, facts.tools, facts.acts], () => job(agent, facts));
     keep(step, [total, facts.examples, agent.adapter], () => [h("b", {}, "Next: "), nextStep(agent, facts, total)]);
     show(numbers, figures(agent, facts));

@@ -4,7 +4,7 @@ import { button, empty, h, show } from "./dom.js";
 
 const TYPING_MS = 200;
 
-// `fetchPage(start)` gives `rows`, their `size` when full, and the `total`, which is null if there may be any number more.
+// `fetchPage(start)` gives `rows`, the `size` of a full page, and the `total` if that is known.
 export function pages(fetchPage, drawRow, nothing) {
   const [list, range] = [h("div"), h("span", { class: "soft", role: "status" })];
   const turn = (by) => async () => {
@@ -24,7 +24,7 @@ export function pages(fetchPage, drawRow, nothing) {
     [start, size] = [from, page.size];
     const end = start + page.rows.length;
     show(list, end ? h("ul", { class: "card list" }, page.rows.map(drawRow)) : empty(nothing()));
-    show(range, end > 0 && `${start + 1} to ${end} of ${page.total?.toLocaleString() ?? "more"}`);
+    show(range, end > 0 && `${start + 1} to ${end}${page.total ? ` of ${page.total.toLocaleString()}` : ", and there are more"}`);
     back.hidden = !start;
     on.hidden = end === page.total;
   }

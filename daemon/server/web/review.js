@@ -50,7 +50,7 @@ export function review(root, agent) {
   }
 
   return async (agent, entered) => {
-    const { total, rows } = await get(agent, "review");
+    const { total, rows } = await get(agent, "inbox");
     const waiting = new Set(rows.map((task) => task.key));
     for (const [row, task] of shown) {
       const gone = total === rows.length && !waiting.has(task.key);

@@ -72,7 +72,7 @@ def page_routes(core: Core, access: Access, control: Control) -> list[Route]:
         return await overview.overview(core, agent)
 
     @route("GET")
-    async def review(agent: Agent, _: Request) -> Any:
+    async def inbox(agent: Agent, _: Request) -> Any:
         return Answers(core, agent).to_review()
 
     @route("GET")

@@ -30,9 +30,9 @@ async def test_twins_are_one_row_and_approving_one_never_undoes_a_correction(dae
     async with daemon() as (core, http):
         await ask(core, "the  same", id="old")
         await ask(core, "the same", id="new")
-        assert [row["id"] for row in (await get(http, "review"))["rows"]] == ["new"]
+        assert [row["id"] for row in (await get(http, "inbox"))["rows"]] == ["new"]
         await http.post("/page/a/grade", json={"id": "new", "expected": "better"})
-        assert (await get(http, "review"))["rows"] == []
+        assert (await get(http, "inbox"))["rows"] == []
         assert (await get(http, "answer", id="old"))["taught_since"] == "better"
         assert (
             await http.post("/page/a/grade", json={"id": "old", "reward": 1})
@@ -142,7 +142,7 @@ async def test_each_route_needs_its_scopes_and_its_agent(daemon, tmp_path):
     tokens["other"]["agents"] = ["a1"]
     for name in tokens:
         (tmp_path / name).write_text(name * 5)
-    reading = ["home", "review", "history", "answer", "why", "form", "result", "listing"]
+    reading = ["home", "inbox", "history", "answer", "why", "form", "result", "listing"]
     routes = dict.fromkeys([*reading, "adapters", "estimate"], "GET")
     teaching = ["query", "grade", "undo", "memory", "examples"]
     routes |= dict.fromkeys([*teaching, "gate", "stop"], "POST")
