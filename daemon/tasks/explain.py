@@ -20,7 +20,7 @@ from habitd.daemon.outputs.tool_calls import ToolCallFormat
 from habitd.daemon.tasks.curation import find
 from habitd.daemon.text import shorten
 from habitd.store.errors import NotFound
-from habitd.store.experience import Task, lesson, memory_id, memory_seq
+from habitd.store.experience import Task, holding, lesson, memory_id, memory_seq
 from habitd.store.history import History, Search
 from habitd.store.notes import Note
 from habitd.store.reader import Reader
@@ -190,7 +190,8 @@ class MemoryInspector:
 
     def _trajectory(self, task: Task) -> MemoryContent:
         own = lesson([task]).memory
-        latest = lesson(self._reader.graded_alike(task.agent, task.key)).memory
+        alike = self._reader.graded_alike(task.agent, task.key)
+        latest = lesson(holding(alike, task.context.turns if task.context else ())).memory
         return {
             "level": "trajectory",
             "author": "agent" if task.invention else "owner",
@@ -240,7 +241,7 @@ async def _verified_answers(agent: Agent, reader: Reader) -> list[VerifiedAnswer
     while tasks := reader.graded_before(agent.name, before, EXPORT_PAGE):
         before = tasks[-1].graded_seq
         for task in tasks:
-            memory = lesson(alike := reader.graded_alike(agent.name, task.key)).memory
+            memory = lesson(alike := holding(reader.graded_alike(agent.name, task.key))).memory
             if not memory or memory.seq != task.seq or memory.invention or memory.calls:
                 continue
             if agent.memory.trajectories.state(memory) == "live":

@@ -19,7 +19,7 @@ from habitd.daemon.tasks.curation import owner_note
 from habitd.daemon.text import shorten
 from habitd.store.errors import Busy, Conflict, HabitError, NotFound
 from habitd.store.events import Asked, ChatContext, Graded, Imported, Observed, Reply
-from habitd.store.experience import Task, input_key, lesson
+from habitd.store.experience import Task, holding, input_key, lesson
 from habitd.store.log import Commit, Log
 from habitd.store.outputs import Output
 from habitd.store.reader import Reader
@@ -200,7 +200,7 @@ class Intake:
         return self._reader.queued(agent) + sum(whose == agent for whose, _ in self._tasks)
 
     def _remembered(self, agent: str, key: str) -> Output | None:
-        memory = lesson(self._reader.graded_alike(agent, key)).memory
+        memory = lesson(holding(self._reader.graded_alike(agent, key))).memory
         return memory.answer if memory else None
 
     def _overruled(self, task: Task) -> bool:

@@ -29,6 +29,8 @@ def facts(*some):
 
 
 def takes(kind):
+    if get_origin(kind) is list:  # it may be given once, or several times
+        return ["list", *takes(*get_args(kind))]
     if isinstance(kind, EnumType):
         return [one.value for one in kind]
     return get_args(kind) if get_origin(kind) is Literal else [kind.__name__]
