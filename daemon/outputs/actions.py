@@ -8,6 +8,7 @@ from habitd.daemon.outputs.json import JsonFormat
 from habitd.daemon.outputs.label import LabelFormat
 from habitd.daemon.outputs.sql import QUERY, Database, SqlFormat
 from habitd.daemon.outputs.text import TextFormat
+from habitd.daemon.outputs.tool import usable
 from habitd.daemon.outputs.tool_calls import ToolCallFormat, call_of
 from habitd.daemon.text import read_json
 from habitd.store.experience import Memory
@@ -26,8 +27,8 @@ class ActionSpace:
         """Whether an answer is run as a query, so that the model can be told of a failure."""
         self.acts = any(not tool.safe for tool in tools)
         listed = [tool for tool in tools if not (self.runs_queries and tool.name == QUERY)]
-        self.calls = tool_format(listed) if listed else None
-        self.format = _format_for(spec, self.database, reserved=CALL if listed else "")
+        self.calls = tool_format(listed) if usable(listed) else None
+        self.format = _format_for(spec, self.database, reserved=CALL if self.calls else "")
         self._tables = self.database.tables() if self.database else {}
         self._revision: int | None = None
 
@@ -85,7 +86,7 @@ class ActionSpace:
 
 
 def tool_format(tools: Sequence[ToolSpec]) -> ToolCallFormat:
-    return ToolCallFormat.of([tool.model_dump() for tool in tools], "the agent's toolboxes")
+    return ToolCallFormat(usable(tools))
 
 
 def _learnt_tool(id: str, parameters: Collection[str]) -> ToolSpec:

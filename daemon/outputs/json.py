@@ -4,72 +4,29 @@ import json
 from collections.abc import Collection
 from typing import Any
 
-from jsonschema import Draft202012Validator, SchemaError
-from jsonschema.exceptions import best_match
-from jsonschema.validators import validator_for
 from pydantic import JsonValue
-from referencing import Registry
-from referencing.exceptions import Unresolvable
 
 from habitd.daemon.outputs.base import Invalid, OutputFormat
+from habitd.daemon.outputs.schema import Schema
+from habitd.daemon.outputs.schema_grammar import rule_for
 from habitd.daemon.text import to_json
-from habitd.store.errors import HabitError
 from habitd.store.outputs import Output
 
 MOST_DEPTH = 32  # well short of what the log could store but not read back
-
-# One spelling of each value, the same as `to_json` gives. Keywords that a grammar cannot enforce
-# are left to the validator.
-_GUIDANCE = {
-    "item_separator": ", ",
-    "key_separator": ": ",
-    "whitespace_flexible": False,
-    "lenient": True,
-    "coerce_one_of": True,
-}
-
-
-class Schema:
-    def __init__(self, schema: Any, source: str) -> None:
-        if not isinstance(schema, dict):
-            raise HabitError(f"{source} must be a JSON object")
-        kind = validator_for(schema, default=Draft202012Validator)
-        try:
-            kind.check_schema(schema)
-        except SchemaError as error:
-            raise HabitError(f"{source} is not a JSON schema: {error.message}") from None
-        self.value: dict[str, Any] = schema
-        self._validator = kind(schema, registry=Registry())  # an empty registry fetches nothing
-
-    def check(self, value: JsonValue) -> None:
-        try:
-            error = best_match(self._validator.iter_errors(value))
-        except OverflowError:
-            raise Invalid("it holds a number that is too large") from None
-        except Unresolvable as missing:
-            raise Invalid(f"the schema refers to something that it lacks: {missing}") from None
-        if error:
-            place = f" (at {error.json_path})" if error.path else ""
-            raise Invalid(f"{error.message[:200]}{place}")
-
-    def rule(self, part: Any) -> str:
-        """A Lark expression for the whole schema or a part of it."""
-        shared = {key: self.value[key] for key in ("$defs", "definitions") if key in self.value}
-        part = part if isinstance(part, dict) else {}
-        return "%json " + json.dumps(shared | part | {"x-guidance": _GUIDANCE})
 
 
 class JsonFormat(OutputFormat):
     def __init__(self, schema: Any, source: str) -> None:
         self._schema = Schema(schema, source)
         self.json_schema = self._schema.value
+        self._rule = rule_for(self._schema, self._schema.value)
 
     def brief(self) -> str:
         schema = self._schema.value
         return f"Answer in JSON, to this schema: {to_json(schema)}" if schema else "Answer in JSON."
 
     def grammar(self, known: Collection[str], rejected: Collection[Output] = ()) -> str:
-        return f"answer: {self._schema.rule(self._schema.value)}"
+        return f"answer: {self._rule}"
 
     def check(self, answer: Output) -> Output:
         if answer.value is None:

@@ -1,16 +1,17 @@
 """A call to one of the owner's tools. The model writes it short: `name {"argument": value}`."""
 
 import re
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
 from pydantic import JsonValue
 
 from habitd.daemon.outputs.base import Invalid, OutputFormat, literal
-from habitd.daemon.outputs.json import Schema, in_order, parse_json
+from habitd.daemon.outputs.json import in_order, parse_json
+from habitd.daemon.outputs.schema_grammar import compiles, rule_for_type
 from habitd.daemon.outputs.slots import Precedent, completed, requoted
+from habitd.daemon.outputs.tool import Signature, Tool, read_tools
 from habitd.daemon.text import shorten, to_json, unknown, unslug
 from habitd.store.errors import HabitError
 from habitd.store.experience import Memory
@@ -18,21 +19,7 @@ from habitd.store.outputs import Calls, Output
 from habitd.store.records import Call, ToolSpec
 
 _KEYS = {"name", "arguments"}
-
-
-@dataclass(frozen=True)
-class Tool:
-    name: str
-    description: str
-    schema: Schema
-
-    @cached_property
-    def required(self) -> list[str]:
-        return list(self.schema.value.get("required", ()))
-
-    @cached_property
-    def parameters(self) -> dict[str, Any]:
-        return {name: {} for name in self.required} | dict(self.schema.value.get("properties", {}))
+_ANY_NAME = r'/"([^"\\\x00-\x1f]|\\["\\bfnrt])*": /'
 
 
 class ToolCallFormat(OutputFormat):
@@ -47,14 +34,18 @@ class ToolCallFormat(OutputFormat):
 
     @classmethod
     def of(cls, listed: Any, source: str) -> "ToolCallFormat":
-        return cls(_read_tools(listed, source))
+        """Raises HabitError if the list has no tool that can be called."""
+        listed = listed.get("tools") if isinstance(listed, dict) else listed
+        if not isinstance(listed, list) or not listed:
+            raise HabitError(f"{source} must hold a list of tools")
+        tools, faults = read_tools(listed, source)
+        if not tools:
+            raise HabitError(faults[0])
+        return cls(tools)
 
     @property
     def tools(self) -> list[ToolSpec]:
-        return [
-            ToolSpec(name=tool.name, description=tool.description, parameters=tool.schema.value)
-            for tool in self._tools.values()
-        ]
+        return [tool.spec for tool in self._tools.values()]
 
     def joined(self, other: "ToolCallFormat") -> "ToolCallFormat":
         return ToolCallFormat(self._tools | other._tools)
@@ -70,6 +61,14 @@ class ToolCallFormat(OutputFormat):
         )
         return "\n".join(("Tools:", *lines))
 
+    def abridged_menus(self) -> list[str]:
+        """With each description's first sentence, with no descriptions, and with names alone."""
+        tools = self._tools.values()
+        heads = [f"{tool.name}({', '.join(tool.parameters)})" for tool in tools]
+        gists = (re.split(r"(?<=[.!?])\s|[\n。]", tool.description.strip())[0] for tool in tools)
+        described = [f"{head} {gist}".strip() for head, gist in zip(heads, gists, strict=True)]
+        return ["\n".join(("Tools:", *lines)) for lines in (described, heads, self._tools)]
+
     def descriptions(self) -> dict[str, str]:
         return {name: f"{unslug(name)}. {tool.description}" for name, tool in self._tools.items()}
 
@@ -78,25 +77,35 @@ class ToolCallFormat(OutputFormat):
 
     def rules(self, top: str) -> str:
         if top not in self._rules:
-            self._rules[top] = self._compose(top)
+            rules = self._compose(top, lambda tool, part: tool.rules[id(part)])
+            if not compiles(f"start: {top}\n{rules}"):  # together they pass a limit of llguidance
+                rules = self._compose(top, lambda _, part: rule_for_type(part))
+            self._rules[top] = rules
         return self._rules[top]
 
-    def _compose(self, top: str) -> str:
+    def _compose(self, top: str, rule_of: Callable[[Tool, Any], str]) -> str:
         """Required arguments come first; the others in any order, as the input mentions them."""
         values: dict[str, str] = {}  # one rule for each distinct schema
 
-        def pair(tool: Tool, name: str) -> str:
-            rule = tool.schema.rule(tool.parameters[name])
-            value = values.setdefault(rule, f"{top}_{len(values)}")
-            return f"{literal(to_json(name) + ': ')} {value}"
+        def value(tool: Tool, part: Any) -> str:
+            return values.setdefault(rule_of(tool, part), f"{top}_{len(values)}")
 
-        calls = []
-        for tool in self._tools.values():
-            body = ' ", " '.join(pair(tool, name) for name in tool.required)
-            if optional := [pair(tool, n) for n in tool.parameters if n not in tool.required]:
+        def call(tool: Tool, signature: Signature) -> str:
+            pairs = {
+                name: f"{literal(to_json(name) + ': ')} {value(tool, part)}"
+                for name, part in signature.parameters.items()
+            }
+            body = ' ", " '.join(pairs.pop(name) for name in signature.required)
+            optional = [*pairs.values()]
+            # Where a schema names its arguments and merely tolerates more, a model invents none.
+            if signature.others not in ((False, True, {}) if signature.parameters else (False,)):
+                optional.append(f"{_ANY_NAME} {value(tool, signature.others)}")
+            if optional:
                 one = f"({' | '.join(optional)})"
                 body = f'{body} (", " {one})*' if body else f'({one} (", " {one})*)?'
-            calls.append(f'{literal(tool.name + " {")} {body} "}}"')
+            return f'{literal(tool.name + " {")} {body} "}}"'
+
+        calls = [call(tool, one) for tool in self._tools.values() for one in tool.signatures]
         rules = (f"{name}: {rule}" for rule, name in values.items())
         return "\n".join((f"{top}: {' | '.join(calls)}", *rules))
 
@@ -104,7 +113,8 @@ class ToolCallFormat(OutputFormat):
         call = call_of(answer)
         if not (tool := self._tools.get(call.tool)):
             raise Invalid(unknown("tool", call.tool, self._tools))
-        if undeclared := [key for key in call.arguments if key not in tool.parameters]:
+        undeclared = [key for key in call.arguments if key not in tool.parameters]
+        if undeclared and all(one.others is False for one in tool.signatures):
             raise Invalid(unknown(f"{call.tool} argument", undeclared[0], tool.parameters))
         tool.schema.check(call.arguments)
         return Calls((call,))
@@ -112,8 +122,10 @@ class ToolCallFormat(OutputFormat):
     def write(self, answer: Output) -> str:
         call = call_of(answer)
         tool, given = self._tools[call.tool], call.arguments
-        names = dict.fromkeys([*tool.required, *given])
-        return f"{tool.name} {to_json({n: in_order(given[n], tool.parameters[n]) for n in names})}"
+        signature = next((one for one in tool.signatures if one.takes(given)), tool.signatures[0])
+        names = [name for name in (*signature.required, *given) if name in given]
+        ordered = {name: in_order(given[name], signature.parameters.get(name)) for name in names}
+        return f"{tool.name} {to_json(ordered)}"
 
     def read(self, text: str) -> Output:
         name, _, arguments = text.partition(" ")
@@ -162,26 +174,6 @@ def with_details(
     arguments: Mapping[str, JsonValue], new: Mapping[str, str]
 ) -> dict[str, JsonValue]:
     return {**arguments, **{name: new.get(text, text) for name, text in details_of(arguments)}}
-
-
-def _read_tools(listed: Any, source: str) -> dict[str, Tool]:
-    """Reads OpenAI's list of tools, with or without the `function` wrapper, or MCP's."""
-    if isinstance(listed, dict):
-        listed = listed.get("tools")
-    if not isinstance(listed, list) or not listed:
-        raise HabitError(f"{source} must hold a list of tools")
-    tools: dict[str, Tool] = {}
-    for number, entry in enumerate(listed, start=1):
-        entry = entry.get("function", entry) if isinstance(entry, dict) else entry
-        name = entry.get("name") if isinstance(entry, dict) else None
-        if not isinstance(name, str) or not re.fullmatch(r"\S+", name):
-            raise HabitError(f"tool {number} in {source} needs a name without spaces")
-        if name in tools:
-            raise HabitError(f"{source} lists the tool {name} twice")
-        parameters = entry.get("parameters") or entry.get("inputSchema") or {}
-        schema = Schema(parameters, f"`parameters` of {name} in {source}")
-        tools[name] = Tool(name, str(entry.get("description") or ""), schema)
-    return tools
 
 
 def as_openai(id: str, call: Call) -> dict[str, Any]:

@@ -49,7 +49,7 @@ async def mentored(
 ) -> AsyncIterator[Draft | None]:
     """Yields drafts for ever: the mentor makes calls, words a task for them, and confirms it."""
     format, recent = tool_format(sandbox.profile.tools), list[str]()
-    tools = to_json([tool.model_dump(exclude={"safe"}) for tool in sandbox.profile.tools])
+    tools = to_json([tool.model_dump(exclude={"safe"}) for tool in format.tools])
     for world, length in zip(itertools.cycle(worlds), itertools.cycle(range(1, calls + 1))):
         await sandbox.reset(world)
         place = f"{sandbox.profile.text}\nTools: {tools}\n{abridged(sandbox.seen.text, LONGEST)}"

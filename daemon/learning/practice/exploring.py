@@ -15,6 +15,7 @@ from pydantic import JsonValue
 from habitd.daemon.learning.practice.drafts import Draft
 from habitd.daemon.outputs.base import Invalid
 from habitd.daemon.outputs.json import parse_json
+from habitd.daemon.outputs.tool import Signature, Tool, usable
 from habitd.daemon.text import unslug
 from habitd.daemon.tools.environment import WON, Option
 from habitd.daemon.tools.sandbox import Sandbox, Trace
@@ -34,7 +35,7 @@ class CallSampler:
     def __init__(
         self, tools: Sequence[ToolSpec], verified: Iterable[Call], rng: random.Random
     ) -> None:
-        self._tools, self._rng = tools, rng
+        self._tools, self._rng = usable(tools).values(), rng
         self._values, self._observed = defaultdict[str, list[JsonValue]](list), dict[str, None]()
         for call in verified:
             for name, value in call.arguments.items():
@@ -47,12 +48,12 @@ class CallSampler:
             self._observed |= dict.fromkeys(t for t in texts if 0 < len(t) <= LONGEST_VALUE)
 
     def options(self) -> list[Option]:
-        return [option for tool in self._tools if (option := self._option(tool))]
+        made = (self._option(tool, one) for tool in self._tools for one in tool.signatures)
+        return [option for option in made if option]
 
-    def _option(self, tool: ToolSpec) -> Option | None:
-        schema: dict[str, Any] = tool.parameters
-        properties, required = schema.get("properties", {}), schema.get("required", [])
-        known = {name: self._known(name, properties.get(name)) for name in (*required, *properties)}
+    def _option(self, tool: Tool, signature: Signature) -> Option | None:
+        required = signature.required
+        known = {name: self._known(name, part) for name, part in signature.parameters.items()}
         optional = [name for name, values in known.items() if values and name not in required]
         some = self._rng.sample(optional, self._rng.randint(0, min(len(optional), 1)))
         arguments: dict[str, JsonValue] = {}
