@@ -1,6 +1,8 @@
 """The tools of an MCP server, over standard input and output or over HTTP."""
 
 import asyncio
+import base64
+import json
 import os
 from contextlib import AsyncExitStack, suppress
 from pathlib import Path
@@ -17,6 +19,8 @@ from habitd.store.records import Call, ToolSpec
 
 log = structlog.get_logger()
 
+_TEXT_TYPES = ("text/", "application/json")
+_WRAPPED = "x-habitd-schema"
 _LISTING = TypeAdapter(tuple[ToolSpec, ...])
 
 
@@ -66,8 +70,7 @@ class McpToolbox:
                 raise Refused(str(error)) from None
             await self.close()
             raise
-        texts = [getattr(part, "text", f"({part.type})") for part in result.content]
-        text = "\n".join(texts) or to_json(result.structured_content or "done")
+        text = _result_text(result)
         if result.is_error:
             raise Refused(text)
         return text
@@ -92,7 +95,8 @@ class McpToolbox:
         try:
             async with AsyncExitStack() as stack:
                 transport = await self._transport(stack)
-                ready.set_result(await stack.enter_async_context(Client(transport)))
+                client = Client(transport, middleware=[_tolerate_odd_tools])
+                ready.set_result(await stack.enter_async_context(client))
                 await asyncio.Event().wait()
         except Exception as error:
             if not ready.done():
@@ -115,6 +119,28 @@ class McpToolbox:
         return streamable_http_client(spec.url, http_client=await stack.enter_async_context(http))
 
 
+async def _tolerate_odd_tools(message: Any, call_next: Any) -> Any:
+    """Middleware: the SDK would refuse a whole listing for one schema that MCP does not allow."""
+    result = await call_next(message)
+    if message.method == "tools/list":
+        result = result | {"tools": [*map(_conforming, result.get("tools", ()))]}
+    return result
+
+
+def _conforming(tool: dict[str, Any]) -> dict[str, Any]:
+    """The tool with any such schema wrapped, and no `outputSchema`: a result is read as text."""
+    from mcp.types.methods import validate_server_result
+
+    tool = {key: value for key, value in tool.items() if key != "outputSchema"}
+    try:
+        validate_server_result("tools/list", "2025-11-25", {"tools": [tool]})
+    except ValueError:
+        schema = tool.get("inputSchema") or {}
+        schema = schema if isinstance(schema, dict) else {"allOf": [schema]}
+        return tool | {"inputSchema": {"type": "object", _WRAPPED: schema}}
+    return tool
+
+
 async def _list(client: Any) -> tuple[ToolSpec, ...]:
     """Lists all tools. A server's claim that one only reads is ignored: the owner decides."""
     pages = [await client.list_tools()]
@@ -124,11 +150,46 @@ async def _list(client: Any) -> tuple[ToolSpec, ...]:
         ToolSpec(
             name=tool.name,
             description=" ".join((tool.description or "").split()),
-            parameters=tool.input_schema,
+            parameters=tool.input_schema.get(_WRAPPED, tool.input_schema),
         )
         for page in pages
         for tool in page.tools
     )
+
+
+def _result_text(result: Any) -> str:
+    """The result's content, with its structured part unless the text has all of that."""
+    texts, structured = [*map(_content_text, result.content)], result.structured_content
+    has_text = any(part.type == "text" and part.text.strip() for part in result.content)
+    if structured not in (None, {}) and not (has_text and _is_said(structured, " ".join(texts))):
+        texts.append(to_json(structured))
+    return "\n".join(filter(None, texts)) or to_json("done")
+
+
+def _is_said(value: Any, text: str) -> bool:
+    """Whether the text has each string and number in the value, as it is or as JSON."""
+    if isinstance(value, dict | list):
+        return all(
+            _is_said(one, text) for one in (value.values() if isinstance(value, dict) else value)
+        )
+    if value is None or isinstance(value, bool):
+        return True
+    plain = str(value).removesuffix(".0")
+    return any(one in text for one in (plain, to_json(value), json.dumps(value)))
+
+
+def _content_text(part: Any) -> str:
+    match part.type:
+        case "text":
+            return str(part.text)
+        case "resource_link":
+            return " ".join(filter(None, (f"{part.name}: {part.uri}", part.description)))
+        case "resource" if hasattr(part.resource, "text"):
+            return str(part.resource.text)
+        case "resource" if (part.resource.mime_type or "").startswith(_TEXT_TYPES):
+            with suppress(ValueError):
+                return base64.b64decode(part.resource.blob).decode()
+    return f"(resource {part.resource.uri})" if part.type == "resource" else f"({part.type})"
 
 
 def _cause(error: BaseException) -> str:

@@ -9,17 +9,20 @@ import pytest
 
 from habitd.daemon.agent.payloads import TaskIn
 from habitd.daemon.cli.demo.story import free_port
-from habitd.daemon.config.schema import Config
+from habitd.daemon.config.schema import Config, ToolboxSpec
 from habitd.daemon.evaluation.evaluator import Evaluator
 from habitd.daemon.server.app import Core
 from habitd.daemon.server.http import requests
 from habitd.daemon.server.http.control import Control
+from habitd.daemon.tools.mcp import McpToolbox
 from habitd.store.errors import HabitError
 from habitd.store.experience import split_hash
+from habitd.store.records import Call
 from habitd.store.verify import verify
 from tests.support.driving import ask, eventually, grade, memories, review
 
 SERVER = Path(__file__).parents[2] / "support" / "mcp_shop.py"
+ODD_SERVER = SERVER.with_name("mcp_odd.py")
 
 
 def call(tool, item):
@@ -188,6 +191,43 @@ async def test_tools_that_cannot_be_offered_are_named(open_core, sections, agent
     with pytest.raises(HabitError, match=cause):
         async with open_core(**sections(**agent)):
             pass
+
+
+async def test_a_servers_odd_tools_cost_no_other(open_core, sections, turns):
+    turns(call("rooted", "bolts"), "done")
+    box = {"command": [sys.executable, str(ODD_SERVER)], "safe": True}
+    async with open_core(**sections() | {"toolboxes": {"shop": box}}) as core:
+        assert [tool.name for tool in core.agents["a"].actions.calls.tools] == ["stock", "rooted"]
+        await ask(core, "bolts", id="1")
+        assert steps(core, "1") == [("rooted", '"done"', False)]
+
+
+async def test_each_kind_of_content_is_read(tmp_path):
+    def text(text):
+        return {"type": "text", "text": text}
+
+    def resource(**fields):
+        return {"type": "resource", "resource": {"uri": "file:///a"} | fields}
+
+    box = McpToolbox("odd", ToolboxSpec(command=[sys.executable, str(ODD_SERVER)]))
+    await box.open(tmp_path / "listing.json")
+    try:
+        for content, structured, expected in [
+            ([text("Found:"), resource(text="417 bolts")], None, "Found:\n417 bolts"),
+            ([resource(blob="NDE3", mimeType="text/csv")], None, "417"),
+            ([resource(blob="NDE3", mimeType="image/png")], None, "(resource file:///a)"),
+            ([{"type": "resource_link", "name": "a", "uri": "file:///a"}], None, "a: file:///a"),
+            ([{"type": "image", "data": "", "mimeType": "image/png"}], None, "(image)"),
+            ([], {"bolts": 417}, '{"bolts": 417}'),
+            ([text("Found one.")], {"bolts": 417}, 'Found one.\n{"bolts": 417}'),
+            ([text("417")], {"result": 417}, "417"),
+        ]:
+            result = {"content": content} | (
+                {"structuredContent": structured} if structured else {}
+            )
+            assert await box.call(Call(tool="stock", arguments=result)) == expected
+    finally:
+        await box.close()
 
 
 @pytest.mark.model
