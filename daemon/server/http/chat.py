@@ -3,20 +3,20 @@
 import hashlib
 import re
 import uuid
-from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from pydantic import Field, JsonValue
+from pydantic import Field
 
 from habitd.daemon.agent.agent import Agent
 from habitd.daemon.agent.messages import Exchange, Lenient, Message, exchanges, system_text
-from habitd.daemon.agent.payloads import FeedbackIn, TaskIn, parse
+from habitd.daemon.agent.payloads import FeedbackIn, TaskIn, parse, validate
 from habitd.daemon.agent.routes import Outcome
 from habitd.daemon.outputs.base import Invalid
 from habitd.daemon.outputs.text import TextFormat
 from habitd.daemon.server.app import Core
+from habitd.daemon.server.http.follow_ups import corrects, is_dictated, keeps_the_tool
 from habitd.daemon.tasks.live import outcome_of
 from habitd.daemon.text import unknown
 from habitd.store.errors import HabitError, NotFound
@@ -24,56 +24,19 @@ from habitd.store.events import Answered, ChatContext
 from habitd.store.experience import Task, input_key
 from habitd.store.outputs import Calls, Output, Text
 from habitd.store.records import Call
-from habitd.store.wording import plain, words
-
-_DENIAL = re.compile(
-    r"(?:(?:no|nope|nein|non|nee|wrong)\s*(?:[,.!:;\u2013\u2014]|-\s|$)|no (?=the |not |i mean)"
-    r"|not (?:that|this)\b|i meant\b|that(?:['\u2019]s| is| was) (?:wrong|not (?:right|it|what))\b"
-    r"|wrong one\b)(.*)",
-    re.DOTALL,
-)
-_POLITE = re.compile(r"thank|thx|danke|merci|that.?s (all|it|fine|ok|good|great|right)|all good")
 
 MOST_EARLIER = 8  # turns
 LOOK_BACK = 200  # tasks, for the one that a follow-up is about
 
 
-def corrects(earlier: Exchange, message: str) -> bool:
-    """Whether the message rejects the last answer. "No, thanks" or "no" to a question does not."""
-    denial = _DENIAL.match(plain(message))
-    return bool(denial and not _POLITE.search(denial[1]) and "?" not in earlier.last_reply[-3:])
-
-
-def is_dictated(new: Output, old: Output, earlier: Exchange, message: str) -> bool:
-    """Whether the user said all that is new in `new`. If not, it is only the model's next guess."""
-    told, news = _wanted(message), _answer_words(new.value) - _answer_words(old.value)
-    return (
-        type(new.value) is type(old.value)
-        and bool(news & told)
-        and news <= told | _answer_words(earlier.input)
-    )
-
-
-def keeps_the_tool(tool: str, others: Iterable[str], message: str) -> bool:
-    """Whether the user names no other tool. Left free, a small model turns "off" into "on"."""
-    return (_wanted(message) - {"the"}).isdisjoint(_answer_words([*others]) - _answer_words(tool))
-
-
-def _wanted(message: str) -> set[str]:
-    """The message's words, less those that it negates."""
-    return set(words(re.sub(r"\b(not|nicht|pas)\b.*?(,|;|\bbut\b|$)", " ", plain(message))))
-
-
-def _answer_words(answer: JsonValue) -> set[str]:
-    if isinstance(answer, dict | list):
-        parts = answer.values() if isinstance(answer, dict) else answer
-        return {word for part in parts for word in _answer_words(part)}
-    return set(words(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", str(answer))))
-
-
 class ResponseFormat(Lenient):
     type: Literal["text", "json_object", "json_schema"]
     json_schema: dict[str, Any] = Field(default_factory=dict)
+
+
+class AllowedTools(Lenient):
+    mode: Literal["auto", "required"] = "auto"
+    tools: list[dict[str, Any]]
 
 
 class ChatIn(Lenient):
@@ -84,19 +47,34 @@ class ChatIn(Lenient):
     response_format: ResponseFormat | None = None
     max_tokens: int | None = Field(None, ge=1)
     max_completion_tokens: int | None = Field(None, ge=1)
+    stop: str | list[str] | None = None
     n: Literal[1] | None = None
     stream: bool | None = None
     stream_options: dict[str, Any] | None = None
     metadata: dict[str, Any] | None = None
 
-    def offered_tools(self) -> list[dict[str, Any]]:
-        tools = [] if self.tool_choice == "none" else self.tools or []
-        if isinstance(self.tool_choice, dict):
-            named = {_name(tool): tool for tool in tools}
-            if (name := _name(self.tool_choice)) not in named:
-                raise HabitError(f"`tool_choice`: {unknown('tool', name, named)}")
-            return [named[name]]
-        return tools
+    def allowed_tools(self) -> AllowedTools:
+        """The tools that `tool_choice` leaves on offer, and whether it demands a call."""
+        choice, tools = self.tool_choice, self.tools or []
+        if not isinstance(choice, dict):
+            mode: Literal["auto", "required"] = "required" if choice == "required" else "auto"
+            return AllowedTools(mode=mode, tools=[] if choice == "none" else tools)
+        try:
+            chosen = AllowedTools(mode="required", tools=[choice])
+            if choice.get("type") == "allowed_tools":
+                chosen = validate(AllowedTools, choice.get("allowed_tools", choice))
+            names, offered = [*map(_name, chosen.tools)], [*map(_name, tools)]
+            if missing := [name for name in names if name not in offered]:
+                raise HabitError(unknown("tool", missing[0], offered))
+        except HabitError as error:
+            raise HabitError(f"`tool_choice`: {error}") from None
+        return AllowedTools(mode=chosen.mode, tools=[one for one in tools if _name(one) in names])
+
+    def before_stop(self, text: str) -> str:
+        """The text up to the `stop` sequence that is complete first."""
+        stops = [self.stop] if isinstance(self.stop, str) else self.stop or []
+        found = [(at + len(stop), at) for stop in stops if stop and (at := text.find(stop)) >= 0]
+        return text[: min(found)[1]] if found else text
 
     def schema_wanted(self) -> dict[str, Any] | None:
         if not (wanted := self.response_format) or wanted.type == "text":
@@ -126,12 +104,13 @@ async def complete(
     *earlier, last = exchanges(chat.messages) or [Exchange("")]
     if not last.input.strip() or (last.answer is not None and not last.steps):
         raise HabitError("`messages` must end with the user's text, or with a tool's result")
+    allowed = chat.allowed_tools()
     context = ChatContext(
         system=system_text(chat.messages),
         earlier=[one.turn for one in earlier[-MOST_EARLIER:]],
         steps=last.steps,
-        tools=chat.offered_tools(),
-        must_call=chat.tool_choice == "required" or isinstance(chat.tool_choice, dict),
+        tools=allowed.tools,
+        must_call=allowed.mode == "required",
         json_schema=chat.schema_wanted(),
         max_tokens=chat.max_completion_tokens or chat.max_tokens,
     )
@@ -170,7 +149,7 @@ def _result(
 
 
 def _name(tool: dict[str, Any]) -> str:
-    function = tool.get("function", tool)
+    function = tool.get("function", tool.get("custom", tool))
     return str(function.get("name")) if isinstance(function, dict) else ""
 
 

@@ -43,7 +43,7 @@ def openai_routes(core: Core, access: Access) -> list[Route]:
         done = await complete(core, agent, chat, key, may_teach="teach" in caller.rights)
         if done.outcome.stop not in (StopReason.DONE, StopReason.LENGTH):
             raise HTTPException(422, f"task {done.id} got no answer: {done.outcome.error}")
-        body = _body(chat.model, done, as_json=agent.spec.output == "json")
+        body = _body(chat, done, as_json=agent.spec.output == "json")
         if not chat.stream:
             return JSONResponse(body)
         chunks = _chunks(body, with_usage=bool((chat.stream_options or {}).get("include_usage")))
@@ -57,7 +57,7 @@ def openai_routes(core: Core, access: Access) -> list[Route]:
     ]
 
 
-def _body(model: str, done: ChatResult, *, as_json: bool) -> dict[str, Any]:
+def _body(chat: ChatIn, done: ChatResult, *, as_json: bool) -> dict[str, Any]:
     outcome, message = done.outcome, dict[str, Any](role="assistant", content=None)
     if not outcome.output:
         message["content"], reason = outcome.partial, "length"
@@ -69,12 +69,14 @@ def _body(model: str, done: ChatResult, *, as_json: bool) -> dict[str, Any]:
             outcome.output.value
         )
         reason = "stop"
+    if (text := message["content"]) and (kept := chat.before_stop(text)) != text:
+        message["content"], reason = kept, "stop"
     read, written = outcome.usage.prompt_tokens, outcome.usage.output_tokens
     return {
         "id": done.id,
         "object": "chat.completion",
         "created": int(time.time()),
-        "model": model,
+        "model": chat.model,
         "choices": [{"index": 0, "message": message, "finish_reason": reason}],
         "usage": {
             "prompt_tokens": read,
@@ -91,6 +93,7 @@ def _chunks(body: dict[str, Any], *, with_usage: bool) -> Iterator[dict[str, Any
     message, head = choice["message"], {key: body[key] for key in ("id", "created", "model")}
     head["object"] = "chat.completion.chunk"
     deltas: list[dict[str, Any]] = [{"role": "assistant"}]
+    deltas += [{"content": ""}] * (message["content"] == "")  # or a client assembles null
     deltas += [{"content": word} for word in re.findall(r"\S+\s*|\s+", message["content"] or "")]
     deltas += [{"tool_calls": [{"index": 0, **call}]} for call in message.get("tool_calls", ())]
     for delta in deltas:

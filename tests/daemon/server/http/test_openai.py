@@ -7,11 +7,8 @@ import openai
 import pytest
 from pydantic import BaseModel
 
-from habitd.daemon.agent.messages import Exchange
 from habitd.daemon.agent.payloads import ForgetIn
-from habitd.daemon.server.http.chat import corrects, is_dictated
 from habitd.daemon.tasks.explain import MemoryInspector
-from habitd.store.outputs import Output
 from habitd.store.verify import verify
 from tests.support.driving import grade, memories, teach, train
 
@@ -152,21 +149,49 @@ async def test_a_follow_up_corrects_only_where_allowed_and_only_in_the_users_wor
 
 
 @pytest.mark.parametrize(
-    ("before", "message", "is_one"),
+    ("options", "content", "reason"),
     [
-        *(
-            ("Done.", text, True)
-            for text in ("no, the lamp", "No the lamp", "I meant the fan", "Wrong!")
-        ),
-        *(
-            ("Done.", text, False)
-            for text in ("no, thanks", "no lights after ten", "now the fan", "nobody")
-        ),
-        ("Anything else?", "no, the rest stays", False),
+        ({"stop": "4"}, "1 2 3 ", "stop"),
+        ({"stop": ["5", "", "3 4"]}, "1 2 ", "stop"),
+        ({"stop": ["1"]}, "", "stop"),
+        ({"stop": ["2"], "max_tokens": 5}, "1 ", "stop"),
+        ({"stop": ["4"], "max_tokens": 5}, "1 2 3", "length"),
     ],
 )
-def test_what_counts_as_a_correction(before, message, is_one):
-    assert corrects(Exchange("light on", last_reply=before), message) == is_one
+async def test_an_answer_ends_before_a_stop_sequence(chatting, models, options, content, reason):
+    models.policy.says = ["1 2 3 4 5"]
+    async with chatting() as (_, _, client):
+        [choice] = (await say(client, user("count"), **options)).choices
+        assert (choice.message.content, choice.finish_reason) == (content, reason)
+        stream = await say(client, user("count"), stream=True, **options)
+        chunks = [chunk.choices[0] async for chunk in stream]
+        assert "".join(chunk.delta.content or "" for chunk in chunks) == content
+        assert chunks[-1].finish_reason == reason
+
+
+@pytest.mark.parametrize("mode", ["auto", "required"])
+async def test_allowed_tools_narrow_the_offer(chatting, models, mode):
+    models.policy.says = ['CALL off {"name": "fan"}']
+    allowed = {"mode": mode, "tools": [{"type": "function", "function": {"name": "off"}}]}
+    choice = {"type": "allowed_tools", "allowed_tools": allowed}
+    async with chatting() as (_, _, client):
+        said = await say(client, user("fan"), tools=TOOLS, tool_choice=choice)
+    assert said.choices[0].message.tool_calls[0].function.name == "off"
+    grammar = models.policy.requests[-1].grammar
+    assert ('"on {"' in grammar, "TEXT" in grammar) == (False, mode == "auto")
+
+
+async def test_a_callers_odd_tools_cost_no_other(chatting, models):
+    models.policy.says = ['CALL on {"name": "lamp"}']
+    odd = [
+        {"name": "copy", "parameters": {"properties": {"a": {}, "b": {"$ref": "#/properties/a"}}}},
+        {"name": "invalid", "parameters": {"type": "dict"}},
+    ]
+    tools = [*({"type": "function", "function": one} for one in odd), {"type": "search"}, *TOOLS]
+    async with chatting() as (_, _, client):
+        said = await say(client, user("lamp"), tools=tools)
+    assert said.choices[0].message.tool_calls[0].function.name == "on"
+    assert "Tools:\ncopy(a, b)\non(name)" in models.policy.last_prompt
 
 
 async def test_calls_that_were_taught_train_and_reach_only_callers_with_that_tool(chatting, models):
@@ -244,22 +269,6 @@ async def test_mistakes_are_named_in_openais_shape_and_store_nothing(chatting):
         assert core.log.head.seq == 0
         once = {"extra_headers": {"Idempotency-Key": "k"}}
         assert len({(await say(client, user("hi"), **once)).id for _ in range(2)}) == 1
-
-
-@pytest.mark.parametrize(
-    ("message", "new", "is_so"),
-    [
-        ("no, not the oven but the fan", ("HassTurnOff", "fan"), True),
-        ("no, not the oven", ("HassTurnOff", "oven"), False),
-        ("no, the fan", ("HassTurnOn", "fan"), False),
-        ("no, the fan", None, False),
-    ],
-)
-def test_what_the_user_has_dictated(message, new, is_so):
-    old = {"name": "HassTurnOff", "arguments": {"name": "ceiling"}}
-    new = {"name": new[0], "arguments": {"name": new[1]}} if new else "the fan"
-    earlier = Exchange("turn off the light")
-    assert is_dictated(Output.of(new), Output.of(old), earlier, message) == is_so
 
 
 async def test_a_follow_up_stays_with_its_subject_and_a_yes_with_its_question(chatting, models):
