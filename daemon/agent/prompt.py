@@ -71,7 +71,8 @@ class Prompter:
 
     def with_context(self, input: str, earlier: Sequence[Turn], facts: Sequence[str]) -> Self:
         """A copy that shows the first facts and latest turns, in up to half of the free room."""
-        new, most = copy.copy(self), self._size(input) + self.room(input) // 2
+        new = self._fitted(input)
+        most = new._size(input) + new.room(input) // 2
         for name, parts in (("_facts", [*facts]), ("_earlier", [*reversed(earlier)])):
             for count in range(1, len(parts) + 1):
                 before = getattr(new, name)
@@ -96,7 +97,7 @@ class Prompter:
         """Raises TooLarge if the input does not fit."""
         # A byte is three tokens at most, so a short input needs no count.
         if self._fixed_size + 3 * (len(input.encode()) + 1) > self.spec.max_prompt_tokens:
-            self.room(input)
+            self._fitted(input).room(input)
 
     def room(self, input: str) -> int:
         """Tokens left for memories. Nothing is cut: an input that does not fit is refused."""
@@ -192,15 +193,24 @@ class Prompter:
         context = PromptContext(Recall.of_nothing("", known=("one", "another")))
         return replace(self.request(context, may_call=True), adapter=adapter)
 
-    def _compose(self) -> None:
-        menu, most = self.format.menu(), self.spec.max_prompt_tokens // 2
-        if not self.tokens.long_menus:
-            most = min(most, self.format.menu_tokens)
-        if self.tokens.count(menu) > most:
-            menu = ""
-        parts = (self.spec.instructions, self.format.brief(), menu, self.actions.brief())
-        self.system = "\n".join(filter(None, parts))
+    def _compose(self, input: str = "") -> None:
+        """Writes the instructions, with the longest menu that leaves room for the input."""
+        limit = self.spec.max_prompt_tokens
+        most = limit // 2 if self.tokens.long_menus else min(limit // 2, self.format.menu_tokens)
+        for format in (self.format, *self.format.abridged()):
+            fits = self.tokens.count(menu := format.menu()) <= most
+            parts = (self.spec.instructions, format.brief(), menu * fits, self.actions.brief())
+            self.format, self.system = format, "\n".join(filter(None, parts))
+            if fits and self._size(input) < limit:
+                break
         self._fixed_size = self._size("")
+
+    def _fitted(self, input: str) -> Self:
+        """A copy, with a shorter menu if there is one and the input needs the room."""
+        new = copy.copy(self)
+        if not self.fits(input):
+            new._compose(input)
+        return new
 
     def _check_room(self) -> None:
         if self._fixed_size >= self.spec.max_prompt_tokens:

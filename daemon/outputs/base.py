@@ -46,6 +46,10 @@ class OutputFormat:
         """The list of choices, which the model is told if it is short."""
         return ""
 
+    def abridged(self) -> Sequence["OutputFormat"]:
+        """Formats that stand in for this one if its menu does not fit, the longest first."""
+        return ()
+
     def descriptions(self) -> dict[str, str]:
         """Each declared choice, in words that an input may resemble."""
         return {}

@@ -8,7 +8,6 @@ from typing import Any
 import regex
 from jsonschema import Draft4Validator, Draft7Validator, Draft202012Validator, FormatChecker
 from jsonschema.exceptions import SchemaError, UnknownType, best_match
-from jsonschema.protocols import Validator
 from jsonschema.validators import validator_for
 from pydantic import JsonValue
 from referencing import Registry, Specification
@@ -76,15 +75,25 @@ class Schema:
         return [case for case in tried if case is not None]
 
     def is_possible(self, part: Part | bool, within: Sequence[Part] = ()) -> bool:
-        """False if the part is `false`, leads nowhere, or requires itself without end."""
+        """False if the part is `false`, contradicts itself, leads nowhere, or never ends."""
         if not isinstance(part, dict) or any(part is outer for outer in within):
             return part is True
         if id(part) not in self._possible and any(
             all(self.is_possible(inner, (*within, part)) for inner in _required(case))
             for case in self.cases(part)
+            if not any(map(self._contradicts, case))
         ):
             self._possible[id(part)] = part
         return id(part) in self._possible
+
+    def _contradicts(self, part: Part) -> bool:
+        """Whether no value of the part's `enum` has its `type`."""
+        if "enum" not in part or "type" not in part:
+            return False
+        typed = Draft202012Validator({"type": part["type"]})
+        with suppress(UnknownType, TypeError):  # of draft 3
+            return not any(map(typed.is_valid, part["enum"]))
+        return False
 
     def _cases(
         self, left: list[tuple[Any, tuple[int, ...]]], met: Sequence[Part]
@@ -116,10 +125,11 @@ def _required(case: Sequence[Part]) -> list[Any]:
     return [part.get("properties", {}).get(name, True) for part in case for name in names]
 
 
-def _draft_of(schema: Part) -> type[Validator]:
+def _draft_of(schema: Part) -> Any:
     """The draft that the schema names, or else the latest under which it is valid."""
+    drafts: list[Any] = [validator_for(schema, default=one) for one in _DRAFTS]
     errors = []
-    for draft in dict.fromkeys(validator_for(schema, default=one) for one in _DRAFTS):
+    for draft in dict.fromkeys(drafts):
         try:
             draft.check_schema(schema, format_checker=_FORMATS)
             return draft
@@ -128,7 +138,7 @@ def _draft_of(schema: Part) -> type[Validator]:
     raise errors[0]
 
 
-def _targets(schema: Part, draft: type[Validator]) -> dict[int, Part | bool]:
+def _targets(schema: Part, draft: Any) -> dict[int, Part | bool]:
     """What each reference leads to, by the `id` of the part that holds it."""
     rules: Specification[Any] = specification_with(draft.ID_OF(draft.META_SCHEMA) or "")
     targets, seen = dict[int, Part | bool](), set[int]()

@@ -1,6 +1,7 @@
 """Text, where a caller may bring tools or a schema of its own."""
 
-from collections.abc import Collection
+import re
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 
 from habitd.daemon.outputs.base import CALL, HOW_TO_CALL, Invalid, OutputFormat, literal
@@ -9,6 +10,12 @@ from habitd.daemon.outputs.tool_calls import ToolCallFormat, call_of
 from habitd.daemon.text import to_json
 from habitd.store.outputs import Calls, Output, Text
 from habitd.store.records import Call, ToolSpec
+
+_WHEN_TO_CALL = (
+    f'If the user asks for what a tool does, reply only with {CALL}name {{"argument": "value"}}. '
+    "Otherwise answer in plain words."
+)
+_IDENTIFIER = re.compile(r"(?=.*(\w[_.-]\w|[a-z][A-Z]))[\w.-]+", re.ASCII)
 
 
 class TextFormat(OutputFormat):
@@ -64,6 +71,12 @@ class TextOrCallFormat(TextFormat):
     def menu(self) -> str:
         return self._tools.menu() if self._tools else ""
 
+    def abridged(self) -> Sequence[OutputFormat]:
+        if not self._tools:
+            return ()
+        menus = [f"{menu}\n{_WHEN_TO_CALL}" for menu in self._tools.abridged_menus()]
+        return [_Abridged(self._tools, menu, must_call=self.must_call) for menu in (*menus, "")]
+
     def grammar(self, known: Collection[str], rejected: Collection[Output] = ()) -> str:
         text = super().grammar(known, rejected)
         if not self._tools:
@@ -76,6 +89,35 @@ class TextOrCallFormat(TextFormat):
         if self._tools and (self.must_call or not isinstance(answer, Text)):
             return self._tools.check(answer)
         return OutputFormat.check(self, answer)
+
+
+class _Abridged(TextOrCallFormat):
+    """Text or a call, with less said of each tool. With no menu, nothing is said of calls.
+
+    Among many tools a small model forgets `CALL`, so an answer that opens with the name of one is
+    a call too, unless that name is an ordinary word.
+    """
+
+    def __init__(self, tools: ToolCallFormat, menu: str, *, must_call: bool) -> None:
+        super().__init__(tools, must_call=must_call)
+        self._menu = menu
+        names = (tool.name for tool in tools.tools)
+        self._names = tuple(name for name in names if _IDENTIFIER.fullmatch(name))
+        self._reserved = f"({'|'.join((CALL, *self._names))})".replace(".", r"\.")
+
+    def brief(self) -> str:
+        return ""
+
+    def menu(self) -> str:
+        return self._menu
+
+    def grammar(self, known: Collection[str], rejected: Collection[Output] = ()) -> str:
+        call = f"answer: {literal(CALL)}"
+        return super().grammar(known, rejected).replace(call, f"{call}?", 1)
+
+    def read(self, text: str) -> Output:
+        is_call = self.must_call or text.startswith(self._names)
+        return super().read(CALL + text.removeprefix(CALL) if is_call else text)
 
 
 class JsonTextFormat(OutputFormat):

@@ -1,6 +1,5 @@
 """A call to one of the owner's tools. The model writes it short: `name {"argument": value}`."""
 
-import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import cached_property
 from typing import Any
@@ -62,12 +61,9 @@ class ToolCallFormat(OutputFormat):
         return "\n".join(("Tools:", *lines))
 
     def abridged_menus(self) -> list[str]:
-        """With each description's first sentence, with no descriptions, and with names alone."""
-        tools = self._tools.values()
-        heads = [f"{tool.name}({', '.join(tool.parameters)})" for tool in tools]
-        gists = (re.split(r"(?<=[.!?])\s|[\n。]", tool.description.strip())[0] for tool in tools)
-        described = [f"{head} {gist}".strip() for head, gist in zip(heads, gists, strict=True)]
-        return ["\n".join(("Tools:", *lines)) for lines in (described, heads, self._tools)]
+        """With no descriptions, and with names alone."""
+        heads = [f"{name}({', '.join(tool.parameters)})" for name, tool in self._tools.items()]
+        return ["\n".join(("Tools:", *lines)) for lines in (heads, self._tools)]
 
     def descriptions(self) -> dict[str, str]:
         return {name: f"{unslug(name)}. {tool.description}" for name, tool in self._tools.items()}

@@ -170,6 +170,7 @@ def test_a_long_chain_of_references_is_loosened():
         pattern("("),
         pattern("(a{9999}){9999}"),
         taking(a=False),
+        taking(a={"type": "boolean", "enum": ["True"]}),
         taking(a={"$ref": "#"}),
         taking(a={"$ref": "#/properties/a"}),
         taking(a={"$ref": "#/$defs/gone"}),

@@ -8,8 +8,12 @@ import pytest
 from pydantic import BaseModel
 
 from habitd.daemon.agent.payloads import ForgetIn
+from habitd.daemon.config.schema import Config
+from habitd.daemon.server.app import Core
+from habitd.daemon.server.http.chat import ChatIn, complete
 from habitd.daemon.tasks.explain import MemoryInspector
 from habitd.store.verify import verify
+from tests.support import chat_tools
 from tests.support.driving import grade, memories, teach, train
 
 NAMED = {"type": "object", "properties": {"name": {"type": "string"}}, "required": ["name"]}
@@ -179,6 +183,38 @@ async def test_allowed_tools_narrow_the_offer(chatting, models, mode):
     assert said.choices[0].message.tool_calls[0].function.name == "off"
     grammar = models.policy.requests[-1].grammar
     assert ('"on {"' in grammar, "TEXT" in grammar) == (False, mode == "auto")
+
+
+@pytest.mark.parametrize(
+    ("tokens", "message", "shown"),
+    [
+        (2200, "hi", "\nfetch_url(url)\n"),
+        (1100, "hi", "\nfetch_url\n"),
+        (4000, "hi" * 1600, "\nfetch_url\n"),
+        (400, "hi", None),
+    ],
+    ids=["arguments", "names", "a long message", "nothing"],
+)
+async def test_many_tools_are_abridged_to_fit(chatting, models, tokens, message, shown):
+    models.policy.says = ['fetch_url {"url": "a"}']
+    async with chatting(max_prompt_tokens=tokens) as (_, _, client):
+        said = await say(client, user(message), tools=chat_tools.TOOLS)
+    assert said.choices[0].message.tool_calls[0].function.name == "fetch_url"
+    prompt = models.policy.last_prompt
+    assert shown in prompt if shown else "CALL" not in prompt
+
+
+@pytest.mark.model
+async def test_among_many_tools_the_default_model_greets_and_calls(tmp_path):
+    config = Config.model_validate({"data_dir": tmp_path / "data", "agents": {"a": {}}})
+    async with Core.open(config) as core:
+
+        async def asked(text):
+            chat = ChatIn(model="a", messages=[user(text)], tools=chat_tools.TOOLS)
+            return await complete(core, core.agents["a"], chat, None, may_teach=False)
+
+        assert str((await asked("Hello!")).outcome.output).startswith(("Hello", "Hi"))
+        assert (await asked("Search the web for the weather in Oslo")).call.tool == "search_web"
 
 
 async def test_a_callers_odd_tools_cost_no_other(chatting, models):
