@@ -12,8 +12,8 @@ from habitd.store.outputs import Calls, Output, Text
 from habitd.store.records import Call, ToolSpec
 
 _WHEN_TO_CALL = (
-    f'If the user asks for what a tool does, reply only with {CALL}name {{"argument": "value"}}. '
-    "Otherwise answer in plain words."
+    "Answer greetings and questions in plain words. To use a tool, start your reply with CALL, "
+    'like this: CALL tool_name {"argument": "value"}'
 )
 _IDENTIFIER = re.compile(r"(?=.*(\w[_.-]\w|[a-z][A-Z]))[\w.-]+", re.ASCII)
 
@@ -95,7 +95,7 @@ class _Abridged(TextOrCallFormat):
     """Text or a call, with less said of each tool. With no menu, nothing is said of calls.
 
     Among many tools a small model forgets `CALL`, so an answer that opens with the name of one is
-    a call too, unless that name is an ordinary word.
+    a call too, unless that name is an ordinary word. So is a valid call in JSON.
     """
 
     def __init__(self, tools: ToolCallFormat, menu: str, *, must_call: bool) -> None:
@@ -117,7 +117,7 @@ class _Abridged(TextOrCallFormat):
 
     def read(self, text: str) -> Output:
         is_call = self.must_call or text.startswith(self._names)
-        return super().read(CALL + text.removeprefix(CALL) if is_call else text)
+        return self.as_meant(super().read(CALL + text.removeprefix(CALL) if is_call else text))
 
 
 class JsonTextFormat(OutputFormat):
