@@ -249,7 +249,9 @@ def _question(input: str, notes: Sequence[Note]) -> str:
 def _note_line(note: Note) -> str:
     if template := note.noted.routine:
         return f"Tool {note.id}({', '.join(template.parameters)}): {note.noted.text}"
-    return f"Note: {note.noted.text}"
+    text, stance = note.noted.text, note.noted.stance
+    # A small model takes a fact without a full stop for an unfinished request.
+    return f"Note: {text}." if stance and stance.slot and text[-1].isalnum() else f"Note: {text}"
 
 
 def _dialogue(question: str, steps: Sequence[Step], lengths: Sequence[int]) -> Dialogue:
