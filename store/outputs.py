@@ -1,6 +1,7 @@
 """An agent's output: text, a JSON value, or tool calls. Logs and payloads hold its JSON."""
 
 import json
+from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +12,10 @@ from habitd.store.records import Call
 
 
 class Output:
-    """`value` is its JSON, from which `Output.of` gives it back. Equal values are equal outputs."""
+    """`value` is its JSON, from which `Output.of` gives it back.
+
+    Outputs are equal as JSON values: keys have no order, 1 is 1.0, and true is not 1.
+    """
 
     @property
     def value(self) -> JsonValue:
@@ -30,11 +34,14 @@ class Output:
 
     @property
     def identity(self) -> str:
-        """A key that equal outputs share, whatever the order of their keys."""
+        """Its JSON with sorted keys. Stored ids derive from this, so 1 and 1.0 stay apart."""
         return json.dumps(self.value, sort_keys=True)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Output) and self.value == other.value
+        return isinstance(other, Output) and _key(self.value) == _key(other.value)
+
+    def __hash__(self) -> int:
+        return hash(_key(self.value))
 
     def __str__(self) -> str:
         value = self.value
@@ -74,6 +81,14 @@ class Calls(Output):
     def value(self) -> JsonValue:
         items: list[JsonValue] = [{"name": c.tool, "arguments": c.arguments} for c in self.calls]
         return items if items[1:] else items[0]
+
+
+def _key(value: JsonValue) -> Hashable:
+    if isinstance(value, dict):
+        return frozenset((name, _key(part)) for name, part in value.items())
+    if isinstance(value, list):
+        return tuple(map(_key, value))
+    return (bool, value) if isinstance(value, bool) else value
 
 
 def _call(value: JsonValue) -> Call | None:

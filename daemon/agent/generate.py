@@ -80,11 +80,13 @@ def biases(
     """The neighbours' vote, as logit biases on the openings of their answers."""
     format, actions = prompter.format, prompter.actions
     made = sum(not step.trial and not step.failed for step in steps)
+    # Equal answers, such as 1 and 1.0, vote for the nearest one's spelling.
+    spelt = {memory.answer: memory.answer for memory in reversed(recall.neighbours)}
 
     def choice(memory: Memory) -> str:
         """A memory with calls votes for its next call, since its answer rested on the results."""
         if not memory.calls:
-            return format.choice(memory.answer)
+            return format.choice(spelt[memory.answer])
         sound = made < len(memory.calls) and not memory.corrected
         return f"{CALL}{memory.calls[made].call.tool}" if sound else ""
 

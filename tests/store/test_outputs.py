@@ -66,3 +66,18 @@ def test_outputs_are_equal_whatever_the_order_of_their_keys():
 
 def test_text_is_shown_bare_and_the_rest_as_json():
     assert [str(Output.of(value)) for value in ("Zoë", ["Zoë"])] == ["Zoë", '["Zoë"]']
+
+
+@pytest.mark.parametrize(
+    "nest", [lambda v: v, lambda v: {"a": [v]}, lambda v: {"name": "go", "arguments": {"a": v}}]
+)
+def test_true_is_not_one_but_one_is_one_point_zero(nest):
+    true, one, real, false, zero = (Output.of(nest(v)) for v in (True, 1, 1.0, False, 0))
+    assert true != one and true != real and false != zero and one == real
+    assert len({true, one, real, false, zero}) == 4
+
+
+def test_what_stored_ids_and_fingerprints_derive_from_keeps_each_spelling():
+    output = Output.of({"b": 1.0, "a": [True, 1, "é"]})
+    assert output.identity == '{"a": [true, 1, "\\u00e9"], "b": 1.0}'
+    assert json.dumps(output.value) == '{"b": 1.0, "a": [true, 1, "\\u00e9"]}'

@@ -19,11 +19,13 @@ def on_shop(shop):
         ("1", 1, 0),
         ({"a": 1, "b": 2}, {"b": 2, "a": 1}, 1),
         ([1, 2], [2, 1], 0),
+        ({"a": True}, {"a": 1}, 0),
+        ({"a": 1.0}, {"a": 1}, 1),
         ({"name": "go", "arguments": {"to": 1}}, {"arguments": {"to": 1}, "name": "go"}, 1),
         ({"name": "go", "arguments": {"to": 1}}, {"name": "go", "arguments": {}}, 0),
     ],
 )
-def test_an_exact_match_ignores_only_the_order_of_keys(output, expected, score):
+def test_an_exact_match_compares_json_values(output, expected, score):
     assert exact_match(Output.of(output), Output.of(expected)) == score
 
 
