@@ -8,7 +8,7 @@ from dataclasses import replace
 from pydantic import JsonValue
 
 from habitd.daemon.agent.prompt import Prompter
-from habitd.daemon.agent.router import Deployment
+from habitd.daemon.agent.router import Deployment, check_by_running
 from habitd.daemon.agent.routes import Query
 from habitd.daemon.config.agent import TO_PRACTISE, AgentSpec, Setting
 from habitd.daemon.config.schema import Config
@@ -84,6 +84,10 @@ class Agent:
         """A query that logs nothing and has no side effect. `recorded` calls are played back."""
         executor = ToolExecutor(self.toolbox, recorded=recorded)
         return Query(prompter=self.prompter, recall=recall, executor=executor)
+
+    async def check_by_running(self, expected: Output) -> None:
+        """Raises Invalid if a taught query fails on the database, or does not end in time."""
+        await check_by_running(self.format, expected)
 
     async def grade(self, output: Output | None, expected: Output) -> float:
         """The metric's score, from 0 to 1. The metric runs in a thread, as it may run SQL."""

@@ -1,12 +1,11 @@
 """Metrics: how right an output is, from 0 to 1, given the expected one."""
 
-import re
 from dataclasses import dataclass
 from typing import Protocol
 
 from habitd.daemon.config.agent import AgentSpec
 from habitd.daemon.outputs.base import Invalid
-from habitd.daemon.outputs.sql import Database, Row
+from habitd.daemon.outputs.sql import Database, Row, tokens
 from habitd.store.outputs import Output, Text
 
 MOST_ROWS = 100_000
@@ -53,6 +52,4 @@ def _rows(database: Database, query: Text) -> set[Row]:
 
 
 def _sql_tokens(query: str) -> list[str]:
-    """Letter case is kept only inside quotes."""
-    tokens = re.findall(r"""'[^']*'|"[^"]*"|\w+|[^\s;]""", query)
-    return [token if token[0] in "'\"" else token.lower() for token in tokens]
+    return [token for token in tokens(query) if token != ";"]

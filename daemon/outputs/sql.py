@@ -3,8 +3,10 @@
 import re
 import sqlite3
 import time
+from collections import deque
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
+from functools import lru_cache
 from pathlib import Path
 
 from habitd.daemon.outputs.base import Invalid, OutputFormat
@@ -28,6 +30,12 @@ _READING = {
     sqlite3.SQLITE_FUNCTION,
     sqlite3.SQLITE_RECURSIVE,
 }
+_TOKEN = re.compile(
+    r"""--[^\n]*|/\*.*?(?:\*/|\Z)|('[^']*'|"[^"]*"|`[^`]*`|\[[^][]*\]|\w+|\S)""", re.DOTALL
+)
+_OPENING = {"select", "with", "values"}
+_WRITING = {"insert", "update", "delete", "into", "create", "alter", "drop"}  # all are reserved
+_ONE_QUERY = "it must be one query that only reads"
 _COLUMNS = (
     "SELECT t.name, c.name FROM sqlite_master t, pragma_table_info(t.name) c"
     " WHERE t.type IN ('table', 'view') AND t.name NOT GLOB 'sqlite_*' ORDER BY t.name, c.cid"
@@ -57,22 +65,13 @@ class Database:
 
     def run(self, query: str, most: int, patience: float = PATIENCE) -> tuple[list[str], list[Row]]:
         """Returns the names of the columns, and the first `most` rows."""
-        with self._connect(patience) as db:
-            deadline = time.monotonic() + SECONDS
-            db.set_authorizer(
-                lambda action, *_: sqlite3.SQLITE_OK if action in _READING else sqlite3.SQLITE_DENY
-            )
-            db.set_progress_handler(lambda: time.monotonic() > deadline, 10_000)
-            db.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, 10_000_000)
-            try:
-                cursor = db.execute(query)
-                return [column[0] for column in cursor.description or ()], cursor.fetchmany(most)
-            except (sqlite3.Error, ValueError) as error:
-                if time.monotonic() > deadline:
-                    raise Invalid(f"it ran past the limit of {SECONDS:g} seconds") from None
-                raise Invalid(
-                    f"it must be one query that only reads; SQLite says: {error}"
-                ) from None
+        with self._cursor(query, patience) as cursor:
+            return [column[0] for column in cursor.description or ()], cursor.fetchmany(most)
+
+    def run_to_end(self, query: str) -> None:
+        """Reads all rows and keeps none. An endless query may give its first rows at once."""
+        with self._cursor(query, patience=0) as cursor:
+            deque(cursor, maxlen=0)
 
     def values(self, column: str) -> list[str]:
         """The first distinct texts in the columns of that name, as far as they can be read now."""
@@ -88,6 +87,22 @@ class Database:
     def copy_to(self, target: sqlite3.Connection) -> None:
         with self._connect(PATIENCE) as db:
             db.backup(target)
+
+    @contextmanager
+    def _cursor(self, query: str, patience: float) -> Iterator[sqlite3.Cursor]:
+        with self._connect(patience) as db:
+            deadline = time.monotonic() + SECONDS
+            db.set_authorizer(
+                lambda action, *_: sqlite3.SQLITE_OK if action in _READING else sqlite3.SQLITE_DENY
+            )
+            db.set_progress_handler(lambda: time.monotonic() > deadline, 10_000)
+            db.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, 10_000_000)
+            try:
+                yield db.execute(query)
+            except (sqlite3.Error, ValueError) as error:
+                if time.monotonic() > deadline:
+                    raise Invalid(f"it ran past the limit of {SECONDS:g} seconds") from None
+                raise Invalid(f"{_ONE_QUERY}; SQLite says: {error}") from None
 
     @contextmanager
     def _connect(self, patience: float) -> Iterator[sqlite3.Connection]:
@@ -108,15 +123,23 @@ def quoted(name: str) -> str:
 class SqlFormat(OutputFormat):
     def __init__(self, database: Database | None) -> None:
         self._database = database
+        self._run_once = lru_cache(maxsize=4096)(database.run_to_end) if database else None
 
     def grammar(self, known: Collection[str], rejected: Collection[Output] = ()) -> str:
         return r"answer: /(SELECT|WITH|select|with)\s([^;']|'[^']*')+;?/"
 
     def check(self, answer: Output) -> Output:
         query = str(super().check(answer))
+        _check_reads_only(query)
         if self._database:
             self._database.compile(query)
         return Text(query)
+
+    def check_by_running(self, answer: Output) -> None:
+        """Blocking. Raises Invalid if the query fails on the database, or does not end in time."""
+        if self._run_once:
+            with suppress(Unavailable):
+                self._run_once(str(answer))
 
     def details(self, answer: Output) -> list[tuple[str, str]]:
         return compared_literals(str(answer))
@@ -126,6 +149,27 @@ class SqlFormat(OutputFormat):
 
     def outline(self, answer: Output) -> Output:
         return Text(without_literals(str(answer)))
+
+
+def tokens(query: str) -> list[str]:
+    """The query's words, signs and quoted texts, without comments. Only quotes keep their case."""
+    found = filter(None, _TOKEN.findall(query))
+    return [token if {"'", '"'} & {*token} else token.lower() for token in found]
+
+
+def _check_reads_only(query: str) -> None:
+    """Judges by the tokens alone, since without a database the dialect is unknown."""
+    found = tokens(query)
+    while found[-1:] == [";"]:
+        found.pop()
+    if ";" in found:
+        raise Invalid(f"{_ONE_QUERY}, and not several statements")
+    if next((token for token in found if token != "("), None) not in _OPENING:
+        raise Invalid(f"{_ONE_QUERY}, which opens with SELECT or WITH")
+    for before, token, after in zip(found, found[1:], [*found[2:], ""], strict=False):
+        is_name = before == "." or (token, after) == ("insert", "(")  # a column, or a function
+        if token in _WRITING and not is_name:
+            raise Invalid(f"{_ONE_QUERY}, and it has {token.upper()}")
 
 
 def compared_literals(query: str) -> list[tuple[str, str]]:
