@@ -9,6 +9,7 @@ from typing import ClassVar, Protocol
 from habitd.daemon.agent import selection
 from habitd.daemon.agent.generate import Actor, ModelTurn, next_turn
 from habitd.daemon.agent.prompt import PromptContext, Prompter
+from habitd.daemon.agent.redaction import without_private_details
 from habitd.daemon.agent.tool_loop import run_tool_loop
 from habitd.daemon.memory.recall import Recall, most_similar_answer, ridge_weights, tally
 from habitd.daemon.models.base import StopReason
@@ -29,7 +30,7 @@ class Outcome(ModelTurn):
     picked: tuple[str, ...] = ()  # memories that were shown to the model, or reused
     chances: Mapping[str, float] = field(default_factory=dict)  # of picks that were random
     route: RouteName = "full"
-    confidence: float = 0.0  # the score, calibrated if the deployment can
+    confidence: float = 0.0  # the chance that it is right, as well as that is known
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -149,6 +150,7 @@ class BriefPrompt:
         unseen = [one for one in full.shown[-1:] if one.draw < context.thresholds.held_out_below]
         brief = replace(full, shown=unseen)
         turn = await next_turn(context.actor, brief)
+        turn = await without_private_details(turn, context.actor, brief)
         return Outcome(**vars(turn), offered=brief.recall.ids, picked=brief.picked)
 
 
@@ -169,6 +171,7 @@ class FullPrompt:
         view = prompter.context(selected)
         guess = next((one.output for one in context.declined if one.usage.total), None)
         turn = await run_tool_loop(context.actor, view, query.executor, guess)
+        turn = await without_private_details(turn, context.actor, view, query.executor.steps)
         return Outcome(**vars(turn), offered=recall.ids, picked=view.picked, chances=chances)
 
 
