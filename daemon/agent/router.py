@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from habitd.daemon.agent.confidence import calibrated, features
+from habitd.daemon.agent.confidence import calibrated, features, uncalibrated
 from habitd.daemon.agent.generate import Actor
 from habitd.daemon.agent.routes import ROUTES, Exact, Outcome, Query, Route, RouteContext
 from habitd.daemon.memory.recall import Recall
@@ -89,6 +89,6 @@ async def _is_usable(query: Query, outcome: Outcome) -> bool:
 
 def _confidence(query: Query, deployment: Deployment, outcome: Outcome) -> float:
     if not (deployment.confidence and outcome.output) or outcome.route == Exact.name:
-        return round(outcome.score, 4)
+        return round(uncalibrated(query.prompter.format, query.recall, outcome), 4)
     example = features(query.prompter.format, query.recall, outcome)
     return round(calibrated(deployment.confidence.weights, example), 4)
