@@ -18,7 +18,7 @@ from typing import Any
 from habitd.store import adapters, chain, erasure
 from habitd.store.errors import Conflict, HabitError
 from habitd.store.events import Answered
-from habitd.store.folder import Folder, read_only, sync
+from habitd.store.folder import Folder, sync
 from habitd.store.log import Log
 from habitd.store.migrations import FORMAT
 from habitd.store.reader import Reader
@@ -46,7 +46,7 @@ def back_up(folder: Folder, target: Path) -> Findings:
         copy, draft = Folder(Path(scratch)), Path(scratch, "backup.zip")
         recorded = chain.recorded_head(folder.head)  # first, so that it is not ahead of the copy
         try:
-            with closing(read_only(folder.log)) as live, closing(sqlite3.connect(copy.log)) as db:
+            with closing(folder.read_log()) as live, closing(sqlite3.connect(copy.log)) as db:
                 live.backup(db)
                 [version] = db.execute("PRAGMA user_version").fetchone()
                 named = db.execute("SELECT agent, id FROM adapters WHERE state != 'erased'")
@@ -101,7 +101,7 @@ def entries(folder: Folder) -> Iterator[dict[str, Any]]:
     """Yields one snapshot's events as stored, oldest first. An erased event has no payload."""
     query = f"SELECT {', '.join(_ENVELOPE)}, body FROM events LEFT JOIN payloads USING (seq)"
     try:
-        with closing(read_only(folder.log)) as db:
+        with closing(folder.read_log()) as db:
             for *envelope, body in db.execute(f"{query} ORDER BY seq"):
                 payload = {"payload": body and json.loads(body)}
                 yield dict(zip(_ENVELOPE, envelope, strict=True)) | payload
@@ -136,7 +136,7 @@ async def _bring_up_to_date(staged: Folder, erased: set[str], acting: Collection
     """Migrates the log, repeats later erasures, and fails waiting tasks that may have acted."""
     async with Log.open(staged) as log:
         for agent, seqs in erasure.not_yet_erased(staged, erased).items():
-            await log.append(*erasure.scope(staged, agent, seqs).facts())
+            await log.append(*erasure.Search(staged, agent, seqs).scope().facts())
         with closing(Reader(staged.log)) as reader:
             while tasks := [task for agent in acting for task in reader.waiting(agent, 1000)]:
                 unknown = {"output": None, "confidence": 0, "error": NOT_RUN_AGAIN}
@@ -152,7 +152,7 @@ def _put_in_place(staged: Folder, folder: Folder) -> None:
     """Moves the staged files in, the log last, so that an interrupted restore can be run again."""
     staged.adapters.mkdir(exist_ok=True)
     sync(staged.log, staged.adapters, *staged.adapters.rglob("*"))
-    for derived in (folder.vectors, folder.jobs, folder.adapters):
+    for derived in (folder.vectors, folder.jobs, folder.attempts, folder.adapters):
         shutil.rmtree(derived, ignore_errors=True)
     staged.adapters.rename(folder.adapters)
     for stale in (folder.head, *folder.root.glob(f"{folder.log.name}-*")):

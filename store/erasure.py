@@ -1,26 +1,29 @@
 """Finds the events to delete when tasks or notes are erased: those, and all derived from them.
 
 Lineage cannot say whether an answer that was shown an erased memory repeats any of it. Such an
-answer is erased only if it has words that came from the erased events alone.
+answer is erased only if it has words that came from the erased events alone. A later turn of a
+chat holds the earlier ones in its own payload, so it is erased whole.
 
 Tombstones are the hashes of erased tasks and notes, kept beside the log to survive a restore.
 """
 
 import sqlite3
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
+from itertools import count
 from typing import assert_never
 
 from pydantic import JsonValue
 
-from habitd.store import events, views
-from habitd.store.events import Answered, Delivered, Erased, Event, TaskEvent, Trained
+from habitd.store import events
+from habitd.store.events import Answered, Delivered, Erased, Event, Trained
 from habitd.store.experience import input_key, memory_id
 from habitd.store.folder import Folder, read_only, sync
 from habitd.store.marks import traced
+from habitd.store.outputs import Output
+from habitd.store.quotes import Private, private_terms, task_of, terms, turns
 from habitd.store.reader import ERASABLE
-from habitd.store.wording import COMMON, words
 
 QUOTED = "this answer was erased, as it repeated something that was to be forgotten"
 
@@ -28,8 +31,10 @@ _SEEDS = (
     "SELECT hash, agent, seq FROM events LEFT JOIN payloads USING (seq)"
     f" WHERE {ERASABLE} AND body IS {{}}"
 )
-
-_Walk = Callable[[], Iterator[tuple[int, Event]]]
+_EVENTS = (
+    "SELECT seq, body, version FROM events JOIN payloads USING (seq)"
+    " WHERE agent = ? AND seq BETWEEN ? AND ? ORDER BY seq"
+)
 
 
 @dataclass
@@ -82,28 +87,52 @@ class Scope:
         return [*facts, Erased(**about, **gone, retrain=self.retrain)]
 
 
-def scope(
-    folder: Folder, agent: str, seeds: Collection[int], vocabulary: str = "", *, quotes: bool = True
-) -> Scope:
-    """Reads the log (blocking), and returns what erasing the `seeds` would delete.
+class Search:
+    """Finds what erasing the `seeds` would delete, in a log that may grow meanwhile.
 
-    Words of `vocabulary`, the config's text, are never private. Without `quotes`, only lineage
-    counts.
+    Words of `vocabulary`, the config's text, are never private. Without `quotes`, no answer or
+    chat turn goes for repeating the seeds.
     """
-    with closing(read_only(folder.log)) as db:
-        db.execute("BEGIN")
 
-        def walk() -> Iterator[tuple[int, Event]]:
-            rows = db.execute(views.REPLAY, (agent,))
-            return ((seq, events.parse(body, version)) for seq, _, body, version in rows)
+    def __init__(
+        self,
+        folder: Folder,
+        agent: str,
+        seeds: Collection[int],
+        vocabulary: str = "",
+        *,
+        quotes: bool = True,
+    ) -> None:
+        self.done = 0.0  # the share of the log's readings, for a progress bar
+        self._folder, self._agent, self._seeds = folder, agent, frozenset(seeds)
+        self._vocabulary, self._quotes = vocabulary, quotes
+        self._tracer: _Tracer | None = None
+        self._read = 0  # the last event that the tracer has had
 
-        found = Scope(agent, frozenset(seeds))
-        tracer = _Tracer(found, _private_terms(walk, found.seeds, vocabulary) if quotes else set())
-        for seq, event in walk():
-            if tracer.goes(seq, event):
-                found.events.add(seq)
-        _fill_from_views(db, found)
-    return found
+    def scope(self) -> Scope:
+        """Blocking. A later call reads only the new events, unless they add text to the seeds."""
+        with closing(read_only(self._folder.log)) as db:
+            db.execute("BEGIN")
+            [head] = db.execute("SELECT max(seq) FROM events").fetchone()
+            readings = count()
+
+            def walk(start: int) -> Iterator[tuple[int, Event]]:
+                reading = next(readings)
+                for seq, body, version in db.execute(_EVENTS, (self._agent, start, head)):
+                    self.done = min((reading + seq / head) / (3 if self._quotes else 1), 1)
+                    yield seq, events.parse(body, version)
+
+            tracer = self._tracer
+            if not tracer or any(tracer.adds_text(event) for _, event in walk(self._read + 1)):
+                seeds = self._seeds
+                private = private_terms(walk, seeds, self._vocabulary) if self._quotes else None
+                tracer, self._read = _Tracer(Scope(self._agent, seeds), private), 0
+            for seq, event in walk(self._read + 1):
+                if tracer.goes(seq, event):
+                    tracer.scope.events.add(seq)
+            self._tracer, self._read = tracer, head
+            _fill_from_views(db, tracer.scope)
+        return tracer.scope
 
 
 def update_tombstones(folder: Folder) -> set[str]:
@@ -133,16 +162,21 @@ def not_yet_erased(folder: Folder, hashes: set[str]) -> dict[str, set[int]]:
 class _Tracer:
     """Decides which events are erased. Needs them in order, as each derives from earlier ones."""
 
-    def __init__(self, scope: Scope, private: set[str]) -> None:
-        self._scope, self._private = scope, private
+    def __init__(self, scope: Scope, private: Private | None) -> None:
+        self.scope, self._private, self._quotes = scope, private or Private(), bool(private)
         self._erased = set[str]()  # tasks
         self._tainted = set[str]()  # tasks that are erased, or whose answers are
-        self._tainted_memories = set[str]()  # memories of erased answers
+        self._tainted_memories: dict[str, Output | None] = {}  # with the answers that are erased
+        self._labels = set[str]()  # erased right answers, which a label agent offers to the model
+        self._keys: dict[str, str] = {}  # by task
         self._seqs: dict[str, int] = {}
         self._steps: dict[str, list[tuple[int, Event]]] = {}  # of tasks that are not yet answered
 
+    def adds_text(self, event: Event) -> bool:
+        return self._quotes and task_of(event) in self._erased and bool(traced(event))
+
     def goes(self, seq: int, event: Event) -> bool:
-        scope = self._scope
+        scope = self.scope
         match event:
             case events.Asked() | events.Imported() | events.Invented():
                 return self._erases_task(seq, event)
@@ -159,7 +193,13 @@ class _Tracer:
             case events.Graded() if event.id in self._erased:
                 if event.expected is not None or event.reward is not None:
                     scope.memories.add(memory_id(self._seqs[event.id]))
+                self._labels.update([event.expected.identity] if event.expected else ())
                 return True
+            case events.Graded() if seq in self._private.corrections:
+                self._taint(event.id, event.expected)
+                return True
+            case events.Graded() if event.id in scope.answers:
+                return self._private.found_in(event.comment)
             case events.Noted() if self._erases_note(seq, event):
                 scope.memories.add(memory_id(seq))
                 return True
@@ -213,7 +253,8 @@ class _Tracer:
     def _erases_task(
         self, seq: int, task: events.Asked | events.Imported | events.Invented
     ) -> bool:
-        scope, self._seqs[task.id] = self._scope, seq
+        scope = self.scope
+        self._seqs[task.id], self._keys[task.id] = seq, input_key(task.input)
         if isinstance(task, events.Invented):
             # Exploration reuses the arguments of verified calls without recording their source.
             borrowed = bool(self._erased) and self._has_private_terms(task)
@@ -222,100 +263,78 @@ class _Tracer:
             ):
                 return False
             scope.invented.add(task.id)
-        elif seq in scope.seeds:
+        elif seq in scope.seeds or (isinstance(task, events.Asked) and self._repeats_chat(task)):
             scope.tasks.add(task.id)
         else:
             return False
         if not isinstance(task, events.Asked):
             scope.memories.add(memory_id(seq))
-        scope.keys.add(input_key(task.input))
+            self._labels.add(task.expected.identity)
+        scope.keys.add(self._keys[task.id])
         self._erased.add(task.id)
         self._tainted.add(task.id)
         return True
 
+    def _repeats_chat(self, task: events.Asked) -> bool:
+        """Whether the history has an erased turn, and not just another's turn that reads alike."""
+        given, said = self._private.given, self._private.said
+        for message, answer in turns(task) if self.scope.keys else ():
+            if input_key(message) in self.scope.keys:
+                if any(term in given or term in said for term in terms([message, answer])):
+                    return True
+            elif any(" " in term and term in given for term in terms(message)):  # as edited
+                return True
+        return False
+
     def _erases_answer(self, episode: Answered) -> bool:
-        scope, steps = self._scope, self._steps.pop(episode.id, [])
+        scope, steps, output = self.scope, self._steps.pop(episode.id, []), episode.output
         # Neighbours that were only offered still vote, and supply drafts for decoding.
         shown = self._uses_erased((), (*episode.picked, *episode.offered))
         shown = shown or not scope.events.isdisjoint(episode.observed)
-        exposed = shown or episode.adapter in scope.adapters
         if not (
-            exposed and any(map(self._has_private_terms, (episode, *(step for _, step in steps))))
+            shown
+            or episode.adapter in scope.adapters
+            or (output and output.identity in self._labels)
         ):
+            self._private.discard_said(output and output.value)
+            return False
+        texts = (episode, *(step for _, step in steps))
+        if not (self._is_copy(episode) or any(map(self._has_private_terms, texts))):
             return False
         scope.answers[episode.id] = episode
         scope.events.update(seq for seq, _ in steps)
-        self._tainted.add(episode.id)
-        self._tainted_memories.add(memory_id(self._seqs[episode.id]))
+        self._taint(episode.id, output)
         return True
 
+    def _is_copy(self, episode: Answered) -> bool:
+        """Whether the answer is an erased one that was remembered, whatever its words are."""
+        return (self._quotes and episode.route == "remembered") and any(
+            memory in self.scope.memories or self._tainted_memories.get(memory) == episode.output
+            for memory in episode.picked
+        )
+
+    def _taint(self, task: str, answer: Output | None) -> None:
+        self._tainted.add(task)
+        self._tainted_memories[memory_id(self._seqs[task])] = answer
+        self.scope.keys.add(self._keys[task])
+
     def _erases_note(self, seq: int, note: events.Noted) -> bool:
-        if seq in self._scope.seeds or note.task in self._erased:
+        if seq in self.scope.seeds or seq in self._private.corrections or note.task in self._erased:
             return True
         if note.task is None:
             return False
+        if note.author == "owner":
+            return note.task in self.scope.answers and self._private.found_in(note.text)
         # A mentor merges the notes of several tasks into one.
         merged = bool(note.view and self._erased) and self._has_private_terms(note)
-        return note.author == "agent" and (note.task in self._tainted or merged)
+        return note.task in self._tainted or merged
 
     def _uses_erased(self, tasks: Collection[str], memories: Collection[str]) -> bool:
-        held = (self._scope.memories, self._tainted_memories)
+        held = (self.scope.memories, self._tainted_memories.keys())
         return not (self._tainted.isdisjoint(tasks) and all(s.isdisjoint(memories) for s in held))
 
     def _has_private_terms(self, event: Event) -> bool:
-        return bool(self._private) and not self._private.isdisjoint(_terms(traced(event)))
-
-
-def _private_terms(walk: _Walk, seeds: Collection[int], vocabulary: str) -> set[str]:
-    """The terms of the seeds and their tasks, except those that another sender also used."""
-    ids, subjects, private, first = set[str](), set[str](), set[str](), min(seeds)
-    for seq, event in walk():
-        if seq in seeds and isinstance(event, TaskEvent):
-            ids.add(event.id)
-            if isinstance(event, events.Asked | events.Imported) and event.subject is not None:
-                subjects.add(event.subject)
-        own = _task_of(event) in ids
-        if seq in seeds or (own and isinstance(event, events.Stepped | events.Continued)):
-            private.update(_terms(traced(event)))
-        elif own:
-            private.update(_terms(_external_text(event)))
-    private.difference_update(_terms(vocabulary), COMMON)
-    for seq, event in walk():
-        if isinstance(event, events.Asked | events.Imported) and event.subject in subjects:
-            ids.add(event.id)
-        if seq not in seeds and _task_of(event) not in ids:
-            private.difference_update(
-                _terms(traced(event) if seq < first else _external_text(event))
-            )
-    return private
-
-
-def _task_of(event: Event) -> str | None:
-    if isinstance(event, events.Noted):
-        return event.task
-    return event.id if isinstance(event, TaskEvent) else None
-
-
-def _external_text(event: Event) -> JsonValue:
-    """The part of an event's text that no model made."""
-    match event:
-        case events.Asked() | events.Imported() | events.Graded() | events.Noted(author="owner"):
-            return traced(event)
-        case events.Observed():
-            return event.text
-        case events.Stepped() if not event.step.failed and not event.step.acts:
-            return event.step.result
-    return None
-
-
-def _terms(value: JsonValue) -> Iterator[str]:
-    """Yields words, trigrams and whole values, since a secret may consist of common words."""
-    if isinstance(value, list | dict):
-        for part in value.values() if isinstance(value, dict) else value:
-            yield from _terms(part)
-    elif value is not None and not isinstance(value, bool) and (said := words(str(value))):
-        yield from (*said, " ".join(said))
-        yield from map(" ".join, zip(said, said[1:], said[2:], strict=False))
+        return self._quotes and self._private.found_in(traced(event))
 
 
 def _fill_from_views(db: sqlite3.Connection, scope: Scope) -> None:
@@ -323,6 +342,7 @@ def _fill_from_views(db: sqlite3.Connection, scope: Scope) -> None:
     alike = (seq for key in scope.keys for (seq,) in db.execute(query, (scope.agent, key)))
     scope.kin = sorted(set(alike) - scope.events)
     query = "SELECT state, reward > 0.5 AND expected IS NULL FROM tasks WHERE agent = ? AND id = ?"
+    scope.unsent, scope.unlearnt = set(), 0
     for id in scope.answers:
         state, learnt = db.execute(query, (scope.agent, id)).fetchone()
         scope.unsent.update([id] if state == "unsent" else ())

@@ -13,6 +13,10 @@ class Conflict(HabitError):
     """A request that contradicts what is stored or under way."""
 
 
+class InUse(Conflict):
+    """A data folder whose lock another process holds."""
+
+
 class TooLarge(HabitError):
     """Input past a stated limit."""
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from habitd.store.errors import Conflict, HabitError
+from habitd.store.errors import HabitError, InUse
 
 LOW_SPACE = 200_000_000  # bytes: room for an adapter, its checkpoint and the log's growth
 
@@ -27,6 +27,7 @@ class Folder:
         self.tombstones = root / "erased"
         self.scratch = root / "scratch"
         self.transit = root / "transit"
+        self.attempts = root / "attempts"
         self.address = root / "daemon.json"
 
     @contextmanager
@@ -36,7 +37,7 @@ class Folder:
             self.root.mkdir(mode=0o700, parents=True, exist_ok=True)
             lock.acquire()
         except Timeout:
-            raise Conflict(
+            raise InUse(
                 f"another habitd process is using {self.root}: stop it, or choose another data_dir"
             ) from None
         except OSError as error:
@@ -46,6 +47,17 @@ class Folder:
             yield
         finally:
             lock.release()
+
+    def read_log(self) -> sqlite3.Connection:
+        """Opens the log for reading, even where SQLite cannot make its two files beside it."""
+        has_wal, has_index = (Path(f"{self.log}-{end}").exists() for end in ("wal", "shm"))
+        if os.access(self.root, os.W_OK) or (has_wal and has_index):
+            return read_only(self.log)
+        # No writer has the log open, so the write-ahead file can be indexed in memory, unlocked.
+        how = "vfs=unix-none" if has_wal else "immutable=1"
+        db = sqlite3.connect(f"{self.log.resolve().as_uri()}?mode=ro&{how}", uri=True)
+        db.execute("PRAGMA locking_mode = EXCLUSIVE")
+        return db
 
     def make_private(self) -> None:
         """Sets mode 700. Refuses another user's folder, as new files would lock that user out."""
@@ -71,7 +83,7 @@ class Folder:
         try:
             with self.locked():
                 return False
-        except Conflict:
+        except InUse:
             return True
 
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import json
 import os
 import sqlite3
 import time
@@ -18,7 +19,13 @@ from habitd.store.migrations import FORMAT
 
 READERS_SECONDS = 30  # that a purge waits for other readers, such as a backup
 
-_DELETE = "DELETE FROM payloads WHERE seq = ?"
+_LISTED = "seq IN (SELECT value FROM json_each(?))"
+_TOPIC = "coalesce(json_extract(body, '$.id'), json_extract(body, '$.topic'))"
+# The events that share their rows in the views with the listed ones: of one task, or one topic.
+_RELATED = (
+    f"SELECT seq FROM events JOIN payloads USING (seq) WHERE agent = ? AND {_TOPIC} IN"
+    f" (SELECT {_TOPIC} FROM payloads WHERE {_LISTED})"
+)
 
 
 class Commit:
@@ -80,7 +87,7 @@ class Log:
 
     async def rebuild_views(self) -> None:
         async with self._transaction():
-            await self._replay(None)
+            await self._replay_all()
 
     async def purge(self, erasures: Sequence[events.Erased]) -> None:
         """Rewrites the database, which may still hold deleted text between its rows."""
@@ -134,7 +141,7 @@ class Log:
         )
         if found < FORMAT:  # after an error, closing the connection rolls this back
             await db.executescript(f"BEGIN; {views.schema(found)} PRAGMA user_version = {FORMAT};")
-            await self._replay(None)
+            await self._replay_all()
         last = await db.execute_fetchall("SELECT seq, hash FROM events ORDER BY seq DESC LIMIT 1")
         self.head = chain.Head(*next(iter(last), ()))
         recorded = chain.recorded_head(self._folder.head)
@@ -145,11 +152,22 @@ class Log:
             )
         await db.commit()
 
-    async def _replay(self, agent: str | None) -> None:
-        await self._execute(
-            (f"DELETE FROM {t} WHERE {views.WHOSE}", (agent,)) for t in views.TABLES
-        )
-        async with self._db.execute(views.REPLAY, (agent,)) as cursor:
+    async def _replay_all(self) -> None:
+        await self._execute((f"DELETE FROM {table}", ()) for table in views.TABLES)
+        await self._replay(views.REPLAY, None)
+
+    async def _erase(self, erasure: events.Erased) -> None:
+        """Deletes the payloads, and leaves the views as a replay of the whole log would."""
+        gone = json.dumps(erasure.events)
+        related = await self._db.execute_fetchall(_RELATED, (erasure.agent, gone))
+        stale = json.dumps([*erasure.events, *(seq for (seq,) in related)])
+        await self._execute((f"DELETE FROM {t} WHERE {_LISTED}", (stale,)) for t in views.TABLES)
+        await self._db.execute(f"DELETE FROM payloads WHERE {_LISTED}", (gone,))
+        query = "SELECT seq, at, body, version FROM events JOIN payloads USING (seq)"
+        await self._replay(f"{query} WHERE {_LISTED} ORDER BY seq", stale)
+
+    async def _replay(self, query: str, value: str | None) -> None:
+        async with self._db.execute(query, (value,)) as cursor:
             while rows := await cursor.fetchmany(1000):
                 await self._execute(
                     change
@@ -189,15 +207,10 @@ class Log:
             envelopes.append(("INSERT INTO events VALUES (?, ?, ?, ?, ?, ?, ?)", row))
             payloads.append(("INSERT INTO payloads VALUES (?, ?, ?)", (head.seq, salt, body)))
             changes.extend(views.changes(head.seq, at, event))
-        erasures = [event for event in batch if isinstance(event, events.Erased)]
         async with self._transaction():
-            if erasures:
-                gone = [(_DELETE, (seq,)) for one in erasures for seq in one.events]
-                await self._execute(envelopes + payloads + gone)
-                for agent in {event.agent for event in batch}:
-                    await self._replay(agent)
-            else:
-                await self._execute(envelopes + payloads + changes)
+            for erasure in (event for event in batch if isinstance(event, events.Erased)):
+                await self._erase(erasure)
+            await self._execute(envelopes + payloads + changes)
         self.head, self.problem = head, None
         with suppress(OSError):  # the events are durable, and a head that lags is harmless
             chain.record_head(self._folder.head, head)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import zip_longest
 
 from habitd.store import adapters, chain, events, views
-from habitd.store.folder import Folder, read_only
+from habitd.store.folder import Folder
 from habitd.store.migrations import FORMAT
 
 
@@ -24,7 +24,7 @@ def verify(folder: Folder, *, files: bool = True) -> Findings:
     """
     recorded = chain.recorded_head(folder.head)  # first, so that it is not ahead of the snapshot
     try:
-        with closing(read_only(folder.log)) as db:
+        with closing(folder.read_log()) as db:
             db.execute("BEGIN")
             [count] = db.execute("SELECT count(*) FROM events").fetchone()
             problems = [*_check_chain(db, recorded)] or [*_check_views(db)]

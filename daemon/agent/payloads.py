@@ -77,14 +77,17 @@ class IdIn(Payload):
 
 class ForgetIn(Payload):
     subject: Name | None = None
+    subjects: list[Name] | None = Field(None, min_length=1)
     id: Name | None = None
     memory: Name | None = None
     confirm: bool = False
 
     @model_validator(mode="after")
     def _names_one_thing(self) -> Self:
-        if [self.subject, self.id, self.memory].count(None) != 2:
-            raise ValueError("name just one of a subject, a task's id and a memory")
+        if [self.subject, self.subjects, self.id, self.memory].count(None) != 3:
+            raise ValueError(
+                "name just one of a subject, a list of subjects, a task's id and a memory"
+            )
         return self
 
 

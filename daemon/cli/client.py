@@ -4,9 +4,8 @@ import asyncio
 import json
 import os
 import secrets
-import time
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from typing import Any, TypeVar
 from urllib.parse import quote
 
@@ -16,12 +15,10 @@ from habitd.daemon.cli.terminal import note
 from habitd.daemon.config.load import SYSTEM_CONFIG, SYSTEM_DATA
 from habitd.daemon.config.schema import Config
 from habitd.daemon.server.http.requests import Request
-from habitd.store.errors import Conflict, HabitError, NotFound, Unavailable
+from habitd.store.errors import HabitError, InUse, NotFound, Unavailable
 from habitd.store.folder import Folder
 
 R = TypeVar("R")
-
-WAIT_SECONDS = 60  # for a daemon that is starting, or for another command
 
 
 class DaemonClient:
@@ -71,20 +68,30 @@ def daemon_address(folder: Folder) -> tuple[str, str] | None:
 
 @asynccontextmanager
 async def session(config: Config, *, rebuilding: bool = False) -> AsyncIterator[DaemonClient]:
-    folder, start, told = Folder(config.data_dir), time.monotonic(), False
-    fresh = not os.path.lexists(folder.log)
-    while folder.in_use():
-        if address := daemon_address(folder):
-            async with DaemonClient.open(*address) as client:
-                yield client
-            return
-        if time.monotonic() - start > WAIT_SECONDS:
-            raise Conflict(f"another habitd process is using {folder.root}, and does not serve")
-        if not told:
-            note(f"Waiting for the other habitd process that is using {folder.root}")
-            told = True
-        await asyncio.sleep(0.2)
+    """A client of the daemon, or else of a core. Waits for another command, or a daemon's start."""
+    folder, told = Folder(config.data_dir), False
+    async with AsyncExitStack() as stack:
+        while True:
+            if not folder.in_use():
+                with suppress(InUse):  # another process was quicker
+                    client = await stack.enter_async_context(
+                        _own_core(config, rebuilding=rebuilding)
+                    )
+                    break
+            elif address := daemon_address(folder):
+                client = await stack.enter_async_context(DaemonClient.open(*address))
+                break
+            if not told:
+                note(f"Waiting for the other habitd process that is using {folder.root}")
+                told = True
+            await asyncio.sleep(0.2)
+        yield client
 
+
+@asynccontextmanager
+async def _own_core(config: Config, *, rebuilding: bool) -> AsyncIterator[DaemonClient]:
+    folder = Folder(config.data_dir)
+    fresh = not os.path.lexists(folder.log)
     note(f"{'Starting a new' if fresh else 'Using the'} data folder {folder.root}")
     if fresh and folder.root != SYSTEM_DATA and os.path.lexists(SYSTEM_CONFIG):
         note(f"This is not the installed service's folder: for that, pass --config {SYSTEM_CONFIG}")

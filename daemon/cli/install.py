@@ -77,6 +77,7 @@ class Installed:
 
 def install_units(config: Config, path: Path, *, user: bool, into: Path | None) -> Installed:
     """Writes the files, and leaves running systemctl to the owner."""
+    path = _normalised(path)
     if user:
         folder = into or platformdirs.user_config_path("systemd") / "user"
         texts = {folder / "habitd.service": user_unit(config, path)}
@@ -103,7 +104,7 @@ def install_units(config: Config, path: Path, *, user: bool, into: Path | None) 
 def system_unit(config: Config, path: Path) -> str:
     chosen = "data_dir" in config.model_fields_set
     added = [f"LoadCredential={key}:{_plain(file)}" for key, file in config.secret_files().items()]
-    if chosen and config.data_dir != SYSTEM_DATA:
+    if chosen and _normalised(config.data_dir) != SYSTEM_DATA:
         added.append(f"ReadWritePaths={_quoted(config.data_dir)}")
     return _unit(path, () if chosen else ("--data-dir", SYSTEM_DATA), (), added)
 
@@ -119,7 +120,7 @@ def _unit(
     config: Path, flags: tuple[object, ...], dropped: tuple[str, ...], added: list[str]
 ) -> str:
     arguments = ("-P", "-m", "habitd", "--config", config, *flags, "serve")
-    words = [_quoted(sys.executable), *(_quoted(one).replace("$", "$$") for one in arguments)]
+    words = [_quoted(Path(sys.executable)), *(_quoted(one).replace("$", "$$") for one in arguments)]
     lines = []
     for line in SHIPPED.joinpath("habitd.service").read_text().splitlines()[1:]:
         key = line.partition("=")[0]
@@ -134,10 +135,17 @@ def _unit(
 
 def _writable_for_user(config: Config) -> list[Path]:
     hub = map(Path, (constants.HF_HOME, constants.HF_HUB_CACHE))
-    return [config.data_dir, platformdirs.user_cache_path("habitd"), *hub]
+    return [*map(_normalised, (config.data_dir, platformdirs.user_cache_path("habitd"), *hub))]
+
+
+def _normalised(path: Path) -> Path:
+    """The same place without `..`, which systemd refuses. Links after the last `..` stay links."""
+    last = next((one for one in (path, *path.parents) if one.name == ".."), None)
+    return last.resolve() / path.relative_to(last) if last else path.absolute()
 
 
 def _plain(value: object) -> str:
+    value = _normalised(value) if isinstance(value, Path) else value
     if not (text := str(value)).isprintable() or text.endswith(("\\", " ")):
         raise HabitError(f"a unit file cannot name {text!r}: choose a plainer path")
     return text.replace("%", "%%")
@@ -158,6 +166,6 @@ def _obstacles(config: Config, path: Path) -> list[str]:
             found.append(f"the user habitd must read {needed}, and {shut[-1]} is closed to others")
     if "data_dir" not in config.model_fields_set and path != SYSTEM_CONFIG:
         found.append(f"its data will be in {SYSTEM_DATA}: give commands that as --data-dir")
-    elif config.data_dir != SYSTEM_DATA:
+    elif _normalised(config.data_dir) != SYSTEM_DATA:
         found.append(f"{config.data_dir} must exist, and belong to the user habitd")
     return found

@@ -31,6 +31,7 @@ from habitd.daemon.server.erasure import Eraser
 from habitd.daemon.tasks.intake import Intake
 from habitd.daemon.tasks.worker import Workers
 from habitd.daemon.tools.registry import Toolboxes
+from habitd.store.crashes import CrashGuard
 from habitd.store.errors import HabitError, Unavailable
 from habitd.store.folder import Folder
 from habitd.store.log import Log
@@ -89,8 +90,9 @@ class Core:
         self.agents = AgentRegistry(config, runtime, toolboxes, folder, reader)
         self.projection = Projection(folder, reader, runtime.embedder)
         self.intake = Intake(config, log, reader)
-        self.workers = Workers(self.agents, log, reader, runtime.policy)
-        self.reviewer = Reviewer(self.agents, log, reader, runtime.background)
+        self.guard = CrashGuard(folder.attempts)
+        self.workers = Workers(self.agents, log, reader, runtime.policy, self.guard)
+        self.reviewer = Reviewer(self.agents, log, reader, runtime.background, self.guard)
         self.accuracy = OnlineAccuracy(reader)
         self.services = Services(config, folder, runtime, log, reader, self.reviewer, trainer)
         self.scheduler = Scheduler(self.agents, self.services)
@@ -156,7 +158,8 @@ class Core:
     def warnings(self) -> list[str]:
         """What is wrong, though tasks are still answered."""
         skipped = [why for one in self.agents.values() for why in one.adapters.serving().skipped]
-        failing = [part.problem for part in (self._indexing, self.projection, self.reviewer)]
+        parts = (self._indexing, self.projection, self.reviewer, self.eraser)
+        failing = [*(part.problem for part in parts), *self.guard.problems.values()]
         failing += [source() for source in (self.folder.shortage, *self.warning_sources)]
         return [*skipped, *filter(None, failing), *self._toolboxes.problems()]
 

@@ -7,10 +7,12 @@ from collections.abc import AsyncIterator, Collection
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 
+import structlog
 from pydantic import JsonValue
 
 from habitd.daemon.agent.agent import AgentRegistry
 from habitd.daemon.agent.payloads import ForgetIn
+from habitd.daemon.config.job import Progress
 from habitd.daemon.config.schema import Retention
 from habitd.daemon.learning.reflection.reviewer import Reviewer
 from habitd.daemon.learning.scheduler import Scheduler
@@ -19,18 +21,17 @@ from habitd.daemon.tasks.intake import Intake
 from habitd.daemon.tasks.worker import Workers
 from habitd.daemon.text import shorten
 from habitd.store import adapters
-from habitd.store.erasure import Scope, scope, update_tombstones
-from habitd.store.errors import Conflict, NotFound, Unavailable
-from habitd.store.events import Erased, Noted
-from habitd.store.experience import input_key, memory_seq
+from habitd.store import seeds as find
+from habitd.store.erasure import Scope, Search, update_tombstones
+from habitd.store.errors import Conflict, HabitError, NotFound, Unavailable
+from habitd.store.events import Erased
+from habitd.store.experience import memory_seq
 from habitd.store.folder import Folder
 from habitd.store.log import Log
 from habitd.store.reader import Reader
+from habitd.store.seeds import Seeds
 
-DAY = 24 * 3600
-
-Seeds = list[tuple[str, int]]
-"""The agent and the event of each task or note that is to go."""
+logger = structlog.get_logger()
 
 
 @dataclass
@@ -46,46 +47,57 @@ class Eraser:
     workers: Workers
     reviewer: Reviewer
     scheduler: Scheduler
+    problem: str | None = None
+    _stage: str | None = None
+    _searches: list[Search] = field(default_factory=list)
     _lock: asyncio.Lock = field(default_factory=asyncio.Lock)
     _cleared: list[Erased] = field(default_factory=list)
 
     async def forget(self, agent: str | None, asked: ForgetIn) -> dict[str, JsonValue]:
         """Describes what would be erased, and erases it if that is confirmed."""
         names = self._names(agent)
-        seeds = self._find(names, asked)
-        seeds += self._copies(names, seeds)
+        seeds = await self._find(names, asked)
+        copies = await asyncio.to_thread(find.copies, self.folder, seeds)
+        seeds += [one for one in copies if one[0] in names]
         scopes = await (self.erase(seeds) if asked.confirm else self.plan(seeds))
-        described: JsonValue = {one.agent: one.describe() for one in scopes}
-        return {"erased": asked.confirm and bool(scopes), "agents": described}
+        return _describe(scopes, confirmed=asked.confirm)
+
+    async def forget_expired(self, retention: Retention, *, confirm: bool) -> dict[str, JsonValue]:
+        """As `forget`, for all that is past its retention, however much that is."""
+        if not retention.days:
+            raise HabitError("nothing expires, as the config sets no `retention.days`")
+        seeds = (await self._expired(retention)).seeds
+        scopes = await (self.erase if confirm else self.plan)(seeds, quotes=False)
+        self.problem = None if confirm else self.problem
+        return _describe(scopes, confirmed=confirm)
+
+    def progress(self) -> Progress | None:
+        """Of the erasure or plan that is under way."""
+        if searches := self._searches:
+            done = sum(one.done for one in searches) / len(searches)
+            return Progress(stage="Searching the log", done=done)
+        return Progress(stage=self._stage, done=0) if self._stage else None
 
     async def plan(self, seeds: Seeds, *, quotes: bool = True) -> list[Scope]:
-        places: dict[str, set[int]] = {}
-        for agent, seq in seeds:
-            places.setdefault(agent, set()).add(seq)
-        return [
-            await asyncio.to_thread(
-                scope, self.folder, agent, seqs, self._vocabulary(agent), quotes=quotes
-            )
-            for agent, seqs in sorted(places.items())
-        ]
+        return await self._search(self._searches_for(seeds, quotes=quotes))
 
     async def erase(self, seeds: Seeds, *, quotes: bool = True) -> list[Scope]:
-        async with self._lock:
-            seeds = [(agent, seq) for agent, seq in seeds if self.reader.holder(seq)]  # still there
-            planned = await self.plan(seeds, quotes=quotes)
-            erased_tasks = {(one.agent, id) for one in planned for id in one.tasks | one.invented}
-            if planned:
-                with self.intake.withholding(erased_tasks):
-                    async with self._paused({one.agent for one in planned}):
-                        await self.log.append()
-                        # Again, as more may have come of them meanwhile.
-                        planned = await self.plan(seeds, quotes=quotes)
-                        await self.log.append(*(fact for one in planned for fact in one.facts()))
-                        await self._clear_files()
+        """Tasks go on during the search. Only the commit and the new index pause their agents."""
         try:
-            await self.finish()
-        except Unavailable as error:
-            raise Unavailable(f"the erasure is logged, and will be finished: {error}") from None
+            async with self._lock:
+                held = [(agent, seq) for agent, seq in seeds if self.reader.holder(seq)]
+                searches = self._searches_for(held, quotes=quotes)
+                if planned := await self._search(searches):
+                    self._stage = "Erasing"
+                    await self.projection.catch_up()
+                    planned = await self._commit(searches, planned)
+            self._stage = "Rewriting the log"
+            try:
+                await self.finish()
+            except Unavailable as error:
+                raise Unavailable(f"the erasure is logged, and will be finished: {error}") from None
+        finally:
+            self._stage = None
         return planned
 
     async def finish(self) -> None:
@@ -101,9 +113,54 @@ class Eraser:
 
     async def expire(self, retention: Retention) -> list[Scope]:
         """Erases old tasks. A younger answer that quotes one expires in its own time."""
-        before = time.time() - retention.days * DAY
-        old = self.reader.older_than(before, graded=not retention.keep_graded)
-        return await self.erase(old, quotes=False)
+        expired, self.problem = await self._expired(retention), None
+        if not expired.large:
+            return await self.erase(expired.seeds, quotes=False)
+        self.problem = (
+            f"retention would erase {len(expired.seeds)} tasks and observations at once, and waits."
+            f" If today is {time.strftime('%Y-%m-%d')} and retention.days = {retention.days:g} is"
+            " right, confirm with `habitd forget --expired`"
+        )
+        logger.warning(self.problem)
+        return []
+
+    async def _expired(self, retention: Retention) -> find.Expired:
+        return await asyncio.to_thread(
+            find.expired, self.folder, retention.days, time.time(), graded=not retention.keep_graded
+        )
+
+    def _searches_for(self, seeds: Seeds, *, quotes: bool) -> list[Search]:
+        places: dict[str, set[int]] = {}
+        for agent, seq in seeds:
+            places.setdefault(agent, set()).add(seq)
+        return [
+            Search(self.folder, agent, seqs, self._vocabulary(agent), quotes=quotes)
+            for agent, seqs in sorted(places.items())
+        ]
+
+    async def _search(self, searches: list[Search]) -> list[Scope]:
+        self._searches = searches
+        try:
+            return [await asyncio.to_thread(one.scope) for one in searches]
+        finally:
+            self._searches = []
+
+    async def _commit(self, searches: list[Search], planned: list[Scope]) -> list[Scope]:
+        with self.intake.withholding(withheld := _tasks(planned)):
+            async with self._paused({one.agent for one in planned}):
+                while True:  # until no more has come of the seeds meanwhile
+                    await self.log.append()
+                    planned = [await asyncio.to_thread(one.scope) for one in searches]
+                    if withheld >= (tasks := _tasks(planned)):
+                        break
+                    withheld |= tasks
+                await self.log.append(*(fact for one in planned for fact in one.facts()))
+                for one in planned:
+                    logger.info(
+                        "erased", agent=one.agent, tasks=len(one.tasks), events=len(one.events)
+                    )
+                await self._clear_files()
+        return planned
 
     def _names(self, agent: str | None) -> list[str]:
         """The agents to search. The log may also hold some that the config no longer has."""
@@ -112,22 +169,10 @@ class Eraser:
             self.agents[agent]  # raises if it is misspelt
         return names
 
-    def _copies(self, names: list[str], seeds: Seeds) -> Seeds:
-        """The imported notes that came from these tasks. They name no task, only its input."""
-        keys = {task.key for _, seq in seeds for task in self.reader.tasks_at([seq])}
-        return [
-            (name, seq)
-            for name in names
-            for seq, note in self.reader.notes_since(name, 0)
-            if isinstance(note, Noted)
-            and not note.task
-            and note.input
-            and input_key(note.input) in keys
-        ]
-
-    def _find(self, names: list[str], asked: ForgetIn) -> Seeds:
-        if asked.subject:
-            return [found for found in self.reader.of_subject(asked.subject) if found[0] in names]
+    async def _find(self, names: list[str], asked: ForgetIn) -> Seeds:
+        if subjects := [asked.subject] if asked.subject else asked.subjects:
+            found = await asyncio.to_thread(find.of_subjects, self.folder, subjects)
+            return [one for one in found if one[0] in names]
         if asked.id:
             tasks = filter(None, (self.reader.task(name, asked.id) for name in names))
             seeds = [(task.agent, task.seq) for task in tasks]
@@ -168,3 +213,12 @@ class Eraser:
     def _vocabulary(self, name: str) -> str:
         agent = self.agents.get(name)
         return f"{agent.prompter.system} {agent.format.menu()}" if agent else ""
+
+
+def _tasks(scopes: list[Scope]) -> set[tuple[str, str]]:
+    return {(one.agent, id) for one in scopes for id in one.tasks | one.invented}
+
+
+def _describe(scopes: list[Scope], *, confirmed: bool) -> dict[str, JsonValue]:
+    described: JsonValue = {one.agent: one.describe() for one in scopes}
+    return {"erased": confirmed and bool(scopes), "agents": described}

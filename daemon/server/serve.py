@@ -4,8 +4,10 @@ import asyncio
 import json
 import secrets
 import socket
+import time
+from collections import deque
 from collections.abc import AsyncIterator, Iterator
-from contextlib import AsyncExitStack, asynccontextmanager, closing, contextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, closing, contextmanager
 from functools import partial
 from typing import Any
 
@@ -14,14 +16,15 @@ from starlette.applications import Starlette
 
 from habitd.daemon.background import running
 from habitd.daemon.server.app import Core, Loop
-from habitd.daemon.server.erasure import DAY
 from habitd.daemon.server.http.api import application
 from habitd.daemon.server.http.auth import Access
 from habitd.daemon.server.mqtt.broker import embedded_broker
 from habitd.daemon.server.mqtt.link import MqttLink
-from habitd.store.errors import HabitError
+from habitd.store.errors import HabitError, Unavailable
+from habitd.store.seeds import DAY
 
-REVIVE_SECONDS = 5
+REVIVE_SECONDS = 1
+MOST_REVIVALS, REVIVALS_SECONDS = 5, 600
 PURGE_SECONDS = 60
 
 
@@ -78,11 +81,17 @@ async def serving(core: Core, listener: Listener | None = None) -> AsyncIterator
 
 
 def _periodic_work(core: Core) -> list[Loop]:
+    revivals = deque[float](maxlen=MOST_REVIVALS)
+
     async def revive() -> None:
-        """Restarts a crashed model, as a sender may wait for /health before it sends a task."""
-        if core.runtime.policy.problem:
-            with suppress(HabitError):
-                await core.warm_up()
+        """Restarts a dead model before a task needs it, unless it keeps dying."""
+        if not (problem := core.runtime.policy.problem):
+            return
+        if len(revivals) == MOST_REVIVALS and time.monotonic() - revivals[0] < REVIVALS_SECONDS:
+            raise Unavailable(f"{problem}, after each of {MOST_REVIVALS} starts")
+        await core.warm_up()
+        if not core.runtime.policy.problem:
+            revivals.append(time.monotonic())
 
     async def expire() -> None:
         while core.scheduler.busy_with():  # an erasure would end that cycle

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Collection
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import replace
+from itertools import takewhile
 
 import structlog
 from pydantic import JsonValue
@@ -17,6 +18,7 @@ from habitd.daemon.agent.routes import Outcome
 from habitd.daemon.memory.recall import Recall
 from habitd.daemon.models.base import BATCH, Policy, StopReason
 from habitd.daemon.tasks.live import LiveTask, after_tool_results, answered
+from habitd.store.crashes import CrashGuard
 from habitd.store.errors import HabitError, NotFound, Unavailable
 from habitd.store.events import Answered, ChatContext, Continued
 from habitd.store.experience import Task
@@ -32,11 +34,14 @@ STOPPING = "habitd is stopping or reloading"
 class Worker:
     """Answers one agent's tasks, and logs them in order. It waits for no other agent."""
 
-    def __init__(self, agent: Agent, log: Log, reader: Reader, policy: Policy) -> None:
+    def __init__(
+        self, agent: Agent, log: Log, reader: Reader, policy: Policy, guard: CrashGuard
+    ) -> None:
         self.on_answer: Callable[[Task], None] = lambda _: None
         self.idle = asyncio.Event()
         self.idle.set()
         self._agent, self._log, self._reader, self._policy = agent, log, reader, policy
+        self._guard = guard
         self._busy = asyncio.Lock()  # held for each batch, chat round or pause
         self._outage: Unavailable | None = None
         self._stopping = False  # no batch starts any more
@@ -107,20 +112,31 @@ class Worker:
         return 0 if self._progress is None else time.monotonic() - self._progress
 
     async def _answer_batch(self) -> bool:
-        """Returns whether a task was waiting. Tasks with side effects run one at a time."""
+        """Returns whether a task was waiting.
+
+        Tasks with side effects run one at a time, as do those that were in hand at a crash.
+        """
         most = 1 if self._agent.actions.acts else BATCH
         async with self._busy:
             if self._stopping or not (tasks := self._reader.waiting(self._agent.name, most)):
                 return False
             self.idle.clear()
-            start = self._progress = time.monotonic()
-            runs: list[asyncio.Task[Answered]] = []
+            if self._guard.suspects(_work(tasks[0])):
+                async with self._guard.alone:
+                    await self._answer(tasks[:1])
+            else:
+                await self._answer(
+                    [*takewhile(lambda t: not self._guard.suspects(_work(t)), tasks)]
+                )
+        return True
+
+    async def _answer(self, tasks: list[Task]) -> None:
+        start = self._progress = time.monotonic()
+        runs: list[asyncio.Task[Answered]] = []
+        with self._guard.attempt(*map(_work, tasks)):
             try:
                 # All are recalled first, so that the policy then decodes them together.
-                preparing = (
-                    LiveTask.prepare(self._agent, t, self._log, self._reader) for t in tasks
-                )
-                prepared = await asyncio.gather(*preparing, return_exceptions=True)
+                prepared = await asyncio.gather(*map(self._prepare, tasks), return_exceptions=True)
                 runs = [asyncio.create_task(run) for run in map(self._run, tasks, prepared)]
                 for task, run in zip(tasks, runs, strict=True):
                     await self._log.append(event := await run)
@@ -136,7 +152,12 @@ class Worker:
                 for run in runs:
                     run.cancel()
                 await asyncio.gather(*runs, return_exceptions=True)
-        return True
+
+    async def _prepare(self, task: Task) -> LiveTask:
+        what = f"a task of {task.agent} (event {task.seq})"
+        if reason := self._guard.gives_up(_work(task), what):
+            raise HabitError(reason)
+        return await LiveTask.prepare(self._agent, task, self._log, self._reader)
 
     async def _run(self, task: Task, live: LiveTask | BaseException) -> Answered:
         try:
@@ -161,8 +182,12 @@ class Worker:
 class Workers(dict[str, Worker]):
     """Each agent's worker, by the agent's name."""
 
-    def __init__(self, agents: AgentRegistry, log: Log, reader: Reader, policy: Policy) -> None:
-        super().__init__({name: Worker(one, log, reader, policy) for name, one in agents.items()})
+    def __init__(
+        self, agents: AgentRegistry, log: Log, reader: Reader, policy: Policy, guard: CrashGuard
+    ) -> None:
+        super().__init__(
+            {name: Worker(one, log, reader, policy, guard) for name, one in agents.items()}
+        )
         self._reader = reader
 
     async def finished(self, agent: str, id: str, *, outwait_outages: bool = False) -> Task:
@@ -182,6 +207,10 @@ class Workers(dict[str, Worker]):
 
     async def stop(self, patience: float) -> None:
         await asyncio.gather(*(worker.stop(patience) for worker in self.values()))
+
+
+def _work(task: Task) -> str:
+    return f"task-{task.seq}"
 
 
 def result(task: Task) -> dict[str, JsonValue]:

@@ -12,7 +12,7 @@ import typer
 
 from habitd.daemon.cli.client import DaemonClient
 from habitd.daemon.cli.options import AsJson, settings, show, through_core
-from habitd.daemon.cli.terminal import say
+from habitd.daemon.cli.terminal import progress, say
 from habitd.daemon.config.agent import SQLITE
 from habitd.daemon.server.http import requests
 from habitd.store import backup as backups
@@ -25,41 +25,62 @@ commands = typer.Typer()
 
 Archive = Annotated[Path, typer.Argument(metavar="FILE", help="A zip file.")]
 LISTED = 10
+POLL_SECONDS = 0.25
 
 
 @commands.command()
 def forget(
     context: typer.Context,
-    subject: Annotated[str | None, typer.Option(help="Every task that was sent with it.")] = None,
+    subject: Annotated[
+        list[str] | None, typer.Option(help="Every task that was sent with it. Can be repeated.")
+    ] = None,
     id: Annotated[str | None, typer.Option(help="One task.")] = None,
     memory: Annotated[str | None, typer.Option(help="A note, or a trajectory's task.")] = None,
+    expired: Annotated[bool, typer.Option("--expired", help="All past retention.days.")] = False,
     agent: Annotated[str | None, typer.Option(help="Look only at this agent.")] = None,
     yes: Annotated[bool, typer.Option("--yes", help="Erase without asking.")] = False,
     as_json: AsJson = False,
 ) -> None:
     """Erase a person's data, and all that was learnt from it."""
-    if [subject, id, memory].count(None) != 2:
-        raise typer.BadParameter("give just one of --subject, --id and --memory")
+    if [subject, id, memory, expired or None].count(None) != 3:
+        raise typer.BadParameter("give just one of --subject, --id, --memory and --expired")
+    if expired and agent:
+        raise typer.BadParameter("--expired is for all agents, and takes no --agent")
+    named = requests.Forget(agent=agent, subjects=subject, id=id, memory=memory)
+    request = requests.ForgetExpired() if expired else named
 
     async def work(client: DaemonClient) -> requests.ErasurePlan:
-        request = requests.Forget(agent=agent, subject=subject, id=id, memory=memory)
         if not yes:
-            plan = await client.call(request)
+            plan = await _follow(client, request)
             if not (plan["agents"] and sys.stdin.isatty()) or as_json:
                 return plan
             say(_describe(plan))
             await asyncio.to_thread(typer.confirm, "Erase all this for good?", abort=True)
-        return await client.call(request.model_copy(update={"confirm": True}))
+        return await _follow(client, request.model_copy(update={"confirm": True}))
 
     _existing(context)
     done = through_core(context, work)
     if not done["agents"]:
-        outcome = "No task has that subject, so nothing was erased."
+        outcome = (
+            f"No task {'is that old' if expired else 'has that subject'}, so nothing was erased."
+        )
     elif done["erased"]:
         outcome = f"{_describe(done)}\nAll this is erased. Backups and exports still hold it."
     else:
         outcome = f"{_describe(done)}\nNothing was erased: add --yes to erase all this."
     show(done, as_json, outcome)
+
+
+async def _follow(
+    client: DaemonClient, request: requests.Request[requests.ErasurePlan]
+) -> requests.ErasurePlan:
+    """Sends the request, and shows its progress until the reply comes."""
+    reply = asyncio.create_task(client.call(request))
+    with progress() as bar:
+        while not (await asyncio.wait([reply], timeout=POLL_SECONDS))[0]:
+            if state := await client.call(requests.GetErasure()):
+                bar(state.stage, state.done)
+    return reply.result()
 
 
 def _describe(plan: requests.ErasurePlan) -> str:

@@ -3,7 +3,8 @@
 import asyncio
 from collections import Counter
 from collections.abc import AsyncIterator, Iterator
-from contextlib import contextmanager
+from contextlib import asynccontextmanager, contextmanager
+from itertools import pairwise
 
 import structlog
 
@@ -13,6 +14,7 @@ from habitd.daemon.evaluation.online import is_rewarded, reward_of
 from habitd.daemon.learning.reflection import maintenance, writing
 from habitd.daemon.learning.reflection.replays import replays
 from habitd.daemon.models.base import Policy
+from habitd.store.crashes import CrashGuard
 from habitd.store.errors import Unavailable
 from habitd.store.events import Credited, Event, Noted, Reviewed
 from habitd.store.experience import Task, split_hash
@@ -21,7 +23,8 @@ from habitd.store.reader import Reader
 
 logger = structlog.get_logger()
 
-PAGE = 200
+PAGE = 200  # of imported examples, which need no model
+EPISODES = 16  # that are reviewed while an erasure would have to wait
 TRIES = 3  # at one piece of work, before it is passed over
 MOST_NOTES = 2000  # of the agent's own: tools, and tips and skills together
 MAINTAIN_EVERY = 30  # graded episodes
@@ -33,9 +36,12 @@ REPLAYS, GUESSES = 12, 2
 class Reviewer:
     """Reviews graded tasks. Its position is logged, so failed or interrupted work is redone."""
 
-    def __init__(self, agents: AgentRegistry, log: Log, reader: Reader, policy: Policy) -> None:
+    def __init__(
+        self, agents: AgentRegistry, log: Log, reader: Reader, policy: Policy, guard: CrashGuard
+    ) -> None:
         self.problem: str | None = None
         self._agents, self._log, self._reader, self._policy = agents, log, reader, policy
+        self._guard = guard
         self.lock = asyncio.Lock()
         self._failures = Counter[tuple[str, str]]()
 
@@ -45,7 +51,9 @@ class Reviewer:
         for agent in self._agents.values():
             try:
                 await self.review(agent)
-                if self._reader.unmaintained(agent.name) >= MAINTAIN_EVERY:
+                due = self._reader.unmaintained(agent.name) >= MAINTAIN_EVERY
+                what = f"the upkeep of {agent.name}'s memory (`habitd memory maintain` tries again)"
+                if due and not self._guard.gives_up(f"upkeep-{agent.name}", what):
                     await self.maintain(agent, REPLAYS, GUESSES)
             except Exception as error:
                 failures.append(error)
@@ -65,16 +73,18 @@ class Reviewer:
         horizon = self._log.head.seq
         while self._reader.last_review(agent.name, maintained=False) < horizon:
             async with self.lock:
-                if not (tasks := self._reader.unreviewed(agent.name, PAGE)):
+                if not (tasks := self._reader.unreviewed(agent.name, EPISODES)):
                     return
-                await self._review_first(agent, tasks)
+                if not any(task.episode for task in tasks):
+                    tasks = self._reader.unreviewed(agent.name, PAGE)
+                await self._review_page(agent, tasks)
 
     async def maintain(self, agent: Agent, budget: int, guesses: int | None = None) -> Counter[str]:
         """Replays, retires and merges memories. Returns the count of each kind of action.
 
         Of the `budget` of replays, those past `guesses` go only to the owner's notes.
         """
-        async with self.lock:
+        async with self.lock, self._attempt(f"upkeep-{agent.name}"):
             spec, saw, done = agent.spec, self._log.head.seq, Counter[str]()
             since = self._reader.last_review(agent.name, maintained=True)
             actor = Actor(agent.prompter, self._policy, agent.adapters.serving().gguf)
@@ -107,16 +117,39 @@ class Reviewer:
             await log(Reviewed(agent=agent.name, saw=saw, maintained=True))
             return done
 
-    async def _review_first(self, agent: Agent, tasks: list[Task]) -> None:
-        await agent.memory.current()
-        # Imported examples need no model, and go a page at a time.
-        tasks = tasks[: next((n + 1 for n, t in enumerate(tasks) if t.episode), PAGE)]
+    async def _review_page(self, agent: Agent, tasks: list[Task]) -> None:
+        """Reviews each episode with the examples before it. A new note is committed at once."""
+        ends = [n for n, task in enumerate(tasks, 1) if task.episode][:EPISODES] or [len(tasks)]
         events: list[Event] = []
-        with self._limited_retries(agent, tasks[-1].id):
-            events += await self._credit(agent, tasks[-1])
-            async for noted in self._write(agent, tasks):
-                events.append(noted)
-        await self._log.append(*events, Reviewed(agent=agent.name, saw=tasks[-1].graded_seq or 0))
+        try:
+            for start, end in pairwise([0, *ends]):
+                work = f"review-{tasks[end - 1].seq}"
+                suspect = self._guard.suspects(work)
+                new = await self._review_last(agent, tasks[start:end], work)
+                events += [*new, Reviewed(agent=agent.name, saw=tasks[end - 1].graded_seq or 0)]
+                if suspect or any(isinstance(event, Noted) for event in new):
+                    commit, events = self._log.append(*events), []
+                    await commit
+        finally:
+            commit = self._log.append(*events)
+        await commit
+
+    async def _review_last(self, agent: Agent, tasks: list[Task], work: str) -> list[Event]:
+        events: list[Event] = []
+        given_up = self._guard.gives_up(work, f"a review of {agent.name} (event {tasks[-1].seq})")
+        with self._guard.attempt(work), self._limited_retries(agent, tasks[-1].id):
+            if not given_up:
+                await agent.memory.current()
+                events += await self._credit(agent, tasks[-1])
+                async for noted in self._write(agent, tasks):
+                    events.append(noted)
+        return events
+
+    @asynccontextmanager
+    async def _attempt(self, work: str) -> AsyncIterator[None]:
+        with self._guard.attempt(work):
+            yield
+        self._guard.problems.pop(work, None)
 
     @contextmanager
     def _limited_retries(self, agent: Agent, work: str) -> Iterator[None]:

@@ -134,6 +134,7 @@ class Supervisor:
     async def _exchange(self, message: WorkerRequest, batch: Sequence[_Pending]) -> WorkerReply:
         try:
             if self._died_idle():  # which is no request's fault
+                log.warning("restarting the model's process", cause="died while it was idle")
                 await self._kill()
             if not self.process:
                 await self._start()

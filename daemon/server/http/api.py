@@ -5,7 +5,7 @@ from collections.abc import Callable
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
-from starlette.requests import Request
+from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
@@ -51,7 +51,11 @@ def application(core: Core, access: Access, outages: Callable[[], list[str]] = l
             Route("/metrics", api.metrics),
             *control_routes(access, api.control),
         ],
-        exception_handlers={HabitError: _refusal, HTTPException: _refusal},
+        exception_handlers={
+            HabitError: _refusal,
+            HTTPException: _refusal,
+            ClientDisconnect: _refusal,
+        },
     )
 
 

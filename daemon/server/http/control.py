@@ -13,6 +13,7 @@ from starlette.routing import Route
 
 from habitd.daemon.agent import payloads
 from habitd.daemon.agent.payloads import MemoryDetail, MemoryEntry, json_of, parse, validate
+from habitd.daemon.config.job import Progress
 from habitd.daemon.config.report import Estimate
 from habitd.daemon.evaluation import arms
 from habitd.daemon.learning import jobs
@@ -63,6 +64,15 @@ class Control:
     async def _forget(self, asked: requests.Forget) -> requests.ErasurePlan:
         target = parse(payloads.ForgetIn, asked.model_dump(exclude={"agent"}))
         return asked.read_reply(await self._core.eraser.forget(asked.agent, target))
+
+    @handles(requests.ForgetExpired)
+    async def _forget_expired(self, asked: requests.ForgetExpired) -> requests.ErasurePlan:
+        eraser, retention = self._core.eraser, self._core.config.retention
+        return asked.read_reply(await eraser.forget_expired(retention, confirm=asked.confirm))
+
+    @handles(requests.GetErasure)
+    async def _erasure(self, asked: requests.GetErasure) -> Progress | None:
+        return self._core.eraser.progress()
 
     @handles(requests.Review)
     async def _review(self, asked: requests.Review) -> None:

@@ -20,6 +20,7 @@ from habitd.daemon.agent.payloads import (
     Score,
     Trace,
 )
+from habitd.daemon.config.job import Progress
 from habitd.daemon.config.report import Estimate
 from habitd.daemon.learning.results import JobState
 
@@ -95,10 +96,18 @@ class ErasurePlan(TypedDict):
 
 class Forget(Request[ErasurePlan]):
     agent: str | None = None
-    subject: str | None = None
+    subjects: list[str] | None = None
     id: str | None = None
     memory: str | None = None
     confirm: bool = False
+
+
+class ForgetExpired(Request[ErasurePlan]):
+    confirm: bool = False
+
+
+class GetErasure(Request[Progress | None]):
+    """The progress of the erasure that is under way."""
 
 
 class Review(Request[None]):

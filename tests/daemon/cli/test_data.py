@@ -1,5 +1,6 @@
 import json
 import sys
+from importlib.metadata import version
 
 
 def test_forget_shows_first_and_erases_only_on_a_yes(habitd, monkeypatch):
@@ -37,3 +38,15 @@ def test_backup_and_restore(habitd, tmp_path):
     other = ("--data-dir", tmp_path / "other")
     assert habitd(*other, "restore", file) == {"events": events, "problems": []}
     assert habitd(*other, "ask", "a", "hello")["output"] == "hi"
+
+
+def test_forget_takes_several_subjects(habitd):
+    for subject in "stu":
+        habitd("ask", "a", "hello", "--id", subject, "--subject", subject)
+    done = habitd("forget", "--subject", "s", "--subject", "u", "--yes")
+    assert done["agents"]["a"]["tasks"] == ["s", "u"]
+    assert "retention.days" in habitd("forget", "--expired", status=1)["error"]
+
+
+def test_the_version_is_printed(habitd):
+    assert habitd("--version", as_json=False) == f"habitd {version('habitd')}\n"
