@@ -296,7 +296,7 @@ class _Tracer:
             or episode.adapter in scope.adapters
             or (output and output.identity in self._labels)
         ):
-            self._private.discard_said(output and output.value)
+            self._private.discard_said(output.value if output else None)
             return False
         texts = (episode, *(step for _, step in steps))
         if not (self._is_copy(episode) or any(map(self._has_private_terms, texts))):

@@ -68,7 +68,7 @@ def private_terms(walk: Walk, seeds: Collection[int], vocabulary: str) -> Privat
             case events.Answered(output=output) if output:
                 answers[task].append(output.value)
             case events.Graded():
-                private.discard(event.expected and event.expected.value)
+                private.discard(event.expected.value if event.expected else None)
                 if event.comment:
                     private.discard(event.comment, but={*terms(answers[task])})
             case events.Noted(author="owner"):
@@ -123,7 +123,7 @@ class _Sender:
             if self._is_correction(event):
                 self._private.corrections.add(seq)
         elif isinstance(event, events.Answered):
-            self._answers[event.id] = [event.output and event.output.value, event.partial]
+            self._answers[event.id] = [event.output.value if event.output else None, event.partial]
         elif seq in self._seeds or not isinstance(event, events.Noted) or event.author == "owner":
             self._private.given.update(terms(traced(event)))
             if isinstance(event, events.Graded) and (event.reward or 0) > 0.5:

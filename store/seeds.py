@@ -49,10 +49,12 @@ def copies(folder: Folder, seeds: Seeds) -> Seeds:
         "SELECT agent, seq, json_extract(event, '$.input') AS input FROM notes"
         " WHERE input IS NOT NULL AND json_extract(event, '$.task') IS NULL"
     )
+    tasks = "SELECT seq, key, json_array_length(framing, '$.steps') FROM tasks"
     chats = "SELECT agent, seq, json_extract(framing, '$.earlier') FROM tasks WHERE framing NOTNULL"
     with closing(folder.read_log()) as db:
-        for seq, key in db.execute("SELECT seq, key FROM tasks"):
-            (keys if seq in seqs else shared).add(key)
+        for seq, key, steps in db.execute(tasks):
+            if seq in seqs or not steps:  # with steps, it is a further round of some other task
+                (keys if seq in seqs else shared).add(key)
         own, agents = keys - shared, {agent for agent, _ in seeds}
         found = [(agent, seq) for agent, seq, text in db.execute(notes) if input_key(text) in keys]
         return found + [

@@ -62,8 +62,8 @@ async def test_a_task_that_keeps_killing_the_daemon_is_given_up_alone(open_core,
                 sent = core.intake.task(core.agents["a"], TaskIn(id=id, input=id))
             await sent.durable
             await reached.wait()
-            shutil.copytree(core.folder.attempts, left)  # as a kill would leave it
-        left.replace(core.folder.attempts)
+            shutil.copytree(core.folder.attempts, left, dirs_exist_ok=True)  # as a kill would leave it
+        shutil.copytree(left, core.folder.attempts, dirs_exist_ok=True)
     async with open_core() as core:
         assert "died 4 times" in (await ask(core, "poison", id="poison"))["error"]
         assert (await ask(core, "innocent", id="innocent"))["output"] == "no idea"
