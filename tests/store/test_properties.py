@@ -9,7 +9,7 @@ from pathlib import Path
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from habitd.store.erasure import scope
+from habitd.store.erasure import Search
 from habitd.store.events import Answered, Asked, Graded
 from habitd.store.folder import Folder
 from habitd.store.log import Log
@@ -42,7 +42,7 @@ async def play(folder, runs):
                     await log.append()
                     with closing(Reader(folder.log)) as reader:
                         await log.append(
-                            *scope(folder, agent, [reader.task(agent, id).seq]).facts()
+                            *Search(folder, agent, [reader.task(agent, id).seq]).scope().facts()
                         )
                         await log.purge(reader.unpurged())
                     del model[agent, id]
