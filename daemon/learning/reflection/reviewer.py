@@ -25,6 +25,7 @@ logger = structlog.get_logger()
 
 PAGE = 200  # of imported examples, which need no model
 EPISODES = 16  # that are reviewed while an erasure would have to wait
+MOST_LESSONS = 200  # the latest episodes of a burst, which the model is asked about
 TRIES = 3  # at one piece of work, before it is passed over
 MOST_NOTES = 2000  # of the agent's own: tools, and tips and skills together
 MAINTAIN_EVERY = 30  # graded episodes
@@ -70,14 +71,17 @@ class Reviewer:
 
     async def review(self, agent: Agent) -> None:
         """Reviews what was graded before this call, as feedback may never stop coming."""
-        horizon = self._log.head.seq
+        horizon, since = self._log.head.seq, 0
         while self._reader.last_review(agent.name, maintained=False) < horizon:
             async with self.lock:
                 if not (tasks := self._reader.unreviewed(agent.name, EPISODES)):
                     return
+                if not since and len(tasks) == EPISODES:
+                    latest = self._reader.graded_episodes(agent.name, MOST_LESSONS)
+                    since = min((task.graded_seq or 1 for task in latest), default=1)
                 if not any(task.episode for task in tasks):
                     tasks = self._reader.unreviewed(agent.name, PAGE)
-                await self._review_page(agent, tasks)
+                await self._review_page(agent, tasks, since)
 
     async def maintain(self, agent: Agent, budget: int, guesses: int | None = None) -> Counter[str]:
         """Replays, retires and merges memories. Returns the count of each kind of action.
@@ -117,15 +121,18 @@ class Reviewer:
             await log(Reviewed(agent=agent.name, saw=saw, maintained=True))
             return done
 
-    async def _review_page(self, agent: Agent, tasks: list[Task]) -> None:
-        """Reviews each episode with the examples before it. A new note is committed at once."""
+    async def _review_page(self, agent: Agent, tasks: list[Task], since: int) -> None:
+        """Reviews each episode with the examples before it. A new note is committed at once.
+
+        An episode that was graded before event `since` gives no tip or skill.
+        """
         ends = [n for n, task in enumerate(tasks, 1) if task.episode][:EPISODES] or [len(tasks)]
         events: list[Event] = []
         try:
             for start, end in pairwise([0, *ends]):
                 work = f"review-{tasks[end - 1].seq}"
                 suspect = self._guard.suspects(work)
-                new = await self._review_last(agent, tasks[start:end], work)
+                new = await self._review_last(agent, tasks[start:end], work, since)
                 events += [*new, Reviewed(agent=agent.name, saw=tasks[end - 1].graded_seq or 0)]
                 if suspect or any(isinstance(event, Noted) for event in new):
                     commit, events = self._log.append(*events), []
@@ -134,14 +141,16 @@ class Reviewer:
             commit = self._log.append(*events)
         await commit
 
-    async def _review_last(self, agent: Agent, tasks: list[Task], work: str) -> list[Event]:
+    async def _review_last(
+        self, agent: Agent, tasks: list[Task], work: str, since: int
+    ) -> list[Event]:
         events: list[Event] = []
         given_up = self._guard.gives_up(work, f"a review of {agent.name} (event {tasks[-1].seq})")
         with self._guard.attempt(work), self._limited_retries(agent, tasks[-1].id):
             if not given_up:
                 await agent.memory.current()
                 events += await self._credit(agent, tasks[-1])
-                async for noted in self._write(agent, tasks):
+                async for noted in self._write(agent, tasks, since):
                     events.append(noted)
         return events
 
@@ -178,7 +187,7 @@ class Reviewer:
             )
         ]
 
-    async def _write(self, agent: Agent, tasks: list[Task]) -> AsyncIterator[Noted]:
+    async def _write(self, agent: Agent, tasks: list[Task], since: int) -> AsyncIterator[Noted]:
         if not agent.spec.write:
             return
         catalogue, new = agent.memory.catalogue, agent.memory.notes.new
@@ -187,7 +196,8 @@ class Reviewer:
         tools = new([noted for task in tasks if (noted := writing.tool(agent, task))])
         for noted in tools[: max(MOST_NOTES - held["tool"], 0)]:
             yield noted
-        if tasks[-1].episode and held["tip"] + held["skill"] < MOST_NOTES:
+        recent = (tasks[-1].graded_seq or 0) >= since
+        if tasks[-1].episode and recent and held["tip"] + held["skill"] < MOST_NOTES:
             actor = Actor(agent.prompter, self._policy, agent.adapters.serving().gguf)
             for noted in new(await writing.lessons(agent, actor, tasks[-1])):
                 yield noted

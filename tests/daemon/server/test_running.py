@@ -18,7 +18,7 @@ from habitd.store.crashes import MOST_CRASHES, CrashGuard
 from habitd.store.folder import Folder
 from habitd.store.seeds import DAY
 from habitd.store.verify import verify
-from tests.support.driving import ask
+from tests.support.driving import ask, grade, review
 
 MONTH = Retention(days=30)
 
@@ -62,7 +62,9 @@ async def test_a_task_that_keeps_killing_the_daemon_is_given_up_alone(open_core,
                 sent = core.intake.task(core.agents["a"], TaskIn(id=id, input=id))
             await sent.durable
             await reached.wait()
-            shutil.copytree(core.folder.attempts, left, dirs_exist_ok=True)  # as a kill would leave it
+            shutil.copytree(
+                core.folder.attempts, left, dirs_exist_ok=True
+            )  # as a kill would leave it
         shutil.copytree(left, core.folder.attempts, dirs_exist_ok=True)
     async with open_core() as core:
         assert "died 4 times" in (await ask(core, "poison", id="poison"))["error"]
@@ -120,3 +122,15 @@ async def test_a_client_that_hangs_up_mid_body_leaves_no_trace(daemon, caplog):
         await writer.wait_closed()
         await http.get("/health")
     assert not [record for record in caplog.records if record.name.startswith("uvicorn")]
+
+
+async def test_of_a_burst_of_corrections_only_the_latest_cost_a_model_call(
+    core, models, monkeypatch
+):
+    monkeypatch.setattr("habitd.daemon.learning.reflection.reviewer.MOST_LESSONS", 3)
+    for id in map(str, range(20)):
+        await ask(core, f"task {id}", id=id)
+        await grade(core, id, expected=f"answer{id}")
+    models.policy.decisions.clear()
+    await review(core)
+    assert (len(models.policy.decisions), core.reader.unreviewed("a", 1)) == (3, [])
