@@ -8,7 +8,7 @@ import numpy as np
 
 from common.harness import ResultCache, find_streams, parser, print_tables, share
 from common.lab import Row, Run, open_lab
-from habitd.daemon.learning.jobs import Calibrate
+from habitd.daemon.learning.jobs import CalibrateJob
 from habitd.daemon.logs import start_logging
 
 THRESHOLDS = (0.5, 0.7, 0.8, 0.9, 0.95)
@@ -35,7 +35,7 @@ def figures_of(scores: list[Row]) -> dict[str, float]:
 async def _calibrate(run: Run) -> int:
     async with open_lab(run, "doubt", anew=True) as lab:
         await lab.teach(run.stream.rows("train", run.train_rows))
-        return (await lab.run(Calibrate()))["held_out"]
+        return (await lab.run(CalibrateJob()))["held_out"]
 
 
 async def _score(run: Run) -> list[Row]:

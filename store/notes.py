@@ -56,7 +56,7 @@ class Catalogue:
 
     def __init__(self) -> None:
         self.notes: dict[str, Note] = {}
-        self.standings: dict[str, Standing] = {}  # a trajectory has one only after a `Tended`
+        self.standings: dict[str, Standing] = {}  # a trajectory has one only after a `MemoryEdited`
         self.look_ups: list[LookedUp] = []
         self.versions = Versions()
         self._by_topic: dict[str, list[tuple[Note, Stance]]] = defaultdict(list)

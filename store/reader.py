@@ -10,12 +10,11 @@ from habitd.store import events
 from habitd.store.chain import Head
 from habitd.store.cycles import REAL, Cycles
 from habitd.store.events import Answered, ChatContext, Continued, Erased, Graded, Invention, Reply
-from habitd.store.experience import Task, input_key
+from habitd.store.experience import Task
 from habitd.store.folder import read_only
 from habitd.store.outputs import Output
 from habitd.store.records import Step
 
-_OBSERVED = "events JOIN payloads USING (seq) WHERE kind = 'observation'"
 ERASABLE = "kind IN ('task', 'example', 'invention', 'note', 'observation')"
 
 
@@ -179,26 +178,6 @@ class Reader:
         """The agent of event `seq`, if that is a task, note or observation and is not erased."""
         query = f"SELECT agent FROM events JOIN payloads USING (seq) WHERE seq = ? AND {ERASABLE}"
         return next((name for (name,) in self._db.execute(query, (seq,))), None)
-
-    def of_subject(self, subject: str) -> list[tuple[str, int]]:
-        """Agent and seq of a subject's tasks and observations. Case counts; spacing does not."""
-        query = "SELECT agent, seq, subject FROM tasks WHERE subject IS NOT NULL"
-        rows = self._db.execute(query).fetchall()
-        for seq, body, version in self._db.execute(f"SELECT seq, body, version FROM {_OBSERVED}"):
-            event = events.parse(body, version)
-            if isinstance(event, events.Observed) and event.subject is not None:
-                rows.append((event.agent, seq, event.subject))
-        wanted = input_key(subject)
-        return [(agent, seq) for agent, seq, name in rows if input_key(name) == wanted]
-
-    def older_than(self, at: float, *, graded: bool) -> list[tuple[str, int]]:
-        """Agent and seq of observations and finished, non-invented tasks logged before `at`."""
-        query = (
-            "SELECT tasks.agent, seq FROM tasks JOIN events USING (seq) WHERE at < ?"
-            f" AND state = 'done' AND {REAL} AND (? OR (feedback IS NULL AND graded_seq IS NULL))"
-            f" UNION ALL SELECT agent, seq FROM {_OBSERVED} AND at < ?"
-        )
-        return [(agent, seq) for agent, seq in self._db.execute(query, (at, graded, at))]
 
     def unpurged(self) -> list[Erased]:
         rows = self._db.execute("SELECT owed FROM erasures WHERE owed IS NOT NULL")

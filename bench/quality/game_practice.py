@@ -10,7 +10,7 @@ from common.lab import Lab
 from habitd.daemon.config.agent import Practice
 from habitd.daemon.config.schema import Config
 from habitd.daemon.evaluation.suite import EnvironmentEvalSet
-from habitd.daemon.learning.jobs import Practise
+from habitd.daemon.learning.jobs import PractiseJob
 from habitd.daemon.server.app import Core
 from habitd.daemon.tools.sandbox import Sandbox
 from habitd.environments import Setting
@@ -68,7 +68,7 @@ def measure(stream: Stream, out: Path, minutes: float, rows: list[str]) -> dict[
     async def practise(row: str) -> Any:
         shutil.rmtree(cache.folder / row, ignore_errors=True)
         async with open_core(row) as core:
-            return (await Lab(core, stream.agent).run(Practise(minutes)))["cycle"]
+            return (await Lab(core, stream.agent).run(PractiseJob(minutes)))["cycle"]
 
     async def score(row: str) -> list[bool]:
         unseen = Setting(environment="textworld", options={"games": "unseen"}, folder=stream.folder)

@@ -9,7 +9,7 @@ from typing import Any
 from common.harness import gain
 from common.lab import Row, Run, open_lab
 from habitd.daemon.evaluation.gate import Evidence, GateDecision, decide
-from habitd.daemon.learning.jobs import Practise
+from habitd.daemon.learning.jobs import PractiseJob
 from quality.knowledge import right, score, with_memory_alone
 
 ROWS = {
@@ -25,7 +25,7 @@ RESAMPLES = 2000
 def measure(run: Run, minutes: float, rows: list[str]) -> dict[str, float]:
     async def practise() -> Any:
         async with open_lab(run, "practised", copy_of="memory") as lab:
-            return await lab.run(Practise(minutes, train=False))
+            return await lab.run(PractiseJob(minutes, train=False))
 
     async def train(row: str) -> Any:
         sections = {"train": TRAIN | {"minutes": minutes}}

@@ -40,7 +40,7 @@ def _digits(value: object) -> object:
     return str(value) if type(value) is int else value
 
 
-Text = Annotated[str, AfterValidator(_not_blank)]
+NonBlank = Annotated[str, AfterValidator(_not_blank)]
 Name = Annotated[str, Field(min_length=1, max_length=256), BeforeValidator(_digits)]
 
 
@@ -50,7 +50,7 @@ class Payload(BaseModel):
 
 class TaskIn(Payload):
     id: Name | None = None
-    input: Text
+    input: NonBlank
     subject: Name | None = None
 
 
@@ -58,7 +58,7 @@ class FeedbackIn(Payload):
     id: Name
     reward: float | None = Field(None, ge=0, le=1)
     expected: JsonValue = None
-    comment: Text | None = None
+    comment: NonBlank | None = None
 
     @model_validator(mode="after")
     def _says_something(self) -> Self:
@@ -68,7 +68,7 @@ class FeedbackIn(Payload):
 
 
 class NoteIn(Payload):
-    text: Text
+    text: NonBlank
 
 
 class IdIn(Payload):
@@ -96,7 +96,7 @@ class ExampleIn(Payload):
 
     model_config = ConfigDict(extra="ignore")
 
-    input: Text
+    input: NonBlank
     expected: Output
     subject: Name | None = None
 

@@ -127,9 +127,9 @@ class Vote:
         nearest = next(iter(recall.neighbours), None)
         if not nearest or not format.reusable(nearest.answer):
             return None
-        identities = [memory.answer.identity for memory in recall.neighbours]
-        votes = tally(identities, ridge_weights(recall.similarity_N, recall.vectors_ND))
-        lead = votes.pop(identities[0]) - max([0.0, *votes.values()])
+        answers = [memory.answer for memory in recall.neighbours]
+        votes = tally(answers, ridge_weights(recall.similarity_N, recall.vectors_ND))
+        lead = votes.pop(answers[0]) - max([0.0, *votes.values()])
         if lead <= 0 or nearest.invention or recall.advised:
             return None
         return Outcome(

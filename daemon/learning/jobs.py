@@ -39,7 +39,7 @@ class Job(Protocol):
 
 
 @dataclass(frozen=True)
-class Train:
+class TrainJob:
     minutes: float | None = None
 
     async def run(self, services: Services, agent: Agent, report: OnProgress) -> CycleResult:
@@ -47,7 +47,7 @@ class Train:
 
 
 @dataclass(frozen=True)
-class Gate:
+class GateJob:
     candidate: Trained
 
     async def run(self, services: Services, agent: Agent, report: OnProgress) -> CycleResult:
@@ -55,7 +55,7 @@ class Gate:
 
 
 @dataclass(frozen=True)
-class Practise:
+class PractiseJob:
     minutes: float | None = None
     train: bool = True
 
@@ -67,12 +67,12 @@ class Practise:
         cycle = CycleResult(reason="training was not asked for")
         if self.train:
             left = max(budget - (time.monotonic() - start) / 60, budget * GENERATING)
-            cycle = await Train(left).run(services, agent, report)
+            cycle = await TrainJob(left).run(services, agent, report)
         return PracticeResult(tasks=tasks, cycle=cycle)
 
 
 @dataclass(frozen=True)
-class Evolve:
+class EvolveJob:
     minutes: float | None = None
 
     async def run(self, services: Services, agent: Agent, report: OnProgress) -> EvolutionResult:
@@ -81,7 +81,7 @@ class Evolve:
         return await evolve(services, agent, seconds, report)
 
 
-class Calibrate:
+class CalibrateJob:
     async def run(self, services: Services, agent: Agent, report: OnProgress) -> CalibrationResult:
         evaluator = Evaluator(agent, await agent.memory.current(), services.runtime.background)
         if not (fitted := await fit_confidence(evaluator, report)):
@@ -93,13 +93,13 @@ class Calibrate:
         return CalibrationResult(held_out=fitted.held_out)
 
 
-class Archive:
+class ArchiveJob:
     async def run(self, services: Services, agent: Agent, report: OnProgress) -> ArchiveResult:
         return ArchiveResult(archived=await archive_absorbed(services, agent, report))
 
 
 @dataclass(frozen=True)
-class Export:
+class ExportJob:
     folder: Path
     minutes: float | None = None
 
@@ -108,7 +108,7 @@ class Export:
 
 
 @dataclass(frozen=True)
-class Import:
+class ImportJob:
     folder: Path
 
     async def run(self, services: Services, agent: Agent, report: OnProgress) -> CycleResult:
@@ -120,24 +120,24 @@ async def unfinished(reader: Reader, agent: Agent) -> Job | None:
     if gate := await pending_gate(agent):
         return gate
     if coevolution.interrupted(reader, agent):
-        return Train()
+        return TrainJob()
     if agent.adapters.serving().adapter in agent.memory.versions.unmeasured:
-        return Archive()
-    return Calibrate() if await confidence_is_due(agent) else None
+        return ArchiveJob()
+    return CalibrateJob() if await confidence_is_due(agent) else None
 
 
-async def pending_gate(agent: Agent) -> Gate | None:
+async def pending_gate(agent: Agent) -> GateJob | None:
     """The gate for a candidate that was never judged, or a provisional one with new tasks."""
     adapters, serving = agent.adapters.all(), agent.adapters.serving().adapter
     for adapter in adapters:
         trained = adapter.trained
         if adapter is adapters[-1] and adapter.state == "candidate":
             current = trained.parent == serving or TrainingReport.of(trained).job
-            return Gate(trained) if current and trained.base == agent.adapters.base else None
+            return GateJob(trained) if current and trained.base == agent.adapters.base else None
         if adapter.id == serving and adapter.verdict and adapter.verdict.provisional:
             held_out = len((await agent.memory.current()).held_out())
             if held_out >= adapter.verdict.held_out + RETEST_AFTER:
-                return Gate(trained)
+                return GateJob(trained)
     return None
 
 
@@ -145,7 +145,7 @@ def for_idle_time(reader: Reader, agent: Agent, now: float) -> Job | None:
     """Practice or evolution, if one is due. Only an agent with a `practice` table practises."""
     spec, last = agent.spec, reader.cycles.last_run
     if spec.practice and 0 < spec.practice.every_hours * 3600 <= now - last(agent.name, "practice"):
-        return Practise()
+        return PractiseJob()
     if 0 < spec.evolve.every_hours * 3600 <= now - last(agent.name, "evolution"):
-        return Evolve()
+        return EvolveJob()
     return None

@@ -15,6 +15,7 @@ from habitd.daemon.learning import jobs
 from habitd.daemon.learning.cycle import swap
 from habitd.daemon.learning.results import JobState
 from habitd.daemon.learning.services import Services
+from habitd.store.crashes import CrashGuard
 from habitd.store.cycles import Backlog
 from habitd.store.errors import Conflict, HabitError
 from habitd.store.events import RolledBack
@@ -35,9 +36,9 @@ def is_due(backlog: Backlog, settings: Train, now: float) -> bool:
 
 
 class Scheduler:
-    def __init__(self, agents: AgentRegistry, services: Services) -> None:
+    def __init__(self, agents: AgentRegistry, services: Services, guard: CrashGuard) -> None:
         self.states: dict[str, JobState] = {}  # of each agent's latest job
-        self._agents, self._services = agents, services
+        self._agents, self._services, self._guard = agents, services, guard
         self._current: tuple[str, asyncio.Task[None]] | None = None
         self._held = asyncio.Lock()
 
@@ -63,6 +64,9 @@ class Scheduler:
             if head != log.head.seq:
                 head, active = log.head.seq, clock()
             for name, agent in self._agents.items():
+                what = f"the jobs of {name} (`habitd train {name}` tries again)"
+                if self._guard.gives_up(f"job-{name}", what):
+                    continue
                 backlog = reader.cycles.backlog(name, agent.adapters.base)
                 quiet, graded[name] = graded.get(name) == backlog.graded, backlog.graded
                 job = await self._unfinished(agent)
@@ -71,7 +75,7 @@ class Scheduler:
                 if not job and is_due(backlog, self._services.config.train, clock()):
                     delays[name] += 1
                     if quiet or delays[name] > MOST_DELAYS:
-                        job, delays[name] = jobs.Train(), 0
+                        job, delays[name] = jobs.TrainJob(), 0
                 elif not job and clock() - active >= IDLE_SECONDS:
                     job = jobs.for_idle_time(reader, agent, clock())
                 if job:
@@ -124,7 +128,9 @@ class Scheduler:
         log = logger.bind(agent=agent.name, job=type(job).__name__)
         log.info("cycle started")
         try:
-            update(result=await job.run(self._services, agent, report))
+            with self._guard.attempt(work := f"job-{agent.name}"):
+                update(result=await job.run(self._services, agent, report))
+            self._guard.problems.pop(work, None)
             verdict = self.states[agent.name].for_status()["verdict"]
             log.info("cycle ended", promoted=verdict["promoted"], reason=verdict["reason"])
         except asyncio.CancelledError:

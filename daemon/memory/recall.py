@@ -3,13 +3,17 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from habitd.store.experience import Lesson, Memory
 from habitd.store.notes import Note
+from habitd.store.outputs import Output
 from habitd.store.wording import has_phrase
+
+Choice = TypeVar("Choice", str, Output)
 
 NEIGHBOURS = 32
 RELEVANT = 0.3  # from this relevance on, a note has a bearing on a task
@@ -105,8 +109,8 @@ def ridge_weights(
     return np.linalg.solve(kernel_NN, np.exp(2 * (similarity_N - 1))).astype(np.float32)
 
 
-def tally(choices: Iterable[str], weights: Iterable[float]) -> dict[str, float]:
-    votes: dict[str, float] = defaultdict(float)
+def tally(choices: Iterable[Choice], weights: Iterable[float]) -> dict[Choice, float]:
+    votes: dict[Choice, float] = defaultdict(float)
     for choice, weight in zip(choices, weights, strict=True):
         votes[choice] += float(weight)
     return dict(votes)
@@ -116,7 +120,7 @@ def most_similar_answer(recall: Recall) -> tuple[Memory, float] | None:
     """The baseline: the nearest memory of the answer with the most similarity, and its share."""
     if not recall.neighbours:
         return None
-    identities = [memory.answer.identity for memory in recall.neighbours]
-    votes = tally(identities, similarity_weights(recall.similarity_N))
+    answers = [memory.answer for memory in recall.neighbours]
+    votes = tally(answers, similarity_weights(recall.similarity_N))
     best = max(votes, key=votes.__getitem__)
-    return recall.neighbours[identities.index(best)], votes[best]
+    return recall.neighbours[answers.index(best)], votes[best]

@@ -95,7 +95,7 @@ class Core:
         self.reviewer = Reviewer(self.agents, log, reader, runtime.background, self.guard)
         self.accuracy = OnlineAccuracy(reader)
         self.services = Services(config, folder, runtime, log, reader, self.reviewer, trainer)
-        self.scheduler = Scheduler(self.agents, self.services)
+        self.scheduler = Scheduler(self.agents, self.services, self.guard)
         self.warning_sources: list[Callable[[], str | None]] = []  # added by the daemon
         loops = (self.intake, self.workers, self.reviewer, self.scheduler)
         self.eraser = Eraser(folder, log, reader, self.agents, self.projection, *loops)

@@ -61,17 +61,16 @@ class MemoryInspector:
         await self._memory.current()
         return self._detail(find(self._agent, self._reader, memory))
 
-    async def shown_to(self, task: Task, history: History | None) -> list[Note | Task]:
-        """The memories behind a task's answer, less the erased. With `history`, as they were."""
+    async def shown_to(self, task: Task, history: History) -> list[Note | Task]:
+        """The memories behind a task's answer, as they were then, less the erased."""
         await self._memory.current()
         picked, notes = task.episode.picked if task.episode else (), self._memory.catalogue.notes
         tasks = self._reader.tasks_at([memory_seq(id) for id in picked])
-        if history:
-            tasks = await history.as_seen([(source, task) for source in tasks])
+        tasks = await history.as_seen([(source, task) for source in tasks])
         examples = {memory_id(source.seq): source for source in tasks}
         return [source for id in picked if (source := notes.get(id) or examples.get(id))]
 
-    async def why(self, id: str, history: History | None = None) -> Trace:
+    async def why(self, id: str, history: History) -> Trace:
         if not (task := self._reader.task(self._agent.name, id)):
             raise NotFound(f"unknown id {shorten(id)}: {self._agent.name} has no such task")
         episode = task.episode
@@ -248,7 +247,7 @@ async def _verified_answers(agent: Agent, reader: Reader) -> list[VerifiedAnswer
                 served = [one.episode.output for one in alike if one.episode and one.episode.output]
                 wrong = [
                     answer.value
-                    for answer in {one.identity: one for one in served}.values()
+                    for answer in dict.fromkeys(served)
                     if await agent.grade(answer, memory.answer) < 1
                 ]
                 found.append(

@@ -124,6 +124,11 @@ class Intake:
         )
         return Receipt(id, self._append(self._tasks, [asked]))
 
+    async def check_feedback(self, agent: Agent, feedback: FeedbackIn) -> None:
+        """Runs a query that is given as `expected`, which `feedback` cannot wait for."""
+        if feedback.expected is not None and agent.spec.output == "sql":
+            await agent.check_by_running(checked(agent, Output.of(feedback.expected)))
+
     def feedback(self, agent: Agent, feedback: FeedbackIn, *, unattended: bool = False) -> Receipt:
         if not unattended:
             self.meter(agent)
@@ -159,12 +164,14 @@ class Intake:
     ) -> ImportResult:
         """Each input's last row is remembered. A known row counts only if it has been overruled."""
         report, new, last = ImportResult(), dict[str, Imported](), dict[str, Imported]()
+        examples = []
         for place, row in enumerate(rows):
             try:
-                example = checked_example(agent, row)
+                await agent.check_by_running((example := checked_example(agent, row)).expected)
+                examples.append(example)
             except HabitError as error:
                 report.errors[place] = str(error)
-                continue
+        for example in examples:  # from here on nothing yields, so no id is taken meanwhile
             content = (key := input_key(example.input)), example.expected.identity, example.subject
             id = f"example-{hashlib.sha256(repr(content).encode()).hexdigest()[:20]}"
             last[key] = Imported(agent=agent.name, id=id, **dict(example))

@@ -4,7 +4,7 @@ import asyncio
 import inspect
 
 from habitd.daemon.agent.payloads import FeedbackIn, TaskIn
-from habitd.daemon.learning.jobs import Evolve, Practise, Train
+from habitd.daemon.learning.jobs import EvolveJob, PractiseJob, TrainJob
 from habitd.daemon.tasks import curation
 from habitd.daemon.tasks.explain import MemoryInspector
 from habitd.daemon.tasks.worker import result
@@ -55,7 +55,7 @@ async def run(core, job, agent="a"):
 
 
 async def train(core, agent="a"):
-    return await run(core, Train(), agent)
+    return await run(core, TrainJob(), agent)
 
 
 async def eventually(condition, seconds=30):
@@ -68,7 +68,7 @@ async def eventually(condition, seconds=30):
 
 
 async def practise(core, agent="a", *, train=False):
-    return await run(core, Practise(5, train), agent)
+    return await run(core, PractiseJob(5, train), agent)
 
 
 async def invented(core, agent="a"):
@@ -78,4 +78,4 @@ async def invented(core, agent="a"):
 
 
 async def evolve(core, agent="a"):
-    return await run(core, Evolve(), agent)
+    return await run(core, EvolveJob(), agent)

@@ -12,7 +12,7 @@ from habitd.daemon.cli.commands.job import _add_models
 from habitd.daemon.cli.demo.story import free_port
 from habitd.daemon.config.job import JobReceipt, read_bundle_file
 from habitd.daemon.config.schema import Config
-from habitd.daemon.learning.jobs import Export, Import
+from habitd.daemon.learning.jobs import ExportJob, ImportJob
 from habitd.daemon.models.gguf.lora import Lora
 from habitd.daemon.server.app import Core
 from habitd.store.errors import HabitError
@@ -38,7 +38,7 @@ async def exported(tmp_path, monkeypatch):
     async with Core.open(config := Config.model_validate(table)) as core:
         await teach(core, {f"question {n}?": "yes" + " sir" * (n % 3) for n in range(40)})
         (job := tmp_path / "job").mkdir()
-        await run(core, Export(job, None))
+        await run(core, ExportJob(job, None))
         _add_models(config.model, job, always=False, retriever=False)
         yield core, job
 
@@ -60,7 +60,7 @@ async def test_two_processes_make_the_update_of_one_and_it_comes_back(exported, 
         update, difference = up @ down, np.matmul(*together[module]) - up @ down
         assert np.linalg.norm(difference) < 0.01 * np.linalg.norm(update)
 
-    result = await run(core, Import(job / "adapter"))
+    result = await run(core, ImportJob(job / "adapter"))
     assert result.tested > 0 and result.training.processes == 2
 
 

@@ -6,7 +6,7 @@ from typing import Any, Literal
 from pydantic import ConfigDict, Field, JsonValue
 
 from habitd.daemon.agent.agent import Agent
-from habitd.daemon.agent.payloads import Payload, Text, parse
+from habitd.daemon.agent.payloads import NonBlank, Payload, parse
 from habitd.daemon.learning.knowledge.archive import is_known_to_help
 from habitd.daemon.memory.templates import describe_template, generalise
 from habitd.store.errors import HabitError, TooLarge
@@ -27,10 +27,10 @@ class Entry(Payload):
     level: Literal["tip", "skill", "tool"]
     author: Literal["owner", "agent"] = "owner"
     pinned: bool = False
-    text: Text | None = None
-    input: Text | None = None
-    phrase: Text | None = None
-    advice: Text | None = None
+    text: NonBlank | None = None
+    input: NonBlank | None = None
+    phrase: NonBlank | None = None
+    advice: NonBlank | None = None
     mentions: list[str] = Field(default_factory=list)
     answer: JsonValue = None
     calls: list[Call] = Field(default_factory=list)

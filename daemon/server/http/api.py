@@ -12,7 +12,7 @@ from starlette.routing import Route
 from habitd.daemon.agent.agent import Agent
 from habitd.daemon.agent.payloads import FeedbackIn, ForgetIn, TaskIn, json_of, parse, task_of
 from habitd.daemon.config.network import Right
-from habitd.daemon.learning.jobs import Train
+from habitd.daemon.learning.jobs import TrainJob
 from habitd.daemon.server.app import Core
 from habitd.daemon.server.http import openai, requests
 from habitd.daemon.server.http.auth import Access, body_text
@@ -76,12 +76,13 @@ class _Api:
     async def feedback(self, request: Request) -> Response:
         agent = self._agent(request, "teach")
         feedback = parse(FeedbackIn, json_of(await body_text(request)))
+        await self._core.intake.check_feedback(agent, feedback)
         receipt = self._core.intake.feedback(agent, feedback)
         await receipt.durable
         return JSONResponse({"id": receipt.id, "kind": "feedback"})
 
     async def train(self, request: Request) -> Response:
-        self._core.scheduler.start(agent := self._agent(request, "operate", proof=True), Train())
+        self._core.scheduler.start(agent := self._agent(request, "operate", proof=True), TrainJob())
         return JSONResponse(self._core.scheduler.states[agent.name].for_status(), 202)
 
     async def rollback(self, request: Request) -> Response:

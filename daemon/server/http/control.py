@@ -27,6 +27,7 @@ from habitd.daemon.server.http.auth import OWNER, Access, body_text
 from habitd.daemon.tasks import curation, explain
 from habitd.daemon.tasks.intake import checked_example
 from habitd.store.errors import Conflict, NotFound
+from habitd.store.history import History
 
 R = TypeVar("R")
 Handler = Callable[["Control", Any], Awaitable[R]]
@@ -93,7 +94,8 @@ class Control:
 
     @handles(requests.CheckExample)
     async def _check_example(self, asked: requests.CheckExample) -> None:
-        checked_example(self._agents[asked.agent], asked.row)
+        agent = self._agents[asked.agent]
+        await agent.check_by_running(checked_example(agent, asked.row).expected)
 
     @handles(requests.Learn)
     async def _learn(self, asked: requests.Learn) -> bool:
@@ -181,23 +183,23 @@ class Control:
 
     @handles(requests.Why)
     async def _why(self, asked: requests.Why) -> payloads.Trace:
-        return await self._inspector(asked.agent).why(_id(asked.id))
+        return await self._inspector(asked.agent).why(_id(asked.id), History(self._core.folder.log))
 
     @handles(requests.Train)
     async def _train(self, asked: requests.Train) -> None:
-        self._start(asked.agent, jobs.Train(asked.minutes))
+        self._start(asked.agent, jobs.TrainJob(asked.minutes))
 
     @handles(requests.Practise)
     async def _practise(self, asked: requests.Practise) -> None:
-        self._start(asked.agent, jobs.Practise(asked.minutes, asked.train))
+        self._start(asked.agent, jobs.PractiseJob(asked.minutes, asked.train))
 
     @handles(requests.Evolve)
     async def _evolve(self, asked: requests.Evolve) -> None:
-        self._start(asked.agent, jobs.Evolve(asked.minutes))
+        self._start(asked.agent, jobs.EvolveJob(asked.minutes))
 
     @handles(requests.Calibrate)
     async def _calibrate(self, asked: requests.Calibrate) -> None:
-        self._start(asked.agent, jobs.Calibrate())
+        self._start(asked.agent, jobs.CalibrateJob())
 
     @handles(requests.Gate)
     async def _gate(self, asked: requests.Gate) -> None:
@@ -207,11 +209,11 @@ class Control:
 
     @handles(requests.ExportJob)
     async def _export_job(self, asked: requests.ExportJob) -> None:
-        self._start(asked.agent, jobs.Export(self._transit(asked), asked.minutes))
+        self._start(asked.agent, jobs.ExportJob(self._transit(asked), asked.minutes))
 
     @handles(requests.ImportJob)
     async def _import_job(self, asked: requests.ImportJob) -> None:
-        self._start(asked.agent, jobs.Import(self._transit(asked)))
+        self._start(asked.agent, jobs.ImportJob(self._transit(asked)))
 
     @handles(requests.GetJob)
     async def _job(self, asked: requests.GetJob) -> JobState | None:

@@ -9,7 +9,7 @@ from typing import Any
 from habitd.daemon.agent.agent import Agent
 from habitd.daemon.agent.payloads import FeedbackIn
 from habitd.daemon.config.network import HomeAssistant
-from habitd.daemon.learning.jobs import Train
+from habitd.daemon.learning.jobs import TrainJob
 from habitd.daemon.server.app import Core
 from habitd.daemon.server.mqtt.connection import Connection
 from habitd.store.errors import HabitError, NotFound
@@ -62,7 +62,7 @@ class Devices:
             raise HabitError(f"the buttons are {', '.join(self._buttons)} (home_assistant.operate)")
         if button == "rollback":
             return core.scheduler.roll_back(agent)
-        core.scheduler.start(agent, Train())
+        core.scheduler.start(agent, TrainJob())
         return asyncio.sleep(0)
 
     async def _report(self, agent: Agent) -> None:

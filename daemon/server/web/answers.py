@@ -85,6 +85,7 @@ class Answers:
                 f"you have since taught {shorten(str(taught))} for this input: "
                 "to change that, choose Correct"
             )
+        await self._core.intake.check_feedback(self._agent, feedback)
         await self._core.intake.feedback(self._agent, feedback).durable
         return self.row(task.id)
 
@@ -153,8 +154,7 @@ class Answers:
         seqs = [memory_seq(id) for id in task.episode.offered[: 5 * CHOICES]]
         near = sorted(self._reader.tasks_at(seqs), key=lambda one: seqs.index(one.seq))
         answers = (memory.answer for one in near if (memory := lesson([one]).memory))
-        distinct = {one.identity: one for one in answers}
-        return [one.value for one in distinct.values() if one != task.episode.output][:CHOICES]
+        return [one.value for one in dict.fromkeys(answers) if one != task.episode.output][:CHOICES]
 
 
 def _verdict(task: Task) -> str | None:

@@ -3,7 +3,7 @@
 from typing import Any
 
 from habitd.daemon.agent.agent import Agent
-from habitd.daemon.agent.payloads import EditAction, Name, Payload, Text
+from habitd.daemon.agent.payloads import EditAction, Name, NonBlank, Payload
 from habitd.daemon.server.app import Core
 from habitd.daemon.tasks import curation
 from habitd.daemon.tasks.explain import MemoryInspector
@@ -20,7 +20,7 @@ class Change(Payload):
 
     id: Name | None = None
     action: EditAction | None = None
-    text: Text | None = None
+    text: NonBlank | None = None
 
 
 async def page(

@@ -5,7 +5,7 @@ import pytest
 
 from habitd.daemon.agent import confidence
 from habitd.daemon.background import running
-from habitd.daemon.learning.jobs import Calibrate
+from habitd.daemon.learning.jobs import CalibrateJob
 from habitd.daemon.memory.recall import Recall
 from habitd.store.errors import HabitError
 from tests.support.driving import ask, eventually, run, teach, train
@@ -37,7 +37,7 @@ async def test_a_model_that_is_always_sure_is_doubted_where_it_was_wrong(open_co
 async def test_a_cycle_calibrates_the_adapter_that_it_leaves_in_service(core):
     agent = core.agents["a"]
     with pytest.raises(HabitError, match="needs 20 held-out tasks"):
-        await run(core, Calibrate())
+        await run(core, CalibrateJob())
     await teach(core, {f"question {n}?": "yes" for n in range(200)})
     await train(core)
     assert agent.adapters.confidence("v1") and agent.adapters.confidence(None) is None

@@ -3,7 +3,7 @@ import asyncio
 import pytest
 
 from habitd.daemon.background import running
-from habitd.daemon.learning.jobs import Train
+from habitd.daemon.learning.jobs import TrainJob
 from habitd.store import adapters
 from habitd.store.errors import HabitError
 from habitd.store.verify import verify
@@ -114,7 +114,7 @@ async def test_an_interrupted_cycle_goes_on_from_its_last_stage(open_core, model
     trainer.between = hang
     async with open_core(agents=agents("sequential")) as core:
         await teach(core, PARCELS)
-        core.scheduler.start(core.agents["a"], Train(7))
+        core.scheduler.start(core.agents["a"], TrainJob(7))
         await eventually(lambda: len(trainer.stages) == 2)
     trainer.between, checkpoint = None, core.folder.adapters / "a" / "stage-2"
     if damaged:
@@ -144,7 +144,7 @@ async def test_a_killed_trainer_costs_only_its_last_stage(open_core, models, pup
     trainer.between = die
     async with open_core(agents=agents("sequential")) as core:
         await teach(core, PARCELS)
-        await core.scheduler.start(core.agents["a"], Train())
+        await core.scheduler.start(core.agents["a"], TrainJob())
         assert core.scheduler.states["a"].error == "killed"
         trainer.between = None
         await train(core)

@@ -3,9 +3,9 @@ import asyncio
 import pytest
 
 from habitd.daemon.background import running
-from habitd.daemon.config.schema import Train as Schedule
+from habitd.daemon.config.schema import TrainJob as Schedule
 from habitd.daemon.evaluation.evaluator import Evaluator
-from habitd.daemon.learning.jobs import Train
+from habitd.daemon.learning.jobs import TrainJob
 from habitd.daemon.learning.scheduler import is_due
 from habitd.store.cycles import Backlog
 from habitd.store.errors import Conflict, HabitError
@@ -137,7 +137,7 @@ async def test_no_cycle_starts_from_an_adapter_that_is_being_rolled_back(core, m
     rollback = asyncio.create_task(core.scheduler.roll_back(core.agents["a"]))
     await asyncio.sleep(0)
     with pytest.raises(Conflict, match="rollback"):
-        core.scheduler.start(core.agents["a"], Train())
+        core.scheduler.start(core.agents["a"], TrainJob())
     release.set()
     assert await rollback == "v1"
     assert core.agents["a"].adapters.serving().adapter is None
@@ -179,7 +179,7 @@ async def test_a_failed_trainer_changes_nothing_and_leaves_no_text(open_core, mo
     models.trainer = fail
     async with open_core() as core:
         await teach(core, all_answered("yes"))
-        await core.scheduler.start(core.agents["a"], Train())
+        await core.scheduler.start(core.agents["a"], TrainJob())
         assert core.scheduler.states["a"].error == "training diverged"
         assert await served(core) == ("no idea", None)
         assert not core.folder.jobs.exists()
@@ -192,7 +192,7 @@ async def test_a_cycle_that_was_interrupted_stays_due(open_core, models):
     models.trainer = lambda *_: asyncio.Event().wait()
     async with open_core() as core:
         await teach(core, all_answered("yes"))
-        core.scheduler.start(core.agents["a"], Train())
+        core.scheduler.start(core.agents["a"], TrainJob())
         await eventually(core.folder.jobs.exists)
     async with open_core() as core:
         assert is_due(core.reader.cycles.backlog("a"), Schedule(after_feedback=60), now=0)
@@ -247,10 +247,10 @@ async def test_a_gate_that_was_interrupted_resumes_without_training_again(open_c
     models.policy.before_answering = asyncio.Event().wait
     async with open_core() as core:
         await teach(core, all_answered("yes"))
-        core.scheduler.start(core.agents["a"], Train())
+        core.scheduler.start(core.agents["a"], TrainJob())
         await eventually(lambda: models.policy.requests)
         with pytest.raises(Conflict, match="under way"):
-            core.scheduler.start(core.agents["a1"], Train())
+            core.scheduler.start(core.agents["a1"], TrainJob())
     models.policy.before_answering = None
     async with open_core() as core, running(core.scheduler.schedule(0.01)):
         await eventually(lambda: core.agents["a"].adapters.serving().adapter == "v1")

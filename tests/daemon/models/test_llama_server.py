@@ -13,7 +13,7 @@ import pytest
 
 from habitd.daemon.cli.demo.story import free_port
 from habitd.daemon.config.schema import Config
-from habitd.daemon.learning.jobs import Train, pending_gate
+from habitd.daemon.learning.jobs import TrainJob, pending_gate
 from habitd.daemon.models import download
 from habitd.daemon.models.base import Prompt, Request, final
 from habitd.daemon.server.app import Core
@@ -104,7 +104,7 @@ async def test_an_adapter_is_trained_here_and_gated_and_served_there(served):
         agent = core.agents["a"]
         await teach(core, {f"question {n}?": "zorp" for n in range(40)})
         async with server():
-            await core.scheduler.start(agent, Train())
+            await core.scheduler.start(agent, TrainJob())
         assert f"`--lora {agent.adapters.gguf('v1')}`" in core.scheduler.states["a"].error
 
         async with server("--lora", agent.adapters.gguf("v1")):

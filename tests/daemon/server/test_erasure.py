@@ -8,7 +8,7 @@ import pytest
 from habitd.daemon.agent.payloads import ForgetIn, TaskIn
 from habitd.daemon.background import running
 from habitd.daemon.config.schema import Retention
-from habitd.daemon.learning.jobs import Train
+from habitd.daemon.learning.jobs import TrainJob
 from habitd.daemon.memory.projection import Projection
 from habitd.daemon.server.http import requests
 from habitd.daemon.server.http.control import Control
@@ -176,7 +176,7 @@ async def test_it_ends_a_cycle_waits_for_the_batch_and_refuses_late_feedback(ope
     async with open_core() as core:
         await teach(core, OTHERS)
         await confide(core)
-        cycle = core.scheduler.start(core.agents["a"], Train())
+        cycle = core.scheduler.start(core.agents["a"], TrainJob())
         await eventually((core.folder.jobs / "job.json").exists)
         models.policy.before_answering, models.policy.says = release.wait, [MARKER]
         asking = asyncio.create_task(ask(core, "who lives at number one", id="meanwhile"))

@@ -9,6 +9,7 @@ import pytest
 from structlog.testing import capture_logs
 
 from habitd.daemon.agent.payloads import TaskIn
+from habitd.daemon.background import running
 from habitd.daemon.cli import client
 from habitd.daemon.cli.install import system_unit
 from habitd.daemon.config.schema import Config, Retention
@@ -18,7 +19,7 @@ from habitd.store.crashes import MOST_CRASHES, CrashGuard
 from habitd.store.folder import Folder
 from habitd.store.seeds import DAY
 from habitd.store.verify import verify
-from tests.support.driving import ask, grade, review
+from tests.support.driving import ask, eventually, grade, review, teach, train
 
 MONTH = Retention(days=30)
 
@@ -134,3 +135,15 @@ async def test_of_a_burst_of_corrections_only_the_latest_cost_a_model_call(
     models.policy.decisions.clear()
     await review(core)
     assert (len(models.policy.decisions), core.reader.unreviewed("a", 1)) == (3, [])
+
+
+async def test_jobs_that_keep_killing_the_daemon_wait_for_the_owner(open_core, models):
+    async with open_core() as core:
+        await teach(core, {f"question {n}?": "yes" for n in range(60)})
+    (core.folder.attempts / "job-a").write_bytes(b"." * MOST_CRASHES)
+    async with open_core(train={"after_feedback": 1}) as core:
+        async with running(core.scheduler.schedule(0.01)):
+            await eventually(core.warnings)
+        assert ("habitd train a" in core.warnings()[0], models.jobs) == (True, [])
+        await train(core)
+        assert core.warnings() == []

@@ -4,7 +4,7 @@ import time
 import pytest
 
 from habitd.daemon.background import running
-from habitd.daemon.learning.jobs import Evolve, Train
+from habitd.daemon.learning.jobs import EvolveJob, TrainJob
 from habitd.store.experience import HELD_OUT_SHARE, split_hash
 from habitd.store.verify import verify
 from tests.support.driving import (
@@ -148,7 +148,7 @@ async def test_it_says_when_nothing_could_validate(core, pupil):
 async def test_it_keeps_to_its_minutes(core, pupil, models):
     await teach(core, PARCELS)
     models.policy.before_answering = asyncio.Event().wait
-    assert (await run(core, Evolve(0.001))).reason == "the time is up"
+    assert (await run(core, EvolveJob(0.001))).reason == "the time is up"
 
 
 @pytest.mark.parametrize("hours", [0, 24])
@@ -200,7 +200,7 @@ async def test_what_still_helps_stays_and_a_measure_that_was_cut_off_is_made_up(
 
         models.policy.script = lambda p: script(p) if models.policy.requests[-1].adapter else ["?"]
         models.policy.before_answering = hang_once_promoted
-        core.scheduler.start(agent, Train())
+        core.scheduler.start(agent, TrainJob())
         await eventually(lambda: core.scheduler.states["a"].stage == "measuring knowledge")
     models.policy.before_answering = None
     async with open_core() as core, running(core.scheduler.schedule(0.01)):

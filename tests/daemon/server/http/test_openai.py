@@ -12,6 +12,7 @@ from habitd.daemon.config.schema import Config
 from habitd.daemon.server.app import Core
 from habitd.daemon.server.http.chat import ChatIn, complete
 from habitd.daemon.tasks.explain import MemoryInspector
+from habitd.store.seeds import of_subjects
 from habitd.store.verify import verify
 from tests.support import chat_tools
 from tests.support.driving import grade, memories, teach, train
@@ -273,7 +274,7 @@ async def test_home_assistants_probe_is_answered_and_teaches_nothing(chatting):
         bare = [{"type": "function", "function": {"name": "test"}}]
         [choice] = (await say(client, user("Test"), tools=bare, max_tokens=3, user="c-1")).choices
         assert (choice.message.content, choice.finish_reason) == ("no ", "length")
-        assert (await memories(core), core.reader.of_subject("c-1")) == ([], [])
+        assert (await memories(core), of_subjects(core.folder, ["c-1"])) == ([], [])
 
 
 async def test_mistakes_are_named_in_openais_shape_and_store_nothing(chatting):

@@ -7,7 +7,7 @@ import re
 from playwright.async_api import expect
 
 from habitd.daemon.config.job import Progress
-from habitd.daemon.learning.jobs import Train
+from habitd.daemon.learning.jobs import TrainJob
 from habitd.store.outputs import Output, Text
 from tests.support.driving import ask, eventually, grade, memories, teach, train
 
@@ -283,7 +283,7 @@ async def test_a_gate_that_was_stopped_can_be_finished(daemon, opened, models):
     async with daemon() as (core, _), opened(core, "Train") as page:
         await teach(core, {f"question {n}?": "yes" for n in range(60)})
         models.policy.before_answering = asyncio.Event().wait
-        core.scheduler.start(core.agents["a"], Train())
+        core.scheduler.start(core.agents["a"], TrainJob())
         await expect(page.locator(ROWS)).to_contain_text("Not tested yet")
         await press(page, "Stop")
         await expect(page.locator("#view")).to_contain_text("Training was stopped")

@@ -7,7 +7,7 @@ import time
 import pytest
 
 from habitd.daemon.agent.payloads import ForgetIn
-from habitd.daemon.learning.jobs import Calibrate, Train
+from habitd.daemon.learning.jobs import CalibrateJob, TrainJob
 from habitd.daemon.learning.scheduler import is_due
 from tests.support.driving import ask, grade, memories, run, teach
 
@@ -88,7 +88,7 @@ async def test_only_an_answer_given_after_calibration_has_a_confidence(daemon):
     async with daemon() as (core, http):
         await teach(core, {f"question {n}?": "yes" for n in range(300)})
         await ask(core, "one", id="before")
-        await run(core, Calibrate())
+        await run(core, CalibrateJob())
         after = await ask(core, "two", id="after")
         assert (await get(http, "answer", id="before"))["confidence"] is None
         assert (await get(http, "answer", id="after"))["confidence"] == after["confidence"]
@@ -125,7 +125,7 @@ async def test_a_stopped_cycle_does_not_start_again_at_once(daemon, models):
     models.trainer = endless
     async with daemon(train={"after_feedback": 10}) as (core, http):
         await teach(core, {f"question {n}?": "yes" for n in range(60)})
-        core.scheduler.start(core.agents["a"], Train())
+        core.scheduler.start(core.agents["a"], TrainJob())
         await started.wait()
         assert (await http.post("/page/a/stop")).status_code == 401
         token = json.loads(core.folder.address.read_text())["token"]
