@@ -67,6 +67,10 @@ class Mqtt(Section):
         }
 
     @property
+    def version_5(self) -> bool:
+        return self.protocol == "5" and self.url != "embedded"
+
+    @property
     def replies_under(self) -> str:
         return f"{(self.reply_prefix or f'{self.prefix}/reply').rstrip('/')}/"
 
@@ -119,6 +123,12 @@ class Endpoint(Section):
     url: Annotated[str, Field(pattern=r"^https?://[^\s/]")]
     model: Annotated[str, Field(min_length=1)]
     key_file: ConfigPath | None = None
+    extra: dict[str, JsonValue] = Field(default_factory=dict)  # added to each request
+
+    @property
+    def removed(self) -> set[str]:
+        """The keys that `extra` takes out of each request, with `{}` since TOML has no null."""
+        return {key for key, value in self.extra.items() if value is None or value == {}}
 
     def at(self, path: str) -> str:
         return f"{self.url.rstrip('/')}/{path}"
@@ -137,7 +147,6 @@ class Remote(Endpoint):
     server: Literal["openai", "llama-server", "vllm"] = "openai"
     adapters: bool = False
     adapters_dir: str | None = None  # where the server sees the data folder's `adapters`
-    extra: dict[str, JsonValue] = Field(default_factory=dict)
 
     def path_there(self, adapter: Path) -> str:
         if not self.adapters_dir:

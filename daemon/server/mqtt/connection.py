@@ -1,23 +1,28 @@
-"""One connection to a broker. All that depends on aiomqtt's and paho's insides is here."""
+"""The daemon's own connection to a broker. It reaches into aiomqtt and paho."""
 
 import asyncio
 import socket
-from collections.abc import AsyncIterator, Iterator, Sequence
-from contextlib import asynccontextmanager, contextmanager, suppress
-from dataclasses import dataclass
+from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
+from dataclasses import dataclass, replace
 from typing import Any
 
 import aiomqtt
 import paho.mqtt.properties
+import structlog
 from paho.mqtt.packettypes import PacketTypes
 from paho.mqtt.properties import Properties
 from paho.mqtt.subscribeoptions import SubscribeOptions
 
 from habitd.daemon.config.network import Mqtt
-from habitd.store.errors import HabitError
+from habitd.daemon.tools.broker import BrokerClient
+from habitd.store.errors import HabitError, TooLarge
+
+log = structlog.get_logger()
 
 WINDOW = 200  # messages that the broker may have in flight, which bounds our queue
 NEVER = 0xFFFFFFFF
+NO_RETAIN, NO_QOS = 0x9A, 0x9B  # the reasons for which a broker refuses a will
 
 
 def _read_text_leniently(buffer: bytes, _most: int) -> tuple[str, int]:
@@ -53,13 +58,19 @@ class MqttMessage:
 
 
 class Connection:
-    def __init__(self, client: aiomqtt.Client, *, version_5: bool) -> None:
+    def __init__(self, client: BrokerClient, *, version_5: bool) -> None:
         self._client, self._version_5 = client, version_5
 
+    def any_of(self, names: Iterable[str]) -> Iterable[str]:
+        """The topic levels to subscribe to, so as to hear all of these."""
+        return ["+"] if self._client.limits.wildcards else names
+
     async def subscribe(self, topic: str, qos: int = 1, identifier: int | None = None) -> None:
+        if not self._client.limits.wildcards and {"+", "#"} & set(topic):
+            raise HabitError(f"the broker takes no wildcards, and so no subscription to {topic}")
         live_only = SubscribeOptions(qos=qos, retainHandling=SubscribeOptions.RETAIN_DO_NOT_SEND)
         how: dict[str, Any] = {"options": live_only} if self._version_5 else {"qos": qos}
-        if identifier and self._version_5:
+        if identifier and self._version_5 and self._client.limits.identifiers:
             how["properties"] = _properties(
                 PacketTypes.SUBSCRIBE, SubscriptionIdentifier=identifier
             )
@@ -84,7 +95,8 @@ class Connection:
     async def publish_all(self, messages: Sequence[tuple[str, str]]) -> None:
         """A broker acknowledges in order, so only the last is waited for."""
         for topic, payload in messages[:-1]:
-            self._client._client.publish(topic, payload, qos=1)
+            with _unless_too_large(topic):
+                self._client.publish_nowait(topic, payload)
         for topic, payload in messages[-1:]:
             await self.publish(topic, payload)
 
@@ -94,39 +106,68 @@ class Connection:
     async def publish(
         self, topic: str, payload: str, *, retain: bool = False, correlation: bytes | None = None
     ) -> None:
-        properties = None
-        if correlation is not None and self._version_5:
-            properties = _properties(PacketTypes.PUBLISH, CorrelationData=correlation)
-        with _cancellable():
-            await self._client.publish(topic, payload, qos=1, retain=retain, properties=properties)
+        """A message that is too large for the broker is logged, and not sent."""
+        properties = self._correlating(correlation)
+        with _cancellable(), _unless_too_large(topic):
+            await self._client.publish(topic, payload, 1, retain=retain, properties=properties)
+
+    def check_size(self, topic: str, payload: str, correlation: bytes | None = None) -> None:
+        self._client.check_size(topic, payload, self._correlating(correlation))
+
+    def _correlating(self, correlation: bytes | None) -> Properties | None:
+        if correlation is None or not self._version_5:
+            return None
+        return _properties(PacketTypes.PUBLISH, CorrelationData=correlation)
 
 
 @asynccontextmanager
 async def connect(settings: Mqtt) -> AsyncIterator[Connection]:
-    """A new client each time: a reused one would acknowledge the last connection's packet ids."""
-    embedded = settings.url == "embedded"
-    version_5 = settings.protocol == "5" and not embedded
-    session: dict[str, Any] = {"clean_session": embedded}
-    if version_5:
+    """The will is sent before the broker states its limits, so it is lowered to what is taken."""
+    will = aiomqtt.Will(f"{settings.prefix}/status", "offline", qos=1, retain=True)
+    async with AsyncExitStack() as stack:
+        client = None
+        while not client:
+            try:
+                client = await stack.enter_async_context(_new_client(settings, will))
+            except aiomqtt.MqttCodeError as refusal:
+                if refusal.rc == NO_RETAIN and will.retain:
+                    will = replace(will, retain=False)
+                elif refusal.rc == NO_QOS and will.qos:
+                    will = replace(will, qos=0)
+                else:
+                    raise
+        try:
+            yield Connection(client, version_5=settings.version_5)
+        finally:
+            with suppress(aiomqtt.MqttError):  # a clean disconnect sends no will
+                await client.publish(will.topic, "offline", 1, retain=True, timeout=2)
+
+
+def _new_client(settings: Mqtt, will: aiomqtt.Will) -> BrokerClient:
+    """A reused client would acknowledge the last connection's packet ids."""
+    session: dict[str, Any] = {"clean_session": settings.url == "embedded"}
+    if settings.version_5:
         kept = _properties(PacketTypes.CONNECT, SessionExpiryInterval=NEVER, ReceiveMaximum=WINDOW)
-        session = {"protocol": aiomqtt.ProtocolVersion.V5, "clean_start": False, "properties": kept}
-    status = f"{settings.prefix}/status"
-    client = aiomqtt.Client(
-        **settings.address,
+        session = {"clean_start": False, "properties": kept}
+    client = BrokerClient(
+        settings,
         identifier=f"habitd-{settings.prefix}",
         keepalive=settings.keepalive,
-        will=aiomqtt.Will(status, "offline", qos=1, retain=True),
+        will=will,
         socket_options=[(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)],
         **session,
     )
     client._client.manual_ack_set(True)  # aiomqtt would acknowledge on arrival
     client.pending_calls_threshold = 10 * WINDOW
-    async with client:
-        try:
-            yield Connection(client, version_5=version_5)
-        finally:
-            with suppress(aiomqtt.MqttError):  # a clean disconnect sends no will
-                await client.publish(status, "offline", qos=1, retain=True, timeout=2)
+    return client
+
+
+@contextmanager
+def _unless_too_large(topic: str) -> Iterator[None]:
+    try:
+        yield
+    except TooLarge as error:
+        log.warning("a message was not sent", topic=topic[:200], detail=str(error))
 
 
 @contextmanager

@@ -36,7 +36,8 @@ class Devices:
     async def run(self) -> None:
         await self._connection.subscribe(self.birth)
         # At most once: a press that waited out a stop would fall on another answer.
-        await self._connection.subscribe(f"{self._prefix}/+/press", qos=0)
+        for name in self._connection.any_of(self._core.config.agents):
+            await self._connection.subscribe(f"{self._prefix}/{name}/press", qos=0)
         await self.announce()
         while True:
             seen = self._core.log.head.seq

@@ -17,7 +17,7 @@ from habitd.daemon.server.mqtt.subscriptions import Subscriptions
 from habitd.daemon.tasks.intake import Receipt
 from habitd.daemon.tasks.worker import result
 from habitd.daemon.text import as_text
-from habitd.store.errors import HabitError, NotFound, Unavailable
+from habitd.store.errors import HabitError, NotFound, TooLarge, Unavailable
 from habitd.store.events import Delivered, Reply
 from habitd.store.experience import Task
 
@@ -84,8 +84,10 @@ class Session:
         async with self._tasks as tasks:
             tasks.create_task(self._receive())
             tasks.create_task(self._acknowledge())
-            for topic in ("+/task", "+/feedback", "status"):
-                await self._connection.subscribe(f"{self._prefix}/{topic}")
+            for agent in self._connection.any_of(self._core.config.agents):
+                for kind in ("task", "feedback"):
+                    await self._connection.subscribe(f"{self._prefix}/{agent}/{kind}")
+            await self._connection.subscribe(f"{self._prefix}/status")
             for topic, identifier in self._subscriptions.filters.items():
                 await self._connection.subscribe(topic, identifier=identifier)
             await self._announce()
@@ -242,6 +244,13 @@ class Outbox:
             body = result(await self._core.workers.finished(agent, id, outwait_outages=True))
         except NotFound:  # erased meanwhile
             return
+        try:
+            self._connection.check_size(f"{self._prefix}/{agent}/result", text := encode(body))
+            if reply.topic and not reply.bare:
+                self._connection.check_size(reply.topic, text, _correlation(reply))
+        except TooLarge as error:
+            lost = f"the result cannot be sent, as {error}: ask again over HTTP, with this id"
+            body |= {"output": None, "memories": [], "error": lost}
         await self.publish(agent, "result", body)
         if "error" in body:
             await self.publish(agent, "error", {"id": id, "error": body["error"]})
@@ -252,13 +261,17 @@ class Outbox:
 
     async def reply(self, reply: Reply | None, body: Mapping[str, object]) -> None:
         if reply and reply.topic:
-            correlation = None if reply.correlation is None else bytes.fromhex(reply.correlation)
+            correlation = _correlation(reply)
             await self._connection.publish(reply.topic, encode(body), correlation=correlation)
 
     async def publish(self, agent: str, kind: str, body: Mapping[str, object]) -> None:
         topic = f"{self._prefix}/{agent}/{kind}"
         if len(topic.encode()) <= 0xFFFF:  # a sender's topic may have had the longest name there is
             await self._connection.publish(topic, encode(body))
+
+
+def _correlation(reply: Reply) -> bytes | None:
+    return None if reply.correlation is None else bytes.fromhex(reply.correlation)
 
 
 def encode(body: Mapping[str, object]) -> str:
