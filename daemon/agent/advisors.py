@@ -17,7 +17,6 @@ from habitd.store.errors import HabitError
 
 MOST_TOKENS = 64  # of the local model's reply
 LONGEST = 300  # characters of a request or a tip
-LONGEST_PAUSE = 600  # seconds that a rate limit may ask for
 AT_ONCE = 4  # requests to the mentor
 HANGS = 3  # time-outs in a row, after which the mentor is left alone for as long again
 
@@ -80,8 +79,6 @@ class Mentor:
         self._problem = str(error)
         if isinstance(error, HttpError):  # its body may quote a task, and the problem is logged
             self._problem = f"it answered HTTP {error.status}"
-            if error.status == 429:
-                self._not_before = time.monotonic() + min(error.retry_after, LONGEST_PAUSE)
         elif isinstance(error, TimedOut):
             self._hung += 1
             if self._hung >= HANGS:

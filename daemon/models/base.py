@@ -6,10 +6,10 @@ only messages. All three yield pieces of the answer if asked to, and always end 
 A reader that stops early must close or drop the iterator, which holds a pause or a connection.
 """
 
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
-from typing import Protocol, TypeAlias, TypedDict, TypeVar
+from typing import NotRequired, Protocol, TypeAlias, TypedDict, TypeVar
 
 from habitd.store.records import Record, ToolSpec
 
@@ -91,7 +91,13 @@ class Shape:
     tools: Sequence[ToolSpec] = ()
     must_call: bool = False
     call_prefix: str = ""  # a call is written as this, the tool's name, a space and its arguments
+    unprefixed: Collection[str] = ()  # the tools whose calls are written without `call_prefix`
     json_schema: Mapping[str, object] | None = None
+    manual: Sequence[str] = ()  # the parts of the system message that list tools or their syntax
+
+    def opening(self, tool: str) -> str:
+        """What a written call to this tool has before its arguments."""
+        return f"{'' if tool in self.unprefixed else self.call_prefix}{tool} "
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -177,6 +183,8 @@ class TokenModel(Protocol):
 class ChatMessage(TypedDict):
     role: str
     content: str
+    tool_calls: NotRequired[list[dict[str, object]]]
+    tool_call_id: NotRequired[str]
 
 
 @dataclass(frozen=True)
@@ -184,6 +192,7 @@ class ChatReply:
     text: str  # without its reasoning, or a code fence around it
     stop: StopReason  # DONE or LENGTH
     probability: float | None  # None if the server does not say
+    calls: tuple[tuple[str, str], ...] = ()  # each tool's name, and its arguments as JSON
 
 
 class ChatModel(Protocol):

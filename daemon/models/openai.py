@@ -4,21 +4,39 @@ import asyncio
 import json
 import math
 import re
+import time
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping, Sequence
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from dataclasses import dataclass, field
+from email.utils import mktime_tz, parsedate_tz
 from typing import Any
 
 import httpx
+import structlog
 
 from habitd.daemon.config.network import Endpoint, is_loopback
-from habitd.daemon.models.base import ChatMessage, ChatReply, Delta, StopReason
+from habitd.daemon.models.base import ChatMessage, ChatReply, Delta, StopReason, final
 from habitd.daemon.text import abridged
 from habitd.store.errors import HabitError, Unavailable
 
+log = structlog.get_logger()
+
 MOST_BYTES = 1_000_000  # of a reply
 MOST_STREAMED_BYTES = 32 * MOST_BYTES  # each token of a stream comes in an envelope of its own
-_OUTAGES = (401, 404, 429, 503)
+LONGEST_PAUSE = 3600  # seconds of a Retry-After, after which the server is asked again
+FEWEST_COMPLETION_TOKENS = 16  # OpenAI's reasoning models refuse fewer
+_OUTAGES, _REFUSALS = (401, 404, 429, 503), (400, 403, 422)
+_DISPENSABLE = (  # keys of a request, in the order in which they are given up
+    "top_logprobs",
+    "logprobs",
+    "temperature",
+    "seed",
+    "parallel_tool_calls",
+    "chat_template_kwargs",
+    "max_tokens",
+    "max_completion_tokens",
+)
+_ABOUT_SIZE = re.compile("context|too large|too long|exceed", re.IGNORECASE)
 
 
 class TimedOut(HabitError):
@@ -27,10 +45,9 @@ class TimedOut(HabitError):
 
 class HttpError(HabitError):
     def __init__(self, response: httpx.Response, body: bytes) -> None:
-        detail = abridged(" ".join(body.decode(errors="replace").split()), 300)
-        super().__init__(f"it answered HTTP {response.status_code}: {detail}")
-        pause = re.fullmatch(r"\d{1,9}", response.headers.get("retry-after", ""))
-        self.status, self.retry_after = response.status_code, int(pause[0] if pause else 0)
+        detail = " ".join(body.decode(errors="replace").split())
+        super().__init__(f"it answered HTTP {response.status_code}: {abridged(detail, 300)}")
+        self.status, self.detail = response.status_code, detail
 
 
 class HttpOutage(HttpError, Unavailable):
@@ -42,6 +59,8 @@ class OpenAIChat:
 
     def __init__(self, endpoint: Endpoint, table: str, timeout: float, timeout_key: str) -> None:
         self._endpoint, self._timeout, self._timeout_key = endpoint, timeout, timeout_key
+        self._refused: set[str] = set()  # keys that a request passed without, and failed with
+        self._not_before = 0.0
         try:
             proxied = not is_loopback(httpx.URL(endpoint.url).host)
         except httpx.InvalidURL:  # each request then says so
@@ -60,8 +79,38 @@ class OpenAIChat:
     async def stream(
         self, messages: Sequence[ChatMessage], options: Mapping[str, object]
     ) -> AsyncIterator[Delta | ChatReply]:
+        """Asks again without a key that the server refuses by name, and then leaves it out."""
+        async for piece in self._negotiate(messages, options, guess=False):
+            yield piece
+
+    async def probe(self, options: Mapping[str, object]) -> None:
+        """Sends a trivial request. If it is refused and no key is named, each is suspected."""
+        await final(self._negotiate([{"role": "user", "content": "Hello"}], options, guess=True))
+
+    async def _negotiate(
+        self, messages: Sequence[ChatMessage], options: Mapping[str, object], *, guess: bool
+    ) -> AsyncIterator[Delta | ChatReply]:
+        refused, endpoint = set(self._refused), self._endpoint
+        while True:
+            ours = _without({"model": endpoint.model, "messages": messages, **options}, refused)
+            body = _without(ours | endpoint.extra, endpoint.removed, rename=False)
+            try:
+                async for piece in self._complete(body):
+                    yield piece
+                break
+            except HttpError as error:
+                keys = [key for key in _DISPENSABLE if key in body and key not in endpoint.extra]
+                said = json.dumps([messages, body.get("tools"), body.get("response_format")])
+                keys = [key for key in keys if key not in said.lower()]  # an error may quote these
+                if not (key := _to_blame(error, keys, guess=guess)):
+                    raise
+                refused.add(key)
+        if new := refused - self._refused:
+            log.info("left out of requests, as the server refused them", keys=sorted(new))
+            self._refused |= new
+
+    async def _complete(self, body: Mapping[str, object]) -> AsyncIterator[Delta | ChatReply]:
         url, reply = self._endpoint.at("chat/completions"), _Reply()
-        body = {"model": self._endpoint.model, "messages": messages, **options}
         if not body.get("stream"):
             reply.add(await self.call(url, body), "message")
         else:
@@ -88,7 +137,7 @@ class OpenAIChat:
         try:
             request = self._http.build_request("POST" if body else "GET", url, json=body)
             async with asyncio.timeout_at(deadline):
-                response = await self._http.send(request, stream=True)
+                response = await self._send(request, deadline)
             async with aclosing(response):
                 chunks, size, refusal = response.aiter_bytes(), 0, b""
                 while True:
@@ -109,6 +158,58 @@ class OpenAIChat:
         if not response.is_success:
             raise (HttpOutage if response.status_code in _OUTAGES else HttpError)(response, refusal)
 
+    async def _send(self, request: httpx.Request, deadline: float) -> httpx.Response:
+        """Waits out each Retry-After, whichever request got it. One past the deadline is raised."""
+        clock = asyncio.get_running_loop().time
+        while True:
+            while clock() < self._not_before:
+                if self._not_before >= deadline:
+                    raise Unavailable(f"it asks for a pause of {self._not_before - clock():.0f} s")
+                await asyncio.sleep(self._not_before - clock())
+            response = await self._http.send(request, stream=True)
+            if response.status_code not in (429, 503) or not (pause := _retry_after(response)):
+                return response
+            self._not_before = max(self._not_before, clock() + pause)
+            if self._not_before >= deadline:
+                return response
+            await response.aclose()
+
+
+def _retry_after(response: httpx.Response) -> float | None:
+    """The pause in seconds. A date is taken by the server's clock, which may differ from ours."""
+    asked = response.headers.get("retry-after", "")
+    if re.fullmatch(r"[0-9]+(\.[0-9]+)?", asked):
+        seconds = float(asked)
+    elif (until := _timestamp(asked)) is not None:
+        seconds = until - (_timestamp(response.headers.get("date", "")) or time.time())
+    else:
+        return None
+    return min(seconds, LONGEST_PAUSE) if seconds > 0 else 1
+
+
+def _timestamp(date: str) -> float | None:
+    with suppress(ValueError, OverflowError):
+        return mktime_tz(parts) if (parts := parsedate_tz(date)) else None
+    return None
+
+
+def _to_blame(error: HttpError, keys: Sequence[str], *, guess: bool) -> str | None:
+    """The key that the refusal names first. One that is about a request's size blames none."""
+    if error.status not in _REFUSALS or _ABOUT_SIZE.search(error.detail):
+        return None
+    named = (word for word in re.findall(r"\w+", error.detail.lower()) if word in keys)
+    return next(named, keys[0] if keys and guess else None)
+
+
+def _without(body: Mapping[str, Any], keys: set[str], *, rename: bool = True) -> dict[str, Any]:
+    """With `rename`, the newer name of `max_tokens` takes its place."""
+    body = dict(body)
+    if rename and "max_tokens" in keys & body.keys():
+        body["max_completion_tokens"] = max(body["max_tokens"], FEWEST_COMPLETION_TOKENS)
+    if "logprobs" in keys or not body.get("logprobs"):
+        keys = keys | {"top_logprobs"}
+    return {key: value for key, value in body.items() if key not in keys}
+
 
 @dataclass
 class _Reply:
@@ -117,6 +218,7 @@ class _Reply:
     text: str = ""
     logprobs: list[float] = field(default_factory=list)
     finish_reason: Any = None
+    calls: list[tuple[str, str]] = field(default_factory=list)
 
     def add(self, body: bytes, key: str) -> str:
         """Returns the text that this body adds."""
@@ -124,7 +226,10 @@ class _Reply:
             if not (choices := json.loads(body)["choices"]) and key == "delta":
                 return ""  # the chunk that states the usage
             choice = choices[0]
-            content = choice[key].get("content") if key == "delta" else choice[key]["content"]
+            message = choice[key]
+            if key == "message":
+                self.calls = [_call(one["function"]) for one in message.get("tool_calls") or ()]
+            content = message.get("content") if key == "delta" or self.calls else message["content"]
             text: str = (content or "").encode().decode()
             tokens = (choice.get("logprobs") or {}).get("content") or ()
             self.logprobs += [float(token["logprob"]) for token in tokens]
@@ -141,4 +246,11 @@ class _Reply:
             text = re.sub(r"^\w*\n", "", text[3:-3]).strip()
         total = sum(self.logprobs) if self.logprobs else math.nan
         probability = None if math.isnan(total) else math.exp(min(total, 0))
-        return ChatReply(text, StopReason.LENGTH if cut_off else StopReason.DONE, probability)
+        stop = StopReason.LENGTH if cut_off else StopReason.DONE
+        return ChatReply(text, stop, probability, tuple(self.calls))
+
+
+def _call(function: Mapping[str, Any]) -> tuple[str, str]:
+    """Servers give the arguments as JSON text, as an object, or not at all if there are none."""
+    given = function.get("arguments") or {}
+    return str(function["name"]), given if isinstance(given, str) else json.dumps(given)

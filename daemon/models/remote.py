@@ -1,23 +1,23 @@
 """The policy on a remote chat model, and what each kind of server offers it.
 
 A server takes no Lark grammar and no logit biases. So the vote becomes a shortlist of answers, and
-the output format checks each answer afterwards.
+the output format checks each answer afterwards. Tools and schemas go in the server's own fields.
 """
 
 import asyncio
 import json
 import re
 from collections import defaultdict
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 from typing import ClassVar
 
 from habitd.daemon.config.network import Remote
+from habitd.daemon.models import forms
 from habitd.daemon.models.base import (
     BATCH,
-    ChatMessage,
     ChatReply,
     Completion,
     Delta,
@@ -28,25 +28,24 @@ from habitd.daemon.models.base import (
     Usage,
     final,
 )
-from habitd.daemon.models.openai import OpenAIChat
+from habitd.daemon.models.forms import Form, Options
+from habitd.daemon.models.openai import HttpError, OpenAIChat
 from habitd.store.adapters import sha256
 from habitd.store.errors import HabitError, Unavailable
+from habitd.store.records import ToolSpec
 from habitd.store.wording import has_phrase
-
-Options = dict[str, object]  # fields of a chat request
 
 UNKNOWN = 0.5  # the probability of an answer, if the server does not say
 PREPARE_SECONDS = 10
 SPARE_TOKENS = 16  # the server's tokens are not the estimated ones
+CALL_TOKENS = 32  # of the markup around a call, in a server's own syntax
+MOST_TOOLS = 128  # that OpenAI takes
 REACH = 6.0  # logits of the vote that the model can overturn
 MOST_LISTED = 20  # answers; a longer list is not put in the prompt
 MOST_LOADED = 3  # adapters of one agent that vLLM keeps
+_GREEDY: Options = {"temperature": 0, "logprobs": True, "top_logprobs": 1}
 _NO_THINKING: Options = {"chat_template_kwargs": {"enable_thinking": False}}  # as in training
 _TOKEN = re.compile(r" ?[A-Za-z]{1,6}| ?[0-9]{1,2}|\s{1,8}|.", re.DOTALL)
-# The server would take these for control tokens, even inside a message.
-_CONTROL = re.compile(
-    r"<(?=[|\uff5c]|/?s>|(start|end)_of_turn>|(bos|eos)>)|\[(?=/?(INST|SYSTEM_PROMPT)\])"
-)
 
 
 @dataclass
@@ -93,6 +92,15 @@ class Shortlist:
     def closed(self) -> bool:
         return bool(self.answers and not self.openings)
 
+    def tools(self, request: Request) -> list[ToolSpec]:
+        """Those that the vote leaves, in the request's order; of too many, the likeliest."""
+        shape, bonus = request.shape, {_to_arguments(b.text): b.bonus for b in request.biases}
+        left = set(map(_to_arguments, self.openings))
+        tools = [t for t in shape.tools if shape.opening(t.name) in left] or list(shape.tools)
+        if len(tools) > MOST_TOOLS:
+            tools.sort(key=lambda tool: -bonus.get(shape.opening(tool.name), 0))
+        return [] if self.closed else tools[:MOST_TOOLS]
+
     def enforced(self, reply: ChatReply) -> ChatReply:
         """Reads a reply off a closed list as the answer that it names, or else as the best."""
         if not self.closed or reply.text in self.answers or reply.text.startswith("<think>"):
@@ -111,11 +119,11 @@ class Server:
     def __init__(self, spec: Remote, chat: OpenAIChat) -> None:
         self.spec, self.chat = spec, chat
 
-    def restrict(self, messages: list[ChatMessage], options: Options, shortlist: Shortlist) -> None:
+    def restrict(self, form: Form, shortlist: Shortlist) -> None:
         starts = dict.fromkeys(opening.partition(" {")[0] for opening in shortlist.openings)
         if len(listed := [*shortlist.answers, *starts]) <= MOST_LISTED:
             verb = "Answer" if shortlist.closed else "Begin"
-            messages[-1]["content"] += f"\n{verb} with one of: {', '.join(listed)}"
+            form.messages[-1]["content"] += f"\n{verb} with one of: {', '.join(listed)}"
 
     async def adapt(self, adapter: Path | None) -> Options:
         """The options that select an adapter. The config admits those only for the subclasses."""
@@ -125,12 +133,12 @@ class Server:
 class LlamaServer(Server):
     always = _NO_THINKING
 
-    def restrict(self, messages: list[ChatMessage], options: Options, shortlist: Shortlist) -> None:
+    def restrict(self, form: Form, shortlist: Shortlist) -> None:
         def quoted(text: str) -> str:
             return '"' + re.sub(r'["\\\x00-\x1f]', lambda c: f"\\x{ord(c[0]):02x}", text) + '"'
 
         rules = [*map(quoted, shortlist.answers), *(f"{quoted(o)} .*" for o in shortlist.openings)]
-        options["grammar"] = f"root ::= {' | '.join(rules)}"
+        form.options["grammar"] = f"root ::= {' | '.join(rules)}"
 
     async def adapt(self, adapter: Path | None) -> Options:
         """llama-server switches among the adapters that it was started with, and loads no other."""
@@ -159,12 +167,12 @@ class Vllm(Server):
         super().__init__(spec, chat)
         self._loading = defaultdict[str, asyncio.Lock](asyncio.Lock)  # by agent
 
-    def restrict(self, messages: list[ChatMessage], options: Options, shortlist: Shortlist) -> None:
+    def restrict(self, form: Form, shortlist: Shortlist) -> None:
         openings = (re.sub(r"[][\\.^$|?*+(){}]", r"\\\g<0>", o) + ".*" for o in shortlist.openings)
         if shortlist.closed:
-            options["structured_outputs"] = {"choice": shortlist.answers}
+            form.options["structured_outputs"] = {"choice": shortlist.answers}
         elif not shortlist.answers:
-            options["structured_outputs"] = {"regex": f"({'|'.join(openings)})"}
+            form.options["structured_outputs"] = {"regex": f"({'|'.join(openings)})"}
 
     async def adapt(self, adapter: Path | None) -> Options:
         """Asks each time what is loaded, since the server may have restarted."""
@@ -231,35 +239,94 @@ class RemotePolicy:
         self, request: Request, shortlist: Shortlist
     ) -> AsyncIterator[Delta | ChatReply]:
         """A request is to blame only if it fails twice, and a trivial one passes between."""
-        messages, options = _messages(request.prompt), _options(request.max_tokens + SPARE_TOKENS)
-        if request.failed:
-            options |= {"temperature": 1, "seed": len(request.failed)}
-        if shortlist != Shortlist():
-            self._server.restrict(messages, options, shortlist)
-        streaming = {"stream": True} if request.stream and not shortlist.closed else {}
         try:
-            async for piece in self._ask(messages, options | streaming, request.adapter):
+            async for piece in self._ask(request, shortlist):
                 yield piece
         except Unavailable:
             raise
         except HabitError:
             async with self._retrying[request.agent]:  # it may have timed out in the server's queue
                 await self._probe(request.adapter)
-                reply: ChatReply = await final(self._ask(messages, options, request.adapter))
+                reply: ChatReply = await final(self._ask(replace(request, stream=False), shortlist))
             yield reply
 
     async def _ask(
-        self, messages: list[ChatMessage], options: Options, adapter: str | None
+        self, request: Request, shortlist: Shortlist
     ) -> AsyncIterator[Delta | ChatReply]:
-        if self._spec.adapters:
-            options = options | await self._server.adapt(Path(adapter) if adapter else None)
-        options = self._server.always | options | self._spec.extra
-        async for piece in self._chat.stream(messages, options):
+        """Takes the first form that the server accepts, and forces a call that is due."""
+        shape, tools = request.shape, shortlist.tools(request)
+        voted = bool(shortlist.openings and not shortlist.answers)
+        must = bool(tools) and (shape.must_call or voted)
+        forced = self._forcing_a_call(request, tools)
+        *richer, plain = self._forms(request, shortlist, forced if must else None)
+        streams = request.stream and not (tools or shortlist.closed)
+        for form in (*richer, plain):
+            try:
+                async for piece in self._send(request, form, streams=streams):
+                    if isinstance(piece, Delta):
+                        yield piece
+                    else:
+                        reply = piece
+                break
+            except HttpError as error:
+                if isinstance(error, Unavailable) or form is plain:
+                    raise
+        if tools:
+            due = must or forms.attempts_call(reply, shape)
+            if due and form is not forced and not forms.call_in(reply, shape):
+                reply = await final(self._send(request, forced, streams=False))
+            if call := forms.call_in(reply, shape):
+                reply = replace(reply, text=call.written(shape))
+        yield reply
+
+    def _forms(self, request: Request, shortlist: Shortlist, forced: Form | None) -> Iterator[Form]:
+        """The best first. An adapter was trained on the text, so it gets only constraints added."""
+        prompt, shape, tools = request.prompt, request.shape, shortlist.tools(request)
+        free = shortlist == Shortlist()
+        text = forms.as_text(prompt, shape, explained=not request.adapter)
+        schema = shape.json_schema if free and not tools else None
+        fields = forms.response_format(schema) if schema else {}
+        if not request.adapter and "tools" not in self._spec.removed:
+            native = forms.as_native(prompt, shape, tools, must=bool(forced))
+            if tools or (free and any(one["role"] == "tool" for one in native.messages)):
+                yield Form(native.messages, native.options | fields)
+        if fields:
+            yield Form(text.messages, fields)
+        if forced:
+            yield forced
+        if not free:
+            self._server.restrict(text, shortlist)
+        yield text
+
+    def _forcing_a_call(self, request: Request, tools: Sequence[ToolSpec]) -> Form:
+        if not request.adapter:
+            return forms.as_json(request.prompt, request.shape, tools)
+        text = forms.as_text(request.prompt, request.shape, explained=False)
+        openings = tuple(f"{request.shape.opening(tool.name)}{{" for tool in tools)
+        self._server.restrict(text, Shortlist(openings=openings))
+        return text
+
+    async def _send(
+        self, request: Request, form: Form, *, streams: bool
+    ) -> AsyncIterator[Delta | ChatReply]:
+        spare = SPARE_TOKENS + CALL_TOKENS * bool(request.shape.tools)
+        options = await self._options(request.max_tokens + spare, request.adapter) | form.options
+        if request.failed:
+            options |= {"temperature": 1, "seed": len(request.failed)}
+        if streams:
+            options["stream"] = True
+        async for piece in self._chat.stream(form.messages, options):
             yield piece
+
+    async def _options(self, max_tokens: int, adapter: str | None) -> Options:
+        options = self._server.always | {"max_tokens": max_tokens} | _GREEDY
+        if self._spec.adapters:
+            options |= await self._server.adapt(Path(adapter) if adapter else None)
+        return options
 
     async def _probe(self, adapter: str | None) -> None:
         try:
-            await final(self._ask([{"role": "user", "content": "Hello"}], _options(1), adapter))
+            await self._chat.probe(await self._options(1, adapter))
         except HabitError as error:
             raise Unavailable(str(error)) from None
 
@@ -274,18 +341,9 @@ class RemotePolicy:
         self.problem = None
 
 
-def _messages(prompt: Prompt) -> list[ChatMessage]:
-    messages = [("system", prompt.system)]
-    for question, answer in prompt.turns:
-        messages += [("user", question), ("assistant", answer)]
-    return [
-        {"role": role, "content": _CONTROL.sub("\\g<0>\u200b", text)}
-        for role, text in (*messages, ("user", prompt.question))
-    ]
-
-
-def _options(max_tokens: int) -> Options:
-    return {"max_tokens": max_tokens, "temperature": 0, "logprobs": True, "top_logprobs": 1}
+def _to_arguments(opening: str) -> str:
+    """A call's opening, up to where its arguments start."""
+    return opening.rpartition("{")[0]
 
 
 def _completion(request: Request, reply: ChatReply) -> Completion:

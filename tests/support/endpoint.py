@@ -11,6 +11,12 @@ def saying(text, finish="stop"):
     return 200, {}, json.dumps({"choices": [choice]})
 
 
+def calling(name, arguments):
+    call = {"id": "c1", "type": "function", "function": {"name": name, "arguments": arguments}}
+    choice = {"message": {"tool_calls": [call]}, "finish_reason": "tool_calls"}
+    return 200, {}, json.dumps({"choices": [choice]})
+
+
 def event(text=None, finish=None):
     """One server-sent event of a streamed reply."""
     choice = {"delta": {} if text is None else {"content": text}, "finish_reason": finish}

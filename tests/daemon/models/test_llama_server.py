@@ -15,8 +15,9 @@ from habitd.daemon.cli.demo.story import free_port
 from habitd.daemon.config.schema import Config
 from habitd.daemon.learning.jobs import TrainJob, pending_gate
 from habitd.daemon.models import download
-from habitd.daemon.models.base import Prompt, Request, final
+from habitd.daemon.models.base import Prompt, Request, Shape, final
 from habitd.daemon.server.app import Core
+from habitd.store.records import ToolSpec
 from tests.support.driving import ask, eventually, grade, run, teach
 from tests.support.tiny import SMALL_MODEL
 
@@ -80,6 +81,20 @@ async def test_memory_steers_it_and_its_grammar_holds_it(served, tmp_path):
         await teach(core, {f"paint it {c}": call for c, call in calls.items()}, "tool")
         painted = (await ask(core, "paint it green", "tool"))["output"]
         assert painted == {"name": "paint", "arguments": {"colour": "green"}}
+
+
+async def test_a_call_and_a_schema_are_enforced_with_no_example(served):
+    open_core, server = served
+    schema = {"type": "object", "properties": {"on": {"type": "boolean"}}, "required": ["on"]}
+    schema["additionalProperties"] = False
+    prompt = Prompt("Be brief.", (), "Turn on the lamp.")
+    request = Request(agent="a", prompt=prompt, start="", rules="", max_tokens=24)
+    lamp = Shape(tools=[ToolSpec(name="home.lamp", parameters=schema)], must_call=True)
+    async with server(), open_core({"a": {}}) as core:
+        for shape, opening in [(lamp, "home.lamp "), (Shape(json_schema=schema), "")]:
+            text = (await final(core.runtime.policy.generate(replace(request, shape=shape)))).text
+            assert text.startswith(opening)
+            assert json.loads(text.removeprefix(opening)) in ({"on": True}, {"on": False})
 
 
 async def test_it_streams_the_answer_that_it_would_give_whole(served):

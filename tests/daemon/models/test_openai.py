@@ -1,4 +1,4 @@
-"""Streamed replies, from a mock."""
+"""The client, against a mock: streams, refused keys and pauses."""
 
 import asyncio
 import json
@@ -6,14 +6,15 @@ import math
 import threading
 import time
 from contextlib import aclosing
+from email.utils import formatdate
 
 import pytest
 
 from habitd.daemon.config.network import Endpoint
-from habitd.daemon.models.base import ChatReply, Delta, StopReason
+from habitd.daemon.models.base import ChatReply, Delta, StopReason, final
 from habitd.daemon.models.openai import OpenAIChat, TimedOut
 from habitd.store.errors import HabitError, Unavailable
-from tests.support.endpoint import event
+from tests.support.endpoint import event, saying
 
 HELLO = [{"role": "user", "content": "Hello"}]
 
@@ -101,3 +102,85 @@ async def test_the_timeout_does_not_cancel_a_slow_reader_and_closing_hangs_up(en
             assert await anext(pieces) == Delta("a")
             await asyncio.sleep(1.2)
         assert await asyncio.to_thread(hung_up.wait, 10)
+
+
+USUAL = {"max_tokens": 99, "temperature": 0, "logprobs": True, "top_logprobs": 1}
+
+
+def refusing(keys, wording, status=400):
+    def reply(asked):
+        found = [key for key in keys if key in asked]
+        return (status, {}, wording.format(found[0])) if found else saying("hi")
+
+    return reply
+
+
+def last_options(endpoint):
+    return {k: v for k, v in endpoint.heard[-1][2].items() if k not in ("model", "messages")}
+
+
+@pytest.mark.parametrize(
+    ("status", "wording"),
+    [(400, "Unsupported parameter: '{}'"), (422, '["body", "{}"]'), (403, "{} 不支持")],
+)
+async def test_a_refused_key_is_left_out_from_then_on(endpoint, status, wording):
+    endpoint.reply = refusing(["max_tokens", "temperature", "logprobs"], wording, status)
+    async with open_chat(endpoint) as chat:
+        for _ in range(2):
+            assert (await final(chat.stream(HELLO, USUAL))).text == "hi"
+    assert last_options(endpoint) == {"max_completion_tokens": 99}
+    assert len(endpoint.heard) == 3 + 2
+
+
+async def test_a_probe_finds_a_key_that_the_refusal_does_not_name(endpoint):
+    endpoint.reply = refusing(["logprobs"], "Bad request")
+    async with open_chat(endpoint) as chat:
+        await chat.probe(USUAL)
+        await final(chat.stream(HELLO, USUAL))
+    assert last_options(endpoint) == {"max_tokens": 99, "temperature": 0}
+
+
+@pytest.mark.parametrize(
+    ("said", "refusal"),
+    [("Hello", "max_tokens is too large"), ("The temperature?", "flagged: The temperature?")],
+)
+async def test_a_key_that_is_only_mentioned_is_kept(endpoint, said, refusal):
+    endpoint.reply = lambda _: (400, {}, refusal)
+    async with open_chat(endpoint) as chat:
+        with pytest.raises(HabitError, match="HTTP 400"):
+            await final(chat.stream([{"role": "user", "content": said}], USUAL))
+    assert len(endpoint.heard) == 1
+
+
+async def test_extra_removes_keys_and_those_that_it_sets_are_never_dropped(endpoint):
+    endpoint.table["extra"] = {"logprobs": {}, "max_tokens": {}, "temperature": 0.5}
+    endpoint.reply = refusing(["temperature"], "no {}")
+    async with open_chat(endpoint) as chat:
+        with pytest.raises(HabitError, match="no temperature"):
+            await chat.probe(USUAL)
+    assert last_options(endpoint) == {"temperature": 0.5}
+
+
+@pytest.mark.parametrize("status", [429, 503])
+@pytest.mark.parametrize("pause", ["1", "date"])
+async def test_retry_after_is_waited_out(endpoint, status, pause):
+    times = []
+
+    def reply(_):
+        times.append(time.monotonic())
+        asked = formatdate(time.time() + 2, usegmt=True) if pause == "date" else pause
+        return saying("hi") if times[1:] else (status, {"retry-after": asked}, "")
+
+    endpoint.reply = reply
+    async with open_chat(endpoint) as chat:
+        assert (await final(chat.stream(HELLO, {}))).text == "hi"
+    assert times[1] - times[0] >= 0.99
+
+
+async def test_a_pause_past_the_timeout_is_an_outage_in_which_nothing_is_sent(endpoint):
+    endpoint.reply = lambda _: (429, {"retry-after": "900"}, "")
+    async with open_chat(endpoint) as chat:
+        for cause in ("HTTP 429", "asks for a pause"):
+            with pytest.raises(Unavailable, match=cause):
+                await final(chat.stream(HELLO, {}))
+    assert len(endpoint.heard) == 1

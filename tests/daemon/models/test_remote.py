@@ -207,3 +207,12 @@ async def test_vllm_is_given_each_adapter_and_again_after_its_restart(remote, en
         loaded.clear()
         result = await ask(core, "and now?")
         assert (result["output"], result["adapter"]) == ("yes", "v1")
+
+
+async def test_a_pause_for_one_task_costs_the_others_of_its_batch_nothing(remote, endpoint):
+    replies = iter([(429, {"retry-after": "1"}, "")])
+    endpoint.reply = lambda _: next(replies, saying("hi"))
+    async with remote() as core:
+        results = await asyncio.gather(*(ask(core, f"task {n}") for n in range(4)))
+    assert [result["output"] for result in results] == ["hi"] * 4
+    assert len(endpoint.heard) == 5
