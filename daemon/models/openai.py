@@ -137,7 +137,7 @@ class OpenAIChat:
         try:
             request = self._http.build_request("POST" if body else "GET", url, json=body)
             async with asyncio.timeout_at(deadline):
-                response = await self._send(request, deadline)
+                response = await self._send(request, latest=deadline - self._timeout / 4)
             async with aclosing(response):
                 chunks, size, refusal = response.aiter_bytes(), 0, b""
                 while True:
@@ -158,19 +158,19 @@ class OpenAIChat:
         if not response.is_success:
             raise (HttpOutage if response.status_code in _OUTAGES else HttpError)(response, refusal)
 
-    async def _send(self, request: httpx.Request, deadline: float) -> httpx.Response:
-        """Waits out each Retry-After, whichever request got it. One past the deadline is raised."""
+    async def _send(self, request: httpx.Request, latest: float) -> httpx.Response:
+        """Waits out each Retry-After, whichever request got it. One past `latest` is an outage."""
         clock = asyncio.get_running_loop().time
         while True:
             while clock() < self._not_before:
-                if self._not_before >= deadline:
+                if self._not_before > latest:
                     raise Unavailable(f"it asks for a pause of {self._not_before - clock():.0f} s")
                 await asyncio.sleep(self._not_before - clock())
             response = await self._http.send(request, stream=True)
             if response.status_code not in (429, 503) or not (pause := _retry_after(response)):
                 return response
             self._not_before = max(self._not_before, clock() + pause)
-            if self._not_before >= deadline:
+            if self._not_before > latest:
                 return response
             await response.aclose()
 

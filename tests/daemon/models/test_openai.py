@@ -177,8 +177,8 @@ async def test_retry_after_is_waited_out(endpoint, status, pause):
     assert times[1] - times[0] >= 0.99
 
 
-async def test_a_pause_past_the_timeout_is_an_outage_in_which_nothing_is_sent(endpoint):
-    endpoint.reply = lambda _: (429, {"retry-after": "900"}, "")
+async def test_a_pause_that_leaves_no_time_to_answer_is_an_outage_with_no_request(endpoint):
+    endpoint.reply = lambda _: (429, {"retry-after": "30"}, "")
     async with open_chat(endpoint) as chat:
         for cause in ("HTTP 429", "asks for a pause"):
             with pytest.raises(Unavailable, match=cause):
