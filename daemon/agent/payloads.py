@@ -112,6 +112,8 @@ class Score(Record):
     route: RouteName
     confidence: float
     score: float  # before calibration
+    label: str | None = None  # of a label or tool_call agent: the label or tool that it chose
+    expected_label: str | None = None
 
 
 class MemoryContent(TypedDict):
@@ -247,3 +249,13 @@ def _explain(kind: type[Payload], fault: Any) -> str:
         return f"`reward` must be a number from 0 to 1, not {str(fault['input'])[:80]}"
     message: str = fault["msg"].removeprefix("Value error, ").removeprefix("Input ")
     return f"`{field}` {message}" if field else message
+
+
+Cell = str | int | float | None
+
+
+class Preview(TypedDict):
+    columns: list[str]
+    rows: list[list[Cell]]
+    more: bool
+    error: str | None

@@ -2,9 +2,10 @@
 
 import asyncio
 import statistics
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar
 
 from habitd.daemon.agent.payloads import Arm, Score
 from habitd.daemon.cli.client import DaemonClient
@@ -15,6 +16,8 @@ from habitd.daemon.stats import wilson_interval
 from habitd.daemon.tasks.formats.found import Found
 from habitd.daemon.tasks.formats.rows import Rows
 from habitd.store.errors import HabitError, NotFound, Unavailable
+
+T = TypeVar("T")
 
 CHUNK = 100
 PREVIEW = 5
@@ -88,31 +91,85 @@ async def evaluate(
     client: DaemonClient, agent: str, rows: Rows, arms: Sequence[Arm], bar: Bar
 ) -> tuple[dict[str, Any], list[dict[str, Any]]]:
     """The summary, and each row's score under each arm."""
-    rows, summary, details = await _accepted(client, agent, rows), {}, []
-    lines = rows.good
-    batches = [[line] for line in lines[:TIMED]]
-    batches += [lines[start : start + BATCH] for start in range(TIMED, len(lines), BATCH)]
-    for arm in arms:
-        scores: list[Score] = []
-        for batch in batches:
-            bar(f"scoring {arm}", len(scores) / len(lines))
-            asked = [found.row for found in batch]
-            scores += await client.call(requests.Evaluate(agent=agent, rows=asked, arm=arm))
-        summary[arm] = summarise(scores)
-        for found, score in zip(lines, scores, strict=True):
-            details.append({"line": found.line, "arm": arm, **score.model_dump()})
-    return {"rows": len(rows.good), "arms": summary, **_reading(rows)}, details
+    rows = await _accepted(client, agent, rows)
+
+    def request(batch: Sequence[Found], arm: Arm) -> requests.Evaluate:
+        return requests.Evaluate(agent=agent, rows=[found.row for found in batch], arm=arm)
+
+    scores = {arm: await _score(client, rows.good, request, arm, bar) for arm in arms}
+    report, details = _report(scores, [{"line": found.line} for found in rows.good])
+    return report | _reading(rows), details
 
 
-def summarise(scores: Sequence[Score]) -> dict[str, float]:
+async def evaluate_held_out(
+    client: DaemonClient, agent: str, limit: int | None, arms: Sequence[Arm], bar: Bar
+) -> tuple[dict[str, Any], list[dict[str, Any]]]:
+    """As `evaluate`, on the agent's own held-out tasks."""
+    if not (ids := (await client.call(requests.ListHeldOut(agent=agent)))[:limit]):
+        raise HabitError(
+            f"{agent} has no held-out task yet: about one in seven verified answers is"
+        )
+
+    def request(batch: Sequence[str], arm: Arm) -> requests.EvaluateHeldOut:
+        return requests.EvaluateHeldOut(agent=agent, memories=[*batch], arm=arm)
+
+    scores = {arm: await _score(client, ids, request, arm, bar) for arm in arms}
+    report, details = _report(scores, [{"memory": id} for id in ids])
+    return report | _reading(Rows()), details
+
+
+async def _score(
+    client: DaemonClient,
+    items: Sequence[T],
+    request: Callable[[Sequence[T], Arm], requests.Request[list[Score]]],
+    arm: Arm,
+    bar: Bar,
+) -> list[Score]:
+    scores: list[Score] = []
+    while (done := len(scores)) < len(items):
+        bar(f"scoring {arm}", done / len(items))
+        scores += await client.call(
+            request(items[done : done + (1 if done < TIMED else BATCH)], arm)
+        )
+    return scores
+
+
+def _report(
+    scores: Mapping[Arm, Sequence[Score]], origins: Sequence[dict[str, Any]]
+) -> tuple[dict[str, Any], list[dict[str, Any]]]:
+    details = [
+        {**origin, "arm": arm, **score.model_dump()}
+        for arm, some in scores.items()
+        for origin, score in zip(origins, some, strict=True)
+    ]
+    summary = {arm: summarise(some) for arm, some in scores.items()}
+    return {"rows": len(origins), "arms": summary}, details
+
+
+def summarise(scores: Sequence[Score]) -> dict[str, Any]:
     right = sum(score.correct for score in scores)
     low, high = wilson_interval(right, len(scores))
+    labels = sorted({score.expected_label for score in scores if score.expected_label})
     return {
         "correct": right / len(scores),
         "low": round(low, 4),
         "high": round(high, 4),
         "p50_ms": round(statistics.median(score.ms or 0 for score in scores[:TIMED]), 1),
         "prompt_tokens": round(statistics.fmean(score.prompt_tokens for score in scores), 1),
+        "labels": {label: _summarise_label(label, scores) for label in labels},
+    }
+
+
+def _summarise_label(label: str, scores: Sequence[Score]) -> dict[str, Any]:
+    """`correct` is of the rows that expect the label, and `precision` of those that got it."""
+    expecting = [score for score in scores if score.expected_label == label]
+    given = [score.correct for score in scores if score.label == label]
+    others = Counter(score.label for score in expecting if score.label not in (label, None))
+    return {
+        "rows": len(expecting),
+        "correct": statistics.fmean(score.correct for score in expecting),
+        "precision": statistics.fmean(given) if given else None,
+        "mistaken_for": max(others, key=others.__getitem__, default=None),
     }
 
 

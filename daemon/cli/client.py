@@ -53,6 +53,8 @@ class DaemonClient:
             return response.json()
         if response.status_code == 500 or "json" not in response.headers.get("content-type", ""):
             raise Unavailable(f"the daemon failed (HTTP {response.status_code}): see its log")
+        if path.startswith("/control/") and response.json() == {"error": "Not Found"}:
+            raise Unavailable("the running daemon is another version of habitd: restart it")
         kind = {404: NotFound, 503: Unavailable}.get(response.status_code, HabitError)
         raise kind(response.json()["error"])
 

@@ -37,6 +37,7 @@ def _agents(context: typer.Context, incomplete: str) -> list[str]:
 AgentName = Annotated[
     str, typer.Argument(metavar="AGENT", help="An agent of the config.", autocompletion=_agents)
 ]
+TaskId = Annotated[str, typer.Argument(help="The task's id, or `last` for the latest answer.")]
 RowsFile = Annotated[
     Path, typer.Argument(metavar="FILE", help="Examples: CSV, TSV, xlsx, JSON or JSON Lines.")
 ]

@@ -53,11 +53,11 @@ def say_json(value: object) -> None:
     print(json.dumps(value))
 
 
-def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    grid = Table(*header, box=None, pad_edge=False)
+def table(header: Sequence[str], rows: Iterable[Sequence[object]], *, stderr: bool = False) -> None:
+    grid = Table(*map(printable, header), box=None, pad_edge=False)
     for row in rows:
         grid.add_row(*("-" if cell is None else printable(str(cell)) for cell in row))
-    Console(markup=False, highlight=False, emoji=False).print(grid)
+    Console(stderr=stderr, markup=False, highlight=False, emoji=False).print(grid)
 
 
 @contextmanager

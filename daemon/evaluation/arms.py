@@ -8,8 +8,10 @@ from dataclasses import replace
 from habitd.daemon.agent.agent import Agent
 from habitd.daemon.agent.payloads import Arm, Score
 from habitd.daemon.agent.router import Deployment, answer
-from habitd.daemon.agent.routes import LookUp
+from habitd.daemon.agent.routes import LookUp, Outcome
+from habitd.daemon.evaluation.evaluator import Evaluator
 from habitd.daemon.models.base import Policy
+from habitd.store.errors import Conflict
 from habitd.store.knowledge import NO_KNOWLEDGE
 from habitd.store.outputs import Output
 
@@ -35,16 +37,45 @@ async def score(
     start, deployment = time.monotonic(), await deployment_for(agent, arm)
     queries = [agent.dry_run(await agent.recall(input, deployment)) for input, _ in batch]
     outcomes = await asyncio.gather(*(answer(query, deployment, policy) for query in queries))
-    ms = None if batch[1:] else round(1000 * (time.monotonic() - start), 1)
+    ms = _milliseconds(start, len(batch))
     return [
-        Score(
-            correct=await agent.grade(outcome.output, expected) == 1,
-            output=outcome.output,
-            ms=ms,
-            **vars(outcome.usage),
-            route=outcome.route,
-            confidence=outcome.confidence,
-            score=outcome.score,
-        )
+        _score(agent, outcome, expected, await agent.grade(outcome.output, expected), ms)
         for (_, expected), outcome in zip(batch, outcomes, strict=True)
     ]
+
+
+async def score_held_out(evaluator: Evaluator, arm: Arm, memories: Sequence[str]) -> list[Score]:
+    """Like `score`, for held-out tasks. They are hidden from recall, as in the gate."""
+    agent, held_out = evaluator.agent, {task.id: task for task in evaluator.tasks}
+    if not held_out.keys() >= {*memories}:
+        raise Conflict("feedback has changed the held-out tasks meanwhile: run this again")
+    start, tasks = time.monotonic(), [held_out[id] for id in memories]
+    trials = await evaluator.run(await deployment_for(agent, arm), tasks)
+    ms = _milliseconds(start, len(tasks))
+    return [
+        _score(agent, trial.outcome, task.answer, trial.score, ms)
+        for task, trial in zip(tasks, trials, strict=True)
+    ]
+
+
+def _milliseconds(start: float, rows: int) -> float | None:
+    return round(1000 * (time.monotonic() - start), 1) if rows == 1 else None
+
+
+def _score(
+    agent: Agent, outcome: Outcome, expected: Output, metric: float, ms: float | None
+) -> Score:
+    def label(output: Output | None) -> str | None:
+        return agent.format.choice(output) if output and agent.format.has_classes else None
+
+    return Score(
+        correct=metric == 1,
+        output=outcome.output,
+        ms=ms,
+        **vars(outcome.usage),
+        route=outcome.route,
+        confidence=outcome.confidence,
+        score=outcome.score,
+        label=label(outcome.output),
+        expected_label=label(expected),
+    )

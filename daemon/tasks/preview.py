@@ -3,8 +3,7 @@
 import math
 from pathlib import Path
 
-from typing_extensions import TypedDict
-
+from habitd.daemon.agent.payloads import Cell, Preview
 from habitd.daemon.outputs.base import Invalid
 from habitd.daemon.outputs.sql import Database
 from habitd.store.errors import Unavailable
@@ -13,15 +12,6 @@ ROWS = 5
 CELL_CHARACTERS = 200
 PATIENCE = 1.0  # seconds to wait for a lock on the database
 _EXACT = 2**53  # beyond which many readers of JSON round an integer
-
-Cell = str | int | float | None
-
-
-class Preview(TypedDict):
-    columns: list[str]
-    rows: list[list[Cell]]
-    more: bool
-    error: str | None
 
 
 def first_rows(database: Path, query: str, most: int = ROWS) -> Preview:

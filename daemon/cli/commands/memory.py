@@ -13,7 +13,8 @@ from habitd.daemon.agent.payloads import (
     TaskFeedback,
     Trace,
 )
-from habitd.daemon.cli.options import AgentName, AsJson, call, show
+from habitd.daemon.cli.client import DaemonClient
+from habitd.daemon.cli.options import AgentName, AsJson, TaskId, call, show, through_core
 from habitd.daemon.cli.terminal import table
 from habitd.daemon.server.http import requests
 from habitd.daemon.text import to_json
@@ -113,11 +114,16 @@ def maintain(
 def why(
     context: typer.Context,
     agent: AgentName,
-    id: Annotated[str, typer.Argument(help="The task's id.")],
+    id: TaskId,
     as_json: AsJson = False,
 ) -> None:
     """Trace an answer to its steps, its memories, the feedback behind those, and its adapter."""
-    trace = call(context, requests.Why(agent=agent, id=id))
+
+    async def work(client: DaemonClient) -> Trace:
+        task = await client.call(requests.ResolveTask(agent=agent, id=id))
+        return await client.call(requests.Why(agent=agent, id=task))
+
+    trace = through_core(context, work)
     show(trace, as_json, *_describe_trace(trace))
 
 

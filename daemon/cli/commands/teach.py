@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-from habitd.daemon.agent.payloads import json_of
+from habitd.daemon.agent.payloads import Preview, json_of
 from habitd.daemon.cli import batches
 from habitd.daemon.cli.client import DaemonClient
 from habitd.daemon.cli.options import (
@@ -17,12 +17,13 @@ from habitd.daemon.cli.options import (
     Limit,
     RowsFile,
     Subject,
+    TaskId,
     read_rows,
     show,
     through_core,
     with_progress,
 )
-from habitd.daemon.cli.terminal import note, note_rejections, say, say_json
+from habitd.daemon.cli.terminal import note, note_rejections, say, say_json, table
 from habitd.daemon.server.http import requests
 from habitd.daemon.tasks.formats.columns import Columns
 from habitd.store.errors import HabitError
@@ -42,9 +43,12 @@ def ask(
     as_json: AsJson = False,
 ) -> None:
     """Give an agent one task."""
-    result = through_core(
-        context, lambda client: client.send(agent, "tasks", id=id, input=text, subject=subject)
-    )
+
+    async def send(client: DaemonClient) -> Any:
+        result = await client.send(agent, "tasks", id=id, input=text, subject=subject)
+        return await _with_rows(client, agent, result)
+
+    result = through_core(context, send)
     output = result["output"]
     if as_json:
         say_json(result)
@@ -53,6 +57,7 @@ def ask(
             note(f"No answer: {result['error']}")
         else:
             say(output if isinstance(output, str) else json.dumps(output, ensure_ascii=False))
+        _show_rows(result.get("preview"))
         confidence = f"confidence {result['confidence']:.2f}{' (unsure)' * result['unsure']}"
         note(f"id {result['id']}, {confidence}, adapter {result['adapter'] or 'none'}")
     if output is None:
@@ -63,7 +68,7 @@ def ask(
 def feedback(
     context: typer.Context,
     agent: AgentName,
-    id: Annotated[str, typer.Argument(help="The task's id.")],
+    id: TaskId,
     reward: Annotated[float | None, typer.Option(help="From 0 (wrong) to 1 (right).")] = None,
     expected: Annotated[
         str | None, typer.Option(help="The right answer; JSON for json, and for a call.")
@@ -82,14 +87,40 @@ def feedback(
             answer = json_of(expected) if structured and expected is not None else expected
         except HabitError as error:
             raise HabitError(f"--expected must be JSON for this agent; {error}") from None
+        task = await client.call(requests.ResolveTask(agent=agent, id=id))
         receipt = await client.send(
-            agent, "feedback", id=id, reward=reward, expected=answer, comment=comment
+            agent, "feedback", id=task, reward=reward, expected=answer, comment=comment
         )
         if not client.to_daemon:  # a daemon does this by itself
             await client.call(requests.Review())
-        return receipt
+        return await _with_rows(client, agent, receipt, corrected=True)
 
-    show(through_core(context, send), as_json, f"Stored the feedback on {id}.")
+    receipt = through_core(context, send)
+    show(receipt, as_json, f"Stored the feedback on {receipt['id']}.")
+    if not as_json:
+        _show_rows(receipt.get("preview"))
+
+
+async def _with_rows(
+    client: DaemonClient, agent: str, reply: dict[str, Any], *, corrected: bool = False
+) -> dict[str, Any]:
+    """Adds `preview`, if the task has a query and the agent a database."""
+    preview = await client.call(
+        requests.PreviewRows(agent=agent, id=reply["id"], corrected=corrected)
+    )
+    return reply | {"preview": preview} if preview else reply
+
+
+def _show_rows(preview: Preview | None) -> None:
+    """On standard error, so that standard output stays the query alone."""
+    if not preview:
+        return
+    if preview["rows"]:
+        table(preview["columns"], preview["rows"], stderr=True)
+    if preview["error"]:
+        note(f"The query gives no rows: {preview['error']}")
+    elif preview["more"] or not preview["rows"]:
+        note("(and more rows)" if preview["more"] else "The query finds no rows.")
 
 
 @commands.command()

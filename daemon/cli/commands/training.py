@@ -3,7 +3,7 @@
 import json
 from datetime import datetime
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -18,13 +18,12 @@ from habitd.daemon.cli.options import (
     Input,
     Limit,
     Minutes,
-    RowsFile,
     call,
     read_rows,
     show,
     with_progress,
 )
-from habitd.daemon.cli.terminal import note_rejections, say_json, table
+from habitd.daemon.cli.terminal import note_rejections, say, say_json, table
 from habitd.daemon.learning.results import CalibrationResult, CycleResult, PracticeResult
 from habitd.daemon.server.http import requests
 from habitd.daemon.tasks.formats.columns import Columns
@@ -77,7 +76,13 @@ def practice(
 def evaluate(
     context: typer.Context,
     agent: AgentName,
-    file: RowsFile,
+    file: Annotated[
+        Path | None,
+        typer.Argument(metavar="[FILE]", help="Examples: CSV, TSV, xlsx, JSON or JSON Lines."),
+    ] = None,
+    holdout: Annotated[
+        bool, typer.Option("--holdout", help="Score the agent's own held-out tasks, with no file.")
+    ] = False,
     limit: Limit = None,
     input: Input = None,
     expected: Expected = None,
@@ -88,16 +93,25 @@ def evaluate(
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Score an agent on a file. It learns nothing from this."""
+    """Score an agent on a file, or on its held-out tasks. It learns nothing from this."""
+    if holdout == bool(file):
+        raise typer.BadParameter("give either a FILE or --holdout")
     names = [name.strip() for name in arms.split(",")]
     if unknown := [name for name in names if name not in ARMS]:
         raise HabitError(f'unknown arm "{unknown[0]}": the arms are {", ".join(ARMS)}')
     chosen = sorted((arm for arm in ARMS if arm in names), key=names.index)
-    examples = read_rows(file, limit, Columns(input, expected, subject=""), encoding)
+    examples = (
+        read_rows(file, limit, Columns(input, expected, subject=""), encoding) if file else None
+    )
     if save:
         private(save)  # fail now, not after the scoring
     report, details = with_progress(
-        context, lambda client, bar: batches.evaluate(client, agent, examples, chosen, bar)
+        context,
+        lambda client, bar: (
+            batches.evaluate(client, agent, examples, chosen, bar)
+            if examples
+            else batches.evaluate_held_out(client, agent, limit, chosen, bar)
+        ),
     )
     if save:
         save.write_text("".join(f"{json.dumps(detail)}\n" for detail in details))
@@ -109,6 +123,24 @@ def evaluate(
     table(
         ("arm", f"correct of {report['rows']}", "95% interval", "median ms", "prompt tokens"),
         ((name, *(cell.format(**arm) for cell in cells)) for name, arm in report["arms"].items()),
+    )
+    if labels := report["arms"][chosen[-1]]["labels"]:
+        say("")
+        _label_table(chosen[-1], labels)
+
+
+def _label_table(arm: str, labels: dict[str, dict[str, Any]]) -> None:
+    """The weakest label comes first."""
+
+    def share(value: float | None) -> str | None:
+        return None if value is None else f"{value:.2f}"
+
+    table(
+        (f"label ({arm})", "rows", "correct", "precision", "most often mistaken for"),
+        (
+            (name, one["rows"], share(one["correct"]), share(one["precision"]), one["mistaken_for"])
+            for name, one in sorted(labels.items(), key=lambda item: item[1]["correct"])
+        ),
     )
 
 

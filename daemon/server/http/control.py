@@ -1,5 +1,6 @@
 """The handlers of the command line's requests, and their internal routes."""
 
+import asyncio
 from collections.abc import Awaitable, Callable
 from dataclasses import asdict
 from pathlib import Path
@@ -16,6 +17,7 @@ from habitd.daemon.agent.payloads import MemoryDetail, MemoryEntry, json_of, par
 from habitd.daemon.config.job import Progress
 from habitd.daemon.config.report import Estimate
 from habitd.daemon.evaluation import arms
+from habitd.daemon.evaluation.evaluator import Evaluator
 from habitd.daemon.learning import jobs
 from habitd.daemon.learning.cycle import Cycle
 from habitd.daemon.learning.estimate import estimate
@@ -26,6 +28,7 @@ from habitd.daemon.server.http import requests
 from habitd.daemon.server.http.auth import OWNER, Access, body_text
 from habitd.daemon.tasks import curation, explain
 from habitd.daemon.tasks.intake import checked_example
+from habitd.daemon.tasks.preview import first_rows
 from habitd.store.errors import Conflict, NotFound
 from habitd.store.history import History
 
@@ -120,6 +123,16 @@ class Control:
         batch = [(one.input, one.expected) for one in examples]
         return await arms.score(agent, self._core.runtime.background, asked.arm, batch)
 
+    @handles(requests.ListHeldOut)
+    async def _list_held_out(self, asked: requests.ListHeldOut) -> list[str]:
+        return [task.id for task in (await self._evaluator(asked.agent)).tasks]
+
+    @handles(requests.EvaluateHeldOut)
+    async def _evaluate_held_out(self, asked: requests.EvaluateHeldOut) -> list[payloads.Score]:
+        return await arms.score_held_out(
+            await self._evaluator(asked.agent), asked.arm, asked.memories
+        )
+
     @handles(requests.ExportDataset)
     async def _export_dataset(self, asked: requests.ExportDataset) -> payloads.Dataset:
         return await explain.dataset(self._agents[asked.agent], self._core.reader)
@@ -180,6 +193,24 @@ class Control:
             "merged": done["merge"],
             "retired": done["retire"],
         }
+
+    @handles(requests.ResolveTask)
+    async def _resolve_task(self, asked: requests.ResolveTask) -> str:
+        name, reader = self._agents[asked.agent].name, self._core.reader
+        if asked.id != "last" or reader.task(name, asked.id):
+            return asked.id
+        if not (latest := reader.answered(name, 1)):
+            raise NotFound(f"{name} has answered nothing yet, so there is no last task")
+        return latest[0].id
+
+    @handles(requests.PreviewRows)
+    async def _preview_rows(self, asked: requests.PreviewRows) -> payloads.Preview | None:
+        spec, task = self._agents[asked.agent].spec, self._core.reader.task(asked.agent, asked.id)
+        answered = task and task.episode and task.episode.output
+        query = (asked.corrected and task and task.expected) or answered
+        if not (query and spec.output == "sql" and spec.database):
+            return None
+        return await asyncio.to_thread(first_rows, spec.database, str(query))
 
     @handles(requests.Why)
     async def _why(self, asked: requests.Why) -> payloads.Trace:
@@ -264,6 +295,10 @@ class Control:
 
     def _transit(self, asked: requests.ExportJob | requests.ImportJob) -> Path:
         return self._core.folder.transit / asked.agent / Path(asked.folder).name
+
+    async def _evaluator(self, name: str) -> Evaluator:
+        agent = self._agents[name]
+        return Evaluator(agent, await agent.memory.current(), self._core.runtime.background)
 
     def _inspector(self, agent: str) -> explain.MemoryInspector:
         return explain.MemoryInspector(self._agents[agent], self._core.reader)

@@ -17,6 +17,7 @@ from habitd.daemon.agent.payloads import (
     MemoryEntry,
     NoteLevel,
     Payload,
+    Preview,
     Score,
     Trace,
 )
@@ -147,6 +148,15 @@ class Evaluate(AgentRequest[list[Score]]):
     arm: Arm
 
 
+class ListHeldOut(AgentRequest[list[str]]):
+    """Replies with the ids of the held-out memories."""
+
+
+class EvaluateHeldOut(AgentRequest[list[Score]]):
+    memories: list[str]
+    arm: Arm
+
+
 class ExportDataset(AgentRequest[Dataset]): ...
 
 
@@ -205,6 +215,19 @@ class Maintained(TypedDict):
 
 class Maintain(AgentRequest[Maintained]):
     replays: int
+
+
+class ResolveTask(AgentRequest[str]):
+    """Replies with the id itself; for `last`, unless a task has that id, with the latest one's."""
+
+    id: str
+
+
+class PreviewRows(AgentRequest[Preview | None]):
+    """The first rows of a task's query, or of its correction. None without a database."""
+
+    id: str
+    corrected: bool = False
 
 
 class Why(AgentRequest[Trace]):

@@ -109,11 +109,13 @@ class Session:
 
     async def _receive(self) -> None:
         async for batch in self._connection.batches():
-            self._arrivals.put_nowait([one for message in batch for one in self._dispatch(message)])
+            self._arrivals.put_nowait(
+                [one for message in batch for one in await self._dispatch(message)]
+            )
 
-    def _dispatch(self, message: MqttMessage) -> list[Arrival]:
+    async def _dispatch(self, message: MqttMessage) -> list[Arrival]:
         if message.topic.startswith(f"{self._prefix}/"):
-            return [self._admit(message)]
+            return [await self._admit(message)]
         if self._devices and (message.topic, message.payload) == (self._devices.birth, b"online"):
             self._tasks.create_task(self._devices.announce())
         arrivals = []
@@ -131,7 +133,7 @@ class Session:
         except HabitError as error:
             await self._refuse(Arrival(message, agent), str(error))
 
-    def _admit(self, message: MqttMessage) -> Arrival:
+    async def _admit(self, message: MqttMessage) -> Arrival:
         agent, _, kind = message.topic.removeprefix(f"{self._prefix}/").rpartition("/")
         if (agent, kind) == ("", "status") and not message.retained:
             self._echoed.set()
@@ -149,7 +151,8 @@ class Session:
             if kind == "task":
                 receipt = intake.task(known, parse(TaskIn, body), reply)
                 return Arrival(message, agent, kind, receipt.id, receipt, reply)
-            receipt = intake.feedback(known, parse(FeedbackIn, body))
+            await intake.check_feedback(known, feedback := parse(FeedbackIn, body))
+            receipt = intake.feedback(known, feedback)
             return Arrival(message, agent, kind, receipt.id, receipt)
         except sqlite3.Error:  # our fault, so it stays unacknowledged
             raise

@@ -9,13 +9,13 @@ from pydantic import JsonValue
 
 from habitd.daemon.agent.agent import Agent
 from habitd.daemon.agent.conversation import for_caller
-from habitd.daemon.agent.payloads import FeedbackIn
+from habitd.daemon.agent.payloads import FeedbackIn, Preview
 from habitd.daemon.evaluation.online import is_rewarded
 from habitd.daemon.server.app import Core
 from habitd.daemon.server.web.memories import origin
 from habitd.daemon.tasks import curation
 from habitd.daemon.tasks.explain import MemoryInspector
-from habitd.daemon.tasks.preview import Preview, first_rows
+from habitd.daemon.tasks.preview import first_rows
 from habitd.daemon.text import shorten
 from habitd.store.errors import Conflict, HabitError, NotFound
 from habitd.store.experience import Task, lesson, memory_seq
