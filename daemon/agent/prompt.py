@@ -10,7 +10,7 @@ from habitd.daemon.config.agent import AgentSpec
 from habitd.daemon.memory.recall import Recall
 from habitd.daemon.models.base import Prompt, Request, Shape, TokenCounter, Turn
 from habitd.daemon.outputs.actions import ActionSpace
-from habitd.daemon.outputs.base import CALL, OutputFormat
+from habitd.daemon.outputs.base import CALL, HOW_TO_CALL, OutputFormat
 from habitd.daemon.text import abridged, to_json
 from habitd.store.errors import TooLarge, Unavailable
 from habitd.store.experience import Memory
@@ -176,16 +176,16 @@ class Prompter:
 
     def _shape(self, notes: Sequence[Note] | None) -> Shape:
         """With `notes`, the agent's own tools and the learnt ones among them may be called too."""
-        format = self.format
-        if notes is not None:
-            return Shape(
-                tools=[*self.actions.callable(notes).tools, *format.tools], call_prefix=CALL
-            )
+        format, calls = self.format, self.actions.calls
+        own = [] if notes is None else self.actions.callable(notes).tools
+        manual = [format.brief(), self._menu] if format.tools else []
         return Shape(
-            tools=format.tools,
+            tools=[*own, *format.tools],
             must_call=format.must_call,
-            call_prefix=format.call_prefix,
+            call_prefix=CALL if calls else format.call_prefix,
+            unprefixed=() if format.call_prefix else {tool.name for tool in format.tools},
             json_schema=format.json_schema,
+            manual=[*manual, HOW_TO_CALL, calls.menu()] if calls else manual,
         )
 
     def probe(self, adapter: str | None) -> Request:
@@ -199,7 +199,8 @@ class Prompter:
         most = limit // 2 if self.tokens.long_menus else min(limit // 2, self.format.menu_tokens)
         for format in (self.format, *self.format.abridged()):
             fits = self.tokens.count(menu := format.menu()) <= most
-            parts = (self.spec.instructions, format.brief(), menu * fits, self.actions.brief())
+            self._menu = menu if fits else ""
+            parts = (self.spec.instructions, format.brief(), self._menu, self.actions.brief())
             self.format, self.system = format, "\n".join(filter(None, parts))
             if fits and self._size(input) < limit:
                 break

@@ -21,6 +21,7 @@ from habitd.daemon.config.agent import AgentSpec
 from habitd.daemon.config.schema import Config
 from habitd.daemon.models import runtime
 from habitd.daemon.server.http.auth import Access
+from habitd.daemon.tools.broker import BrokerClient
 from habitd.store.errors import HabitError
 from habitd.store.folder import LOW_SPACE, Folder
 from habitd.store.reader import Reader
@@ -95,7 +96,7 @@ class Doctor:
             return "the embedded one, which queues nothing while the daemon is down"
         topic, address = f"{mqtt.prefix}/doctor/{uuid.uuid4().hex}", mqtt.address
         where = f"{address['hostname']}:{address['port']}"
-        async with aiomqtt.Client(**address, timeout=BROKER_SECONDS) as client:
+        async with BrokerClient(mqtt, timeout=BROKER_SECONDS) as client:
             await client.subscribe(topic, qos=1)
             await client.publish(topic, "?", qos=1)
             try:

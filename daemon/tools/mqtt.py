@@ -8,7 +8,9 @@ import aiomqtt
 from habitd.daemon.config.network import Mqtt
 from habitd.daemon.config.schema import ToolboxSpec
 from habitd.daemon.text import to_json
+from habitd.daemon.tools.broker import BrokerClient
 from habitd.daemon.tools.executor import Refused
+from habitd.store.errors import TooLarge
 from habitd.store.records import Call, ToolSpec
 
 
@@ -33,13 +35,16 @@ class TopicToolbox:
             raise Refused(f"the topic must be one of {', '.join(self._topics)}")
         async with self._lock, asyncio.timeout(self._spec.timeout), AsyncExitStack() as stack:
             try:
-                client = await stack.enter_async_context(aiomqtt.Client(**self._broker.address))
+                client = await stack.enter_async_context(BrokerClient(self._broker))
                 if reply:
                     await client.subscribe(reply, qos=1)
             except aiomqtt.MqttError as error:
                 raise Refused(f"no connection to the MQTT broker: {error}") from None
             text = payload if isinstance(payload, str) else to_json(payload)
-            await client.publish(topic, text, qos=2)
+            try:
+                await client.publish(topic, text, qos=2)
+            except TooLarge as error:
+                raise Refused(f"the message was not sent, as {error}") from None
             if reply:
                 async for message in client.messages:
                     if not message.retain:

@@ -10,6 +10,7 @@ from habitd.daemon.server.mqtt.broker import embedded_broker
 from habitd.daemon.tools.executor import Refused
 from habitd.daemon.tools.mqtt import TopicToolbox
 from habitd.store.records import Call
+from tests.support.brokers import strict
 
 
 def publish(broker, topic="lamp/set", **spec):
@@ -41,3 +42,11 @@ async def test_on_the_embedded_broker():
 async def test_another_topic_or_no_broker_is_a_plain_refusal(topic, cause):
     with pytest.raises(Refused, match=cause):
         await publish(Mqtt(port=free_port()), topic)
+
+
+async def test_it_keeps_to_the_brokers_limits(mosquitto):
+    async with strict(mosquitto.port, MaximumQoS=1) as broker:
+        assert await publish(Mqtt(url=broker.url)) == "published"
+    async with strict(mosquitto.port, MaximumPacketSize=25) as broker:
+        with pytest.raises(Refused, match="Maximum Packet Size is 25"):
+            await publish(Mqtt(url=broker.url))
