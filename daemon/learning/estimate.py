@@ -43,7 +43,10 @@ def gigabytes(parameters: int, kind: str, *, qlora: bool) -> float:
 
 
 def _calculated_minutes(parameters: int, tokens: float, kind: str, threads: int) -> float:
-    """For one example: two operations a weight and token, each way. A GPU goes forwards twice."""
+    """Minutes for one example, at two operations for each weight, token and pass.
+
+    A CPU makes one forward and one backward pass. A GPU repeats the forward one, to save memory.
+    """
     passes, rate = (3, RATES[kind]) if kind == "gpu" else (2, RATES[kind] * threads**0.8)
     return 2 * passes * parameters * tokens / rate / 60
 

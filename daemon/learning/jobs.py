@@ -1,4 +1,4 @@
-"""The slow loop's jobs, and which of them an agent is owed."""
+"""The slow loop's jobs, and which of them is due for an agent."""
 
 import time
 from dataclasses import dataclass

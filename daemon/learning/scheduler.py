@@ -111,7 +111,7 @@ class Scheduler:
         return withdrawn
 
     async def _unfinished(self, agent: Agent) -> jobs.Job | None:
-        """None after a failed job, or what is broken would be tried for ever."""
+        """The job to take up. After a failed job there is none, as it would only fail again."""
         await agent.memory.current()  # first, as a job may fail meanwhile
         if (state := self.states.get(agent.name)) and state.error:
             return None

@@ -200,8 +200,9 @@ class Workers(dict[str, Worker]):
 
     @asynccontextmanager
     async def paused(self, agents: Collection[str]) -> AsyncIterator[None]:
+        """The longest silent goes first, so that the others work on while its tool hangs."""
         async with AsyncExitStack() as stack:
-            for name in sorted(self.keys() & agents):
+            for name in sorted(self.keys() & agents, key=lambda name: -self[name].silence()):
                 await stack.enter_async_context(self[name].paused())
             yield
 

@@ -41,7 +41,7 @@ def in_prompts(agent: Agent, knowledge: Knowledge) -> list[Note]:
 
 
 async def archive_absorbed(services: Services, agent: Agent, report: OnProgress) -> tuple[str, ...]:
-    """Measures the notes of the adapter in service, if that is owed. Returns the archived ones."""
+    """Measures the notes for the adapter in service, unless done. Returns the archived ones."""
     await agent.memory.current()
     adapter = agent.adapters.serving().adapter
     if not adapter or adapter not in agent.memory.versions.unmeasured:

@@ -56,7 +56,9 @@ def hung_tool(open_core, models, tmp_path):
         shop = {"command": [sys.executable, str(SERVER), str(orders)], "timeout": 600}
         acting = {"max_steps": 4, "execute": ["shop"], "max_prompt_tokens": 2000}
         models.policy.script = lambda text: ['CALL order {"item": "slow"}'] * ("hang" in text)
-        async with open_core(toolboxes={"shop": shop}, agents={"a": acting, "b": {}}) as core:
+        async with open_core(
+            toolboxes={"shop": shop}, agents={"a": acting, "b": {}, "0": {}}
+        ) as core:
             await submit(core, "1", "hang")
             await eventually(orders.exists)
             yield core
@@ -69,6 +71,17 @@ async def test_a_hung_tool_holds_up_no_other_agents_task_or_erasure(hung_tool):
     async with hung_tool() as core:
         assert (await soon(ask(core, "hello", "b", id="2")))["output"] == "no idea"
         assert (await soon(core.eraser.forget("b", ForgetIn(id="2", confirm=True))))["erased"]
+
+
+async def test_an_erasure_that_waits_for_a_hung_tool_lets_its_other_agents_work(hung_tool):
+    async def pause():
+        async with core.workers.paused(["0", "a"]):
+            pass
+
+    async with hung_tool() as core, running(pause()) as pausing:
+        await asyncio.sleep(0)
+        assert (await soon(ask(core, "hello", "0")))["output"] == "no idea"
+        assert not pausing.done()
 
 
 async def test_background_work_is_paused_during_decoding_but_not_during_a_tool_call(
