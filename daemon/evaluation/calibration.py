@@ -90,7 +90,7 @@ async def fit_confidence(evaluator: Evaluator, report: OnProgress) -> Confidence
 
 
 async def confidence_is_due(agent: Agent) -> bool:
-    """For an agent with `unsure_below`: at first, and whenever the held-out set has grown by half."""
+    """For an agent with `unsure_below`: at first, and when the held-out set has grown by half."""
     if not agent.spec.unsure_below:
         return False
     held_out = (await agent.memory.current()).held_out()
