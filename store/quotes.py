@@ -49,6 +49,8 @@ def private_terms(walk: Walk, seeds: Collection[int], vocabulary: str) -> Privat
     first, sender = min(seeds), _Sender(seeds)
     for seq, event in walk(first):
         sender.read(seq, event)
+    if sender.corrects:  # the tasks that it corrected came before it
+        sender.find_corrections(walk(0))
     private, ids = sender.private(), sender.ids
     private.discard([vocabulary, *COMMON])
     answers = defaultdict[str | None, list[JsonValue]](list)  # by task
@@ -109,7 +111,7 @@ class _Sender:
         self._seeds, self._private = seeds, Private()
         self._subjects, self._keys, self._rewarded = set[str](), set[str](), set[str]()
         self._answers: dict[str, JsonValue] = {}
-        self._correcting: dict[str, str] = {}  # the inputs of turns that rejected an answer
+        self.corrects = False  # whether a chat turn among the seeds rejected an answer
 
     def read(self, seq: int, event: Event) -> None:
         if seq in self._seeds and isinstance(event, TaskEvent):
@@ -118,11 +120,10 @@ class _Sender:
             self._subjects.update(filter(None, [event.subject]))
             self._keys.add(input_key(event.input))
             if isinstance(event, events.Asked) and event.framing and event.framing.rejected:
-                self._correcting[event.id] = event.input
+                self.corrects = True
         if seq not in self._seeds and task_of(event) not in self.ids:
-            if self._is_correction(event):
-                self._private.corrections.add(seq)
-        elif isinstance(event, events.Answered):
+            return
+        if isinstance(event, events.Answered):
             self._answers[event.id] = [event.output.value if event.output else None, event.partial]
         elif seq in self._seeds or not isinstance(event, events.Noted) or event.author == "owner":
             self._private.given.update(terms(traced(event)))
@@ -139,12 +140,28 @@ class _Sender:
         earlier = turns(task) if isinstance(task, events.Asked) else ()
         return task.subject in self._subjects or any(input_key(m) in self._keys for m, _ in earlier)
 
-    def _is_correction(self, event: Event) -> bool:
-        """Such a turn's message becomes a comment on another task, or its answer the right one."""
-        match event:
-            case events.Graded(reward=0, expected=expected) if expected:
-                given = [expected.value, None]
-                return any(self._answers.get(id) == given for id in self._correcting)
-            case events.Graded(reward=0, comment=str(text)) | events.Noted(task=str(), text=text):
-                return any(text.strip() == input.strip() for input in self._correcting.values())
-        return False
+    def find_corrections(self, log: Iterator[tuple[int, Event]]) -> None:
+        """Finds the feedback that the seeds' chat turns gave on the tasks that they rejected.
+
+        A turn's message became a comment on that task, or its answer became the right one.
+        """
+        keys, turns = dict[str, str](), list[tuple[events.Asked, set[str]]]()
+        for seq, event in log:
+            match event:
+                case events.Asked(
+                    framing=events.ChatContext(rejected=[_, *_], earlier=earlier)
+                ) if seq in self._seeds:
+                    before = {input_key(message) for message, _ in earlier[-1:]}
+                    turns.append((event, {id for id, key in keys.items() if key in before}))
+                case events.Graded(reward=0, id=id, expected=expected) if expected:
+                    answers = (self._answers.get(turn.id) for turn, ids in turns if id in ids)
+                    if [expected.value, None] in answers:
+                        self._private.corrections.add(seq)
+                case (
+                    events.Graded(reward=0, id=id, comment=str(text))
+                    | events.Noted(task=str(id), text=text)
+                ):
+                    if any(id in ids and text.strip() == turn.input.strip() for turn, ids in turns):
+                        self._private.corrections.add(seq)
+            if isinstance(event, events.Asked):
+                keys[event.id] = input_key(event.input)

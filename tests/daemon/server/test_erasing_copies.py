@@ -56,11 +56,28 @@ async def test_later_turns_go_but_not_another_chat_that_began_alike(core, models
 
 async def test_the_comment_that_a_follow_up_left_on_another_task_goes(core):
     await chat(core, "1", "book a trip")
-    await chat(core, "2", "no, to zanzibar", rejected=["no idea"])
+    await chat(
+        core, "2", "no, to zanzibar", rejected=["no idea"], earlier=[("book a trip", "no idea")]
+    )
     await grade(core, "1", reward=0, comment="no, to zanzibar")
     await forget(core, id="2")
     assert holders(core, "zanzibar") == verify(core.folder).problems == []
     assert core.reader.task("a", "1")
+
+
+async def test_an_equal_correction_of_another_task_stays(core, models):
+    await chat(core, "1", "charged twice")
+    models.policy.says = ["billing"]
+    await chat(
+        core, "2", "no, billing", rejected=["no idea"], earlier=[("charged twice", "no idea")]
+    )
+    await grade(core, "1", reward=0, expected="billing")
+    models.policy.says = ["no idea"]
+    await ask(core, "wrong invoice", id="3")
+    await grade(core, "3", reward=0, expected="billing")
+    await forget(core, id="2")
+    assert core.reader.task("a", "1").expected is None
+    assert (await ask(core, "wrong invoice"))["output"] == "billing"
 
 
 @pytest.mark.parametrize("seed", range(6))
