@@ -45,6 +45,13 @@ def install(folder: Folder, agent: str, adapter: str, source: Path) -> str:
     return sha256(target / SERVED)
 
 
+def move(folder: Folder, old: str, new: str) -> None:
+    """Gives an agent's files to its new name, unless that has some."""
+    if (folder.adapters / old).exists() and not (folder.adapters / new).exists():
+        (folder.adapters / old).rename(folder.adapters / new)
+        sync(folder.adapters)
+
+
 def keep_only(folder: Folder, agent: str, logged: Iterable[Adapter]) -> None:
     """Deletes erased adapters, checkpoints, and whatever a crash left."""
     kept = {one.id for one in logged if one.state != "erased"}

@@ -15,6 +15,7 @@ from habitd.store.events import (
     ThresholdsFitted,
     Trained,
 )
+from habitd.store.renames import OWNER
 
 REAL = "invention IS NULL"
 
@@ -27,7 +28,7 @@ class Backlog:
     since: float  # when the last cycle finished; if none has, the time of the first event
     failures: int = 0  # of cycles since then
     failed_at: float = 0.0
-    owed: bool = False  # the agent lost its adapter to an erasure or a new base model
+    owed: bool = False  # the agent lost its adapter to an erasure, a rename or a new base model
 
 
 class Cycles:
@@ -87,7 +88,7 @@ class Cycles:
 
     def backlog(self, agent: str, base: str | None = None) -> Backlog:
         last = "SELECT saw, at FROM cycles WHERE agent = ? AND error IS NULL ORDER BY seq DESC"
-        first = "SELECT 0, at FROM events WHERE agent = ? ORDER BY seq LIMIT 1"
+        first = f"SELECT 0, at FROM events WHERE {OWNER} = ? ORDER BY seq LIMIT 1"
         start = self._db.execute(f"{last} LIMIT 1", (agent,)).fetchone()
         seq, at = start or self._db.execute(first, (agent,)).fetchone() or (0, 0.0)
         query = f"SELECT count(*) FROM tasks WHERE agent = ? AND graded_seq > ? AND {REAL}"
@@ -97,7 +98,10 @@ class Cycles:
             " WHERE agent = ? AND error IS NOT NULL AND seq > ?"
         )
         failures, failed_at = self._db.execute(query, (agent, seq)).fetchone()
-        query = "SELECT 1 FROM erasures WHERE agent = ? AND retrain AND seq > ?"
+        query = (
+            "SELECT 1 FROM erasures WHERE agent = ?1 AND retrain AND seq > ?2"
+            " UNION ALL SELECT 1 FROM renames WHERE agent = ?1 AND retrain AND seq > ?2"
+        )
         erased = self._db.execute(query, (agent, seq)).fetchone()
         query = "SELECT 1 FROM cycles WHERE agent = ? AND base = ? AND error IS NULL"
         rebased = (

@@ -24,16 +24,14 @@ from habitd.store.marks import traced
 from habitd.store.outputs import Output
 from habitd.store.quotes import Private, private_terms, task_of, terms, turns
 from habitd.store.reader import ERASABLE
+from habitd.store.renames import LOGGED, OWNER, Renames
 
 QUOTED = "this answer was erased, as it repeated something that was to be forgotten"
 
-_SEEDS = (
-    "SELECT hash, agent, seq FROM events LEFT JOIN payloads USING (seq)"
-    f" WHERE {ERASABLE} AND body IS {{}}"
-)
+_SEEDS = f"FROM events LEFT JOIN payloads USING (seq) WHERE {ERASABLE} AND body IS"
 _EVENTS = (
     "SELECT seq, body, version FROM events JOIN payloads USING (seq)"
-    " WHERE agent = ? AND seq BETWEEN ? AND ? ORDER BY seq"
+    f" WHERE {OWNER} = ? AND seq BETWEEN ? AND ? ORDER BY seq"
 )
 
 
@@ -114,13 +112,13 @@ class Search:
         with closing(read_only(self._folder.log)) as db:
             db.execute("BEGIN")
             [head] = db.execute("SELECT max(seq) FROM events").fetchone()
-            readings = count()
+            readings, renames = count(), Renames(db.execute(LOGGED))
 
             def walk(start: int) -> Iterator[tuple[int, Event]]:
                 reading = next(readings)
                 for seq, body, version in db.execute(_EVENTS, (self._agent, start, head)):
                     self.done = min((reading + seq / head) / (3 if self._quotes else 1), 1)
-                    yield seq, events.parse(body, version)
+                    yield seq, renames.read(seq, body, version)
 
             tracer = self._tracer
             if not tracer or any(tracer.adds_text(event) for _, event in walk(self._read + 1)):
@@ -140,7 +138,7 @@ def update_tombstones(folder: Folder) -> set[str]:
     path, hashes = folder.tombstones, set[str]()
     known = set(path.read_text("ascii", "replace").split()) if path.exists() else set()
     with suppress(sqlite3.Error), closing(read_only(folder.log)) as db:
-        hashes.update(hash for hash, _, _ in db.execute(_SEEDS.format("NULL")))
+        hashes.update(hash for (hash,) in db.execute(f"SELECT hash {_SEEDS} NULL"))
     if hashes - known:
         (draft := path.with_suffix(".part")).write_text("\n".join(sorted(known | hashes)), "utf-8")
         sync(draft)
@@ -153,7 +151,7 @@ def not_yet_erased(folder: Folder, hashes: set[str]) -> dict[str, set[int]]:
     """The seqs, by agent, of events with these hashes whose payloads the log still holds."""
     found: dict[str, set[int]] = {}
     with closing(read_only(folder.log)) as db:
-        for hash, agent, seq in db.execute(_SEEDS.format("NOT NULL")):
+        for hash, agent, seq in db.execute(f"SELECT hash, {OWNER}, seq {_SEEDS} NOT NULL"):
             if hash in hashes:
                 found.setdefault(agent, set()).add(seq)
     return found
@@ -245,6 +243,7 @@ class _Tracer:
                 | events.RolledBack()
                 | Erased()
                 | events.Purged()
+                | events.Renamed()
             ):
                 return False
             case _:

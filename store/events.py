@@ -449,6 +449,17 @@ class Purged(Record):
     agent: Name
 
 
+class Renamed(Record):
+    """An agent, or a label or tool of its answers, has a new name in all earlier events."""
+
+    kind: Literal["rename"] = "rename"
+    agent: Name  # if the agent is renamed, its new name
+    what: Literal["agent", "label"]
+    old: Name
+    new: Name
+    retrain: bool = False
+
+
 Event: TypeAlias = (
     Asked
     | Imported
@@ -479,6 +490,7 @@ Event: TypeAlias = (
     | Continued
     | Observed
     | ConfidenceFitted
+    | Renamed
 )
 
 TaskEvent: TypeAlias = (

@@ -83,8 +83,12 @@ class Memory:
 
     @property
     def fingerprint(self) -> int:
-        """A 60-bit hash of the answer."""
-        return int(hashlib.sha256(json.dumps(self.answer.value).encode()).hexdigest()[:15], 16)
+        return fingerprint(self.answer)
+
+
+def fingerprint(answer: Output) -> int:
+    """A 60-bit hash of an answer."""
+    return int(hashlib.sha256(json.dumps(answer.value).encode()).hexdigest()[:15], 16)
 
 
 @dataclass(frozen=True)

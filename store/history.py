@@ -14,6 +14,7 @@ from habitd.store import events, views
 from habitd.store.experience import Task
 from habitd.store.folder import read_only
 from habitd.store.outputs import Output
+from habitd.store.renames import LOGGED, OWNER, Renames
 from habitd.store.wording import fold
 
 TaskFilter = Literal["asked", "graded", "ungraded", "imported"]
@@ -27,7 +28,7 @@ _FILTERS: dict[TaskFilter, str] = {
 _GRADES = ("comment", "reward", "reward_seq", "expected", "expected_seq", "graded_seq")
 _STORIES = (
     "SELECT seq, at, body, version FROM events JOIN payloads USING (seq)"
-    " WHERE seq >= ? AND agent = ?"
+    f" WHERE seq >= ? AND {OWNER} = ?"
     " AND kind IN ('task', 'example', 'invention', 'episode', 'feedback')"
     " AND json_extract(body, '$.id') IN (SELECT value FROM json_each(?)) ORDER BY seq"
 )
@@ -87,8 +88,9 @@ class History:
         stories, answered = defaultdict[str, list[tuple[int, float, events.Event]]](list), {}
         with closing(read_only(self._path)) as db:
             rows = db.execute(_STORIES, (first, pairs[0][0].agent, json.dumps(ids))).fetchall()
+            renames = Renames(db.execute(LOGGED))
         for seq, at, body, version in rows:
-            event = events.parse(body, version)
+            event = renames.read(seq, body, version)
             assert isinstance(event, events.TaskEvent)
             stories[event.id].append((seq, at, event))
             if isinstance(event, events.Answered):

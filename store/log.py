@@ -16,6 +16,7 @@ from habitd.store import chain, events, views
 from habitd.store.errors import HabitError, Unavailable
 from habitd.store.folder import Folder
 from habitd.store.migrations import FORMAT
+from habitd.store.renames import LOGGED, OWNER, Renames
 
 READERS_SECONDS = 30  # that a purge waits for other readers, such as a backup
 
@@ -23,7 +24,7 @@ _LISTED = "seq IN (SELECT value FROM json_each(?))"
 _TOPIC = "coalesce(json_extract(body, '$.id'), json_extract(body, '$.topic'))"
 # The events that share their rows in the views with the listed ones: of one task, or one topic.
 _RELATED = (
-    f"SELECT seq FROM events JOIN payloads USING (seq) WHERE agent = ? AND {_TOPIC} IN"
+    f"SELECT seq FROM events JOIN payloads USING (seq) WHERE {OWNER} = ? AND {_TOPIC} IN"
     f" (SELECT {_TOPIC} FROM payloads WHERE {_LISTED})"
 )
 
@@ -154,7 +155,7 @@ class Log:
 
     async def _replay_all(self) -> None:
         await self._execute((f"DELETE FROM {table}", ()) for table in views.TABLES)
-        await self._replay(views.REPLAY, None)
+        await self._replay(views.REPLAY)
 
     async def _erase(self, erasure: events.Erased) -> None:
         """Deletes the payloads, and leaves the views as a replay of the whole log would."""
@@ -166,13 +167,14 @@ class Log:
         query = "SELECT seq, at, body, version FROM events JOIN payloads USING (seq)"
         await self._replay(f"{query} WHERE {_LISTED} ORDER BY seq", stale)
 
-    async def _replay(self, query: str, value: str | None) -> None:
-        async with self._db.execute(query, (value,)) as cursor:
+    async def _replay(self, query: str, *values: str) -> None:
+        renames = Renames(await self._db.execute_fetchall(LOGGED))
+        async with self._db.execute(query, values) as cursor:
             while rows := await cursor.fetchmany(1000):
                 await self._execute(
                     change
                     for seq, at, body, version in rows
-                    for change in views.changes(seq, at, events.parse(body, version))
+                    for change in views.changes(seq, at, renames.read(seq, body, version))
                 )
 
     async def _drain(self) -> None:
@@ -211,6 +213,8 @@ class Log:
             for erasure in (event for event in batch if isinstance(event, events.Erased)):
                 await self._erase(erasure)
             await self._execute(envelopes + payloads + changes)
+            if any(isinstance(event, events.Renamed) for event in batch):
+                await self._replay_all()
         self.head, self.problem = head, None
         with suppress(OSError):  # the events are durable, and a head that lags is harmless
             chain.record_head(self._folder.head, head)

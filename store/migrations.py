@@ -24,6 +24,17 @@ MIGRATIONS = (
     CREATE INDEX tasks_regraded ON tasks (agent, changed_seq)
         WHERE graded_seq IS NOT NULL OR withdrawn;
     """,
+    """
+    CREATE TABLE renames (
+        seq     INTEGER PRIMARY KEY,
+        agent   TEXT NOT NULL,
+        what    TEXT NOT NULL,
+        old     TEXT NOT NULL,
+        new     TEXT NOT NULL,
+        retrain INTEGER NOT NULL
+    );
+    CREATE INDEX events_renaming ON events (seq) WHERE kind = 'rename';
+    """,
 )
 """SQL scripts. The Nth leads to format N, which is kept in `PRAGMA user_version`."""
 

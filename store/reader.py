@@ -14,6 +14,7 @@ from habitd.store.experience import Task
 from habitd.store.folder import read_only
 from habitd.store.outputs import Output
 from habitd.store.records import Step
+from habitd.store.renames import OWNER
 
 ERASABLE = "kind IN ('task', 'example', 'invention', 'note', 'observation')"
 
@@ -174,9 +175,40 @@ class Reader:
         query = " UNION ".join(f"SELECT agent FROM {t}" for t in ("tasks", "notes", "observations"))
         return [name for (name,) in self._db.execute(query)]
 
+    def taught(self, agent: str) -> tuple[int, int]:
+        """The numbers of graded tasks and of notes."""
+        query = (
+            "SELECT (SELECT count(*) FROM tasks WHERE agent = ?1 AND graded_seq IS NOT NULL),"
+            " count(json_extract(event, '$.cue')) FROM notes WHERE agent = ?1"
+        )
+        graded, notes = self._db.execute(query, (agent,)).fetchone()
+        return graded, notes
+
+    def shared_id(self, agent: str, other: str) -> str | None:
+        query = "SELECT id FROM tasks a JOIN tasks b USING (id) WHERE b.agent = ? AND a.agent = ?"
+        return next((id for (id,) in self._db.execute(query, (agent, other))), None)
+
+    def labelled(self, agent: str, label: str) -> dict[str, int]:
+        """Id and seq of each task whose answer or correction is this label, or calls this tool."""
+        query = (
+            "SELECT id, seq FROM tasks WHERE agent = ? AND ? IN ("
+            " json_extract(expected, '$'), json_extract(episode, '$.output'),"
+            " json_extract(expected, '$.name'), json_extract(episode, '$.output.name'))"
+        )
+        return dict(map(tuple, self._db.execute(query, (agent, label))))
+
+    def label_renames(self, agent: str) -> list[tuple[str, str]]:
+        """The old and the new name of each, the latest first."""
+        query = "SELECT old, new FROM renames WHERE agent = ? AND what = 'label' ORDER BY seq DESC"
+        return [(old, new) for old, new in self._db.execute(query, (agent,))]
+
+    def last_agent_rename(self) -> tuple[str, str] | None:
+        query = "SELECT old, new FROM renames WHERE what = 'agent' ORDER BY seq DESC LIMIT 1"
+        return next(((old, new) for old, new in self._db.execute(query)), None)
+
     def holder(self, seq: int) -> str | None:
         """The agent of event `seq`, if that is a task, note or observation and is not erased."""
-        query = f"SELECT agent FROM events JOIN payloads USING (seq) WHERE seq = ? AND {ERASABLE}"
+        query = f"SELECT {OWNER} FROM events JOIN payloads USING (seq) WHERE seq = ? AND {ERASABLE}"
         return next((name for (name,) in self._db.execute(query, (seq,))), None)
 
     def unpurged(self) -> list[Erased]:

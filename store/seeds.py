@@ -10,6 +10,8 @@ from dataclasses import dataclass
 from habitd.store.cycles import REAL
 from habitd.store.experience import input_key
 from habitd.store.folder import Folder
+from habitd.store.reader import ERASABLE
+from habitd.store.renames import OWNER
 
 DAY = 24 * 3600
 OVERDUE = 2 * DAY  # more than a daily run leaves
@@ -32,11 +34,18 @@ def of_subjects(folder: Folder, subjects: Collection[str]) -> Seeds:
     wanted = {input_key(subject) for subject in subjects}
     query = (
         "SELECT agent, seq, subject FROM tasks"
-        f" UNION ALL SELECT agent, seq, json_extract(body, '$.subject') FROM {_OBSERVED}"
+        f" UNION ALL SELECT {OWNER}, seq, json_extract(body, '$.subject') FROM {_OBSERVED}"
     )
     with closing(folder.read_log()) as db:
         rows = db.execute(query)
         return [(agent, seq) for agent, seq, name in rows if name and input_key(name) in wanted]
+
+
+def of_agent(folder: Folder, agent: str) -> Seeds:
+    """All of an agent's tasks, notes and observations."""
+    query = f"SELECT seq FROM events JOIN payloads USING (seq) WHERE {ERASABLE} AND {OWNER} = ?"
+    with closing(folder.read_log()) as db:
+        return [(agent, seq) for (seq,) in db.execute(query, (agent,))]
 
 
 def copies(folder: Folder, seeds: Seeds) -> Seeds:
@@ -70,7 +79,7 @@ def expired(folder: Folder, days: float, now: float, *, graded: bool) -> Expired
     query = (
         f"SELECT seq, agent FROM tasks WHERE state = 'done' AND {REAL}"
         " AND (? OR (feedback IS NULL AND graded_seq IS NULL))"
-        f" UNION ALL SELECT seq, agent FROM {_OBSERVED}"
+        f" UNION ALL SELECT seq, {OWNER} FROM {_OBSERVED}"
     )
     with closing(folder.read_log()) as db:
         agents = dict(db.execute(query, (graded,)))

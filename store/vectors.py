@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 
 from habitd.store.chain import Head
 from habitd.store.experience import Memory, Task
+from habitd.store.folder import sync
 from habitd.store.wording import term_hashes
 
 Vector: TypeAlias = NDArray[np.float32]
@@ -62,8 +63,8 @@ class Vectors:
         import lancedb  # imported late: it takes seconds, and most commands do not need it
         import pyarrow as pa
 
-        stamp, made_by = path / "embedder", f"{embedder} {REVISION}"
-        if not stamp.exists() or stamp.read_text() != made_by:
+        self._stamp, self._made_by = path / "embedder", f"{embedder} {REVISION}"
+        if not self._stamp.exists() or self._stamp.read_text() != self._made_by:
             discard(path)
             path.mkdir()
         common = [
@@ -85,7 +86,7 @@ class Vectors:
             db.create_table(name, schema=pa.schema(fields), exist_ok=True)
             for name, fields in tables.items()
         )
-        stamp.write_text(made_by)
+        self._stamp.write_text(self._made_by)
         self._shape = embedder, width
         self.head = self._last_head()  # the last event that the tables reflect
         self.last_note = _highest(self._notes, "seq")
@@ -121,6 +122,20 @@ class Vectors:
         _add(self._notes, [{"seq": n, "agent": agent, "vector": v} for n, agent, v in notes])
         self.last_note = notes[-1][0]
         _compact(self._notes)
+
+    def unstamp(self) -> None:
+        """Until `stamp`, the tables are emptied if they are opened again, as after a crash."""
+        self._stamp.unlink()
+        sync(self._stamp.parent)
+
+    def stamp(self) -> None:
+        sync(*self._stamp.parent.rglob("*"))
+        self._stamp.write_text(self._made_by)
+
+    def rename(self, old: str, new: str) -> None:
+        """Gives an agent's rows to another. Names of agents hold no quotes."""
+        for table in (self._interactions, self._memories, self._notes):
+            table.update(where=f"agent = '{old}'", values={"agent": new})
 
     def memories(self, agent: str) -> list[Block]:
         return [

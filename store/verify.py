@@ -6,9 +6,10 @@ from contextlib import closing
 from dataclasses import dataclass
 from itertools import zip_longest
 
-from habitd.store import adapters, chain, events, views
+from habitd.store import adapters, chain, views
 from habitd.store.folder import Folder
 from habitd.store.migrations import FORMAT
+from habitd.store.renames import LOGGED, Renames
 
 
 @dataclass(frozen=True)
@@ -75,8 +76,9 @@ def _check_chain(db: sqlite3.Connection, recorded: chain.Head) -> Iterator[str]:
 def _check_views(db: sqlite3.Connection) -> Iterator[str]:
     with closing(sqlite3.connect("")) as replay:
         replay.executescript(views.schema())
-        for seq, at, body, version in db.execute(views.REPLAY, (None,)):
-            for statement in views.changes(seq, at, events.parse(body, version)):
+        renames = Renames(db.execute(LOGGED))
+        for seq, at, body, version in db.execute(views.REPLAY):
+            for statement in views.changes(seq, at, renames.read(seq, body, version)):
                 replay.execute(*statement)
         if db.execute("PRAGMA user_version").fetchone()[0] < FORMAT:
             return  # the migration will replace these views

@@ -12,13 +12,9 @@ from habitd.store.migrations import MIGRATIONS
 TABLES = (
     *("tasks", "notes", "samples", "reviews", "rounds", "stages"),
     *("adapters", "calibrations", "sittings", "cycles", "erasures"),
-    *("continuations", "observations", "gauges", "shipments"),
+    *("continuations", "observations", "gauges", "shipments", "renames"),
 )
-WHOSE = "agent = coalesce(?, agent)"  # None selects all agents
-REPLAY = (
-    f"SELECT seq, at, body, version FROM events JOIN payloads USING (seq) WHERE {WHOSE}"
-    " ORDER BY seq"
-)
+REPLAY = "SELECT seq, at, body, version FROM events JOIN payloads USING (seq) ORDER BY seq"
 
 Statement: TypeAlias = tuple[str, tuple[object, ...]]
 _Solved: TypeAlias = events.Imported | events.Invented
@@ -139,6 +135,8 @@ def changes(seq: int, at: float, event: events.Event) -> Iterator[Statement]:
             yield _insert("erasures", seq=seq, owed=event.model_dump_json(), **whose)
         case events.Purged():
             yield "UPDATE erasures SET owed = NULL WHERE agent = ?", (event.agent,)
+        case events.Renamed():  # the writer then replays the log, under the new name
+            yield _insert("renames", seq=seq, **event.model_dump(exclude={"kind"}))
         case _:
             assert_never(event)
 

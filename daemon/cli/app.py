@@ -16,6 +16,7 @@ from habitd.daemon.cli.commands import (
     mcp,
     memory,
     operate,
+    rename,
     setup,
     teach,
     training,
@@ -26,7 +27,7 @@ from habitd.daemon.logs import start_logging
 from habitd.store.errors import HabitError
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False)
-for module in (operate, teach, memory, training, job, knowledge, files, data, setup, mcp):
+for module in (operate, teach, memory, training, job, knowledge, files, data, rename, setup, mcp):
     app.add_typer(module.commands)
 
 

@@ -1,5 +1,6 @@
 """The search index of one agent's trajectories. It holds only numbers, so it loads in bulk."""
 
+import asyncio
 import random
 from collections.abc import Collection, Iterable, Iterator, Sequence
 
@@ -11,9 +12,11 @@ from habitd.daemon.memory.search import Keywords, Matrix
 from habitd.daemon.memory.trajectories import Trajectories
 from habitd.daemon.outputs.base import OutputFormat
 from habitd.store.experience import NO_HOLDOUT, HoldoutFilter, Lesson, Memory, Task, held_out_share
+from habitd.store.outputs import Output
 from habitd.store.vectors import Block, Vector
 
 PAGE = 100
+SURVEYED = 1000  # distinct answers
 GONE = -1.0  # the draw of a row that has no live memory
 
 
@@ -33,6 +36,7 @@ class Index:
         self._draws_M, self._unfit_M = np.zeros(0), np.zeros(0, bool)
         self._keywords = Keywords()
         self._known: dict[float, Collection[str]] = {}
+        self._misfits: dict[int, Output] = {}  # by fingerprint
 
     def __len__(self) -> int:
         return int(np.count_nonzero(~self._hidden(NO_HOLDOUT)))
@@ -84,6 +88,30 @@ class Index:
         self._unfit_M[:] = False
         self._known.clear()
         self._memories(np.array([self._rows[seq] for seq in edited if seq in self._rows], np.intp))
+
+    async def survey(self) -> None:
+        """Finds the answers that the format does not admit. Reads one task for each answer.
+
+        Of very many answers it reads an even sample, and the rest only if that has such a one.
+        """
+        rows = np.flatnonzero(self._draws_M != GONE)
+        seqs = self._seqs_M[rows[np.unique(self._answers_M[rows], return_index=True)[1]]].tolist()
+        self._misfits = {}
+        for start in range(0, len(seqs), PAGE):  # in the order of their hashes
+            if start >= SURVEYED and not self._misfits:
+                break
+            found = self._trajectories.misfits(seqs[start : start + PAGE])
+            self._misfits |= {memory.fingerprint: memory.answer for memory in found}
+            await asyncio.sleep(0)
+
+    def unused(self, retired: Collection[int]) -> dict[int, Output]:
+        """By task, the memories with such an answer, which then no longer count as live."""
+        if not self._misfits:
+            return {}
+        rows_M = (self._draws_M != GONE) & np.isin(self._answers_M, [*self._misfits])
+        self._unfit_M |= rows_M
+        pairs = zip(self._seqs_M[rows_M].tolist(), self._answers_M[rows_M].tolist(), strict=True)
+        return {seq: self._misfits[answer] for seq, answer in pairs if seq not in retired}
 
     def recall(
         self,

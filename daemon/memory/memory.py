@@ -20,6 +20,7 @@ from habitd.store.events import MemoryEdited, Noted
 from habitd.store.experience import NO_HOLDOUT, HoldoutFilter, holding, lesson, memory_seq
 from habitd.store.knowledge import Knowledge, Versions
 from habitd.store.notes import Catalogue, Note
+from habitd.store.outputs import Output
 from habitd.store.reader import Reader
 from habitd.store.registry import AdapterRegistry
 from habitd.store.vectors import Block, Vector
@@ -54,6 +55,7 @@ class AgentMemory:
         actions, width = self._actions, self._embedder.width
         self._cues: dict[int, Vector] = {}
         self._seen = self._noted = 0
+        self._surveyed = False
         self.catalogue = Catalogue()
         self.trajectories = Trajectories(self._agent, actions, self._reader, self.catalogue)
         self.notes = NoteIndex(self.catalogue, self.trajectories, width)
@@ -134,6 +136,7 @@ class AgentMemory:
         """Catches up with the log, and returns the index."""
         async with self._catching_up:
             edited, schema_changed = await self._read_notes(), self._refresh_schema()
+            self._surveyed &= not schema_changed
             if edited or schema_changed:
                 self.trajectories.forget_all()
                 self._index.reconsider(memory_seq(id) for id in self.catalogue.standings)
@@ -149,6 +152,15 @@ class AgentMemory:
                 self._seen = tasks[-1].changed_seq
             self._stats.catch_up()
         return self._index
+
+    async def unused(self) -> dict[int, Output]:
+        """By task, the verified answers that the config no longer admits, less the retired."""
+        index = await self.current()
+        if not self._surveyed:
+            await index.survey()
+            self._surveyed = index is self._index
+        standings = self.catalogue.standings.items()
+        return index.unused({memory_seq(id) for id, one in standings if one.state == "retired"})
 
     async def load(self, projection: Projection) -> None:
         """Starts from LanceDB, so that only the end of the log is left to read."""

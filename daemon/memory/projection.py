@@ -9,7 +9,7 @@ import structlog
 
 from habitd.daemon.models.embedder import Embedder
 from habitd.store.chain import Head
-from habitd.store.events import Erased
+from habitd.store.events import Erased, Renamed
 from habitd.store.experience import Memory, Task, holding, lesson
 from habitd.store.folder import Folder
 from habitd.store.reader import Reader
@@ -64,6 +64,26 @@ class Projection:
         async with self._busy:
             await self._discard()
         return await self.catch_up()
+
+    async def rename(self, rename: Renamed, commit: Callable[[], Awaitable[None]]) -> None:
+        """Awaits the rename's `commit`, and then brings the rows that it outdates up to date."""
+        async with self._busy:
+            try:
+                vectors = await self._open()
+                await self._run(vectors.unstamp)
+                await commit()
+                if rename.what == "agent":
+                    await self._run(vectors.rename, rename.old, rename.new)
+                else:
+                    await self._project_all(vectors)
+                    seqs = [*self._reader.labelled(rename.agent, rename.new).values()]
+                    for start in range(0, len(seqs), PAGE):
+                        tasks = self._reader.tasks_at(seqs[start : start + PAGE])
+                        await self._run(self._write, vectors, self._affected(tasks), vectors.head)
+                await self._run(vectors.stamp)
+            except BaseException:
+                await self._discard()
+                raise
 
     async def erase(self, erasures: Sequence[Erased]) -> None:
         kin = [seq for one in erasures for seq in one.kin]

@@ -9,10 +9,11 @@ from habitd.daemon.outputs.actions import ActionSpace
 from habitd.daemon.outputs.base import Invalid
 from habitd.store.context import Turns
 from habitd.store.events import AnswerTemplate
-from habitd.store.experience import Lesson, Memory, Task, holding, input_key, lesson
+from habitd.store.experience import Lesson, Memory, Task, fingerprint, holding, input_key, lesson
 from habitd.store.notes import Catalogue, Note
 from habitd.store.outputs import Output
 from habitd.store.reader import Reader
+from habitd.store.renames import relabelled
 
 log = structlog.get_logger()
 
@@ -65,6 +66,17 @@ class Trajectories:
             return "replaced"
         return "live" if self._fits(memory) else "stale"
 
+    def misfits(self, seqs: Sequence[int]) -> list[Memory]:
+        """The memories of these tasks whose answers the agent's format does not admit."""
+        found = []
+        for task in self._reader.tasks_at(seqs):
+            if memory := lesson(holding([task])).memory:
+                try:
+                    self._actions.format.check(memory.answer)
+                except Invalid:
+                    found.append(memory)
+        return found
+
     def source(self, tool: Note) -> Memory | None:
         """The task that a learnt tool fills with other values. An imported tool has its own."""
         noted = tool.noted
@@ -87,7 +99,7 @@ class Trajectories:
         if not (memory := self.about(noted.input).memory):
             gone = self._learnt(noted.input).memory
             return "stale" if gone and self.state(gone) == "stale" else "replaced"
-        stands = memory.fingerprint == noted.rests_on and self.memories([memory.seq])[0]
+        stands = self._has_answer(memory, noted.rests_on) and self.memories([memory.seq])[0]
         return None if stands else "replaced"
 
     def forget(self, alike: Sequence[Task]) -> None:
@@ -105,13 +117,22 @@ class Trajectories:
     def _learnt(self, input: str, earlier: Turns = ()) -> Lesson:
         return lesson(holding(self._reader.graded_alike(self._agent, input_key(input)), earlier))
 
+    def _has_answer(self, memory: Memory, logged: int) -> bool:
+        """Whether a logged fingerprint is that of the answer, also under a former label."""
+        if memory.fingerprint == logged:
+            return True
+        answers = {memory.answer}
+        for old, new in self._reader.label_renames(self._agent):
+            answers |= {relabelled(one, new, old) for one in answers}
+        return logged in map(fingerprint, answers)
+
     def _is_grounded(self, memory: Memory) -> bool:
         """Whether all the verified tasks that an invented one was made from still stand."""
-        for id, fingerprint in memory.invention.sources.items() if memory.invention else ():
+        for id, logged in memory.invention.sources.items() if memory.invention else ():
             self._sources.add(id)
             task = self._reader.task(self._agent, id)
             source = task and self.about(task.input).memory
-            if not source or source.fingerprint != fingerprint:
+            if not source or not self._has_answer(source, logged):
                 return False
         return True
 

@@ -28,6 +28,8 @@ from habitd.daemon.models import runtime as real_runtime
 from habitd.daemon.models.llama.supervisor import START_SECONDS
 from habitd.daemon.models.runtime import Runtime
 from habitd.daemon.server.erasure import Eraser
+from habitd.daemon.server.renaming import Renamer
+from habitd.daemon.server.unused import Unused
 from habitd.daemon.tasks.intake import Intake
 from habitd.daemon.tasks.worker import Workers
 from habitd.daemon.tools.registry import Toolboxes
@@ -99,6 +101,8 @@ class Core:
         self.warning_sources: list[Callable[[], str | None]] = []  # added by the daemon
         loops = (self.intake, self.workers, self.reviewer, self.scheduler)
         self.eraser = Eraser(folder, log, reader, self.agents, self.projection, *loops)
+        self.renamer = Renamer(folder, log, reader, self.agents, self.projection, self.eraser)
+        self.unused = Unused(folder, reader, self.agents)
         self._answering = [
             Loop(f"answering {name}", worker.answer_waiting, log=log)
             for name, worker in self.workers.items()
@@ -130,10 +134,12 @@ class Core:
             toolboxes = await stack.enter_async_context(Toolboxes.open(config, folder))
             core = cls(config, folder, log, reader, runtime, toolboxes, trainer)
             stack.callback(core.projection.close)
+            core.renamer.recover()
             await core.eraser.recover()
             await core._load_memories()
             with suppress(Unavailable):  # the purge stays pending
                 await core.eraser.finish()
+            await core.unused.warn()
             for loop in () if rebuilding else (*core._answering, core._indexing):
                 await stack.enter_async_context(running(loop.run()))
             stack.push_async_callback(core.scheduler.stop)
@@ -161,6 +167,7 @@ class Core:
         parts = (self._indexing, self.projection, self.reviewer, self.eraser)
         failing = [*(part.problem for part in parts), *self.guard.problems.values()]
         failing += [source() for source in (self.folder.shortage, *self.warning_sources)]
+        failing += self.unused.problems
         return [*skipped, *filter(None, failing), *self._toolboxes.problems()]
 
     def is_stuck(self) -> bool:
@@ -171,6 +178,7 @@ class Core:
         return any(one.silence() > decoding + calling + retrying for one in self.workers.values())
 
     async def status(self) -> dict[str, Any]:
+        await self.unused.count()
         return {
             "data_dir": str(self.folder.root),
             "model": self.config.served,
@@ -199,6 +207,8 @@ class Core:
             for agent in self.agents.values():
                 await agent.memory.current()
             if not await self.projection.step():
+                if self.unused.problems:
+                    await self.unused.count()
                 return
 
     async def _describe(self, agent: Agent) -> dict[str, Any]:
@@ -209,6 +219,7 @@ class Core:
             "output": agent.spec.output,
             **asdict(self.reader.counts(agent.name)),
             "memories": len(index) + states.count("live"),
+            "unused": len(await memory.unused()),
             "held_out": len(index.held_out()),
             "adapter": agent.adapters.serving().adapter,
             "cycle": job and job.for_status(),

@@ -66,10 +66,21 @@ class Eraser:
         """As `forget`, for all that is past its retention, however much that is."""
         if not retention.days:
             raise HabitError("nothing expires, as the config sets no `retention.days`")
-        seeds = (await self._expired(retention)).seeds
-        scopes = await (self.erase if confirm else self.plan)(seeds, quotes=False)
+        plan = await self.forget_events((await self._expired(retention)).seeds, confirm=confirm)
         self.problem = None if confirm else self.problem
+        return plan
+
+    async def forget_events(self, seeds: Seeds, *, confirm: bool) -> dict[str, JsonValue]:
+        """As `forget`, for events that are of no use, so that an answer may go on quoting them."""
+        scopes = await (self.erase if confirm else self.plan)(seeds, quotes=False)
         return _describe(scopes, confirmed=confirm)
+
+    @asynccontextmanager
+    async def excluded(self, agents: Collection[str]) -> AsyncIterator[None]:
+        """Finishes any erasure, and then keeps erasures and all work on these agents waiting."""
+        await self.finish()
+        async with self._lock, self._paused(agents):
+            yield
 
     def progress(self) -> Progress | None:
         """Of the erasure or plan that is under way."""

@@ -12,7 +12,7 @@ from habitd.daemon.config.schema import Config
 from habitd.daemon.models import download as weights
 from habitd.daemon.server.app import Core
 from habitd.daemon.tasks import curation
-from habitd.store.events import Delivered, Reply
+from habitd.store.events import Delivered, Imported, Reply
 from habitd.store.migrations import FORMAT
 from tests.support.driving import (
     add,
@@ -39,6 +39,9 @@ def open_core(data, models):
 
 
 async def fill(core, models):
+    await core.log.append(Imported(agent="former", id="renamed", input="hello?", expected="hi"))
+    await core.renamer.agent("former", "a")
+    await core.eraser.forget("a", ForgetIn(id="renamed", confirm=True))
     questions = [f"question {n}?" for n in range(40)]
     await teach(core, dict.fromkeys(questions, "yes"))
     await edit_memory(core, await add(core, "Be polite to Zoë."), "pin")

@@ -18,6 +18,7 @@ from habitd.daemon.config.job import Progress
 from habitd.daemon.config.report import Estimate
 from habitd.daemon.evaluation import arms
 from habitd.daemon.evaluation.evaluator import Evaluator
+from habitd.daemon.evaluation.online import OnlineAccuracy
 from habitd.daemon.learning import jobs
 from habitd.daemon.learning.cycle import Cycle
 from habitd.daemon.learning.estimate import estimate
@@ -73,6 +74,23 @@ class Control:
     async def _forget_expired(self, asked: requests.ForgetExpired) -> requests.ErasurePlan:
         eraser, retention = self._core.eraser, self._core.config.retention
         return asked.read_reply(await eraser.forget_expired(retention, confirm=asked.confirm))
+
+    @handles(requests.ForgetUnused)
+    async def _forget_unused(self, asked: requests.ForgetUnused) -> requests.ErasurePlan:
+        seeds = await self._core.unused.seeds(asked.agent)
+        return asked.read_reply(await self._core.eraser.forget_events(seeds, confirm=asked.confirm))
+
+    @handles(requests.RenameAgent)
+    async def _rename_agent(self, asked: requests.RenameAgent) -> requests.Renamed:
+        tasks = await self._core.renamer.agent(_text(asked.old), _text(asked.new))
+        return {"tasks": tasks, "rolled_back": []}
+
+    @handles(requests.RenameLabel)
+    async def _rename_label(self, asked: requests.RenameLabel) -> requests.Renamed:
+        old, new = _text(asked.old), _text(asked.new)
+        tasks, adapters = await self._core.renamer.label(asked.agent, old, new)
+        self._core.accuracy = OnlineAccuracy(self._core.reader)  # a merge changes past grades
+        return {"tasks": tasks, "rolled_back": adapters}
 
     @handles(requests.GetErasure)
     async def _erasure(self, asked: requests.GetErasure) -> Progress | None:

@@ -107,6 +107,27 @@ class ForgetExpired(Request[ErasurePlan]):
     confirm: bool = False
 
 
+class ForgetUnused(AgentRequest[ErasurePlan]):
+    """Erases what was taught and cannot be used under this config."""
+
+    confirm: bool = False
+
+
+class Renamed(TypedDict):
+    tasks: int
+    rolled_back: list[str]  # adapters
+
+
+class RenameAgent(Request[Renamed]):
+    old: str
+    new: str
+
+
+class RenameLabel(AgentRequest[Renamed]):
+    old: str
+    new: str
+
+
 class GetErasure(Request[Progress | None]):
     """The progress of the erasure that is under way."""
 

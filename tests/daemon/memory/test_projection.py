@@ -102,7 +102,7 @@ async def test_a_start_reads_no_more_of_the_log_than_lancedb_lacks(open_core, mo
     async with open_core() as core:
         agent_memory = core.agents["a"].memory
         index = await agent_memory.current()
-        assert (len(index), len(set(read))) == (301, 3)
+        assert (len(index), len(set(read))) == (301, 3 + 2)  # and one for each other answer
         near = index.recall("task 1?", await agent_memory.embed("task 1")).neighbours
     assert [memory.answer.value for memory in near if memory.input == "task 1"] == ["new"]
 

@@ -12,7 +12,6 @@ from habitd.daemon.learning.jobs import TrainJob
 from habitd.daemon.memory.projection import Projection
 from habitd.daemon.server.http import requests
 from habitd.daemon.server.http.control import Control
-from habitd.daemon.tasks.explain import MemoryInspector
 from habitd.store import log as logs
 from habitd.store.erasure import QUOTED
 from habitd.store.errors import Conflict, NotFound, Unavailable
@@ -113,7 +112,7 @@ async def test_an_answer_to_someone_else_goes_only_if_it_repeats_the_secret(core
     assert scope["answers"] == ["leak"]
     assert traces(core.folder) == set()
     assert "erased" in (await ask(core, "who lives at number one", id="leak"))["error"]
-    assert (await MemoryInspector(core.agents["a"], core.reader).why("clean"))[
+    assert (await Control(core).call(requests.Why(agent="a", id="clean")))[
         "output"
     ] == "no idea at all"
     assert await memories(core) == []
