@@ -8,12 +8,10 @@ from pathlib import Path
 from habitd.daemon.agent.confidence import calibrated, features, uncalibrated
 from habitd.daemon.agent.generate import Actor
 from habitd.daemon.agent.routes import ROUTES, Exact, Outcome, Query, Route, RouteContext
-from habitd.daemon.memory.recall import Recall
 from habitd.daemon.models.base import Policy, StopReason
-from habitd.daemon.outputs.base import Invalid, OutputFormat
+from habitd.daemon.outputs.base import OutputFormat
 from habitd.daemon.outputs.sql import SqlFormat
 from habitd.store.events import ConfidenceFitted, ThresholdsFitted
-from habitd.store.experience import Lesson
 from habitd.store.knowledge import Knowledge
 from habitd.store.notes import Note
 from habitd.store.outputs import Output
@@ -37,32 +35,12 @@ class Deployment:
         return replace(self, knowledge=self.knowledge.adopting(notes))
 
 
-async def answer(query: Query, deployment: Deployment, policy: Policy) -> Outcome:
-    """The routes' answer. If that is a stored query which does not run, they answer without it."""
-    outcome, recall = await _ask_routes(query, deployment, policy), query.recall
-    stored = filter(None, (recall.lesson.memory, *recall.neighbours))
-    if outcome.output and any(memory.answer == outcome.output for memory in stored):
-        try:
-            await check_by_running(query.prompter.format, outcome.output)
-        except Invalid:
-            query = replace(query, recall=_rejecting(recall, outcome.output))
-            return await answer(query, deployment, policy)
-    return outcome
-
-
 async def check_by_running(format: OutputFormat, output: Output) -> None:
     if isinstance(format, SqlFormat):
         await asyncio.to_thread(format.check_by_running, output)
 
 
-def _rejecting(recall: Recall, output: Output) -> Recall:
-    taught, rejected = recall.lesson.memory, (*recall.lesson.rejected, output)
-    rest = recall.without([one.id for one in recall.neighbours if one.answer == output])
-    taught = taught if taught and taught.answer != output else None
-    return replace(rest, lesson=Lesson(taught, rejected))
-
-
-async def _ask_routes(query: Query, deployment: Deployment, policy: Policy) -> Outcome:
+async def answer(query: Query, deployment: Deployment, policy: Policy) -> Outcome:
     """Asks the routes in order. The first that is sure enough answers, or else the last."""
     actor = Actor(query.prompter, policy, deployment.gguf)
     context = RouteContext(query, actor, deployment.thresholds)

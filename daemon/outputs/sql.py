@@ -6,7 +6,6 @@ import time
 from collections import deque
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
-from functools import lru_cache
 from pathlib import Path
 
 from habitd.daemon.outputs.base import Invalid, OutputFormat
@@ -123,7 +122,6 @@ def quoted(name: str) -> str:
 class SqlFormat(OutputFormat):
     def __init__(self, database: Database | None) -> None:
         self._database = database
-        self._run_once = lru_cache(maxsize=4096)(database.run_to_end) if database else None
 
     def grammar(self, known: Collection[str], rejected: Collection[Output] = ()) -> str:
         return r"answer: /(SELECT|WITH|select|with)\s([^;']|'[^']*')+;?/"
@@ -137,9 +135,9 @@ class SqlFormat(OutputFormat):
 
     def check_by_running(self, answer: Output) -> None:
         """Blocking. Raises Invalid if the query fails on the database, or does not end in time."""
-        if self._run_once:
+        if self._database:
             with suppress(Unavailable):
-                self._run_once(str(answer))
+                self._database.run_to_end(str(answer))
 
     def details(self, answer: Output) -> list[tuple[str, str]]:
         return compared_literals(str(answer))

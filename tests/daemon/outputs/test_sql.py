@@ -7,7 +7,7 @@ from habitd.daemon.outputs.base import Invalid
 from habitd.daemon.outputs.sql import Database, SqlFormat
 from habitd.store.events import Imported
 from habitd.store.outputs import Text
-from tests.support.driving import ask
+from tests.support.driving import ask, teach
 
 COUNTING = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n) "
 ENDLESS = [COUNTING + "SELECT max(i) FROM n", COUNTING + "SELECT i FROM n"]
@@ -76,13 +76,21 @@ async def test_running_a_taught_query_shows_that_it_is_endless(open_core, shop, 
 
 
 @pytest.mark.parametrize(
-    ("query", "keys"),
-    [("DROP TABLE stock", None), *((q, k) for q in ENDLESS for k in ({}, {"max_steps": 3}))],
+    ("query", "connected"), [("DROP TABLE stock", False), ("SELECT gone FROM stock", True)]
 )
-async def test_a_bad_query_in_an_old_log_is_not_served(open_core, models, shop, query, keys):
-    table = {"output": "sql"} | ({} if keys is None else keys | {"database": shop})
+async def test_a_bad_query_in_an_old_log_is_not_served(open_core, models, shop, query, connected):
+    table = {"output": "sql"} | ({"database": shop} if connected else {})
     models.policy.script = lambda prompt: [query, GOOD] if query in prompt else [GOOD]
     async with open_core(agents={"a": table}) as core:
         await core.log.append(Imported(agent="a", id="old", input="list it", expected=query))
         for input in ("list it", "list it all"):
             assert (await ask(core, input))["output"] == GOOD
+
+
+async def test_a_taught_query_is_served_after_it_has_grown_slow(open_core, shop, monkeypatch):
+    slow, agents = COUNTING + "SELECT i FROM n LIMIT 5000", {"output": "sql", "database": shop}
+    async with open_core(agents={"a": agents}) as core:
+        assert (await teach(core, {"count": slow})).imported == 1
+    monkeypatch.setattr("habitd.daemon.outputs.sql.SECONDS", 0)
+    async with open_core(agents={"a": agents}) as core:
+        assert (await ask(core, "count"))["output"] == slow
