@@ -5,8 +5,9 @@ import time
 import uuid
 from collections.abc import Awaitable, Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import count
 from typing import Any
 
 from habitd.daemon.agent.agent import Agent
@@ -162,7 +163,7 @@ class Intake:
     async def examples(
         self, agent: Agent, rows: Sequence[Any], *, dry_run: bool = False
     ) -> ImportResult:
-        """Each input's last row is remembered. A known row counts only if it has been overruled."""
+        """Each input's last row is remembered. A known row counts only if an import replaced it."""
         report, new, last = ImportResult(), dict[str, Imported](), dict[str, Imported]()
         examples = []
         for place, row in enumerate(rows):
@@ -175,19 +176,17 @@ class Intake:
             content = (key := input_key(example.input)), example.expected.identity, example.subject
             id = f"example-{hashlib.sha256(repr(content).encode()).hexdigest()[:20]}"
             last[key] = Imported(agent=agent.name, id=id, **dict(example))
-            if (agent.name, id) not in self._tasks and not self._reader.task(agent.name, id):
-                new.setdefault(id, last[key])
-        newest = {input_key(one.input): one.expected for one in new.values()}
-        restated = [
-            Graded(agent=agent.name, id=one.id, expected=one.expected)
-            for key, one in last.items()
-            if (agent.name, one.id) not in self._withheld
-            and one.expected != (newest.get(key) or self._remembered(agent.name, key))
-        ]
+            if not self._is_taken(agent.name, id):
+                new[id] = new.pop(id, last[key])  # in the place of its last row
+        newest = {input_key(one.input) for one in new.values()}
+        for key, one in last.items():
+            if one.id not in new and self._counts_again(one, replaced=key in newest):
+                ids = (f"{one.id}-{number}" for number in count(2))
+                id = next(id for id in ids if not self._is_taken(agent.name, id))
+                new[id] = one.model_copy(update={"id": id})
         if not dry_run:
-            self._append(self._tasks, list(new.values()))
-            await self._append(self._feedback, restated)  # in the same commit
-        report.imported = len(new) + len(restated)
+            await self._append(self._tasks, list(new.values()))
+        report.imported = len(new)
         report.duplicates = len(rows) - len(report.errors) - report.imported
         return report
 
@@ -206,9 +205,25 @@ class Intake:
     def _waiting(self, agent: str) -> int:
         return self._reader.queued(agent) + sum(whose == agent for whose, _ in self._tasks)
 
-    def _remembered(self, agent: str, key: str) -> Output | None:
-        memory = lesson(holding(self._reader.graded_alike(agent, key))).memory
-        return memory.answer if memory else None
+    def _is_taken(self, agent: str, id: str) -> bool:
+        return (agent, id) in self._tasks or bool(self._reader.task(agent, id))
+
+    def _counts_again(self, row: Imported, *, replaced: bool) -> bool:
+        """Whether a known row has given way to another, and no feedback since is against it.
+
+        `replaced` says that the import at hand has a new row with the same input.
+        """
+        alike = holding(self._reader.graded_alike(row.agent, input_key(row.input)))
+        copies = [task for task in alike if task.id.startswith(row.id)]
+        if any((row.agent, task.id) in self._withheld for task in copies):
+            return False
+        held = lesson(alike).memory
+        if not replaced and (not copies or (held and held.answer == row.expected)):
+            return False
+        since = max((task.seq for task in copies), default=0)
+        owners = lesson(_with_feedback_after(since, task) for task in alike)
+        agrees = not owners.memory or owners.memory.answer == row.expected
+        return agrees and row.expected not in owners.rejected
 
     def _overruled(self, task: Task) -> bool:
         """Whether another task with its input was graded since, so that a repeat counts."""
@@ -236,6 +251,15 @@ class Intake:
         durable = self._log.append(*batch)
         durable.outcome.add_done_callback(settle)
         return durable
+
+
+def _with_feedback_after(seq: int, task: Task) -> Task:
+    """The task without its verdicts up to that event, and without the one that it came with."""
+
+    def kept(verdict: int | None) -> int | None:
+        return verdict if verdict and verdict > max(seq, task.seq) else None
+
+    return replace(task, reward_seq=kept(task.reward_seq), expected_seq=kept(task.expected_seq))
 
 
 def checked(agent: Agent, expected: Output) -> Output:

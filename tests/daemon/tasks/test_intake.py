@@ -42,6 +42,51 @@ async def test_importing_twice_adds_nothing_and_a_bad_row_spoils_no_other(core):
     assert (second.imported, second.duplicates) == (0, 2)
 
 
+async def served(core):
+    return (await ask(core, "q"))["output"]
+
+
+async def test_files_can_replace_each_others_rows_again_and_again(core):
+    for answer in "ABABA":
+        assert (await teach(core, {"q": answer})).imported == 1
+        assert (await teach(core, {"q": answer})).duplicates == 1
+        result = await ask(core, "q")
+        assert result["output"] == answer
+    await grade(core, result["id"], reward=1)
+    for answer in "CA":
+        await teach(core, {"q": answer})
+    assert await served(core) == "A"
+
+
+@pytest.mark.parametrize("files", [["ABA"], ["A", "BA"], ["AB", "BA"], ["BA", "BA"]])
+async def test_the_last_row_of_a_file_wins(core, files):
+    for file in files:
+        await core.intake.examples(core.agents["a"], [{"input": "q", "expected": a} for a in file])
+    assert await served(core) == "A"
+
+
+@pytest.mark.parametrize("files", ["A", "ABA"])
+@pytest.mark.parametrize("on_the_example", [False, True])
+@pytest.mark.parametrize(
+    ("feedback", "then"), [({"expected": "C"}, "C"), ({"reward": 0}, "no idea")]
+)
+async def test_importing_again_undoes_no_feedback(core, files, on_the_example, feedback, then):
+    for answer in files:
+        await teach(core, {"q": answer})
+    example = core.reader.graded_before("a", None, 1)[0].id
+    await grade(core, example if on_the_example else (await ask(core, "q"))["id"], **feedback)
+    assert (await teach(core, {"q": "A"})).duplicates == 1
+    assert await served(core) == then
+
+
+async def test_an_old_file_does_not_replace_a_row_that_the_owner_has_confirmed(core):
+    for answer in "AB":
+        await teach(core, {"q": answer})
+    await grade(core, (await ask(core, "q"))["id"], reward=1)
+    assert (await teach(core, {"q": "A"})).duplicates == 1
+    assert await served(core) == "B"
+
+
 async def test_a_correction_can_go_back_to_an_earlier_answer(core):
     for id in "12":
         await ask(core, "hello", id=id)
