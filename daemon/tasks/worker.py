@@ -44,6 +44,7 @@ class Worker:
         self._guard = guard
         self._busy = asyncio.Lock()  # held for each batch, chat round or pause
         self._outage: Unavailable | None = None
+        self._given_up: set[str] = set()  # the guard's work, until a later task is answered
         self._stopping = False  # no batch starts any more
         self._stopped = False  # and the last one has ended, or was given up on
         self._progress: float | None = None  # when the current batch last made progress
@@ -141,6 +142,8 @@ class Worker:
                 for task, run in zip(tasks, runs, strict=True):
                     await self._log.append(event := await run)
                     self._progress = time.monotonic()
+                    if not event.error:
+                        self._clear_problems()
                     self._wake(task.id)
                     self.on_answer(task)
                     ms = round(1000 * (self._progress - start))
@@ -156,6 +159,7 @@ class Worker:
     async def _prepare(self, task: Task) -> LiveTask:
         what = f"a task of {task.agent} (event {task.seq})"
         if reason := self._guard.gives_up(_work(task), what):
+            self._given_up.add(_work(task))
             raise HabitError(reason)
         return await LiveTask.prepare(self._agent, task, self._log, self._reader)
 
@@ -172,6 +176,10 @@ class Worker:
             failed = Outcome(stop=StopReason.FAILED, error=str(error) or repr(error))
             adapter = self._agent.adapters.serving().adapter
             return answered(self._agent, task, failed).model_copy(update={"adapter": adapter})
+
+    def _clear_problems(self) -> None:
+        while self._given_up:
+            self._guard.problems.pop(self._given_up.pop(), None)
 
     def _wake(self, *ids: str) -> None:
         for id in ids:

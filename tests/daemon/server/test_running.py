@@ -70,7 +70,7 @@ async def test_a_task_that_keeps_killing_the_daemon_is_given_up_alone(open_core,
     async with open_core() as core:
         assert "died 4 times" in (await ask(core, "poison", id="poison"))["error"]
         assert (await ask(core, "innocent", id="innocent"))["output"] == "no idea"
-        assert "gave that up" in core.warnings()[0]
+        assert not core.warnings()
     assert not CrashGuard(core.folder.attempts).suspects("task-1")
 
 

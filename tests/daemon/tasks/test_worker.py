@@ -4,6 +4,7 @@ import pytest
 
 from habitd.daemon.agent.payloads import ARMS, TaskIn
 from habitd.daemon.evaluation import arms
+from habitd.store.crashes import MOST_CRASHES
 from habitd.store.errors import HabitError, Unavailable
 from habitd.store.outputs import Text
 from tests.support.driving import ask, eventually, grade, teach
@@ -165,3 +166,13 @@ async def test_a_queue_goes_to_the_model_together_and_is_answered_in_order(core,
     models.policy.before_answering = everyone.wait
     await asyncio.gather(*(ask(core, "hello", id=id) for id in "xyz"))
     assert [task.id for task in core.reader.changed_since(0, 9)] == list("xyz")
+
+
+async def test_a_task_that_was_given_up_is_a_problem_until_the_next_answer(open_core):
+    async with open_core() as core:
+        attempts = core.guard._folder / f"task-{core.log.head.seq + 1}"
+    attempts.write_text("." * MOST_CRASHES)
+    async with open_core() as core:
+        assert [(await ask(core, "hello"))["error"]] == [*core.guard.problems.values()]
+        assert "error" not in await ask(core, "hello again")
+        assert not core.guard.problems
