@@ -7,7 +7,7 @@ details of such an example are private, unless other examples show them to be co
 import asyncio
 import re
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from typing import Literal
@@ -45,6 +45,7 @@ _GAP = re.compile(
 )
 
 Kind = Literal["identifier", "number", "capitalised", "caseless", "lower"]
+Slot = tuple[str, int]  # the word before an identifier, and the number of its digits
 
 
 @dataclass(frozen=True)
@@ -102,6 +103,11 @@ class Example:
     def quoted(self) -> set[str]:
         return _keys(self.given) & _keys(self.said)
 
+    @cached_property
+    def identifiers(self) -> list[Term]:
+        """Those of its answer."""
+        return [term for term in self.said if term.kind == "identifier"]
+
 
 class Redactor:
     """Finds and removes the details that the task at hand has no right to."""
@@ -114,14 +120,20 @@ class Redactor:
         self._having = Counter(key for one in examples for key in _keys(one.given + one.said))
         self._stating = Counter(key for one in examples for key in _keys(one.said) - one.quoted)
         self._lower = {term.key for one in examples for term in one.said if term.kind == "lower"}
-        slots = {
-            (_slot(term), term.key)
-            for one in examples
-            for term in one.said
-            if term.kind == "identifier" and term.follows and term.key in one.quoted
-        }
-        self._slots = {slot for slot, count in Counter(s for s, _ in slots).items() if count > 1}
-        self._private = {key for one in examples for key in self._private_in(one)}
+        self._slots = _varying(
+            term for one in examples for term in one.identifiers if term.key in one.quoted
+        )
+        personal = [(one, details) for one in examples if (details := self._details_of(one))]
+        varying = _varying(term for one, _ in personal for term in one.identifiers)
+        self._private: set[str] = set()
+        self._greeted: set[str] = set()  # names that are private only in a greeting
+        self._pairs: set[tuple[str, str]] = set()  # a short number, and a word next to it
+        for one, details in personal:
+            short = {term.key for term in details if term.kind == "number"}
+            self._private |= (_keys(details) - short) | self._looked_up(one, varying)
+            self._greeted |= self._greeted_in(one)
+            pairs = ((term.follows, term.key) for term in one.given + one.said if term.follows)
+            self._pairs |= {p for p in pairs if not short.isdisjoint(p) and COMMON.isdisjoint(p)}
 
     @classmethod
     def of(cls, prompter: Prompter, context: PromptContext, steps: Sequence[Step]) -> "Redactor":
@@ -140,7 +152,7 @@ class Redactor:
 
     def text(self, text: str) -> str:
         """The text without its private terms, and without the punctuation that they leave."""
-        private = (t for t in terms(text) if t.key in self._private or self._fills_a_slot(t))
+        private = filter(self._is_private, terms(text))
         if not (gone := {place for term in private for place in term.cut}):
             return text
         marked = "".join("\0" if place in gone else c for place, c in enumerate(text))
@@ -158,8 +170,19 @@ class Redactor:
         shown = [one for one in map(redacted, context.shown) if one.input and str(one.answer)]
         return replace(context, recall=recall, shown=shown)
 
-    def _private_in(self, example: Example) -> set[str]:
-        """A lone name in a question is only its topic, as in "Do you ship to Canada?"."""
+    def _is_private(self, term: Term) -> bool:
+        return (
+            term.key in self._private
+            or (term.in_greeting and term.key in self._greeted)
+            or (term.follows, term.key) in self._pairs
+            or self._fills_a_slot(term)
+        )
+
+    def _details_of(self, example: Example) -> list[Term]:
+        """The private terms that a personal example was given, or has in a slot.
+
+        A lone name in a question is only its topic, as in "Do you ship to Canada?".
+        """
         names = {term.key for term in example.given + example.said if self._is_name(term)}
         given = [
             term
@@ -173,18 +196,28 @@ class Redactor:
         ]
         said = [term for term in example.said if self._is_foreign(term)]
         greeted = {term.key for term in said if term.in_greeting and term.key in names}
-        personal = any(map(self._fills_a_slot, said)) or any(
+        in_slots = [*filter(self._fills_a_slot, said)]
+        personal = in_slots or any(
             term.kind == "identifier"
             or (term.key in example.quoted and _singles_out(term, greeted, _keys(given)))
             for term in given
         )
-        if not personal:
+        return given + in_slots if personal else []
+
+    def _looked_up(self, example: Example, varying: Collection[Slot]) -> set[str]:
+        """The identifiers of a personal answer that belong to its case, as a tracking code does."""
+        if len(example.said) < PROSE:
             return set()
-        prose = len(example.said) >= PROSE
-        added = {term.key for term in said if prose and term.kind == "identifier"}
-        # A first word that the input lacks is more often "Sorry" than a name.
-        added |= greeted - {t.key for t in said[:1] if t.kind == "capitalised" and not t.follows}
-        return _keys(given) | {key for key in added if self._having[key] == 1}
+        quotes = any(t.key in example.quoted for t in example.identifiers)
+        return self._unique(t for t in example.identifiers if quotes or _slot(t) in varying)
+
+    def _greeted_in(self, example: Example) -> set[str]:
+        """A first word that the input lacks is more often "Sorry" than a name."""
+        names = (t for t in example.said if t.in_greeting and self._is_name(t))
+        return self._unique(t for t in names if t.follows or t.kind != "capitalised")
+
+    def _unique(self, some: Iterable[Term]) -> set[str]:
+        return {t.key for t in some if self._is_foreign(t) and self._having[t.key] == 1}
 
     def _is_name(self, term: Term) -> bool:
         """A capital letter says nothing at the start of a sentence."""
@@ -234,7 +267,13 @@ def _singles_out(term: Term, greeted: Collection[str], details: Collection[str])
     )
 
 
-def _slot(term: Term) -> tuple[str, int]:
+def _varying(identifiers: Iterable[Term]) -> set[Slot]:
+    """The slots that hold more than one value."""
+    filled = {(_slot(term), term.key) for term in identifiers if term.follows}
+    return {slot for slot, count in Counter(slot for slot, _ in filled).items() if count > 1}
+
+
+def _slot(term: Term) -> Slot:
     return term.follows, len(term.key) if term.key.isdigit() else 0
 
 

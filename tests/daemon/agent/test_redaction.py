@@ -36,7 +36,8 @@ def redactor(examples, known=""):
         ("Can you send it to 12 Elm Street?", "Yes. It goes to 12 Elm Street.", "Yes."),
         ("Write to a.berg@example.org", "Done, see A.Berg@example.org.", "Done."),
         ("ring 06 12 34 56 78", "We will ring 0612345678 today.", "We will ring today."),
-        ("Is 2210 out?", "Hi Ivy, its tracking code is ZX99817.", "Hi, its tracking code is."),
+        ("Is 2210 out?", "Hi Ivy, 2210 has the code ZX99817.", "Hi has the code."),
+        ("send 2210 to 12 elm street", "Yes. It goes to 12 elm street.", "Yes."),
         ("Ich wohne in der Hauptstraße 5.", "Es geht an Hauptstraße 5. Danke!", "Danke!"),
         ("Это Ирина, заказ 2210", "Ирина, проверяю заказ 2210.", "проверяю заказ."),
         ("我是王伟。订单2210没到", "王伟。正在查询2210", "正在查询"),
@@ -52,6 +53,35 @@ def test_what_examples_share_or_state_as_a_fact_stays():
     both = redactor(REPLIES | FACTS)
     assert both.text(REPLY) == "Hi, I'm checking order. Call us on 0800 123 456."
     assert [both.text(fact) for fact in FACTS.values()] == [*FACTS.values()]
+
+
+@pytest.mark.parametrize(
+    ("input", "fact"),
+    [
+        ("The router shows error 651, what now?", "Open 192.168.0.1 in a browser and press OK."),
+        (
+            "I bought it in 2024, how do I reach you?",
+            "You can call us at any time on 0800 123 456.",
+        ),
+        ("wifi password? Thanks, Anna", "Hi Anna, the wifi password is 88442211 for all guests."),
+        ("Fehler 651, was nun?", "Schreiben Sie bitte an hilfe@example.org."),
+    ],
+)
+def test_a_fact_stays_though_its_input_was_personal(input, fact):
+    assert redactor({input: fact}).text(fact) == fact.replace(" Anna", "")
+
+
+def test_a_number_that_differs_between_personal_answers_is_private():
+    codes = {
+        "Is 2210 out?": "Its tracking code is ZX99817.",
+        "Is 3347 out?": "Its code is ZX51200.",
+    }
+    assert redactor(codes).text("Its tracking code is ZX99817.") == "Its tracking code is."
+
+
+def test_a_short_number_or_a_greeted_word_is_free_elsewhere():
+    examples = {"Order 2210, to 5 Elm Street": "Hi Rose, it goes to 5 Elm Street."}
+    assert not redactor(examples).finds(Text("We send the rose in 5 days."))
 
 
 def test_an_unknown_number_is_private_where_examples_quote_theirs():
