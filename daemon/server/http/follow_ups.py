@@ -1,13 +1,15 @@
 """Whether a chat message corrects the last answer, and what it asks for. In doubt, it does not."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from pydantic import JsonValue
 
 from habitd.daemon.agent.messages import Exchange
 from habitd.store.outputs import Output, Text
 from habitd.store.wording import COMMON, plain, words
+
+LONGEST_NAME = 3  # words, if no article or preposition shows it to be a name
 
 
 def _any_of(phrases: str) -> re.Pattern[str]:
@@ -61,7 +63,17 @@ _INVITATION = _any_of(
 _QUESTION = re.compile("[?¿؟]")
 _NEGATION = _any_of(r"not, \w+n't, cannot, never, nicht, kein\w*, pas, niet")
 _SPEAKER = _any_of(r"i(?! (said|asked|want|wanted|need|mean)\b), we, you, ich, je, j'\w+, yo, ik")
-_COPULA = _any_of(r"is, are, was, were, \w+'s, ist, sind, est, es, está, è")
+# Makes a statement of what would else be a name.
+_VERB = _any_of(
+    r"""is, are, was, were, \w+'s, has, have, had, does, did, will, works?, looks, seems, suits,
+    stays, runs, came, went, got, \w\w+[^e\W]ed$, ist, sind, hat, geht, funktioniert, est, sont,
+    fonctionne, es, está, funciona, è, funziona, werkt"""
+)
+# Goes on with a name, as in "the lamp by the bed".
+_QUALIFIER = _any_of(
+    r"""in, at, by, near, next, over, on the, of, for, with, from, to, but, not, and, please,
+    instead, upstairs, downstairs, outside, \d+, im, am, bitte, de, du, dans, del, en"""
+)
 # Opens the name of a thing or a place, which stands in for the one in the answer.
 _INSTEAD = _any_of(
     r"""the, an?, my, our, in, on, at, to, for, from, with, not, only, \d+,
@@ -69,15 +81,19 @@ _INSTEAD = _any_of(
 )
 # Opens a statement or an order that gives the right answer.
 _RESTATEMENT = _any_of(
-    r"""(it|that|this|the answer)('s| is| was)(?= \S+( \S+)?$), ((it|that|this) )?should be,
+    r"""the answer('s| is| was), ((it|that|this) )?should be,
     i (said|asked for|wanted|mean), (turn|switch|set|make|use|put|send|play|open|close|try)(?= )"""
 )
+_IT_IS = re.compile(r"(?:it|that|this)(?:'s| is| was) ")
 
 
-def corrects(earlier: Exchange, message: str) -> bool:
+def corrects(
+    earlier: Exchange, message: str, labels: Iterable[str] = (), tools: Iterable[JsonValue] = ()
+) -> bool:
     """Whether the message says that the last answer was wrong, or denies it and offers another.
 
-    After a question or an offer, a denial is an answer to that.
+    After a question or an offer, a denial is an answer to that. `labels` and `tools` (their
+    definitions) are what the agent could have answered.
     """
     said = _plain(message)
     denial = _DENIAL.match(said)
@@ -91,18 +107,57 @@ def corrects(earlier: Exchange, message: str) -> bool:
         return False
     if not words(rest):
         return not _NEGATION.search(reply)  # with which a "no" agrees
-    return not (_ASSENT.search(rest) or _SPEAKER.search(rest)) and _offers_another(earlier, rest)
+    if _ASSENT.search(rest) or _SPEAKER.search(rest):
+        return False
+    return _names_a_choice(earlier, rest, labels, tools) or _offers_another(earlier, rest)
+
+
+def _names_a_choice(
+    earlier: Exchange, rest: str, labels: Iterable[str], tools: Iterable[JsonValue]
+) -> bool:
+    """Whether what follows a denial is just another label, number, tool or listed value."""
+    named = set(words(_IT_IS.sub("", rest))) - COMMON
+    answered = _answer_words([earlier.last_reply, earlier.answer.value if earlier.answer else ""])
+    if named <= answered:
+        return False
+    return (
+        any(named == _answer_words(label) - COMMON for label in labels)
+        or named <= _answer_words([*_choices([*tools])])
+        or all(map(str.isdigit, named))
+    )
+
+
+def _choices(tools: JsonValue) -> Iterator[JsonValue]:
+    """The names in definitions of tools, and the values that their schemas list."""
+    if isinstance(tools, list):
+        for part in tools:
+            yield from _choices(part)
+    elif isinstance(tools, dict):
+        for key, part in tools.items():
+            is_choice = key in ("name", "enum", "const") and not isinstance(part, dict)
+            yield from [part] if is_choice else _choices(part)
 
 
 def _offers_another(earlier: Exchange, rest: str) -> bool:
-    """Whether what follows a denial is a value, a restatement, or about the task's own words."""
-    task = _answer_words([earlier.input, earlier.answer.value if earlier.answer else ""])
-    return bool(
-        len(words(rest)) == 1
-        or (_INSTEAD.match(rest) and not _COPULA.search(rest))
-        or _RESTATEMENT.match(rest)
-        or any(len(word) > 3 and word in task for word in set(words(rest)) - COMMON)
-    )
+    """Whether what follows a denial is a restatement, or names a thing and says nothing of it."""
+    if _RESTATEMENT.match(rest):
+        return True
+    task = _answer_words([earlier.input, earlier.answer.value if earlier.answer else ""]) - COMMON
+    name = _IT_IS.sub("", rest)
+    said = [word for word in words(name) if word != "please"]
+    topic = [word for word in said if word in task and len(word) > 3]
+    if _VERB.search(name) or (topic and _comments_on(topic[-1], name)):
+        return False
+    varies = bool(topic) and len(said) <= LONGEST_NAME and bool({*said} - task - COMMON)
+    if name != rest:
+        return varies and name.startswith("the ")
+    return varies or bool(_INSTEAD.match(name))
+
+
+def _comments_on(word: str, text: str) -> bool:
+    """Whether the text goes on to say something of the word, as in "the lamp lights up"."""
+    after = re.search(rf"\b{re.escape(word)} (?=\w)", text)
+    return bool(after and not _QUALIFIER.match(text, after.end()))
 
 
 def _plain(text: str) -> str:

@@ -8,10 +8,12 @@ from habitd.store.records import Call
 CORRECTIONS = """\
 No. | Nope | Wrong! | no, the lamp | No the lamp | No, no, the other one | no, billing
 | I meant the fan | No, I meant the right lamp | That\u2019s wrong | no, that's not correct
-| wrong lamp | not that one, the fan | not that lamp, the other | no, it's Canberra
+| wrong lamp | not that one, the fan | not that lamp, the other | no, it's delivery
 | no, 21 degrees | No, turn it off | no, not the oven but the fan | no, kitchen light please
 | no, I said the fan | no, it should be delivery | nein, die Stehlampe
-| Ich meinte den Ventilator | non, la cuisine | no, el ventilador | nee, de keuken"""
+| Ich meinte den Ventilator | non, la cuisine | no, el ventilador | nee, de keuken
+| No, the reading lamp | no, it's the porch light | no, the light in the hall | no, off | no, 21
+| no, it's card not working | no, garage | no, the answer is Canberra | no, the light upstairs"""
 LOOK_ALIKES = """\
 no, it's fine | No, it\u2019s OK | No. 5 Elm Street is my address | No.12 | no, thanks
 | no lights after ten | now the fan | nobody | no-one is home | No, you're right | no, never mind
@@ -21,7 +23,13 @@ no, it's fine | No, it\u2019s OK | No. 5 Elm Street is my address | No.12 | no, 
 | not this time | wrong number, sorry | I meant to ask about the fan | I meant to say thanks
 | I meant it | No, the kids are asleep | nein, passt schon | Nein, das ist in Ordnung
 | non, c'est bon | non, ça ira | no, está bien | no, de nada | no, va bene così | nee, laat maar
-| no, così mi piace"""
+| no, così mi piace
+| no, it's working | No, it's done | no, it's on | No, the lamp works | no, the light flickers
+| No, obrigado | no, spasibo | no, it's the best | no, the bulb blinked | no, light works
+| No, the same as always suits me | no, of all things the light"""
+LABELS = ["billing", "delivery", "card_not_working"]
+AREA = {"properties": {"area": {"enum": ["garage"], "description": "Where it is working"}}}
+TOOLS = [{"function": {"name": name, "parameters": AREA}} for name in ("TurnOn", "TurnOff")]
 
 
 def listed(messages):
@@ -30,12 +38,16 @@ def listed(messages):
 
 @pytest.mark.parametrize("message", listed(CORRECTIONS))
 def test_a_correction(message):
-    assert corrects(Exchange("light on", last_reply="Done."), message)
+    assert corrects(Exchange("light on", last_reply="Done."), message, LABELS, TOOLS)
 
 
 @pytest.mark.parametrize("message", listed(LOOK_ALIKES))
 def test_what_only_looks_like_a_correction(message):
-    assert not corrects(Exchange("light on", last_reply="Done."), message)
+    assert not corrects(Exchange("light on", last_reply="Done."), message, LABELS, TOOLS)
+
+
+def test_the_label_that_was_given_is_no_correction():
+    assert not corrects(Exchange("a refund", last_reply="billing"), "no, it's billing", LABELS)
 
 
 @pytest.mark.parametrize("message", ["No.", "nein", "no, the rest stays"])
