@@ -8,7 +8,7 @@ from dataclasses import replace
 from pydantic import JsonValue
 
 from habitd.daemon.agent.prompt import Prompter
-from habitd.daemon.agent.router import Deployment, check_by_running
+from habitd.daemon.agent.router import Deployment
 from habitd.daemon.agent.routes import Query
 from habitd.daemon.config.agent import TO_PRACTISE, AgentSpec, Setting
 from habitd.daemon.config.schema import Config
@@ -16,6 +16,7 @@ from habitd.daemon.memory.memory import AgentMemory
 from habitd.daemon.memory.recall import Recall
 from habitd.daemon.models.runtime import Runtime
 from habitd.daemon.outputs.metrics import metric_for
+from habitd.daemon.outputs.sql import SqlFormat
 from habitd.daemon.outputs.tool_calls import ToolCallFormat
 from habitd.daemon.text import shorten
 from habitd.daemon.tools.executor import ToolExecutor
@@ -87,7 +88,8 @@ class Agent:
 
     async def check_by_running(self, expected: Output) -> None:
         """Raises Invalid if a taught query fails on the database, or does not end in time."""
-        await check_by_running(self.format, expected)
+        if isinstance(self.format, SqlFormat):
+            await asyncio.to_thread(self.format.check_by_running, expected)
 
     async def grade(self, output: Output | None, expected: Output) -> float:
         """The metric's score, from 0 to 1. The metric runs in a thread, as it may run SQL."""

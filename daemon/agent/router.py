@@ -1,6 +1,5 @@
 """`answer`: the one way from an input to an output, live and in every measurement."""
 
-import asyncio
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -9,12 +8,9 @@ from habitd.daemon.agent.confidence import calibrated, features, uncalibrated
 from habitd.daemon.agent.generate import Actor
 from habitd.daemon.agent.routes import ROUTES, Exact, Outcome, Query, Route, RouteContext
 from habitd.daemon.models.base import Policy, StopReason
-from habitd.daemon.outputs.base import OutputFormat
-from habitd.daemon.outputs.sql import SqlFormat
 from habitd.store.events import ConfidenceFitted, ThresholdsFitted
 from habitd.store.knowledge import Knowledge
 from habitd.store.notes import Note
-from habitd.store.outputs import Output
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,11 +29,6 @@ class Deployment:
 
     def adopting(self, notes: Iterable[str]) -> "Deployment":
         return replace(self, knowledge=self.knowledge.adopting(notes))
-
-
-async def check_by_running(format: OutputFormat, output: Output) -> None:
-    if isinstance(format, SqlFormat):
-        await asyncio.to_thread(format.check_by_running, output)
 
 
 async def answer(query: Query, deployment: Deployment, policy: Policy) -> Outcome:

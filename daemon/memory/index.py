@@ -121,11 +121,11 @@ class Index:
         most: int = NEIGHBOURS,
     ) -> Recall:
         lesson = self._trajectories.about(input) if holdout == NO_HOLDOUT else Lesson()
-        return self._recall(input, vector, holdout, lesson, self._choices(holdout.below), most)
+        return self._recall(input, vector, holdout, lesson, self.choices(holdout.below), most)
 
     def recall_nothing(self, input: str, vector: Vector) -> Recall:
         """A recall with no examples. Labels stay known, or a label agent could not answer."""
-        return self._recall(input, vector, HoldoutFilter(below=1), Lesson(), self._choices(0), 1)
+        return self._recall(input, vector, HoldoutFilter(below=1), Lesson(), self.choices(0), 1)
 
     def closeness(self, vector: Vector) -> float:
         """The mean similarity of the four nearest memories."""
@@ -172,7 +172,7 @@ class Index:
         self._unfit_M[rows[[memory is None for memory in found]]] = True
         return [memory for memory in found if memory]
 
-    def _choices(self, hide_below: float) -> Collection[str]:
+    def choices(self, hide_below: float) -> Collection[str]:
         if not self._format.learns_choices:
             return ()
         if hide_below not in self._known:

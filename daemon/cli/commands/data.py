@@ -37,17 +37,26 @@ def forget(
     id: Annotated[str | None, typer.Option(help="One task.")] = None,
     memory: Annotated[str | None, typer.Option(help="A note, or a trajectory's task.")] = None,
     expired: Annotated[bool, typer.Option("--expired", help="All past retention.days.")] = False,
+    unused: Annotated[
+        bool, typer.Option("--unused", help="What --agent cannot use since the config changed.")
+    ] = False,
     agent: Annotated[str | None, typer.Option(help="Look only at this agent.")] = None,
     yes: Annotated[bool, typer.Option("--yes", help="Erase without asking.")] = False,
     as_json: AsJson = False,
 ) -> None:
     """Erase a person's data, and all that was learnt from it."""
-    if [subject, id, memory, expired or None].count(None) != 3:
-        raise typer.BadParameter("give just one of --subject, --id, --memory and --expired")
+    if [subject, id, memory, expired or None, unused or None].count(None) != 4:
+        raise typer.BadParameter(
+            "give just one of --subject, --id, --memory, --expired and --unused"
+        )
     if expired and agent:
         raise typer.BadParameter("--expired is for all agents, and takes no --agent")
     named = requests.Forget(agent=agent, subjects=subject, id=id, memory=memory)
-    request = requests.ForgetExpired() if expired else named
+    request: requests.Request[requests.ErasurePlan] = requests.ForgetExpired() if expired else named
+    if unused:
+        if not agent:
+            raise typer.BadParameter("--unused needs --agent")
+        request = requests.ForgetUnused(agent=agent)
 
     async def work(client: DaemonClient) -> requests.ErasurePlan:
         if not yes:
@@ -61,9 +70,8 @@ def forget(
     _existing(context)
     done = through_core(context, work)
     if not done["agents"]:
-        outcome = (
-            f"No task {'is that old' if expired else 'has that subject'}, so nothing was erased."
-        )
+        such = "is that old" if expired else "is unused" if unused else "has that subject"
+        outcome = f"No task {such}, so nothing was erased."
     elif done["erased"]:
         outcome = f"{_describe(done)}\nAll this is erased. Backups and exports still hold it."
     else:

@@ -123,7 +123,7 @@ async def complete(
         return _result(agent, task.id, outcome, context, unsure=False)
 
     may_correct = may_teach and agent.spec.follow_ups and earlier and not last.steps
-    wrong = _corrected(core, agent, earlier[-1], asked) if may_correct else None
+    wrong = await _corrected(core, agent, earlier[-1], asked, context) if may_correct else None
     if wrong and wrong.episode:
         context = _correcting(context, wrong.episode.output, last.input)
     if agent.actions.acts and not key:
@@ -173,9 +173,13 @@ def _task_of_calls(
     return None
 
 
-def _corrected(core: Core, agent: Agent, earlier: Exchange, asked: TaskIn) -> Task | None:
+async def _corrected(
+    core: Core, agent: Agent, earlier: Exchange, asked: TaskIn, context: ChatContext
+) -> Task | None:
     """The task that is corrected. Never another subject's, where an erasure would miss the text."""
-    if not corrects(earlier, asked.input):
+    labels = [*agent.format.descriptions(), *(await agent.memory.current()).choices(0)]
+    tools = [*context.tools, *(tool.model_dump() for tool in agent.format.tools)]
+    if not corrects(earlier, asked.input, labels, tools):
         return None
     if earlier.calls:
         return _task_of_calls(core, agent, earlier, asked.subject)

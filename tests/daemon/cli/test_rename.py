@@ -17,3 +17,8 @@ def test_a_renamed_agent_and_label_keep_what_was_taught(habitd, tmp_path):
     assert habitd("status")["problems"] == []
     assert habitd("ask", "support", "a refund")["output"] == "to pay"
     assert habitd("verify")["problems"] == []
+    declare("support", "other")
+    forget = ("forget", "--unused", "--agent", "support")
+    assert not habitd(*forget)["erased"]
+    assert len(habitd(*forget, "--yes")["agents"]["support"]["tasks"]) == 1
+    assert habitd("status")["problems"] == []

@@ -3,7 +3,7 @@ import asyncio
 import pytest
 
 from habitd.daemon.background import running
-from habitd.daemon.config.schema import TrainJob as Schedule
+from habitd.daemon.config.schema import Train as Schedule
 from habitd.daemon.evaluation.evaluator import Evaluator
 from habitd.daemon.learning.jobs import TrainJob
 from habitd.daemon.learning.scheduler import is_due

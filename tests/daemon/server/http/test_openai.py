@@ -12,6 +12,7 @@ from habitd.daemon.config.schema import Config
 from habitd.daemon.server.app import Core
 from habitd.daemon.server.http.chat import ChatIn, complete
 from habitd.daemon.tasks.explain import MemoryInspector
+from habitd.store.history import History
 from habitd.store.seeds import of_subjects
 from habitd.store.verify import verify
 from tests.support import chat_tools
@@ -89,7 +90,7 @@ async def test_the_rounds_of_the_callers_tools_are_one_episode(chatting, models)
                 messages += [choice.message.model_dump(), result]
         assert "Result of off: zanzibar" in models.policy.last_prompt
         assert (len(ids), core.reader.counts("a").tasks, await memories(core)) == (1, 1, [])
-        trace = await MemoryInspector(core.agents["a"], core.reader).why(said.id)
+        trace = await MemoryInspector(core.agents["a"], core.reader).why(said.id, History(core.folder.log))
         assert [(one["tool"], one["result"]) for one in trace["rounds"]] == [
             ("on", "zanzibar"),
             ("off", "zanzibar"),
@@ -115,6 +116,18 @@ async def test_a_model_that_repeats_its_call_is_made_to_speak(chatting, models):
         assert (await say(client, user("lamp"), *history, tools=TOOLS)).choices[
             0
         ].message.content == "It is on."
+
+
+@pytest.mark.parametrize("declared", [{}, {"labels": ["billing", "delivery"]}])
+@pytest.mark.parametrize(("message", "reward"), [("no, billing", 0), ("No, obrigado", None)])
+async def test_a_lone_word_corrects_if_it_is_a_label(chatting, models, declared, message, reward):
+    async with chatting(follow_ups=True, output="label", **declared) as (core, _, client):
+        await teach(core, {"my parcel": "delivery", "my invoice": "billing"})
+        models.policy.says = ["billing"]
+        first = await say(client, user("my parcel"))
+        reply = {"role": "assistant", "content": "delivery"}
+        await say(client, user("my parcel"), reply, user(message))
+        assert core.reader.task("a", first.id).reward == reward
 
 
 @pytest.mark.parametrize("output", ["text", "tool_call"])
