@@ -27,6 +27,7 @@ def measure(stream: Stream, options: argparse.Namespace) -> dict[str, float]:
     for arm in reversed(ARMS):  # what users get comes first, in case the run is cut short
         report, scores = scored(stream, cache, arm, options.test_rows)
         summary, right[arm] = report["arms"][arm], [score["correct"] for score in scores]
+        summary.pop("labels", None)  # a table, which the cached report keeps
         figures |= {"rows": report["rows"], "rejected_rows": report["rejected"]}
         figures |= {arm: summary.pop("correct")} | {f"{arm}_{k}": v for k, v in summary.items()}
     for arm in ARMS[:-1]:
