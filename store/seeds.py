@@ -16,6 +16,7 @@ from habitd.store.renames import OWNER
 DAY = 24 * 3600
 OVERDUE = 2 * DAY  # more than a daily run leaves
 LARGE_SHARE = 1 / 4
+SHORT = 16  # characters of a message, such as a greeting, that anyone might write
 
 Seeds = list[tuple[str, int]]
 """The agent and the event of each task, note or observation that is to go."""
@@ -52,6 +53,7 @@ def copies(folder: Folder, seeds: Seeds) -> Seeds:
     """What holds these tasks' inputs without naming them, in any agent.
 
     Those are imported notes, and chat turns whose history has an input that no one else sent.
+    A short input counts only with the answer that it got.
     """
     seqs, keys, shared = {seq for _, seq in seeds}, set[str](), set[str]()
     notes = (
@@ -59,18 +61,23 @@ def copies(folder: Folder, seeds: Seeds) -> Seeds:
         " WHERE input IS NOT NULL AND json_extract(event, '$.task') IS NULL"
     )
     tasks = "SELECT seq, key, json_array_length(framing, '$.steps') FROM tasks"
+    answer = "SELECT json_extract(episode, '$.output') FROM tasks WHERE seq = ?"
     chats = "SELECT agent, seq, json_extract(framing, '$.earlier') FROM tasks WHERE framing NOTNULL"
     with closing(folder.read_log()) as db:
         for seq, key, steps in db.execute(tasks):
             if seq in seqs or not steps:  # with steps, it is a further round of some other task
                 (keys if seq in seqs else shared).add(key)
         own, agents = keys - shared, {agent for agent, _ in seeds}
+        answers = {input_key(str(said)) for seq in seqs for (said,) in db.execute(answer, (seq,))}
         found = [(agent, seq) for agent, seq, text in db.execute(notes) if input_key(text) in keys]
         return found + [
             (agent, seq)
             for agent, seq, earlier in db.execute(chats)
             if agents != {agent}  # within one agent, the search itself finds them
-            and any(input_key(message) in own for message, _ in json.loads(earlier))
+            and any(
+                input_key(message) in own and (len(message) > SHORT or input_key(said) in answers)
+                for message, said in json.loads(earlier)
+            )
         ]
 
 

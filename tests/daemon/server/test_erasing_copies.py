@@ -54,6 +54,15 @@ async def test_later_turns_go_but_not_another_chat_that_began_alike(core, models
     assert holders(core, "zanzibar") == []
 
 
+@pytest.mark.parametrize(
+    ("message", "copied"), [("good morning", False), ("my locker code is 4821", True)]
+)
+async def test_a_short_message_with_another_answer_is_not_a_copy(core, message, copied):
+    await chat(core, "mine", message)
+    await chat(core, "theirs", "bye", "a1", earlier=[(message, "something else")])
+    assert ("a1" in await forget(core, id="mine")) == copied
+
+
 async def test_the_comment_that_a_follow_up_left_on_another_task_goes(core):
     await chat(core, "1", "book a trip")
     await chat(
