@@ -11,6 +11,7 @@ from habitd.daemon.agent.router import Deployment, answer
 from habitd.daemon.agent.routes import AfterToolResults, Outcome, Query
 from habitd.daemon.memory.recall import Recall, most_similar_answer
 from habitd.daemon.models.base import Policy, StopReason, Usage
+from habitd.daemon.tasks.lessons import earlier_turns, lesson_for
 from habitd.daemon.tools.executor import ToolExecutor
 from habitd.store.events import Answered, ChatContext, Stepped
 from habitd.store.experience import Task
@@ -21,6 +22,7 @@ from habitd.store.records import Step
 from habitd.store.wording import COMMON, words
 
 TOPICS, FACTS = 500, 3  # observations that are looked at, and that are shown
+MOST_CONFIDENCE = 0.9  # of an answer beside a lesson from another chat
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,7 @@ class LiveTask:
     deployment: Deployment
     observed: tuple[int, ...]  # the observations in its prompt
     baseline: str | None  # the memory that a plain look-up would answer from
+    in_doubt: bool = False  # its input was taught in another chat, and may mean something else here
 
     @classmethod
     async def prepare(cls, agent: Agent, task: Task, log: Log, reader: Reader) -> "LiveTask":
@@ -47,9 +50,13 @@ class LiveTask:
             recall = await agent.recall(task.input, deployment)
         nearest, facts = most_similar_answer(recall), _observations(reader, task)
 
-        prompter, earlier = for_caller(agent.prompter, chat), chat.earlier if chat else ()
-        if chat and earlier and not chat.steps:
-            recall = replace(recall, lesson=agent.memory.trajectories.after(earlier, task.input))
+        prompter, earlier = for_caller(agent.prompter, chat), earlier_turns(task)
+        alike, in_doubt = reader.graded_alike(task.agent, task.key), False
+        if any(map(earlier_turns, alike)) and not (chat and chat.steps):
+            taught, in_doubt = lesson_for(task, alike, agent.memory.trajectories)
+            recall = replace(recall, lesson=taught)
+        if in_doubt:  # the model decides, with the lesson as an example
+            deployment = replace(deployment, routes=deployment.routes[-1:])
         if chat:
             recall = usable_by_caller(prompter.format, recall, chat)
         if facts:  # so the verified answer is only an example
@@ -67,10 +74,14 @@ class LiveTask:
             ),
             rng=random.Random(task.seq),  # the same after a restart
         )
-        return cls(agent, task, query, deployment, tuple(facts), nearest[0].id if nearest else None)
+        baseline = nearest[0].id if nearest else None
+        return cls(agent, task, query, deployment, tuple(facts), baseline, in_doubt)
 
     async def answer(self, policy: Policy) -> Answered:
-        event = answered(self.agent, self.task, await answer(self.query, self.deployment, policy))
+        outcome = await answer(self.query, self.deployment, policy)
+        if self.in_doubt:
+            outcome = replace(outcome, confidence=min(outcome.confidence, MOST_CONFIDENCE))
+        event = answered(self.agent, self.task, outcome)
         lineage = {"baseline": self.baseline, "observed": self.observed}
         chat, adapter = self.task.framing, self.deployment.adapter
         follow_up = bool(chat and chat.earlier) and is_follow_up(self.task.input)

@@ -15,10 +15,11 @@ from habitd.daemon.server.app import Core
 from habitd.daemon.server.web.memories import origin
 from habitd.daemon.tasks import curation
 from habitd.daemon.tasks.explain import MemoryInspector
+from habitd.daemon.tasks.lessons import earlier_turns, surely_holding
 from habitd.daemon.tasks.preview import first_rows
 from habitd.daemon.text import shorten
 from habitd.store.errors import Conflict, HabitError, NotFound
-from habitd.store.experience import Task, lesson, memory_seq
+from habitd.store.experience import Task, input_key, lesson, memory_seq
 from habitd.store.history import History, TaskFilter
 from habitd.store.outputs import Output
 
@@ -31,8 +32,8 @@ class Answers:
         self._history = History(core.folder.log)
 
     def to_review(self) -> dict[str, Any]:
-        """The latest answer to each input that has had no feedback since, the least sure first."""
-        latest = {t.key: t for t in reversed(self._reader.answered(self._agent.name, LOOK_BACK))}
+        """The latest answer to each input and chat with no feedback since, the least sure first."""
+        latest = {_key(t): t for t in reversed(self._reader.answered(self._agent.name, LOOK_BACK))}
         waiting = [
             (task.episode.confidence, task)
             for task in latest.values()
@@ -114,7 +115,8 @@ class Answers:
         return task
 
     def _twins(self, task: Task) -> list[Task]:
-        return self._reader.graded_alike(task.agent, task.key)
+        """The graded tasks with this input whose feedback holds in this task's chat."""
+        return surely_holding(self._reader.graded_alike(task.agent, task.key), earlier_turns(task))
 
     def _taught_since(self, task: Task) -> Output | None:
         """Another answer to its input, if feedback on a twin verified that after this task."""
@@ -130,7 +132,7 @@ class Answers:
         served = episode.output if episode else None
         return {
             "id": task.id,
-            "key": task.key,
+            "key": _key(task),
             "at": self._reader.logged_at(task.seq),
             "input": task.input,
             "earlier": task.framing.earlier[-1:] if task.framing else (),
@@ -155,6 +157,12 @@ class Answers:
         near = sorted(self._reader.tasks_at(seqs), key=lambda one: seqs.index(one.seq))
         answers = (memory.answer for one in near if (memory := lesson([one]).memory))
         return [one.value for one in dict.fromkeys(answers) if one != task.episode.output][:CHOICES]
+
+
+def _key(task: Task) -> str:
+    """The same for tasks with the same input after the same turns."""
+    earlier = earlier_turns(task)
+    return input_key(repr((task.key, earlier))) if earlier else task.key
 
 
 def _verdict(task: Task) -> str | None:

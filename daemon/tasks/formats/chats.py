@@ -6,8 +6,13 @@ from habitd.daemon.agent.messages import Exchange, Lenient, Message, exchanges
 from habitd.daemon.agent.payloads import json_of, validate
 from habitd.daemon.tasks.formats.found import Found, Notices
 from habitd.daemon.tasks.formats.negation import negation
+from habitd.store.context import context_of
 from habitd.store.errors import HabitError
-from habitd.store.outputs import Calls
+from habitd.store.events import ChatContext
+from habitd.store.outputs import Calls, Output
+from habitd.store.phrasing import is_follow_up
+
+LOOK_BACK = 8  # turns that a message may lean on
 
 _ROLES = {
     "human": "user",
@@ -44,11 +49,11 @@ def turns(place: Found, given: list[Any], notices: Notices) -> list[Found]:
     """A row for each answered message of the user. Counts all else that the conversation holds."""
     messages = validate(Conversation, {"messages": [*map(_as_openai, given)]}).messages
     found = exchanges([message for message in messages if message.role != "tool"])
-    answered = [one for one in found if any(map(_parts, one.replies))]
+    answered = {n: one for n, one in enumerate(found) if any(map(_parts, one.replies))}
     if not answered:
         raise HabitError("the conversation has no user's message with an answer")
-    rows = [_turn(place, one) for one in answered]
-    taken = [one for one, row in zip(answered, rows, strict=True) if not row.skipped]
+    rows = [_turn(place, one, found[max(n - LOOK_BACK, 0) : n]) for n, one in answered.items()]
+    taken = [one for one, row in zip(answered.values(), rows, strict=True) if not row.skipped]
     roles = [message.role for message in messages]
     said = sum(_parts(message) for message in messages if message.role == "assistant")
     notices.count("System messages left out", roles.count("system"))
@@ -60,7 +65,7 @@ def turns(place: Found, given: list[Any], notices: Notices) -> list[Found]:
     return rows
 
 
-def _turn(place: Found, exchange: Exchange) -> Found:
+def _turn(place: Found, exchange: Exchange, before: list[Exchange]) -> Found:
     """The answer is the one call that is meant for training, or with no call the one such text."""
     trained = [reply for reply in exchange.replies if reply.weight > 0]
     if any(reply.tool_calls for reply in exchange.replies):
@@ -73,7 +78,10 @@ def _turn(place: Found, exchange: Exchange) -> Found:
         return place._replace(
             skipped="the answer has several calls or messages, and a row only one"
         )
-    return place._replace(row={"input": exchange.input, "expected": answers[0]})
+    input, chat = exchange.input, ChatContext.model_construct(earlier=tuple(e.turn for e in before))
+    if before and context_of(input, Output.of(answers[0]), chat, follow_up=is_follow_up(input)):
+        return place._replace(skipped="the message leans on the conversation before it")
+    return place._replace(row={"input": input, "expected": answers[0]})
 
 
 def _parts(reply: Message) -> int:

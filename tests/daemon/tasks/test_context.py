@@ -4,8 +4,10 @@ import json
 
 import pytest
 
-from habitd.daemon.agent.payloads import TaskIn
+from habitd.daemon.agent.payloads import FeedbackIn, TaskIn
+from habitd.daemon.server.web.answers import Answers
 from habitd.store.context import context_of
+from habitd.store.errors import Conflict
 from habitd.store.events import ChatContext
 from habitd.store.outputs import Output
 from habitd.store.phrasing import is_follow_up
@@ -44,6 +46,9 @@ def context(input, answer, *earlier):
         ("Zet maar uit", "De ventilator staat uit.", ("Zet de ventilator aan", "Gedaan.")),
         ("What is its capital?", "Paris", ("Tell me about France", "A country.")),
         ("the porch light", call("start", "porch light"), ("Light on", "Which one?")),
+        ("Apágalo", call("stop", "fan.desk"), ("Enciende el ventilador", "Hecho")),
+        ("Éteins-le", call("stop", "fan.desk"), ("Allume le ventilateur", "Fait")),
+        ("Turn this one off", call("stop", "fan.desk"), ("Start the ventilator", "Done")),
         ("はい", "送ります", ("請求書", "送りますか\uff1f")),
     ],
 )
@@ -64,6 +69,13 @@ def test_an_answer_that_leans_on_its_chat(input, answer, before):
         ("What time is it", call("time"), FAN),
         ("Turn off the oven", call("stop", "oven"), ("Hello", "How can I help?")),
         ("What are your opening hours", "Nine to five.", ("Hello", "How can I help?")),
+        ("Opening hours?", "Nine to five.", ("Hello", "How can I help?")),
+        ("Refund please", "billing", ("Hello", "How can I help?")),
+        ("Turn off oven", call("stop", "oven"), ("Hello", "How can I help?")),
+        ("关闭风扇", call("stop", "风扇"), ("你好", "需要什么帮助\uff1f")),
+        ("Do you sell one way tickets", "Yes.", ("Hello", "Hi.")),
+        ("I was charged twice this time", "billing", ("Hello", "Hi.")),
+        ("What is the wifi password", "The guest network has none.", ("I am a guest", "Welcome.")),
         ("My parcel is late", "delivery", ("Where is my order", "delivery")),
         ("Выключи лампу", call("stop", "лампа"), did("Включи лампу", "start", "лампа")),
         ("关闭风扇", call("stop", "风扇"), did("打开风扇", "start", "风扇")),
@@ -137,3 +149,49 @@ async def test_only_a_command_that_stands_alone_holds_everywhere_and_trains(home
     await train(home)
     assert AGAIN not in models.jobs[0].model_dump_json()
     assert AGAIN not in [one.input for one in (await home.agents["a"].memory.current()).held_out()]
+
+
+@pytest.mark.parametrize(
+    ("input", "there", "here"),
+    [
+        ("Wie viele Einwohner hat es?", ("Frankreich", "Ein Land."), ("Island", "Eine Insel.")),
+        ("I would like the large size in blue please", ("A hat", "Size?"), ("A coat", "Size?")),
+        ("Thanks, that will do for today, so please turn it off again now", FAN, PORCH),
+        ("What is its capital?", ("France", "A country."), ("Iceland", "An island.")),
+        ("Refund", ("Hello", "How can I help?"), ("Hi", "How can I help?")),
+    ],
+)
+async def test_a_lesson_that_may_lean_is_only_an_example_elsewhere(
+    core, models, input, there, here
+):
+    await grade(core, (await say(core, input, there)).id, expected="Number 17.")
+    models.policy.says = ["Number 17."]
+    elsewhere = await say(core, input, here)
+    assert elsewhere.route == "full"
+    assert elsewhere.confidence < 1
+    assert "Number 17." in models.policy.last_prompt
+    assert (await say(core, input, there)).route == "remembered"
+
+
+async def test_a_question_of_its_own_is_remembered_with_no_chat(core):
+    taught = await say(core, "Opening hours?", ("Hello", "How can I help?"))
+    await grade(core, taught.id, expected="Nine to five.")
+    assert (await say(core, "Opening hours?")).route == "remembered"
+
+
+async def test_what_was_wrong_in_another_chat_may_be_right_in_this(home):
+    input, start = "Sammuta se nyt", ("Käynnistä tuuletin", "Selvä.")
+    await grade(home, (await say(home, input, start)).id, reward=0, expected=call("stop", "fan.1"))
+    assert (await say(home, input, PORCH)).output.value == call("stop", "porch light")
+
+
+@pytest.mark.parametrize("input", [AGAIN, "Thanks, that will do for today, so turn it off again"])
+async def test_the_page_settles_only_the_twins_in_the_same_chat(home, input):
+    twin, fan, porch = [await say(home, input, before) for before in (FAN, FAN, PORCH)]
+    page = Answers(home, home.agents["a"])
+    assert len({row["key"] for row in page.to_review()["rows"]}) == 2
+    await grade(home, fan.id, expected=call("stop", "desk fan"))
+    assert [(r["id"], r["taught_since"]) for r in page.to_review()["rows"]] == [(porch.id, None)]
+    assert (await page.grade(FeedbackIn(id=porch.id, reward=1)))["verdict"] == "right"
+    with pytest.raises(Conflict):
+        await page.grade(FeedbackIn(id=twin.id, reward=1))

@@ -129,7 +129,10 @@ def test_each_turn_of_a_chat_is_taken_whole_or_accounted_for(tmp_path, chats, sh
         records.append({"conversations" if sharegpt else "messages": messages})
     (path := tmp_path / "a.jsonl").write_text(as_lines(records), encoding="utf-8")
     found = rows.read(path)
-    assert [(one.row["input"], one.row["expected"]) for one in found.good] == whole
-    assert found.skipped == skipped
+    left = iter(whole)  # so the rows must come in this order
+    assert all((one.row["input"], one.row["expected"]) in left for one in found.good)
+    leaning = len(whole) - len(found.good)
+    assert not leaning or any(one.endswith(f"before it: {leaning}.") for one in found.notices)
+    assert found.skipped == skipped + leaning
     unanswered = [n for n, turns in enumerate(chats, 1) if not any(turn[2] for turn in turns)]
     assert sorted(found.bad) == unanswered

@@ -264,6 +264,17 @@ def test_a_turn_teaches_its_whole_right_answer_or_nothing(tmp_path, replies, lea
     assert (found.skipped, found.bad) == (1 - len(learnt), {})
 
 
+def test_a_turn_that_leans_on_its_conversation_is_skipped(tmp_path):
+    said = chat("Turn on the desk fan", "The desk fan is on.")
+    said += chat("Now turn it off again", "The desk fan is off.")
+    said += chat("Opening hours?", "Nine to five.")
+    found = read(tmp_path, "a.jsonl", lines([{"messages": said}]))
+    assert [text for text, _ in pairs(found)] == ["Turn on the desk fan", "Opening hours?"]
+    assert found.skipped == 1
+    notice = "Rows skipped because the message leans on the conversation before it: 1."
+    assert notice in found.notices
+
+
 def test_what_a_conversation_loses_is_counted(tmp_path):
     messages = [{"role": "system", "content": "x"}, DONE, *chat("a", "", "b"), calling("on")]
     messages += [RESULT, DONE, *chat("c", "d", "e")]
