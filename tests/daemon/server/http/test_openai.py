@@ -90,7 +90,9 @@ async def test_the_rounds_of_the_callers_tools_are_one_episode(chatting, models)
                 messages += [choice.message.model_dump(), result]
         assert "Result of off: zanzibar" in models.policy.last_prompt
         assert (len(ids), core.reader.counts("a").tasks, await memories(core)) == (1, 1, [])
-        trace = await MemoryInspector(core.agents["a"], core.reader).why(said.id, History(core.folder.log))
+        trace = await MemoryInspector(core.agents["a"], core.reader).why(
+            said.id, History(core.folder.log)
+        )
         assert [(one["tool"], one["result"]) for one in trace["rounds"]] == [
             ("on", "zanzibar"),
             ("off", "zanzibar"),
