@@ -22,6 +22,15 @@ TO_PRACTISE = (
 )
 _BELONGS_TO = {"labels": "label", "json_schema": "json", "tools": "tool_call"}
 
+MetricName = Literal["exact", "field_f1", "chrf", "sql", "judge"]
+METRICS: dict[str, tuple[MetricName, ...]] = {  # that fit each output, its default first
+    "text": ("chrf", "exact", "judge"),
+    "label": ("exact",),
+    "json": ("field_f1", "exact", "judge"),
+    "tool_call": ("exact", "field_f1", "judge"),
+    "sql": ("sql", "exact", "judge"),
+}
+
 
 def beside_config(path: Path, info: ValidationInfo) -> Path:
     folder: Path = (info.context or {}).get("folder", Path.cwd())
@@ -63,6 +72,7 @@ class Evolve(Section):
 class AgentSpec(Section):
     instructions: str = "Answer the user's request."
     output: Literal["text", "label", "json", "tool_call", "sql"] = "text"
+    metric: MetricName | None = None
     labels: tuple[Annotated[str, Field(min_length=1)], ...] | None = Field(None, min_length=1)
     json_schema: ConfigPath | None = Field(None, alias="schema")
     tools: ConfigPath | None = None
@@ -83,6 +93,10 @@ class AgentSpec(Section):
     max_output_tokens: int = Field(256, ge=1)
     practice: Practice | None = None
     evolve: Evolve = Evolve()
+
+    @property
+    def graded_by(self) -> MetricName:
+        return self.metric or METRICS[self.output][0]
 
     @property
     def practising(self) -> Practice:
@@ -110,6 +124,11 @@ class AgentSpec(Section):
             if getattr(self, field) is not None and self.output != output:
                 key = field.removeprefix("json_")
                 raise ValueError(f'`{key}` needs output = "{output}", not "{self.output}"')
+        if self.graded_by not in METRICS[self.output]:
+            fitting = " or ".join(f'"{name}"' for name in METRICS[self.output])
+            raise ValueError(
+                f'metric = "{self.metric}" does not fit output = "{self.output}": use {fitting}'
+            )
         if self.output == "tool_call" and self.tools is None:
             raise ValueError('output = "tool_call" needs `tools`, a JSON file that lists them')
         if self.max_steps > 1 and not self.toolboxes and not self.confined:

@@ -161,6 +161,16 @@ class Config(Section):
         return self
 
     @model_validator(mode="after")
+    def _a_judge_has_a_mentor(self) -> Self:
+        for name, agent in self.agents.items():
+            if agent.metric == "judge" and not self.mentor:
+                raise ValueError(
+                    f'agents.{name}.metric: "judge" asks your larger model, so it needs a [mentor] '
+                    "table, with `url` and `model`"
+                )
+        return self
+
+    @model_validator(mode="after")
     def _tokens_fit(self) -> Self:
         if not (self.tokens or is_loopback(self.http.listen.rpartition(":")[0])):
             raise ValueError(

@@ -155,6 +155,28 @@ def tokens(query: str) -> list[str]:
     return [token if {"'", '"'} & {*token} else token.lower() for token in found]
 
 
+def orders(query: str) -> bool:
+    """Whether the outermost SELECT has an ORDER BY."""
+    return any(word == "order" for word, _ in _outermost(query))
+
+
+def with_ties_broken(query: str, columns: int, direction: str) -> str:
+    """A query that `orders`, with each column of its result added to that ORDER BY."""
+    ends = (start for word, start in _outermost(query) if word in ("limit", ";"))
+    end = next(ends, max(found.end() for found in _TOKEN.finditer(query) if found[1]))
+    terms = "".join(f", {n} COLLATE BINARY {direction}" for n in range(1, columns + 1))
+    return f"{query[:end]}{terms} {query[end:]}"
+
+
+def _outermost(query: str) -> Iterator[tuple[str, int]]:
+    """The tokens outside all parentheses, in lower case, and where each starts."""
+    depth = 0
+    for found in _TOKEN.finditer(query):
+        depth += (found[1] == "(") - (found[1] == ")")
+        if found[1] and not depth:
+            yield found[1].lower(), found.start()
+
+
 def _check_reads_only(query: str) -> None:
     """Judges by the tokens alone, since without a database the dialect is unknown."""
     found = tokens(query)
