@@ -3,6 +3,7 @@
 import codecs
 import difflib
 import json
+import re
 from collections.abc import Collection
 from pathlib import Path
 from typing import Any
@@ -45,7 +46,8 @@ def unknown(what: str, name: str, known: Collection[str]) -> str:
 
 
 def unslug(name: str) -> str:
-    return name.replace("_", " ").replace("-", " ")
+    """The words of a name in snake, kebab or camel case."""
+    return re.sub(r"[_-]|(?<=[a-z])(?=[A-Z])", " ", name)
 
 
 def to_json(value: JsonValue) -> str:

@@ -1,4 +1,4 @@
-"""Adapters: their records, and their files."""
+"""Adapters and encoders: their records, and their files."""
 
 import hashlib
 import shutil
@@ -7,14 +7,17 @@ from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
-from habitd.store.events import Judged, Trained
+from habitd.store.events import Judged, Part, Trained
 from habitd.store.folder import Folder, sync
 
 SERVED = "adapter.gguf"
 WEIGHTS = "adapter_model.safetensors"
 SETTINGS = "adapter_config.json"
-RETRIEVER = "retriever.safetensors"  # only if one was tuned
-FILES = (SERVED, WEIGHTS, SETTINGS, RETRIEVER)
+RETRIEVER = "retriever.safetensors"  # only beside an adapter of format 1 to 4
+ENCODER = "encoder.onnx"
+FILES = (SERVED, WEIGHTS, SETTINGS, RETRIEVER, ENCODER)
+PARTS: dict[Part, tuple[str, ...]] = {"adapter": (SERVED, WEIGHTS, SETTINGS), "encoder": (ENCODER,)}
+"""Each part's files. The first is served."""
 
 
 @dataclass(frozen=True)
@@ -34,15 +37,14 @@ def home(folder: Folder, agent: str, adapter: str) -> Path:
     return folder.adapters / agent / adapter
 
 
-def install(folder: Folder, agent: str, adapter: str, source: Path) -> str:
-    """Moves a trainer's output in and syncs it, before it is logged. Returns the GGUF's SHA-256."""
+def install(folder: Folder, agent: str, adapter: str, source: Path, part: Part = "adapter") -> str:
+    """Moves a trainer's output in, before it is logged. Returns the served file's SHA-256."""
     target = home(folder, agent, adapter)
     shutil.rmtree(target, ignore_errors=True)  # left by a crash, and never named by the log
     target.mkdir(parents=True)
-    names = (name for name in FILES if name != RETRIEVER or (source / name).exists())
-    moved = [(source / name).replace(target / name) for name in names]
+    moved = [(source / name).replace(target / name) for name in PARTS[part]]
     sync(*moved, target, target.parent, folder.adapters, folder.root)
-    return sha256(target / SERVED)
+    return sha256(moved[0])
 
 
 def move(folder: Folder, old: str, new: str) -> None:
@@ -72,7 +74,7 @@ def fault(
         cause = "is truncated or damaged: its SHA-256 is not the logged one"
     except OSError as error:
         cause = f"cannot be read: {error.strerror}"
-    return f"adapter {adapter} of {agent} ({path}) {cause}"
+    return f"{'encoder' if name == ENCODER else 'adapter'} {adapter} of {agent} ({path}) {cause}"
 
 
 def sha256(path: Path) -> str:

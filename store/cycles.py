@@ -10,6 +10,7 @@ from habitd.store.events import (
     Evolved,
     JobExported,
     Judged,
+    Part,
     Retriever,
     Staged,
     ThresholdsFitted,
@@ -36,6 +37,7 @@ class Cycles:
         self._db = db
 
     def adapters(self, agent: str) -> list[Adapter]:
+        """Adapters and encoders, the oldest first."""
         rows = self._db.execute("SELECT * FROM adapters WHERE agent = ? ORDER BY seq", (agent,))
         return [
             Adapter(
@@ -47,13 +49,22 @@ class Cycles:
             for row in rows
         ]
 
-    def promoted(self, agent: str) -> list[tuple[str, str, str]]:
-        """Id, SHA-256 and base of each adapter that is still promoted, newest first."""
+    def promoted(self, agent: str, part: Part = "adapter") -> list[tuple[str, str, str]]:
+        """Id, SHA-256 and base of each adapter or encoder that is still promoted, newest first."""
         query = (
             "SELECT id, sha256, base FROM adapters"
-            " WHERE agent = ? AND state = 'promoted' ORDER BY seq DESC"
+            " WHERE agent = ? AND part = ? AND state = 'promoted' ORDER BY seq DESC"
         )
-        return [(id, sha256, base) for id, sha256, base in self._db.execute(query, (agent,))]
+        return [(id, sha256, base) for id, sha256, base in self._db.execute(query, (agent, part))]
+
+    def verdict(self, agent: str, id: str) -> tuple[Judged, int]:
+        """The verdict on a promoted encoder, and the last event before it was trained."""
+        query = (
+            "SELECT verdict, json_extract(trained, '$.saw') FROM adapters"
+            " WHERE agent = ? AND id = ?"
+        )
+        verdict, saw = self._db.execute(query, (agent, id)).fetchone()
+        return Judged.model_validate_json(verdict), saw
 
     def retrievers(self, agent: str) -> list[tuple[str, Retriever]]:
         """Adapter id and retriever, newest first. A refused adapter's retriever is included."""
@@ -81,7 +92,8 @@ class Cycles:
     def outcomes(self, agent: str) -> dict[str, int]:
         """How many adapters are in each state, and how many cycles `failed`."""
         query = (
-            "SELECT state, count(*) FROM adapters WHERE agent = :a GROUP BY state"
+            "SELECT state, count(*) FROM adapters WHERE agent = :a AND part = 'adapter'"
+            " GROUP BY state"
             " UNION ALL SELECT 'failed', count(error) FROM cycles WHERE agent = :a"
         )
         return dict(map(tuple, self._db.execute(query, {"a": agent})))

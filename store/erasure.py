@@ -292,7 +292,7 @@ class _Tracer:
         shown = shown or not scope.events.isdisjoint(episode.observed)
         if not (
             shown
-            or episode.adapter in scope.adapters
+            or not scope.adapters.keys().isdisjoint({episode.adapter, episode.encoder})
             or (output and output.identity in self._labels)
         ):
             self._private.discard_said(output.value if output else None)

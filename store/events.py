@@ -15,9 +15,10 @@ VERSION = len(UPGRADES) + 1  # stamped on each new event
 TracedOutput: TypeAlias = Annotated[Output, Mark.TRACED]
 
 
-RouteName: TypeAlias = Literal["remembered", "tool", "voted", "brief", "full"]
-"""The source of an answer: the same input's memory, a learnt tool, the neighbours' vote, the model
-with a brief prompt, or the model with its memories."""
+RouteName: TypeAlias = Literal["remembered", "tool", "encoder", "voted", "brief", "full"]
+"""The source of an answer: the same input's memory, a learnt tool, the fine-tuned encoder, the
+neighbours' vote, the model with a brief prompt, or the model with its memories."""
+Part: TypeAlias = Literal["adapter", "encoder"]
 
 Ability: TypeAlias = Literal["select", "use", "write", "maintain"]
 Author: TypeAlias = Literal["owner", "agent"]
@@ -113,6 +114,7 @@ class Answered(Record):
     confidence: float
     base: Name | None = None  # SHA-256 of the GGUF in service
     adapter: Name | None = None
+    encoder: Name | None = None  # in service, so it gave the answer or may have steered it
     route: RouteName = "full"
     offered: tuple[Name, ...] = ()  # memories that were recalled
     picked: tuple[Name, ...] = ()  # memories that were shown to the model, or returned as they are
@@ -360,14 +362,17 @@ class JobExported(Lineage):
 
 
 class Retriever(Record):
-    """Tuned embedder weights in an adapter's folder, which are gated apart from the adapter."""
+    """Tuned embedder weights in an adapter's folder. They serve until an encoder does."""
 
     sha256: Name
     embedder: Name
 
 
 class Trained(Lineage):
+    """A candidate: a LoRA adapter, `vN`, or a fine-tuned encoder, `eN`."""
+
     kind: Literal["adapter"] = "adapter"
+    part: Part = "adapter"
     adapter: Name
     sha256: Name
     retriever: Retriever | None = None
@@ -389,6 +394,7 @@ class Judged(Record):
     broke: int
     reason: Annotated[str, Mark.REPORT]
     changed: dict[int, bool] = {}  # by the task's seq: true if fixed, false if broken
+    threshold: float | None = None  # of an encoder: the probability from which it answers alone
 
 
 class ThresholdsFitted(Record):

@@ -35,6 +35,11 @@ MIGRATIONS = (
     );
     CREATE INDEX events_renaming ON events (seq) WHERE kind = 'rename';
     """,
+    """
+    ALTER TABLE adapters ADD COLUMN part TEXT NOT NULL DEFAULT 'adapter';  -- or 'encoder'
+    DROP INDEX adapters_by_state;
+    CREATE INDEX adapters_by_state ON adapters (agent, part, state, seq, id, sha256, base);
+    """,
 )
 """SQL scripts. The Nth leads to format N, which is kept in `PRAGMA user_version`."""
 
@@ -70,5 +75,5 @@ def _unchanged(event: dict[str, Any]) -> None:
     """For a version that only adds optional fields."""
 
 
-UPGRADES: tuple[Callable[[dict[str, Any]], None], ...] = (_add_stance, _unchanged)
+UPGRADES: tuple[Callable[[dict[str, Any]], None], ...] = (_add_stance, _unchanged, _unchanged)
 """The Nth changes a decoded payload from version N to N + 1. Stored payloads never change."""

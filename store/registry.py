@@ -1,4 +1,4 @@
-"""Which of an agent's adapters is in service."""
+"""Which of an agent's adapters and encoders are in service."""
 
 import shutil
 from collections.abc import Callable, Collection
@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from habitd.store import adapters
-from habitd.store.events import ConfidenceFitted, ThresholdsFitted, Trained
+from habitd.store.events import ConfidenceFitted, Part, ThresholdsFitted, Trained
 from habitd.store.folder import Folder
 from habitd.store.reader import Reader
 
@@ -17,6 +17,14 @@ class Serving:
     gguf: str | None = None
     thresholds: ThresholdsFitted | None = None
     skipped: tuple[str, ...] = ()  # why newer promoted adapters are not served
+
+
+@dataclass(frozen=True)
+class ServedEncoder:
+    id: str
+    path: Path
+    threshold: float  # the probability from which it answers alone
+    saw: int  # it knows no feedback after this event
 
 
 class AdapterRegistry:
@@ -35,7 +43,26 @@ class AdapterRegistry:
     def setup(self) -> str:
         """A key that changes with anything that invalidates a calibration."""
         newest = self._reader.cycles.retrievers(self._agent)[:1]
-        return " ".join([self._setup(), *(retriever.sha256 for _, retriever in newest)])
+        encoder = self._reader.cycles.promoted(self._agent, "encoder")[:1]
+        digests = [*(one.sha256 for _, one in newest), *(sha256 for _, sha256, _ in encoder)]
+        return " ".join([self._setup(), *digests])
+
+    def encoder(self, without: str | None = None) -> ServedEncoder | None:
+        """The newest encoder that is promoted and undamaged."""
+        for id, sha256, _ in self._reader.cycles.promoted(self._agent, "encoder"):
+            if id != without and not self._encoder_fault(id, sha256):
+                verdict, saw = self._reader.cycles.verdict(self._agent, id)
+                path = self.home(id) / adapters.ENCODER
+                return ServedEncoder(id, path, verdict.threshold or 0.0, saw)
+        return None
+
+    def damaged_encoders(self) -> list[str]:
+        """Why the newest promoted encoder is not served, if it is not."""
+        newest = self._reader.cycles.promoted(self._agent, "encoder")[:1]
+        return [fault for id, sha256, _ in newest if (fault := self._encoder_fault(id, sha256))]
+
+    def _encoder_fault(self, id: str, sha256: str) -> str | None:
+        return adapters.fault(self._folder, self._agent, id, sha256, adapters.ENCODER)
 
     def retriever(self, embedder: str) -> Path | None:
         """The file of the newest undamaged retriever that was tuned from this embedder."""
@@ -45,8 +72,10 @@ class AdapterRegistry:
                 return self.home(id) / adapters.RETRIEVER
         return None
 
-    def all(self) -> list[adapters.Adapter]:
-        return self._reader.cycles.adapters(self._agent)
+    def all(self, part: Part | None = "adapter") -> list[adapters.Adapter]:
+        """The oldest first. None gives both adapters and encoders."""
+        logged = self._reader.cycles.adapters(self._agent)
+        return [one for one in logged if part in (None, one.trained.part)]
 
     def trained(self, adapter: str | None) -> Trained | None:
         return next((one.trained for one in self.all() if one.id == adapter), None)
@@ -57,8 +86,8 @@ class AdapterRegistry:
     def gguf(self, adapter: str) -> str:
         return str(self.home(adapter) / adapters.SERVED)
 
-    def install(self, adapter: str, source: Path) -> str:
-        return adapters.install(self._folder, self._agent, adapter, source)
+    def install(self, adapter: str, source: Path, part: Part = "adapter") -> str:
+        return adapters.install(self._folder, self._agent, adapter, source, part)
 
     def checkpoint(self, stage: int) -> str:
         """The name of an adapter that a cycle is still training."""
@@ -77,14 +106,20 @@ class AdapterRegistry:
         promoted = self._reader.cycles.promoted(self._agent)
         return min(promoted, key=lambda one: one[2] != self.base)[0] if promoted else None
 
-    def last_change(self, retriever: Path | None) -> str | None:
-        """The rollback target: `newest`, or a later unpromoted adapter with this retriever."""
+    def last_change(self, retriever: Path | None) -> list[str]:
+        """What a rollback withdraws: all that the last cycle to change anything put in service.
+
+        The adapter comes first. An adapter that was refused counts if this retriever is its.
+        """
         newest = self.newest()
-        for one in reversed(self.all()):
-            alone = retriever and retriever.parent.name == one.id and one.state != "promoted"
-            if alone or one.id == newest:
-                return one.id
-        return None
+        in_service = [
+            one
+            for one in self.all(None)
+            if one.id == newest
+            or (one.trained.part == "encoder" and one.state == "promoted")
+            or (retriever and retriever.parent.name == one.id and one.state != "promoted")
+        ]
+        return [one.id for one in in_service[::-1] if one.trained.saw == in_service[-1].trained.saw]
 
     def serving(self, without: str | None = None) -> Serving:
         skipped, promoted = list[str](), self._reader.cycles.promoted(self._agent)

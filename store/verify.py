@@ -36,13 +36,14 @@ def verify(folder: Folder, *, files: bool = True) -> Findings:
 
 
 def damaged_adapters(db: sqlite3.Connection, folder: Folder) -> list[str]:
-    """A message for each adapter or retriever file that could be served and is damaged."""
+    """A message for each adapter, encoder or retriever file that could be served and is damaged."""
     query = (
-        "SELECT agent, id, sha256, ? FROM adapters WHERE state = 'promoted' UNION ALL"
+        "SELECT agent, id, sha256, iif(part = 'encoder', ?, ?) FROM adapters"
+        " WHERE state = 'promoted' UNION ALL"
         " SELECT agent, id, json_extract(retriever, '$.sha256'), ? FROM adapters"
         " WHERE retriever IS NOT NULL AND state NOT IN ('rolled back', 'erased')"
     )
-    files = db.execute(query, (adapters.SERVED, adapters.RETRIEVER))
+    files = db.execute(query, (adapters.ENCODER, adapters.SERVED, adapters.RETRIEVER))
     return [fault for one in files if (fault := adapters.fault(folder, *one))]
 
 

@@ -1,4 +1,4 @@
-"""`python -m habitd.trainer FOLDER` runs FOLDER/job.json and leaves the adapter beside it."""
+"""`python -m habitd.trainer FOLDER` runs FOLDER/job.json and leaves what it trained beside it."""
 
 import os
 import sys
@@ -8,8 +8,10 @@ from contextlib import suppress
 from pathlib import Path
 from queue import Queue
 
+from pydantic import TypeAdapter
+
 from habitd.daemon.background import private_stdout
-from habitd.daemon.config.job import Progress, Stage, TrainingJob
+from habitd.daemon.config.job import EncoderJob, Progress, Stage, TrainingJob
 from habitd.store.errors import HabitError
 
 
@@ -43,16 +45,22 @@ def main(folder: Path) -> None:
     with suppress(OSError):  # when memory runs out, the kernel ends this process first
         Path("/proc/self/oom_score_adj").write_text("1000")
     threading.Thread(target=listen, args=(clock, stages), daemon=True).start()
-    job = TrainingJob.model_validate_json((folder / "job.json").read_bytes())
+    jobs = TypeAdapter[TrainingJob | EncoderJob](TrainingJob | EncoderJob)
+    job = jobs.validate_json((folder / "job.json").read_bytes())
 
     def report(progress: Progress) -> None:
         say(progress.model_dump_json())
 
     report(Progress(stage="loading"))
-    from habitd.trainer.run import run  # torch starts its threads on import
+    try:  # torch starts its threads on import
+        if isinstance(job, EncoderJob):
+            from habitd.trainer.encoder.run import run_encoder
 
-    try:
-        trained = run(job, folder, clock, report, stages.get)
+            trained = run_encoder(job, folder, clock, report)
+        else:
+            from habitd.trainer.run import run
+
+            trained = run(job, folder, clock, report, stages.get)
         report(Progress(stage="trained", done=1, report=trained))
     except HabitError as error:
         report(Progress(stage="failed", error=str(error)))

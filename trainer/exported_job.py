@@ -10,7 +10,6 @@ from pathlib import Path
 
 from habitd.daemon.config.job import (
     ADAPTER,
-    EMBEDDER,
     GGUF,
     JOB,
     MODEL,
@@ -22,7 +21,7 @@ from habitd.daemon.config.job import (
     TrainingJob,
     read_bundle_file,
 )
-from habitd.daemon.models import download, embedder
+from habitd.daemon.models import download
 from habitd.store import adapters
 from habitd.store.errors import HabitError
 
@@ -89,7 +88,6 @@ def _local_job(bundle: JobBundle, folder: Path, minutes: float, device: str) -> 
             "base": download.weights(base),
             "gguf": gguf if gguf.exists() else download.quantized(base),
             "parent": job.parent and folder / job.parent,
-            "embedder": job.embedder and embedder.files(here(EMBEDDER, bundle.embedder)),
             "threads": min(max((cores or 1) // int(os.getenv("LOCAL_WORLD_SIZE", "1")), 1), 8),
         }
     )
@@ -99,8 +97,7 @@ def _write_result(trained: Path, folder: Path, result: JobReceipt) -> None:
     """Writes the receipt last, so that a half-written result cannot be imported."""
     shutil.rmtree(target := folder / ADAPTER, ignore_errors=True)
     target.mkdir(mode=0o700)
-    for name in (adapters.WEIGHTS, adapters.SETTINGS, adapters.RETRIEVER):
-        if (trained / name).exists():
-            (trained / name).replace(target / name)
+    for name in (adapters.WEIGHTS, adapters.SETTINGS):
+        (trained / name).replace(target / name)
     (target / RESULT).write_text(result.model_dump_json(), encoding="utf-8")
     print(f"Wrote {target}. Take it to `habitd job import`.")

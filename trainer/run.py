@@ -1,32 +1,25 @@
 """One job, from loading the model to the adapter's files."""
 
-import random
 import resource
 from collections.abc import Callable
 from pathlib import Path
 
-import safetensors.numpy
 import torch
 import transformers
 from tokenizers import Tokenizer
 
 from habitd.daemon.config.job import OnProgress, Progress, Stage, TrainingJob
-from habitd.daemon.config.report import RetrieverReport, TrainingReport
+from habitd.daemon.config.report import TrainingReport
 from habitd.daemon.models import download
 from habitd.daemon.models.llama.placement import training_bytes
 from habitd.daemon.models.llama.vocabulary import Vocabulary
 from habitd.daemon.models.template import ChatTemplate
-from habitd.store import adapters
 from habitd.store.errors import HabitError
 from habitd.trainer.distributed import SINGLE_PROCESS, ProcessGroup
-from habitd.trainer.encoder.encoder import Encoder
-from habitd.trainer.encoder.retriever import tune
 from habitd.trainer.export import save
 from habitd.trainer.loop import train
 from habitd.trainer.model.student import Student, choose_device, has_bf16
 from habitd.trainer.model.tokens import TokenPrompter
-
-_TUNED = "retriever.part"  # until the end, or a checkpoint would take it along
 
 
 def run(
@@ -37,7 +30,7 @@ def run(
     wait: Callable[[], Stage] | None = None,
     processes: ProcessGroup = SINGLE_PROCESS,
 ) -> TrainingReport:
-    """Leaves the adapter in `folder`, which no process may share. Rank 0 tunes the retriever."""
+    """Leaves the adapter in `folder`, which no process may share."""
 
     def begin(done: float) -> Stage:
         assert wait
@@ -45,15 +38,11 @@ def run(
         report(Progress(stage="evolving knowledge", done=done, checkpoint=True))
         return wait()
 
-    budget, retriever = job.recipe.minutes * 60, None
+    budget = job.recipe.minutes * 60
     try:
         student, prompter = load(job, processes)
         # Loading counts against the budget, but may not use up more than half of it.
-        end = clock() + max(budget - clock(), budget / 2)
-        if job.embedder and job.recipe.retriever_share and not (job.done or processes.rank):
-            seconds = job.recipe.retriever_share * (end - clock())
-            retriever = _tune(job, student, prompter, folder / _TUNED, seconds, report, clock)
-        seconds = max(end - clock(), budget / 20)
+        seconds = max(budget - clock(), budget / 2)
         trained = train(job, student, prompter, folder, seconds, report, clock, begin, processes)
     except torch.OutOfMemoryError:
         raise HabitError(
@@ -61,8 +50,6 @@ def run(
             'or max_prompt_tokens, or set train.qlora = true, or train.device = "cpu"'
         ) from None
     save(student, folder)
-    if (folder / _TUNED).exists():
-        (folder / _TUNED).replace(folder / adapters.RETRIEVER)
     overall = {
         "device": str(student.device),
         "processes": processes.size,
@@ -70,7 +57,7 @@ def run(
         "minutes": round(clock() / 60, 2),
         "peak_mb": round(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e6),
     }
-    return trained.model_copy(update=overall | ({"retriever": retriever} if retriever else {}))
+    return trained.model_copy(update=overall)
 
 
 def load(
@@ -89,33 +76,6 @@ def load(
     settings = {"bf16": recipe.bf16 and has_bf16(device), "qlora": recipe.qlora}
     parent = job.checkpoint or job.parent
     return Student(job.base, device, rank=recipe.rank, parent=parent, **settings), prompter
-
-
-def _tune(
-    job: TrainingJob,
-    student: Student,
-    prompter: TokenPrompter,
-    target: Path,
-    seconds: float,
-    report: OnProgress,
-    clock: Callable[[], float],
-) -> RetrieverReport:
-    assert job.embedder
-    start = clock()
-    try:
-        with torch.random.fork_rng(devices=()):
-            encoder = Encoder(job.embedder, student.device, bf16=student.dtype == torch.bfloat16)
-    except HabitError as error:
-        return RetrieverReport(reason=str(error))
-    passes = tune(
-        encoder,
-        [(one.memory.input, prompter.format.choice(one.memory.answer)) for one in job.examples],
-        random.Random(job.recipe.seed),
-        lambda: (clock() - start) / seconds,
-        lambda done: report(Progress(stage="tuning the retriever", done=done)),
-    )
-    safetensors.numpy.save_file(encoder.tuned(), target)
-    return RetrieverReport(passes=round(passes, 2), minutes=round((clock() - start) / 60, 2))
 
 
 def _check_same_vocabulary(vocabulary: Vocabulary, job: TrainingJob) -> None:

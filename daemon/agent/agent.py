@@ -10,6 +10,7 @@ from pydantic import JsonValue
 from habitd.daemon.agent.prompt import Prompter
 from habitd.daemon.agent.router import Deployment
 from habitd.daemon.agent.routes import Query
+from habitd.daemon.agent.tagger import Tagger
 from habitd.daemon.config.agent import TO_PRACTISE, AgentSpec, Setting
 from habitd.daemon.config.schema import Config
 from habitd.daemon.memory.memory import AgentMemory
@@ -27,7 +28,7 @@ from habitd.store.folder import Folder
 from habitd.store.outputs import Output
 from habitd.store.reader import Reader
 from habitd.store.records import Step
-from habitd.store.registry import AdapterRegistry
+from habitd.store.registry import AdapterRegistry, ServedEncoder
 
 
 class Agent:
@@ -44,6 +45,7 @@ class Agent:
         self.prompter = Prompter(name, spec, runtime.tokens, toolbox.tools)
         self.actions, self.format = self.prompter.actions, self.prompter.format
         self.metric = metric_for(spec)
+        self._taggers: dict[tuple[str, int], Tagger] = {}
         self.adapters = AdapterRegistry(name, runtime.base, self._setup, folder, reader)
         self.memory = AgentMemory(
             name, spec, self.actions, self.adapters, reader, runtime.embedder, self.prompter.refresh
@@ -64,7 +66,22 @@ class Agent:
         serving = self.adapters.serving()
         confidence = self.adapters.confidence(serving.adapter)
         deployment = await self.deployment(serving.adapter)
+        if encoder := self.encoder_in_service():
+            tagger, threshold = await self.tagger(encoder), encoder.threshold
+            deployment = replace(deployment, encoder=tagger, encoder_threshold=threshold)
         return replace(deployment, thresholds=serving.thresholds, confidence=confidence)
+
+    def encoder_in_service(self) -> ServedEncoder | None:
+        return self.adapters.encoder() if self.spec.has_encoder else None
+
+    async def tagger(self, encoder: ServedEncoder) -> Tagger:
+        """Loads an encoder. Only that and the one in service stay loaded."""
+        key = encoder.id, encoder.saw
+        if not (tagger := self._taggers.get(key)):
+            tagger, served = await asyncio.to_thread(Tagger, encoder), self.encoder_in_service()
+            kept = {k: one for k, one in self._taggers.items() if served and k[0] == served.id}
+            self._taggers = kept | {key: tagger}
+        return tagger
 
     async def recall(
         self,

@@ -14,6 +14,7 @@ from habitd.store.records import Call, Step
 
 DESCRIPTION_WEIGHT = 0.25
 """A description votes as this share of an example: enough to find a tool that has none."""
+LEAST_PREDICTED = 0.01  # the encoder gives every choice some chance
 FIRST_CALL_BONUS = 1.5
 """Logits for a first call if no tool has side effects: a small model would rather guess."""
 
@@ -95,13 +96,14 @@ def biases(
     votes.pop("", None)
     for name, similarity in recall.described.items():
         votes[name] = max(votes.get(name, 0.0), DESCRIPTION_WEIGHT * similarity)
+    votes = {**recall.predicted} or votes  # the encoder has weighed both of those already
     # Labels that a relevant note names get the top bias, so that the vote cannot override the note.
     votes |= dict.fromkeys(_named_by_notes(recall), max(votes.values(), default=0.0))
     strength = format.vote_over_adapter if adapted else format.vote_over_base
     found = [
         bias
         for name, vote in votes.items()
-        if vote > 0
+        if vote > (LEAST_PREDICTED if recall.predicted else 0)
         for bias in _openings(format, name, strength * vote)
     ]
     if actions.calls and not actions.acts and not steps:

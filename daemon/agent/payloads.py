@@ -161,6 +161,7 @@ class Trace(TaskFeedback):
     route: str | None
     error: str | None
     adapter: dict[str, JsonValue] | None
+    encoder: dict[str, JsonValue] | None  # that was in service
     steps: list[dict[str, JsonValue]]
     rounds: list[dict[str, JsonValue]]
     memories: list[MemoryDetail]

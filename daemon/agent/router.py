@@ -1,12 +1,14 @@
 """`answer`: the one way from an input to an output, live and in every measurement."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from habitd.daemon.agent.confidence import calibrated, features, uncalibrated
 from habitd.daemon.agent.generate import Actor
-from habitd.daemon.agent.routes import ROUTES, Exact, Outcome, Query, Route, RouteContext
+from habitd.daemon.agent.routes import ROUTES, Encoder, Exact, Outcome, Query, Route, RouteContext
+from habitd.daemon.agent.tagger import Tagger
 from habitd.daemon.models.base import Policy, StopReason
 from habitd.store.events import ConfidenceFitted, ThresholdsFitted
 from habitd.store.knowledge import Knowledge
@@ -20,12 +22,17 @@ class Deployment:
     adapter: str | None = None  # its id
     gguf: str | None = None  # its file
     retriever: Path | None = None  # tuned weights for the embedder
+    encoder: Tagger | None = None
+    encoder_threshold: float = math.inf  # below it, the encoder only steers the language model
     knowledge: Knowledge = Knowledge()  # the notes in force
     drafts: tuple[Note, ...] = ()  # unlogged notes, shown to each input that has their phrase
     memory: bool = True  # without it, no example or note is recalled
     thresholds: ThresholdsFitted | None = None
     confidence: ConfidenceFitted | None = None
     routes: tuple[Route, ...] = ROUTES
+
+    def without_shortcuts(self) -> "Deployment":
+        return replace(self, thresholds=None, encoder_threshold=math.inf)
 
     def adopting(self, notes: Iterable[str]) -> "Deployment":
         return replace(self, knowledge=self.knowledge.adopting(notes))
@@ -34,8 +41,9 @@ class Deployment:
 async def answer(query: Query, deployment: Deployment, policy: Policy) -> Outcome:
     """Asks the routes in order. The first that is sure enough answers, or else the last."""
     actor = Actor(query.prompter, policy, deployment.gguf)
-    context = RouteContext(query, actor, deployment.thresholds)
+    context = RouteContext(query, actor, deployment.thresholds, deployment.encoder)
     thresholds = deployment.thresholds.by_route if deployment.thresholds else {}
+    thresholds[Encoder.name] = deployment.encoder_threshold
     for route in deployment.routes:
         last = route is deployment.routes[-1]
         threshold = thresholds.get(route.name) if route.needs_threshold and not last else 0

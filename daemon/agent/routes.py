@@ -1,5 +1,6 @@
 """The ways to an answer, cheapest first. Each route proposes an answer, or passes."""
 
+import asyncio
 import random
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -10,6 +11,7 @@ from habitd.daemon.agent import selection
 from habitd.daemon.agent.generate import Actor, ModelTurn, next_turn
 from habitd.daemon.agent.prompt import PromptContext, Prompter
 from habitd.daemon.agent.redaction import without_private_details
+from habitd.daemon.agent.tagger import Prediction, Tagger
 from habitd.daemon.agent.tool_loop import run_tool_loop
 from habitd.daemon.memory.recall import Recall, most_similar_answer, ridge_weights, tally
 from habitd.daemon.models.base import StopReason
@@ -48,6 +50,8 @@ class RouteContext:
     query: Query
     actor: Actor
     thresholds: ThresholdsFitted | None
+    tagger: Tagger | None = None
+    prediction: Prediction | None = None  # the encoder's, once its route has run
     declined: list[Outcome] = field(default_factory=list)  # of earlier routes
 
     @cached_property
@@ -110,6 +114,28 @@ class Template:
 
 
 @dataclass(frozen=True)
+class Encoder:
+    """The fine-tuned encoder's likeliest answer, scored by its probability.
+
+    The route passes if an owner's note applies, which only the language model can read.
+    """
+
+    name: ClassVar[RouteName] = "encoder"
+    needs_threshold: ClassVar[bool] = True
+
+    async def propose(self, context: RouteContext) -> Outcome | None:
+        format, recall = context.query.prompter.format, context.query.recall
+        if not context.tagger or format.fields() is None or recall.advised or recall.lesson.memory:
+            return None
+        context.prediction = await asyncio.to_thread(context.tagger.predict, format, recall)
+        for output, score in context.prediction.answers.items() if context.prediction else ():
+            choice = format.choice(output)
+            agreeing = [one.id for one in recall.neighbours if format.choice(one.answer) == choice]
+            return Outcome(output=output, score=score, offered=recall.ids, picked=(*agreeing[:1],))
+        return None
+
+
+@dataclass(frozen=True)
 class Vote:
     """The nearest neighbour's answer, scored by its lead in the vote.
 
@@ -164,12 +190,14 @@ class FullPrompt:
 
     async def propose(self, context: RouteContext) -> Outcome:
         query, prompter, recall = context.query, context.query.prompter, context.query.recall
+        if context.prediction and prompter.format.has_classes:
+            recall = replace(recall, predicted=context.prediction.choices)
         opinions = await selection.opinions(context.actor, recall) if self.model_selects else {}
         selected, chances = selection.select(prompter, recall, opinions), dict[str, float]()
         if query.rng and prompter.spec.attribute and not prompter.actions.acts:
             selected, chances = selection.randomised(prompter, recall, selected, query.rng)
         view = prompter.context(selected)
-        guess = next((one.output for one in context.declined if one.usage.total), None)
+        guess = next((one.output for one in context.declined if one.route != Vote.name), None)
         turn = await run_tool_loop(context.actor, view, query.executor, guess)
         turn = await without_private_details(turn, context.actor, view, query.executor.steps)
         return Outcome(**vars(turn), offered=recall.ids, picked=view.picked, chances=chances)
@@ -209,4 +237,4 @@ class AfterToolResults:
         return Outcome(**vars(turn))
 
 
-ROUTES: tuple[Route, ...] = (Exact(), Template(), Vote(), BriefPrompt(), FullPrompt())
+ROUTES: tuple[Route, ...] = (Exact(), Template(), Encoder(), Vote(), BriefPrompt(), FullPrompt())

@@ -12,8 +12,8 @@ from habitd.daemon.memory.recall import Offer, Recall
 
 RUNNERS_UP = 2  # examples that the model is asked about, beyond those that can be shown
 FLIP = 0.1  # the chance that a pick is reversed, to measure what it is worth
-# What a value of 1, and the model's yes against its no, are worth in similarity.
-VALUE_WEIGHT, OPINION_WEIGHT = 0.2, 0.1
+# What a value of 1, the model's yes, and the encoder's certain choice are worth in similarity.
+VALUE_WEIGHT, OPINION_WEIGHT, PREDICTED_WEIGHT = 0.2, 0.1, 0.3
 
 
 def questions(prompter: Prompter, recall: Recall) -> dict[str, str]:
@@ -39,8 +39,10 @@ def select(prompter: Prompter, recall: Recall, opinions: Mapping[str, float]) ->
     lowest = min(opinions.values(), default=0.0)
 
     def merit(place: int) -> float:
-        id = recall.neighbours[place].id
+        id, answer = recall.neighbours[place].id, recall.neighbours[place].answer
         judged = OPINION_WEIGHT * opinions.get(id, lowest) + VALUE_WEIGHT * recall.values.get(id, 0)
+        if recall.predicted:
+            judged += PREDICTED_WEIGHT * recall.predicted.get(prompter.format.choice(answer), 0)
         return float(recall.relevance_N[place]) + judged
 
     def wanted(offer: Offer) -> bool:

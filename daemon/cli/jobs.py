@@ -50,6 +50,11 @@ def describe_estimate(cost: Estimate) -> str:
 
 
 def describe_cycle(cycle: CycleResult) -> Iterator[str]:
+    if (encoder := cycle.encoder) and encoder.id:
+        fate = "is now served" if encoder.promoted else "was refused"
+        yield f"Encoder {encoder.id} {fate}. It {encoder.reason}."
+    elif encoder:
+        yield f"No encoder was trained: {encoder.reason}."
     if not cycle.adapter:
         yield f"No adapter was trained: {cycle.reason}."
         return
@@ -62,9 +67,6 @@ def describe_cycle(cycle: CycleResult) -> Iterator[str]:
         if one.teacher is not None:
             fate = f"teacher {one.teacher:.2f}, student {one.student:.2f}; {fate}"
         yield f"  {name}: {fate}"
-    if retriever := cycle.training.retriever:
-        fate = "is now served" if retriever.kept else "is not served"
-        yield f"A tuned retriever {fate}: {retriever.reason}."
     if cycle.archived:
         yield f"It does without {len(cycle.archived)} notes, which are archived."
 

@@ -84,7 +84,8 @@ class AgentSpec(Section):
     write: bool = True
     maintain: bool = True
     attribute: bool = True
-    tune_retriever: bool = True
+    tune_retriever: bool = True  # the name of `encoder` in 0.1.0
+    encoder: bool = True
     memories: int = Field(4, ge=0, le=32)
     shortcuts: bool = True
     unsure_below: float = Field(0, ge=0, le=1)
@@ -101,6 +102,12 @@ class AgentSpec(Section):
     @property
     def practising(self) -> Practice:
         return self.practice or Practice()
+
+    @property
+    def has_encoder(self) -> bool:
+        """Whether cycles train one, and tasks may be answered by it."""
+        wanted = self.encoder and self.tune_retriever and self.shortcuts
+        return wanted and self.output in ("label", "tool_call", "json") and self.max_steps == 1
 
     @property
     def can_practise(self) -> bool:

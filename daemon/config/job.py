@@ -4,7 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Literal, TypeVar
 
-from pydantic import Field, ValidationError
+from pydantic import Field, JsonValue, ValidationError
 
 from habitd.daemon.config.agent import AgentSpec, Section, Setting
 from habitd.daemon.config.network import MentorSpec
@@ -17,8 +17,9 @@ from habitd.store.notes import Note
 from habitd.store.records import Record, ToolSpec
 
 JOB, RESULT = "job.json", "result.json"
-MODEL, GGUF, EMBEDDER, PARENT, ADAPTER = "model", "model.gguf", "embedder", "parent", "adapter"
+MODEL, GGUF, PARENT, ADAPTER = "model", "model.gguf", "parent", "adapter"
 
+Device = Literal["auto", "cpu", "cuda", "mps"]
 T = TypeVar("T", "JobBundle", "JobReceipt")
 
 
@@ -29,14 +30,14 @@ class TrainConfig(Section):
     passes: float = Field(8, gt=0)
     distill_share: float = Field(0.15, ge=0, lt=1)
     reinforce_share: float = Field(0.2, ge=0, lt=1)
-    retriever_share: float = Field(0.4, ge=0, lt=1)
+    retriever_share: float = Field(0.4, ge=0, lt=1)  # the name of `encoder_share` in 0.1.0
     rehearsal: float = Field(0.25, ge=0, lt=1)
     rank: int = Field(16, ge=1, le=256)
     batch: int = Field(2, ge=1, le=1024)
     bf16: bool = True
     qlora: bool = False
     learning_rate: float = Field(6e-4, gt=0)
-    device: Literal["auto", "cpu", "cuda", "mps"] = "auto"
+    device: Device = "auto"
     seed: int = Field(0, ge=0)
 
 
@@ -84,7 +85,7 @@ class TrainingJob(Record):
     parent: Path | None  # PEFT folder to continue from
     examples: tuple[Example, ...]
     threads: int
-    embedder: Path | None = None  # its folder, if it is to be tuned
+    embedder: Path | None = None  # ignored; a job that 0.1.0 exported may name one
     tools: tuple[ToolSpec, ...] = ()
     quizzes: tuple[DecisionExample, ...] = ()
     setting: Setting | None = None  # of the sandbox in which its invented examples can be tried
@@ -113,6 +114,31 @@ class TrainingJob(Record):
         used = {memory.id for memory in seen} | {id for one in self.quizzes for id in one.about}
         used |= {note.id for example in self.examples for note in example.notes}
         return {memory.task for memory in seen}, used
+
+
+class Labelled(Record):
+    input: str
+    choice: str
+    fields: dict[str, JsonValue]
+
+
+class EncoderJob(Record):
+    """The trainer's input for fine-tuning an encoder."""
+
+    kind: Literal["encoder"] = "encoder"
+    base: Path  # folder of safetensors weights
+    examples: tuple[Labelled, ...]
+    descriptions: dict[str, str]  # of the declared labels or tools
+    seconds: float  # for all of it
+    folds: int = 0  # with any, example N is left out of encoder N % folds, for cross-validation
+    threads: int
+    device: Device
+    bf16: bool
+    seed: int
+
+
+def fold_file(fold: int) -> str:
+    return f"fold-{fold}.onnx"
 
 
 class Progress(Record):

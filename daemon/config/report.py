@@ -41,9 +41,20 @@ class GrpoReport(Report):
 
 
 class RetrieverReport(Report):
+    """The encoder's outcome under the names of 0.1.0, whose tuned retriever it replaces."""
+
     minutes: float = 0
     kept: bool = False
     reason: str = ""
+
+
+class EncoderReport(Report):
+    reason: str
+    id: str | None = None  # None if none was trained
+    promoted: bool = False
+    minutes: float = 0  # of training
+    tested: int = 0
+    threshold: float | None = None
 
 
 class UpdateReport(Update):

@@ -44,11 +44,12 @@ class Model(Section):
     base: str = "ibm-granite/granite-4.0-350m"
     gguf: ConfigPath | None = None
     embedder: str = "Xenova/all-MiniLM-L6-v2"
+    encoder: str = "auto"
     threads: int = Field(0, ge=0)
     gpu_layers: Literal["auto"] | Annotated[int, Field(ge=0, le=10_000)] = "auto"
     timeout: float = Field(120, gt=0)
 
-    @field_validator("base", "embedder")
+    @field_validator("base", "embedder", "encoder")
     @classmethod
     def _folder_or_hub_id(cls, name: str, info: ValidationInfo) -> str:
         return str(path) if (path := beside_config(Path(name), info)).is_dir() else name
@@ -64,6 +65,7 @@ class Model(Section):
 class Train(TrainConfig):
     after_feedback: int = Field(200, ge=0)
     every_hours: float = Field(24, ge=0)
+    encoder_share: float = Field(default_factory=lambda given: given["retriever_share"], ge=0, lt=1)
 
 
 class Limits(Section):

@@ -12,6 +12,7 @@ from habitd.daemon.agent.routes import LookUp, Outcome
 from habitd.daemon.evaluation.evaluator import Evaluator
 from habitd.daemon.models.base import Policy
 from habitd.store.errors import Conflict
+from habitd.store.experience import Memory
 from habitd.store.knowledge import NO_KNOWLEDGE
 from habitd.store.outputs import Output
 
@@ -46,11 +47,18 @@ async def score(
 
 async def score_held_out(evaluator: Evaluator, arm: Arm, memories: Sequence[str]) -> list[Score]:
     """Like `score`, for held-out tasks. They are hidden from recall, as in the gate."""
-    agent, held_out = evaluator.agent, {task.id: task for task in evaluator.tasks}
+    held_out = {task.id: task for task in evaluator.tasks}
     if not held_out.keys() >= {*memories}:
         raise Conflict("feedback has changed the held-out tasks meanwhile: run this again")
-    start, tasks = time.monotonic(), [held_out[id] for id in memories]
-    trials = await evaluator.run(await deployment_for(agent, arm), tasks)
+    deployment = await deployment_for(evaluator.agent, arm)
+    return await score_tasks(evaluator, deployment, [held_out[id] for id in memories])
+
+
+async def score_tasks(
+    evaluator: Evaluator, deployment: Deployment, tasks: Sequence[Memory]
+) -> list[Score]:
+    agent, start = evaluator.agent, time.monotonic()
+    trials = await evaluator.run(deployment, tasks)
     ms = _milliseconds(start, len(tasks))
     return [
         _score(agent, trial.outcome, task.answer, trial.score, ms)

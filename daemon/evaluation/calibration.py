@@ -48,7 +48,7 @@ async def fit_thresholds(
         fitted = fitted.model_copy(update=trained.model_dump(include={"saw", "held_out_below"}))
     progress = stage(report, "calibrating")
     for place, route in enumerate(deployment.routes):
-        if not route.needs_threshold:
+        if route.name not in fitted.by_route:
             continue
         # A route that comes last answers whatever its score.
         forced = replace(no_shortcuts, thresholds=fitted, routes=deployment.routes[: place + 1])

@@ -41,7 +41,8 @@ def cache_key(deployment: Deployment, recall: Recall) -> Hashable:
     """
     notes = ((offer.note.noted.text, offer.adopted) for offer in recall.offers)
     routing = deployment.gguf, deployment.routes, deployment.thresholds, deployment.confidence
-    return routing, recall.input, *(one.id for one in recall.neighbours), *notes
+    encoder = deployment.encoder, deployment.encoder_threshold
+    return routing, encoder, recall.input, *(one.id for one in recall.neighbours), *notes
 
 
 class Evaluator:

@@ -1,24 +1,16 @@
-"""Paired tests on held-out tasks: of a deployment or a retriever, against the incumbent."""
+"""Paired tests on held-out tasks: of a deployment against the incumbent."""
 
-import asyncio
 import math
-import statistics
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from habitd.daemon.agent.agent import Agent
 from habitd.daemon.agent.router import Deployment
 from habitd.daemon.evaluation.evaluator import Trial, cache_key
 from habitd.daemon.evaluation.suite import EvalSet, EvalSuite
-from habitd.daemon.memory.recall import NEIGHBOURS, Recall, ridge_weights, tally
-from habitd.daemon.memory.reranker import POOL, reranked
 from habitd.daemon.models.base import BATCH
-from habitd.daemon.models.embedder import Embedder
-from habitd.daemon.outputs.base import OutputFormat
-from habitd.daemon.stats import mean_test, sign_test
+from habitd.daemon.stats import sign_test
 from habitd.store.events import Update
-from habitd.store.experience import HoldoutFilter, Memory
 
 SIGNIFICANT = 0.05
 OVERWHELMING = 0.001  # strict enough that stopping early on it barely adds false promotions
@@ -132,45 +124,3 @@ async def _differing(eval_set: EvalSet, ours: Deployment, theirs: Deployment) ->
 
 def _tokens(trials: Sequence[Trial]) -> int:
     return sum(trial.outcome.usage.total for trial in trials)
-
-
-@dataclass(frozen=True)
-class RetrieverVerdict:
-    kept: bool
-    reason: str
-
-
-async def compare_retrievers(agent: Agent, candidate: Embedder) -> RetrieverVerdict:
-    """Compares the Brier scores of the neighbours' vote under the two retrievers.
-
-    A count of right answers could not show a gain of a point or two on a few hundred tasks.
-    """
-    index = await agent.memory.current()
-    incumbent = await agent.memory.retriever(agent.memory.retriever_in_service())
-    holdout, gains, leads = HoldoutFilter(index.held_out_share), list[float](), list[int]()
-
-    async def vote(task: Memory, retriever: Embedder | None) -> tuple[float, bool]:
-        most = POOL if retriever else NEIGHBOURS
-        recall = index.recall(task.input, index.vector(task), holdout, most)
-        if retriever:
-            recall = await asyncio.to_thread(reranked, recall, retriever)
-        return _score_vote(agent.format, recall, agent.format.choice(task.answer))
-
-    for task in index.held_out():
-        (ours, now), (theirs, before) = await vote(task, candidate), await vote(task, incumbent)
-        gains.append(theirs - ours)
-        leads.append(now - before)
-    p, gain = mean_test(gains), statistics.fmean(gains or [0])
-    return RetrieverVerdict(
-        kept=p < SIGNIFICANT,
-        reason=f"its vote fixed {leads.count(1)} and broke {leads.count(-1)} of {len(leads)} "
-        f"held-out tasks, and its Brier score changed by {-gain:+.3f} (p = {p:.2g})",
-    )
-
-
-def _score_vote(format: OutputFormat, recall: Recall, right: str) -> tuple[float, bool]:
-    """The vote's Brier score, and whether the right choice leads it."""
-    choices = (format.choice(memory.answer) for memory in recall.neighbours)
-    votes = tally(choices, ridge_weights(recall.similarity_N, recall.vectors_ND))
-    own = votes.pop(right, 0.0)
-    return (1 - own) ** 2 + sum(v * v for v in votes.values()), own > max([0, *votes.values()])

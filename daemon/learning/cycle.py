@@ -1,9 +1,8 @@
-"""One cycle of the slow loop: build, train, gate, promote, calibrate."""
+"""One cycle of the slow loop: the encoder, and then build, train, gate, promote, calibrate."""
 
 import asyncio
-import shutil
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
@@ -12,7 +11,7 @@ import structlog
 from habitd.daemon.agent.agent import Agent
 from habitd.daemon.agent.router import Deployment
 from habitd.daemon.config.job import OnProgress, Progress, TrainingJob, stage
-from habitd.daemon.config.report import RetrieverReport, TrainingReport
+from habitd.daemon.config.report import EncoderReport, RetrieverReport, TrainingReport
 from habitd.daemon.evaluation.calibration import fit_confidence, fit_thresholds
 from habitd.daemon.evaluation.evaluator import Evaluator
 from habitd.daemon.evaluation.gate import (
@@ -20,21 +19,20 @@ from habitd.daemon.evaluation.gate import (
     Evidence,
     GateDecision,
     compare,
-    compare_retrievers,
     decide,
 )
 from habitd.daemon.evaluation.suite import EvalSuite
 from habitd.daemon.learning import coevolution
 from habitd.daemon.learning.dataset import TooLittleData, build_job, lineage_of
+from habitd.daemon.learning.encoder_cycle import EncoderCycle
 from habitd.daemon.learning.estimate import estimate
 from habitd.daemon.learning.knowledge import archive
 from habitd.daemon.learning.results import CycleResult
 from habitd.daemon.learning.services import Services
 from habitd.daemon.learning.summary import with_parts
-from habitd.store import adapters
+from habitd.daemon.learning.trainer_process import job_folder
 from habitd.store.errors import HabitError, Unavailable
-from habitd.store.events import CycleRan, Event, Judged, Lineage, Retriever, Revised, Trained
-from habitd.store.folder import Folder
+from habitd.store.events import CycleRan, Event, Judged, Lineage, Revised, Trained
 
 logger = structlog.get_logger()
 
@@ -46,24 +44,36 @@ class Cycle:
     report: OnProgress = lambda _: None
     rule: Callable[[Evidence], GateDecision] = decide
 
-    async def run(self, minutes: float | None = None) -> CycleResult:
-        """Runs a whole cycle. One that is interrupted logs no end, and so stays due."""
-        agent, log = self.agent, self.services.log
+    async def run(self, minutes: float | None = None, *, quick: bool = False) -> CycleResult:
+        """Runs a whole cycle, or if `quick` only the encoder's part.
+
+        One that is interrupted logs no end, and so stays due.
+        """
+        agent, log, settings = self.agent, self.services.log, self.services.config.train
         await self.services.reviewer.try_to_catch_up()
         ran = CycleRan(agent=agent.name, saw=log.head.seq, base=agent.adapters.base)
+        budget, encoder = minutes or settings.minutes, None
         try:
             if shortage := self.services.folder.shortage():
                 raise Unavailable(f"no training was started: {shortage}")
-            job, lineage = await self.build(minutes)
+            seconds = 60 * budget * (1 if quick else settings.encoder_share)
+            encoder = await (await EncoderCycle.of(self.services, agent, self.report)).run(
+                seconds, ran.saw
+            )
+            if quick:  # the adapter stays due
+                return _with(encoder, CycleResult(reason="only the encoder was asked for"))
+            if encoder and encoder.id:
+                minutes = max(budget - encoder.minutes, budget * (1 - settings.encoder_share))
+            job, lineage = await self.build(minutes, ran.saw)
             candidate = await self.train(job, lineage)
         except TooLittleData as why:
             await self._end(ran)
-            return CycleResult(reason=str(why))
+            return _with(encoder, CycleResult(reason=str(why)))
         except Exception as error:
             await log.append(ran.model_copy(update={"error": str(error) or repr(error)}))
             raise
         await self._end(ran, candidate)
-        return await self.deploy(candidate)
+        return _with(encoder, await self.deploy(candidate))
 
     async def deploy(self, candidate: Trained) -> CycleResult:
         """The cycle's second half, at which an imported or interrupted candidate enters."""
@@ -71,14 +81,19 @@ class Cycle:
         async with self.services.suite(self.agent) as suite:
             verdict, winner = await self.gate(suite, candidate)
         await self.promote(suite.evaluator, candidate, verdict, winner, saw)
+        if verdict.promoted:
+            with suppress(HabitError):  # the old threshold then stands
+                await EncoderCycle(self.services, suite.evaluator, self.report).refit()
         archived = await self.calibrate(suite.evaluator)
-        counts = verdict.model_dump(exclude={"kind", "agent", "changed"})
+        counts = verdict.model_dump(exclude={"kind", "agent", "changed", "threshold"})
         return CycleResult(**counts, archived=archived, training=candidate.report)
 
-    async def build(self, minutes: float | None = None) -> tuple[TrainingJob, Lineage]:
+    async def build(
+        self, minutes: float | None = None, saw: int = 0
+    ) -> tuple[TrainingJob, Lineage]:
         """The trainer's job, and the record of what it holds. Raises TooLittleData."""
         services, agent = self.services, self.agent
-        saw, share = services.log.head.seq, (await agent.memory.current()).held_out_share
+        saw, share = saw or services.log.head.seq, (await agent.memory.current()).held_out_share
         for last in coevolution.interrupted(services.reader, agent)[-1:]:
             minutes = minutes or last.minutes
         job = await build_job(agent, services.config, services.runtime, minutes, share)
@@ -96,7 +111,7 @@ class Cycle:
         logger.info("training starts", agent=agent.name, **cost.model_dump())
         self.report(Progress(stage="starting", estimate=cost))
         evolved: tuple[str, ...] = ()
-        with _job_folder(services.folder) as folder:
+        with job_folder(services.folder) as folder:
             if job.staged:
                 figures, lineage, evolved = await coevolution.train(
                     services, agent, job, lineage, folder, self.report
@@ -110,27 +125,13 @@ class Cycle:
     async def register(
         self, folder: Path, lineage: Lineage, figures: TrainingReport, evolved: tuple[str, ...] = ()
     ) -> Trained:
-        """Installs the folder's adapter, and its retriever if that passes its test.
-
-        Returns the event to log, from which on the retriever is served.
-        """
-        agent, embedder, retriever = self.agent, self.services.runtime.embedder, None
-        if (weights := folder / adapters.RETRIEVER).exists():
-            self.report(Progress(stage="testing the retriever"))
-            tuned = await asyncio.to_thread(embedder.tuned, weights)
-            verdict = await compare_retrievers(agent, tuned)
-            tested = (figures.retriever or RetrieverReport()).model_copy(update=asdict(verdict))
-            figures = figures.model_copy(update={"retriever": tested})
-            if verdict.kept:
-                retriever = Retriever(sha256=adapters.sha256(weights), embedder=embedder.identity)
-            else:
-                weights.unlink()
+        """Installs the folder's adapter. Returns the event to log."""
+        agent = self.agent
         adapter = f"v{len(agent.adapters.all()) + 1}"
         return Trained(
             **lineage.model_dump(include=set(Lineage.model_fields)),
             adapter=adapter,
             sha256=await asyncio.to_thread(agent.adapters.install, adapter, folder),
-            retriever=retriever,
             evolved=evolved,
             report=figures.model_dump(),
         )
@@ -215,12 +216,9 @@ async def swap(services: Services, agent: Agent, gguf: str | None, *events: Even
     await services.log.append(*events)
 
 
-@contextmanager
-def _job_folder(data: Folder) -> Iterator[Path]:
-    """An empty folder for the trainer, removed afterwards since it holds the owner's text."""
-    shutil.rmtree(data.jobs, ignore_errors=True)  # left by a crash
-    data.jobs.mkdir()
-    try:
-        yield data.jobs
-    finally:
-        shutil.rmtree(data.jobs, ignore_errors=True)
+def _with(encoder: EncoderReport | None, result: CycleResult) -> CycleResult:
+    training = result.training
+    if encoder and encoder.id:
+        retriever = RetrieverReport(kept=encoder.promoted, reason=encoder.reason)
+        training = training.model_copy(update={"retriever": retriever})
+    return result.model_copy(update={"encoder": encoder, "training": training})

@@ -23,7 +23,6 @@ from habitd.store.errors import HabitError
 from habitd.store.events import Lineage, Staged, Trained
 from habitd.store.experience import HoldoutFilter, Memory, split_hash
 
-FEWEST_TO_TUNE = 200  # examples; with fewer, too few are held out to test a retriever
 MOST_EXAMPLES = 20_000
 WITH_TOOLS = 2000  # examples that are shown learnt tools too; each costs several embeddings
 MOST_SELECTIONS = 1200  # decision examples about selecting a memory
@@ -56,7 +55,6 @@ async def build_job(
     recipe = config.train.model_dump(include=set(TrainConfig.model_fields))
     cores = config.model.cores
     sharing = agent.spec.evolve.schedule == "asynchronous"
-    tunable = agent.format.has_classes and agent.spec.tune_retriever
     return TrainingJob(
         agent=agent.name,
         spec=agent.spec,
@@ -68,7 +66,6 @@ async def build_job(
         quizzes=decisions,
         tools=tuple(agent.toolbox.tools),
         threads=cores - cores // 2 if sharing else cores,
-        embedder=runtime.embedder.folder if tunable and len(examples) >= FEWEST_TO_TUNE else None,
         setting=_setting(agent, config, examples),
         mentor=config.mentor,
     )

@@ -10,7 +10,6 @@ from pathlib import Path
 from habitd.daemon.agent.agent import Agent
 from habitd.daemon.config.agent import AgentSpec, Evolve, Practice
 from habitd.daemon.config.job import (
-    EMBEDDER,
     GGUF,
     JOB,
     MODEL,
@@ -55,7 +54,6 @@ async def export_job(cycle: Cycle, minutes: float | None, into: Path) -> ExportR
     return ExportResult(
         job=id,
         examples=len(job.examples),
-        retriever=bool(job.embedder),
         database=bool(job.spec.database),
     )
 
@@ -113,7 +111,6 @@ def _bundled(job: TrainingJob, into: Path) -> TrainingJob:
         "base": Path(MODEL),
         "gguf": Path(GGUF),
         "parent": job.parent and Path(PARENT),
-        "embedder": job.embedder and Path(EMBEDDER),
     }
     bare = {"spec": _bundled_spec(job.spec, into), "setting": None, "mentor": None}
     return job.model_copy(update=places | bare)

@@ -1,17 +1,20 @@
 """The slow loop's jobs, and which of them is due for an agent."""
 
+import random
 import time
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
 from habitd.daemon.agent.agent import Agent
-from habitd.daemon.config.job import OnProgress
+from habitd.daemon.config.job import OnProgress, stage
 from habitd.daemon.config.report import TrainingReport
 from habitd.daemon.evaluation.calibration import FEWEST_HELD_OUT, confidence_is_due, fit_confidence
 from habitd.daemon.evaluation.evaluator import Evaluator
 from habitd.daemon.learning import coevolution
+from habitd.daemon.learning.cross_validation import Scores, score_look_up, score_until
 from habitd.daemon.learning.cycle import Cycle
+from habitd.daemon.learning.encoder_cycle import EncoderCycle
 from habitd.daemon.learning.job_export import export_job, import_job
 from habitd.daemon.learning.knowledge.archive import archive_absorbed
 from habitd.daemon.learning.knowledge.evolver import evolve
@@ -24,6 +27,7 @@ from habitd.daemon.learning.results import (
     ExportResult,
     JobResult,
     PracticeResult,
+    QuickStartResult,
 )
 from habitd.daemon.learning.services import Services
 from habitd.store.errors import HabitError
@@ -31,6 +35,9 @@ from habitd.store.events import Trained
 from habitd.store.reader import Reader
 
 RETEST_AFTER = 10  # new held-out tasks, after which a provisional adapter is gated again
+QUICK_SECONDS = 110  # for a quick start's training, or else for its scoring
+FOLDS, ENOUGH_HELD_OUT = 4, 100  # with that many, the held-out tasks are score enough
+MOST_SCORED = 200  # tasks that a quick start leaves out one by one, if it has no encoder
 GENERATING = 1 / 3  # the most of a practice's minutes that inventing tasks takes
 
 
@@ -41,9 +48,34 @@ class Job(Protocol):
 @dataclass(frozen=True)
 class TrainJob:
     minutes: float | None = None
+    quick: bool = False
 
     async def run(self, services: Services, agent: Agent, report: OnProgress) -> CycleResult:
-        return await Cycle(services, agent, report).run(self.minutes)
+        return await Cycle(services, agent, report).run(self.minutes, quick=self.quick)
+
+
+class QuickStartJob:
+    """Trains the encoder, and scores each example by what was learnt without it."""
+
+    async def run(self, services: Services, agent: Agent, report: OnProgress) -> QuickStartResult:
+        await services.reviewer.try_to_catch_up()
+        start, index = time.monotonic(), await agent.memory.current()
+        cycle = await EncoderCycle.of(services, agent, report)
+        folds = FOLDS if len(cycle.evaluator.tasks) < ENOUGH_HELD_OUT else 0
+        encoder = await cycle.run(QUICK_SECONDS, services.log.head.seq, folds)
+        served, tasks, scores = await agent.in_service(), cycle.evaluator.tasks, Scores()
+        if served.encoder:  # which knows the other tasks by heart
+            scores += cycle.cross_validated if encoder and encoder.promoted else ()
+        else:
+            pages = index.trainable(cycle.evaluator.share, MOST_SCORED, random.Random(0))
+            tasks = [*tasks, *(task for page in pages for task in page if not task.invention)]
+        seconds, progress = QUICK_SECONDS + start - time.monotonic(), stage(report, "scoring")
+        scores += await score_until(cycle.evaluator, served, tasks, max(seconds, 20), progress)
+        looked_up = await score_look_up(cycle.evaluator, [task for task, _ in scores])
+        return QuickStartResult(
+            cycle=CycleResult(reason="a quick start trains none", encoder=encoder),
+            scores={"served": [s for _, s in scores], "neighbour": [s for _, s in looked_up]},
+        )
 
 
 @dataclass(frozen=True)

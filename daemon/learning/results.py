@@ -1,8 +1,16 @@
 """What each job returns, and the state of an agent's latest job. The commands read these too."""
 
-from typing import Any
+from typing import Any, Literal
 
-from habitd.daemon.config.report import Estimate, MentorReport, Report, RoundsReport, TrainingReport
+from habitd.daemon.agent.payloads import Score
+from habitd.daemon.config.report import (
+    EncoderReport,
+    Estimate,
+    MentorReport,
+    Report,
+    RoundsReport,
+    TrainingReport,
+)
 from habitd.store.records import Record
 
 
@@ -17,6 +25,12 @@ class CycleResult(Record):
     broke: int = 0
     archived: tuple[str, ...] = ()  # notes that the adapter in service does without
     training: TrainingReport = TrainingReport()
+    encoder: EncoderReport | None = None  # if the agent has such a route
+
+
+class QuickStartResult(Record):
+    cycle: CycleResult
+    scores: dict[Literal["served", "neighbour"], list[Score]]  # of the same rows
 
 
 class GeneratedTasks(Report):
@@ -50,12 +64,13 @@ class ArchiveResult(Record):
 class ExportResult(Record):
     job: str
     examples: int
-    retriever: bool  # whether it tunes one
+    retriever: bool = False  # public since 0.1.0; no job tunes one
     database: bool  # whether it holds a copy of the agent's
 
 
 JobResult = (
     CycleResult
+    | QuickStartResult
     | PracticeResult
     | EvolutionResult
     | CalibrationResult
@@ -85,6 +100,8 @@ def _verdict(result: JobResult) -> dict[str, Any]:
     match result:
         case CycleResult():
             cycle = result
+        case QuickStartResult():
+            cycle = result.cycle
         case PracticeResult():
             cycle, extra["practice"] = result.cycle, result.tasks.model_dump()
         case EvolutionResult():

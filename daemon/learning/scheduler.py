@@ -99,16 +99,16 @@ class Scheduler:
             yield
 
     async def roll_back(self, agent: Agent) -> str:
-        """Withdraws the adapter in service, or a later retriever. Returns its id."""
+        """Withdraws the last cycle's adapter and encoder. Returns the id of the first."""
         async with self.held():  # so that no cycle starts from the adapter meanwhile
             if not (withdrawn := agent.adapters.last_change(agent.memory.retriever_in_service())):
                 raise Conflict(f"{agent.name} serves no adapter, so there is none to roll back")
             if self.busy_with() == agent.name:  # that cycle builds on it, or is testing it
                 await self.stop()
-            successor = agent.adapters.serving(without=withdrawn).gguf
-            event = RolledBack(agent=agent.name, adapter=withdrawn)
-            await swap(self._services, agent, successor, event)
-        return withdrawn
+            successor = agent.adapters.serving(without=withdrawn[0]).gguf
+            events = (RolledBack(agent=agent.name, adapter=id) for id in withdrawn)
+            await swap(self._services, agent, successor, *events)
+        return withdrawn[0]
 
     async def _unfinished(self, agent: Agent) -> jobs.Job | None:
         """The job to take up. After a failed job there is none, as it would only fail again."""

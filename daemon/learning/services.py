@@ -7,7 +7,7 @@ from pathlib import Path
 
 from habitd.daemon.agent.agent import Agent
 from habitd.daemon.background import BackgroundPauser
-from habitd.daemon.config.job import OnProgress, Stage, TrainingJob
+from habitd.daemon.config.job import EncoderJob, OnProgress, Stage, TrainingJob
 from habitd.daemon.config.report import TrainingReport
 from habitd.daemon.config.schema import Config
 from habitd.daemon.evaluation.suite import EvalSuite
@@ -21,7 +21,7 @@ from habitd.store.reader import Reader
 OnCheckpoint = Callable[[float, Path], Awaitable[Stage]]
 """From the share of training that is done, and the adapter's folder, to the next stage."""
 Trainer = Callable[
-    [TrainingJob, Path, OnProgress, BackgroundPauser, OnCheckpoint | None],
+    [TrainingJob | EncoderJob, Path, OnProgress, BackgroundPauser, OnCheckpoint | None],
     Awaitable[TrainingReport],
 ]
 

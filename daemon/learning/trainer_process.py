@@ -1,12 +1,16 @@
 """Runs the trainer in a process of its own, and relays its progress."""
 
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from habitd.daemon.background import BackgroundPauser, kill, spawn
-from habitd.daemon.config.job import OnProgress, Progress, TrainingJob
+from habitd.daemon.config.job import EncoderJob, OnProgress, Progress, TrainingJob
 from habitd.daemon.config.report import TrainingReport
 from habitd.daemon.learning.services import OnCheckpoint
 from habitd.store.errors import HabitError, Unavailable
+from habitd.store.folder import Folder
 
 # glibc hands blocks back to the kernel, and torch then pays a page fault for each page of each
 # activation, which costs a quarter of a step on a CPU. So all but the logits stay in the heap; and
@@ -18,7 +22,7 @@ KEEP_MEMORY = (
 
 
 async def run_trainer(
-    job: TrainingJob,
+    job: TrainingJob | EncoderJob,
     folder: Path,
     report: OnProgress,
     pauser: BackgroundPauser,
@@ -26,14 +30,15 @@ async def run_trainer(
     *,
     module: str = "habitd.trainer",
 ) -> TrainingReport:
-    """Leaves the adapter's files in the folder, and returns the trainer's figures."""
+    """Leaves the files of what it trained in the folder, and returns the trainer's figures."""
     (folder / "job.json").write_text(job.model_dump_json(by_alias=True), encoding="utf-8")
+    seconds = job.seconds if isinstance(job, EncoderJob) else 60 * job.recipe.minutes
     process = await spawn(module, folder, GLIBC_TUNABLES=KEEP_MEMORY)
     stdin = process.stdin
     assert stdin and process.stdout
     pauser.attach(process, lambda seconds: stdin.write(f"{seconds:.3f}\n".encode()))
     try:
-        async with pauser.timeout(job.recipe.minutes * 120 + 600):
+        async with pauser.timeout(2 * seconds + 600):
             async for line in process.stdout:
                 progress = Progress.model_validate_json(line)
                 if progress.error:
@@ -51,3 +56,14 @@ async def run_trainer(
         raise HabitError("the trainer ran far past its minutes, and was stopped") from None
     finally:
         await kill(process)
+
+
+@contextmanager
+def job_folder(data: Folder) -> Iterator[Path]:
+    """An empty folder for the trainer, removed afterwards since it holds the owner's text."""
+    shutil.rmtree(data.jobs, ignore_errors=True)  # left by a crash
+    data.jobs.mkdir()
+    try:
+        yield data.jobs
+    finally:
+        shutil.rmtree(data.jobs, ignore_errors=True)

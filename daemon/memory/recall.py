@@ -38,6 +38,9 @@ class Recall:
     known: Collection[str]  # every choice that memory holds, if the format learns its choices
     described: Mapping[str, float] = field(default_factory=dict)
     """How near the input is to the description of each declared tool or label."""
+    predicted: Mapping[str, float] = field(
+        default_factory=dict
+    )  # each one's chance, by the encoder
     offers: tuple[Offer, ...] = ()  # best first
     values: Mapping[str, float] = field(default_factory=dict)  # only those that were measured
     proven: Collection[str] = ()  # notes that have helped beyond luck

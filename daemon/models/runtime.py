@@ -1,9 +1,10 @@
 """Loads the models that the config names, and gives live requests priority over the others."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AbstractAsyncContextManager, aclosing, asynccontextmanager, closing
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -13,6 +14,7 @@ from habitd.daemon.config.schema import Config, Model
 from habitd.daemon.models import download
 from habitd.daemon.models.base import Completion, Delta, LivePolicy, Policy, Request, TokenCounter
 from habitd.daemon.models.embedder import Embedder, OnnxEmbedder
+from habitd.daemon.models.encoder import base_for
 from habitd.daemon.models.llama.supervisor import Supervisor
 from habitd.daemon.models.llama.vocabulary import Vocabulary
 from habitd.daemon.models.llama.worker import WorkerSettings
@@ -34,6 +36,7 @@ class Runtime:
     policy: LivePolicy
     background: Policy
     beside_trainer: Policy  # like `background`, on the cores that a trainer leaves
+    encoder_base: Callable[[Sequence[str]], Path] | None = None  # the model to tune for these texts
 
 
 @dataclass(frozen=True)
@@ -108,6 +111,7 @@ async def _local(config: Config) -> AsyncIterator[Runtime]:
                 policy=Foreground(LocalPolicy(live, template), pauser),
                 background=LocalPolicy(background, template),
                 beside_trainer=LocalPolicy(beside, template),
+                encoder_base=partial(base_for, model.encoder),
             )
         finally:
             await asyncio.gather(live.close(), background.close(), beside.close())
@@ -134,6 +138,7 @@ async def _remote(config: Config, remote: Remote) -> AsyncIterator[Runtime]:
             policy=Foreground(policy, shared),
             background=Background(policy, shared),
             beside_trainer=Background(policy, shared),
+            encoder_base=partial(base_for, config.model.encoder) if gguf else None,
         )
 
 

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Collection, Mapping, Sequence
 
+from habitd.daemon.outputs.frames import Frame
 from habitd.daemon.text import shorten
 from habitd.store.errors import HabitError
 from habitd.store.experience import Memory
@@ -83,6 +84,17 @@ class OutputFormat:
     def choice(self, answer: Output) -> str:
         """The opening of the written answer that neighbours vote on."""
         return self.write(answer)
+
+    def fields(self) -> Mapping[str, Collection[str] | None] | None:
+        """If an encoder can give the answers, the fields of each declared choice; None for any."""
+        return None
+
+    def to_frame(self, answer: Output) -> Frame | None:
+        """None if an encoder cannot learn this answer."""
+        return None
+
+    def from_frame(self, frame: Frame) -> Output:
+        return Text(frame.choice)
 
     def reusable(self, answer: Output) -> bool:
         """Whether the answer has no details of its own input, and so may serve a similar one."""

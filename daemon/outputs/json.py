@@ -1,12 +1,13 @@
 """A JSON value that fits the owner's schema."""
 
 import json
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from pydantic import JsonValue
 
 from habitd.daemon.outputs.base import Invalid, OutputFormat
+from habitd.daemon.outputs.frames import Frame
 from habitd.daemon.outputs.schema import Schema
 from habitd.daemon.outputs.schema_grammar import rule_for
 from habitd.daemon.text import to_json
@@ -39,6 +40,15 @@ class JsonFormat(OutputFormat):
 
     def read(self, text: str) -> Output:
         return Output.of(parse_json(text))
+
+    def fields(self) -> Mapping[str, Collection[str] | None]:
+        return {"": None}
+
+    def to_frame(self, answer: Output) -> Frame | None:
+        return Frame("", answer.value) if isinstance(answer.value, dict) else None
+
+    def from_frame(self, frame: Frame) -> Output:
+        return Output.of(in_order({**frame.fields}, self._schema.value))
 
 
 def in_order(value: JsonValue, schema: Any) -> JsonValue:

@@ -1,8 +1,9 @@
 """One label, from a declared list or from those that feedback has named."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
 from habitd.daemon.outputs.base import Invalid, OutputFormat, literal
+from habitd.daemon.outputs.frames import Frame
 from habitd.daemon.text import unknown, unslug
 from habitd.store.outputs import Output, Text
 
@@ -33,6 +34,12 @@ class LabelFormat(OutputFormat):
 
     def grammar(self, known: Collection[str], rejected: Collection[Output] = ()) -> str:
         return f"answer: LABEL\nLABEL: {' | '.join(map(literal, self.options(known, rejected)))}"
+
+    def fields(self) -> Mapping[str, Collection[str] | None]:
+        return dict.fromkeys(self._labels, ())
+
+    def to_frame(self, answer: Output) -> Frame:
+        return Frame(str(answer), {})
 
     def reusable(self, answer: Output) -> bool:
         return True

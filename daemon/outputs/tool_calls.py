@@ -7,6 +7,7 @@ from typing import Any
 from pydantic import JsonValue
 
 from habitd.daemon.outputs.base import Invalid, OutputFormat, literal
+from habitd.daemon.outputs.frames import Frame
 from habitd.daemon.outputs.json import in_order, parse_json
 from habitd.daemon.outputs.schema_grammar import compiles, rule_for_type
 from habitd.daemon.outputs.slots import Precedent, completed, requoted
@@ -135,6 +136,16 @@ class ToolCallFormat(OutputFormat):
 
     def choice(self, answer: Output) -> str:
         return call_of(answer).tool
+
+    def fields(self) -> Mapping[str, Collection[str] | None]:
+        return {name: tool.parameters for name, tool in self._tools.items()}
+
+    def to_frame(self, answer: Output) -> Frame:
+        call = call_of(answer)
+        return Frame(call.tool, call.arguments)
+
+    def from_frame(self, frame: Frame) -> Output:
+        return Calls((Call(tool=frame.choice, arguments={**frame.fields}),))
 
     def reusable(self, answer: Output) -> bool:
         return not call_of(answer).arguments

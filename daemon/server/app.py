@@ -153,6 +153,7 @@ class Core:
             try:
                 probe = agent.prompter.probe(agent.adapters.serving().gguf)
                 await self.runtime.policy.prepare(probe)
+                await agent.in_service()  # which loads its encoder
             except HabitError as error:
                 raise HabitError(f"agent {agent.name}: {error}") from None
 
@@ -164,6 +165,7 @@ class Core:
     def warnings(self) -> list[str]:
         """What is wrong, though tasks are still answered."""
         skipped = [why for one in self.agents.values() for why in one.adapters.serving().skipped]
+        skipped += [why for one in self.agents.values() for why in one.adapters.damaged_encoders()]
         parts = (self._indexing, self.projection, self.reviewer, self.eraser)
         failing = [*(part.problem for part in parts), *self.guard.problems.values()]
         failing += [source() for source in (self.folder.shortage, *self.warning_sources)]
@@ -222,5 +224,6 @@ class Core:
             "unused": len(await memory.unused()),
             "held_out": len(index.held_out()),
             "adapter": agent.adapters.serving().adapter,
+            "encoder": encoder.id if (encoder := agent.encoder_in_service()) else None,
             "cycle": job and job.for_status(),
         }

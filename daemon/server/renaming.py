@@ -74,7 +74,7 @@ class Renamer:
             tasks, notes = self.reader.labelled(name, old), agent.memory.catalogue.notes.values()
             if not (tasks or any(old in note.noted.mentions for note in notes)):
                 raise NotFound(f"no task or note of {name} has {shorten(old)}")
-            stale = _learnt_from(agent.adapters.all(), {*tasks})
+            stale = _learnt_from(agent.adapters.all(None), {*tasks})
             rename = Renamed(agent=name, what="label", old=old, new=new, retrain=bool(stale))
             await self._commit(rename, *(RolledBack(agent=name, adapter=id) for id in stale))
         return len(tasks), stale

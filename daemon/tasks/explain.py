@@ -74,16 +74,6 @@ class MemoryInspector:
         if not (task := self._reader.task(self._agent.name, id)):
             raise NotFound(f"unknown id {shorten(id)}: {self._agent.name} has no such task")
         episode = task.episode
-        adapter: dict[str, Any] | None = None
-        for one in self._agent.adapters.all():
-            if episode and one.id == episode.adapter:
-                adapter = {
-                    "adapter": one.id,
-                    "state": one.state,
-                    "parent": one.trained.parent,
-                    "tasks": len(one.trained.tasks),
-                    "reason": one.verdict and one.verdict.reason,
-                }
         picked = episode.picked if episode else ()
         shown = [self._detail(source) for source in await self.shown_to(task, history)]
         return {
@@ -93,7 +83,8 @@ class MemoryInspector:
             "unsure": episode.unsure if episode else None,
             "route": episode.route if episode else None,
             "error": episode.error if episode else None,
-            "adapter": adapter,
+            "adapter": self._trained(episode.adapter) if episode else None,
+            "encoder": self._trained(episode.encoder) if episode else None,
             "steps": [
                 step.call.model_dump() | step.model_dump(include={"result", "failed", "via"})
                 for step in task.steps
@@ -106,6 +97,18 @@ class MemoryInspector:
             "memories": shown,
             "passed_over": [one for one in episode.offered if one not in picked] if episode else [],
         }
+
+    def _trained(self, id: str | None) -> dict[str, Any] | None:
+        for one in self._agent.adapters.all(None):
+            if one.id == id:
+                return {
+                    one.trained.part: id,
+                    "state": one.state,
+                    "parent": one.trained.parent,
+                    "tasks": len(one.trained.tasks),
+                    "reason": one.verdict and one.verdict.reason,
+                }
+        return None
 
     async def _all(self, level: str | None) -> AsyncIterator[Note | Task]:
         for note in [*reversed(self._memory.catalogue.notes.values())]:

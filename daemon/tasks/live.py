@@ -62,7 +62,7 @@ class LiveTask:
         if facts:  # so the verified answer is only an example
             recall = replace(recall, lesson=replace(recall.lesson, memory=None))
         if earlier or facts or prompter.system != agent.prompter.system:
-            deployment = replace(deployment, thresholds=None)  # they were fitted without all that
+            deployment = deployment.without_shortcuts()  # they were fitted without all that
             prompter = prompter.with_context(task.input, earlier, [*facts.values()])
 
         live, seconds = not task.unattended, agent.spec.max_seconds
@@ -83,7 +83,8 @@ class LiveTask:
             outcome = replace(outcome, confidence=min(outcome.confidence, MOST_CONFIDENCE))
         event = answered(self.agent, self.task, outcome)
         lineage = {"baseline": self.baseline, "observed": self.observed}
-        chat, adapter = self.task.framing, self.deployment.adapter
+        chat, adapter, encoder = self.task.framing, self.deployment.adapter, self.deployment.encoder
+        lineage |= {"encoder": encoder and encoder.id}
         follow_up = bool(chat and chat.earlier) and is_follow_up(self.task.input)
         return event.model_copy(update=lineage | {"adapter": adapter, "follow_up": follow_up})
 

@@ -39,7 +39,7 @@ async def exported(tmp_path, monkeypatch):
         await teach(core, {f"question {n}?": "yes" + " sir" * (n % 3) for n in range(40)})
         (job := tmp_path / "job").mkdir()
         await run(core, ExportJob(job, None))
-        _add_models(config.model, job, always=False, retriever=False)
+        _add_models(config.model, job, always=False)
         yield core, job
 
 

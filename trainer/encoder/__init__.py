@@ -1,1 +1,1 @@
-"""Tuning the embedder."""
+"""Fine-tuning a small encoder to classify an input, and to tag the words of its fields."""

@@ -26,7 +26,6 @@ from habitd.daemon.cli.options import (
 from habitd.daemon.cli.terminal import Bar
 from habitd.daemon.config.job import (
     ADAPTER,
-    EMBEDDER,
     GGUF,
     MODEL,
     RESULT,
@@ -78,7 +77,7 @@ def export(
         return done
 
     done = with_progress(context, work)
-    _add_models(config.model, folder, always=with_models, retriever=done.retriever)
+    _add_models(config.model, folder, always=with_models)
     also = ", and a copy of the database" if done.database else ""
     wrote = f"Wrote {done.examples} examples{also}."
     show(done.model_dump(), as_json, f"{wrote} Elsewhere, run: python -m habitd.train {folder}")
@@ -99,9 +98,8 @@ def import_(
 
     async def work(client: DaemonClient, bar: Bar) -> CycleResult:
         with _transit_folder(Folder(settings(context).data_dir), agent) as transit:
-            for name in (RESULT, adapters.WEIGHTS, adapters.SETTINGS, adapters.RETRIEVER):
-                if name != adapters.RETRIEVER or (source / name).exists():
-                    await asyncio.to_thread(shutil.copyfile, source / name, transit / name)
+            for name in (RESULT, adapters.WEIGHTS, adapters.SETTINGS):
+                await asyncio.to_thread(shutil.copyfile, source / name, transit / name)
             request = requests.ImportJob(agent=agent, folder=transit.name)
             return await jobs.follow(client, request, CycleResult, bar)
 
@@ -117,16 +115,13 @@ def _transit_folder(data: Folder, agent: str) -> Iterator[Path]:
         yield Path(name)
 
 
-def _add_models(model: Model, folder: Path, *, always: bool, retriever: bool) -> None:
+def _add_models(model: Model, folder: Path, *, always: bool) -> None:
     """Copies models into the job. A local model always goes, as it cannot be downloaded."""
-    from habitd.daemon.models import download, embedder
+    from habitd.daemon.models import download
 
     if always or Path(model.base).is_absolute():
         source = download.weights(model.base)
         _copy(source, folder / MODEL, "*.json", "*.jinja", "model*.safetensors")
-    if retriever and (always or Path(model.embedder).is_absolute()):
-        names = (embedder.GRAPH, embedder.TOKENIZER, embedder.SHAPE)
-        _copy(embedder.files(model.embedder), folder / EMBEDDER, *names)
     if model.gguf:
         shutil.copyfile(model.gguf, folder / GGUF)
 

@@ -138,8 +138,14 @@ def _describe_trace(trace: Trace) -> Iterator[str]:
         return
     output = trace["error"] or to_json(trace["output"])
     yield f"Answer ({trace['route']}, confidence {trace['confidence']:.2f}): {output}"
-    adapter = "{adapter}, now {state}, from {tasks} tasks; it {reason}"
-    yield f"Adapter: {adapter.format(**trace['adapter']) if trace['adapter'] else 'none'}"
+    origin = ", now {state}, from {tasks} tasks; it {reason}"
+    if trace["encoder"]:
+        yield ("Encoder: {encoder}" + origin).format(**trace["encoder"])
+    yield (
+        ("Adapter: {adapter}" + origin).format(**trace["adapter"])
+        if trace["adapter"]
+        else "Adapter: none"
+    )
     for entry in trace["memories"]:
         yield from _describe_memory(entry)
     yield f"{len(trace['passed_over'])} other memories were recalled and not shown."

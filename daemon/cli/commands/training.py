@@ -46,14 +46,19 @@ def train(
     estimate: Annotated[
         bool, typer.Option("--estimate", help="Only say what time and memory it would take.")
     ] = False,
+    quick: Annotated[
+        bool, typer.Option("--quick", help="Train only the encoder: a minute or two.")
+    ] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Run one cycle now: train an adapter, and serve it if it passes the gate."""
+    """Run one cycle now: train an encoder and an adapter, and serve what passes the gate."""
     if estimate:
         cost = call(context, requests.EstimateTraining(agent=agent, minutes=minutes))
         show(cost.model_dump(), as_json, jobs.describe_estimate(cost))
         return
-    cycle = jobs.run(context, requests.Train(agent=agent, minutes=minutes), CycleResult)
+    cycle = jobs.run(
+        context, requests.Train(agent=agent, minutes=minutes, quick=quick), CycleResult
+    )
     show(cycle.model_dump(), as_json, *jobs.describe_cycle(cycle))
 
 
@@ -152,11 +157,17 @@ def calibrate(context: typer.Context, agent: AgentName, as_json: AsJson = False)
 
 
 @adapter.command("list")
-def list_(context: typer.Context, agent: AgentName, as_json: AsJson = False) -> None:
+def list_(
+    context: typer.Context,
+    agent: AgentName,
+    encoders: Annotated[bool, typer.Option("--encoders", help="List those instead.")] = False,
+    as_json: AsJson = False,
+) -> None:
     """Every adapter that was trained, and what the gate made of it."""
-    adapters = call(context, requests.ListAdapters(agent=agent))
+    adapters = call(context, requests.ListAdapters(agent=agent, encoders=encoders))
     if as_json or not adapters:
-        show(adapters, as_json, f"{agent} has no adapter yet: `habitd train {agent}` makes one.")
+        kind = "encoder" if encoders else "adapter"
+        show(adapters, as_json, f"{agent} has no {kind} yet: `habitd train {agent}` makes one.")
         return
     lines = []
     for one in adapters:
@@ -175,7 +186,7 @@ def gate(context: typer.Context, agent: AgentName, as_json: AsJson = False) -> N
 
 @adapter.command()
 def rollback(context: typer.Context, agent: AgentName, as_json: AsJson = False) -> None:
-    """Withdraw the latest adapter or retriever that came into service."""
+    """Withdraw the adapter and the encoder that the last cycle put in service."""
     done = call(context, requests.RollBack(agent=agent))
     now = done["adapter"] or "the base model"
     show(done, as_json, f"Withdrew {done['rolled_back']}; {agent} runs on {now}.")

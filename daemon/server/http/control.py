@@ -236,7 +236,11 @@ class Control:
 
     @handles(requests.Train)
     async def _train(self, asked: requests.Train) -> None:
-        self._start(asked.agent, jobs.TrainJob(asked.minutes))
+        self._start(asked.agent, jobs.TrainJob(asked.minutes, asked.quick))
+
+    @handles(requests.QuickStart)
+    async def _quick_start(self, asked: requests.QuickStart) -> None:
+        self._start(asked.agent, jobs.QuickStartJob())
 
     @handles(requests.Practise)
     async def _practise(self, asked: requests.Practise) -> None:
@@ -276,13 +280,14 @@ class Control:
 
     @handles(requests.ListAdapters)
     async def _adapters(self, asked: requests.ListAdapters) -> list[requests.AdapterEntry]:
-        adapters = self._agents[asked.agent].adapters
-        serving = adapters.serving().adapter
+        agent = self._agents[asked.agent]
+        adapters, encoder = agent.adapters, agent.encoder_in_service()
+        serving = adapters.serving().adapter, encoder and encoder.id
         return [
             {
                 "adapter": one.id,
                 "state": one.state,
-                "serving": one.id == serving,
+                "serving": one.id in serving,
                 "created": one.at,
                 "parent": one.trained.parent,
                 "tasks": len(one.trained.tasks),
@@ -292,7 +297,7 @@ class Control:
                 "broke": one.verdict.broke if one.verdict else None,
                 "reason": one.verdict.reason if one.verdict else None,
             }
-            for one in adapters.all()
+            for one in adapters.all("encoder" if asked.encoders else "adapter")
         ]
 
     @handles(requests.GetServedAdapter)

@@ -260,6 +260,11 @@ class Why(AgentRequest[Trace]):
 
 class Train(AgentRequest[None]):
     minutes: PositiveFloat | None = None
+    quick: bool = False
+
+
+class QuickStart(AgentRequest[None]):
+    """Trains what is quick, and cross-validates it."""
 
 
 class Practise(AgentRequest[None]):
@@ -311,7 +316,8 @@ class AdapterEntry(TypedDict):
     reason: str | None
 
 
-class ListAdapters(AgentRequest[list[AdapterEntry]]): ...
+class ListAdapters(AgentRequest[list[AdapterEntry]]):
+    encoders: bool = False
 
 
 class ServedAdapter(TypedDict):

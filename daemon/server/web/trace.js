@@ -8,6 +8,7 @@ import { count, when, worded } from "./words.js";
 const ROUTES = {
   remembered: "It had been taught the answer to this very input.",
   tool: "A tool that it had learnt gave the answer.",
+  encoder: "A small, fast model that was trained on your examples gave the answer.",
   voted: "Similar examples agreed on the answer, so the model was not asked.",
   brief: "The model answered from its training, without examples.",
   full: "The model answered.",
@@ -15,10 +16,11 @@ const ROUTES = {
 
 export async function trace(agent, id) {
   const why = await get(agent, "why", { id });
-  const { row, adapter, passed_over } = why;
+  const { row, adapter, encoder, passed_over } = why;
   const part = (title, rows) => rows.length > 0 && [h("h3", {}, title), h("ul", { class: "card list" }, rows)];
   const step = (one) => h("li", {}, passage(worded({ name: one.tool, arguments: one.arguments }), "answer"), passage(one.result ?? "No result."));
-  const version = adapter && ["full", "brief"].includes(why.route) && ` It used ${adapter.adapter}, trained on ${count(adapter.tasks, "example")}.`;
+  const used = { full: adapter, brief: adapter, encoder }[why.route];
+  const version = used && ` It used ${used.adapter ?? used.encoder}, trained on ${count(used.tasks, "example")}.`;
   const verdict = row.verdict === "corrected" ? `You corrected it to ${worded(row.expected)}` : `You marked it ${row.verdict}`;
   show(
     $("trace"),

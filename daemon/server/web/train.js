@@ -9,8 +9,9 @@ const STAGES = {
   starting: "Starting",
   loading: "Loading the model",
   converting: "Saving the new version",
-  "tuning the retriever": "Improving its search for examples",
-  "testing the retriever": "Testing its search for examples",
+  "training the encoder": "Training the fast model",
+  "testing the encoder": "Testing the fast model",
+  scoring: "Scoring it on your examples",
   gating: "Testing the new version against the one in use",
   calibrating: "Finding where it can answer faster",
   gauging: "Measuring how often it is right",
@@ -34,11 +35,14 @@ function verdictOf({ promoted, provisional, fixed, broke, tested }) {
   return `${score} ${promoted ? "It passed." : "That is no clear gain, so it was not taken."}`;
 }
 
+const outcome = (id, passed) => `${id} ${passed ? "passed" : "did not pass"} its test`;
+
 function ending({ error, verdict }) {
   if (error === "the cycle was stopped") return h("p", {}, "Training was stopped.");
   if (error) return fault(error);
-  if (!verdict.adapter) return h("p", {}, `${plain(verdict.reason)}.`);
-  return h("p", {}, `Training ended: ${verdict.adapter} ${verdict.promoted ? "passed" : "did not pass"} its test.`);
+  const { encoder, adapter } = verdict;
+  const ends = [encoder?.id && outcome(`the fast model ${encoder.id}`, encoder.promoted), adapter && outcome(adapter, verdict.promoted)].filter(Boolean);
+  return h("p", {}, ends.length ? `Training ended: ${ends.join(", and ")}.` : `${plain(verdict.reason)}.`);
 }
 
 function readiness({ examples, for_testing, wanted, trains }) {
@@ -90,7 +94,7 @@ export function train(root, agent) {
     return h(
       "li",
       {},
-      h("p", { class: "marks" }, h("b", {}, one.id), pill(...STATES[one.state])),
+      h("p", { class: "marks" }, h("b", {}, one.id), one.part === "encoder" && pill("Fast model"), pill(...STATES[one.state])),
       one.verdict && h("p", {}, verdictOf(one.verdict)),
       h("small", {}, `${when(one.at)} · trained on ${count(one.tasks, "example")}${one.parent ? ` · builds on ${one.parent}` : ""}`),
       listed("Fixed", one.verdict?.fixed, one.fixed),

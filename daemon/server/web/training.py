@@ -17,8 +17,9 @@ CHANGES = 30
 
 
 async def state(core: Core, agent: Agent) -> dict[str, Any]:
-    """The examples that it has and wants, and each adapter, the newest first."""
+    """The examples that it has and wants, and each adapter and encoder, the newest first."""
     index, serving = await agent.memory.current(), agent.adapters.serving().adapter
+    retriever, encoder = agent.memory.retriever_in_service(), agent.encoder_in_service()
 
     def inputs(changed: dict[int, bool], fixed: bool) -> list[str]:
         seqs = [seq for seq, way in changed.items() if way == fixed]
@@ -27,7 +28,8 @@ async def state(core: Core, agent: Agent) -> dict[str, Any]:
     adapters = [
         {
             "id": one.id,
-            "state": "serving" if one.id == serving else one.state,
+            "state": "serving" if one.id in (serving, encoder and encoder.id) else one.state,
+            "part": one.trained.part,
             "at": one.at,
             "parent": one.trained.parent,
             "tasks": len(one.trained.tasks),
@@ -35,14 +37,14 @@ async def state(core: Core, agent: Agent) -> dict[str, Any]:
             "fixed": inputs(one.verdict.changed, True) if one.verdict else [],
             "broke": inputs(one.verdict.changed, False) if one.verdict else [],
         }
-        for one in reversed(agent.adapters.all())
+        for one in reversed(agent.adapters.all(None))
     ]
     return {
         "examples": len(index),
         "for_testing": len(index.held_out()),
         "wanted": WANTED,
         "trains": bool(core.runtime.gguf),
-        "rolls_back": agent.adapters.last_change(agent.memory.retriever_in_service()),
+        "rolls_back": next(iter(agent.adapters.last_change(retriever)), None),
         "adapters": adapters,
     }
 

@@ -1,0 +1,101 @@
+"""An agent's encoder in use: from an input and its recall to likely answers."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+
+from habitd.daemon.memory.recall import Recall, ridge_weights, tally
+from habitd.daemon.models.encoder import OnnxEncoder, windows
+from habitd.daemon.outputs.base import Invalid, OutputFormat
+from habitd.daemon.outputs.frames import Inventory
+from habitd.daemon.outputs.tagging import Scores, best_frames
+from habitd.store.experience import Memory
+from habitd.store.outputs import Output
+from habitd.store.registry import ServedEncoder
+
+CLASSIFIED, TAGGED = 4, 64  # windows of a text that are read, without fields and with them
+# The weights of the product of experts, as chosen on training rows of four public streams.
+ENCODER_WEIGHT, VOTE_WEIGHT, DESCRIPTION_WEIGHT = 1.25, 3.0, 5.0
+
+
+@dataclass(frozen=True)
+class Prediction:
+    answers: Mapping[Output, float]  # valid and not rejected, with probabilities; the best first
+    choices: Mapping[str, float]  # the probability of each label or tool
+
+
+class Tagger:
+    """Every method blocks, and is safe in any thread."""
+
+    def __init__(self, served: ServedEncoder) -> None:
+        self.id, self._saw, self._encoder = served.id, served.saw, OnnxEncoder(served.path)
+        self._inventory = Inventory.model_validate_json(self._encoder.inventory)
+        self._scores = lru_cache(maxsize=256)(self._read)
+
+    def predict(self, format: OutputFormat, recall: Recall) -> Prediction | None:
+        """None if the nearest memory is a correction that the encoder has yet to learn."""
+        if any(self._contradicts(format, nearest) for nearest in recall.neighbours[:1]):
+            return None
+        return self._predict(format, recall)
+
+    def _contradicts(self, format: OutputFormat, memory: Memory) -> bool:
+        if memory.since <= self._saw:
+            return False
+        own = self._predict(format, Recall.of_nothing(memory.input, self._inventory.choices))
+        return next(iter(own.answers), None) != memory.answer
+
+    def _predict(self, format: OutputFormat, recall: Recall) -> Prediction:
+        scores, declared = self._scores(recall.input), format.fields() or {}
+        learnt = dict(zip(self._inventory.choices, scores.classes_C.tolist(), strict=False))
+        names = [*declared] or [*recall.known]
+        choices = product_of_experts(names, learnt, _votes(format, recall), recall.described)
+        answers: dict[Output, float] = {}
+        for frame, probability in best_frames(self._inventory, scores, choices, declared):
+            with suppress(Invalid):
+                output = frame and format.check(format.from_frame(frame))
+                if output and output not in recall.lesson.rejected:
+                    answers.setdefault(output, probability)
+        return Prediction(answers, {name: float(np.exp(one)) for name, one in choices.items()})
+
+    def _read(self, text: str) -> Scores:
+        parts, tags = windows(self._encoder.tokenizer, text), self._inventory.slots
+        if not tags and len(parts) > CLASSIFIED:
+            parts = [parts[int(n)] for n in np.linspace(0, len(parts) - 1, CLASSIFIED)]
+        classes, by_token = zip(*map(self._encoder.run, parts := parts[:TAGGED]), strict=True)
+        spans = [span for part in parts for span in part.spans]
+        kept = [n for n, (start, end) in enumerate(spans) if tags and start < end]
+        classes_C = np.average(classes, axis=0, weights=[len(part.ids) for part in parts])
+        return Scores(text, [spans[n] for n in kept], classes_C, np.concatenate(by_token)[kept])
+
+
+def product_of_experts(
+    names: list[str],
+    learnt: Mapping[str, float],
+    votes: Mapping[str, float],
+    described: Mapping[str, float],
+) -> dict[str, float]:
+    """Each choice's log-probability, from the encoder's, the vote and the choice's description.
+
+    The vote brings in what the encoder was not trained on. A choice that the encoder does not know
+    counts as its median one.
+    """
+    unknown = float(np.median([*learnt.values()]))
+    logits_C = np.array(
+        [
+            ENCODER_WEIGHT * learnt.get(name, unknown)
+            + VOTE_WEIGHT * votes.get(name, 0)
+            + DESCRIPTION_WEIGHT * described.get(name, 0)
+            for name in names
+        ]
+    )
+    return dict(zip(names, (logits_C - np.logaddexp.reduce(logits_C)).tolist(), strict=True))
+
+
+def _votes(format: OutputFormat, recall: Recall) -> dict[str, float]:
+    if not (format.has_classes and recall.neighbours):
+        return {}
+    choices = (format.choice(memory.answer) for memory in recall.neighbours)
+    return tally(choices, ridge_weights(recall.similarity_N, recall.vectors_ND))

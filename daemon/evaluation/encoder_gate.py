@@ -1,0 +1,89 @@
+"""Finds the threshold from which an encoder answers alone, and tests the result."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from habitd.daemon.agent.router import Deployment
+from habitd.daemon.agent.routes import Encoder
+from habitd.daemon.agent.tagger import Tagger
+from habitd.daemon.evaluation.evaluator import Evaluator
+from habitd.daemon.evaluation.gate import CHEAPER, ENOUGH, Evidence, compare
+from habitd.daemon.evaluation.suite import EvalSuite
+from habitd.daemon.models.base import BATCH
+from habitd.store.events import Judged
+
+PRICE = 1.5  # tasks that the language model must gain, to be given all of them
+HOPELESS = 2.0  # tasks behind the best threshold so far, at which the search ends
+MOST_TESTED = 100  # tasks, if the language model has to answer each
+UNPROVEN, PROVEN_AT = 0.6, 20
+"""The threshold's floor with no held-out task, and the number at which it has fallen to 0."""
+
+
+def best_threshold(trials: Sequence[tuple[float, float]], held_out: int) -> tuple[float, float]:
+    """The threshold that gains the most, and how far behind it the highest one is.
+
+    A trial is the encoder's probability, and what the language model gains over it on that task.
+    They are in rising order, and a task below the threshold goes to the language model.
+    """
+    threshold = best = net = 0.0
+    for probability, gain in trials:
+        if (net := net + gain - PRICE / held_out) > best:
+            threshold, best = math.nextafter(probability, math.inf), net
+    return max(threshold, UNPROVEN * (1 - held_out / PROVEN_AT)), best - net
+
+
+async def fit_threshold(evaluator: Evaluator, deployment: Deployment) -> float:
+    """Gives the language model the encoder's least certain tasks, for as long as that may pay."""
+    alone, tasks = replace(deployment, routes=(Encoder(),)), evaluator.tasks
+    answered = zip(tasks, await evaluator.run(alone, tasks), strict=True)
+    own = sorted(
+        (one for one in answered if one[1].outcome.output), key=lambda x: x[1].outcome.score
+    )
+    steered, trials = replace(deployment, encoder_threshold=math.inf), list[tuple[float, float]]()
+    for start in range(0, min(len(own), MOST_TESTED), BATCH):
+        batch = own[start : start + BATCH]
+        theirs = await evaluator.run(steered, [task for task, _ in batch])
+        pairs = zip(batch, theirs, strict=True)
+        trials += [(ours.outcome.score, full.score - ours.score) for (_, ours), full in pairs]
+        still_to_gain = sum(1 - ours.score for _, ours in own[start + BATCH :])
+        if best_threshold(trials, len(tasks))[1] >= min(HOPELESS, still_to_gain):
+            break
+    return best_threshold(trials, len(tasks))[0]
+
+
+async def judge_encoder(
+    evaluator: Evaluator, tagger: Tagger, report: Callable[[float], None]
+) -> Judged:
+    """Compares what is in service with the same, but for this encoder at its best threshold."""
+    theirs = replace(await evaluator.agent.in_service(), confidence=None)
+    ours = replace(theirs, encoder=tagger)
+    ours = replace(ours, encoder_threshold=await fit_threshold(evaluator, ours))
+    most = math.inf if theirs.encoder else MOST_TESTED
+    evidence = await compare(EvalSuite(evaluator, None), ours, theirs, report, most)
+    promoted, why = decide(evidence)
+    score = f"fixed {evidence.fixed} and broke {evidence.broke} of {evidence.tested} held-out tasks"
+    return Judged(
+        agent=evaluator.agent.name,
+        adapter=tagger.id,
+        promoted=promoted,
+        held_out=evidence.held_out,
+        tested=evidence.tested,
+        fixed=evidence.fixed,
+        broke=evidence.broke,
+        changed=evidence.changed,
+        reason=f"{score}: {why}",
+        threshold=ours.encoder_threshold,
+    )
+
+
+def decide(evidence: Evidence) -> tuple[bool, str]:
+    """Whether to promote, and why. An encoder need not gain, as it is so much faster."""
+    cheaper = evidence.tokens < CHEAPER * evidence.incumbent_tokens
+    if evidence.lead > 0:
+        return True, "a gain" if evidence.held_out >= ENOUGH else "a gain, on few tasks"
+    if evidence.lead == 0:
+        return True, "a tie"
+    if cheaper and evidence.lead >= -1 and evidence.tested >= PROVEN_AT:
+        return True, "within one task, and much faster"
+    return False, "a loss"

@@ -1,0 +1,65 @@
+"""A fine-tuned encoder in ONNX, which classifies a text and tags its tokens."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+from numpy.typing import NDArray
+from tokenizers import Tokenizer
+
+from habitd.daemon.models.coverage import MULTILINGUAL, covers
+from habitd.daemon.models.download import fetch
+
+ENGLISH = "sentence-transformers/all-MiniLM-L6-v2"
+TOKENIZER, POOLING = "tokenizer.json", "1_Pooling/config.json"
+WINDOW = 128  # tokens that are read at once
+SHAPES = 6
+
+
+@dataclass(frozen=True)
+class Tokens:
+    ids: list[int]
+    shapes: list[int]  # which an uncased model could not see otherwise
+    spans: list[tuple[int, int]]  # of characters; empty for a special token
+
+
+def base_for(name: str, texts: Sequence[str]) -> Path:
+    """The folder of the model to fine-tune. For `auto`, the texts' language decides. Blocks."""
+    if name == "auto":
+        english = Tokenizer.from_file(str(fetch(ENGLISH, [TOKENIZER]) / TOKENIZER))
+        name = ENGLISH if covers(english, texts) else MULTILINGUAL
+    return fetch(name, ("config.json", TOKENIZER, "model.safetensors"), optional=[POOLING])
+
+
+def windows(tokenizer: Tokenizer, text: str) -> list[Tokens]:
+    """The text's tokens, in pieces of the length that the tokenizer truncates to."""
+    first, found = tokenizer.encode(text), []
+    for one in (first, *first.overflowing):
+        spans = [(end - len(text[start:end].lstrip()), end) for start, end in one.offsets]
+        found.append(Tokens(one.ids, [_shape(text[slice(*span)]) for span in spans], spans))
+    return found
+
+
+class OnnxEncoder:
+    """One file holds the weights, the tokenizer and `inventory`, which names the outputs."""
+
+    def __init__(self, path: Path) -> None:
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = 1  # idle threads would spin on the policy's cores
+        self._session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+        stored = self._session.get_modelmeta().custom_metadata_map
+        self.tokenizer = Tokenizer.from_str(stored["tokenizer"])
+        self.inventory: str = stored["inventory"]
+
+    def run(self, tokens: Tokens) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+        """Log-probabilities of the classes, and of each token's tags. Blocks."""
+        feeds = {"ids": np.array([tokens.ids]), "shapes": np.array([tokens.shapes])}
+        classes_1C, tags_1TK = self._session.run(None, feeds)
+        return classes_1C[0], tags_1TK[0]
+
+
+def _shape(token: str) -> int:
+    kinds = (not token, token.isdigit(), token[1:].isupper(), token[:1].isupper(), token.isalpha())
+    return next((shape for shape, holds in enumerate(kinds) if holds), len(kinds))

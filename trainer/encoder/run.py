@@ -1,0 +1,143 @@
+"""One encoder's job, from the base model to a quantized ONNX file."""
+
+import logging
+import math
+import random
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from itertools import chain, count
+from pathlib import Path
+
+import onnx
+import torch
+import transformers
+from onnxruntime.quantization import quantize_dynamic
+from tokenizers import Tokenizer
+
+from habitd.daemon.config.job import EncoderJob, OnProgress, Progress, fold_file
+from habitd.daemon.config.report import TrainingReport
+from habitd.daemon.models.encoder import TOKENIZER, WINDOW, windows
+from habitd.daemon.outputs.frames import Frame, Inventory
+from habitd.daemon.text import unslug
+from habitd.store import adapters
+from habitd.store.errors import HabitError
+from habitd.trainer.encoder.network import Network
+from habitd.trainer.encoder.onnx_export import export
+from habitd.trainer.encoder.samples import LONGEST, Sampler
+from habitd.trainer.model.student import choose_device, has_bf16
+
+BATCH, WARM_UP = 16, 10
+BODY_RATE, HEAD_RATE, CENTRE_RATE = 4e-4, 3e-3, 1e-3
+PASSES = {"classes": 8, "tags": 30}  # after which more gains nothing
+FEWEST_STEPS = {"classes": 30, "tags": 150}
+SEEDS = 5  # texts whose mean is a choice's first centre
+FOLD_SHARE = 0.5  # of the served encoder's time, for each fold
+GPU_BYTES = 2 * 10**9
+
+
+def run_encoder(
+    job: EncoderJob, folder: Path, clock: Callable[[], float], report: OnProgress
+) -> TrainingReport:
+    """Leaves the encoder in `folder`, and one for each fold beside it."""
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    torch.set_num_threads(job.threads)
+    examples = [(one.input, Frame(one.choice, one.fields)) for one in job.examples]
+    runs = [
+        (
+            fold_file(fold),
+            [one for n, one in enumerate(examples) if n % job.folds != fold],
+            FOLD_SHARE,
+        )
+        for fold in range(job.folds)
+    ]
+    runs.append((adapters.ENCODER, examples, 1))
+    # Loading counts against the budget, but may not use up more than half of it.
+    end, passes = max(job.seconds, clock() + job.seconds / 2), 0.0
+    for place, (name, own, share) in enumerate(runs):
+        start, left = clock(), sum(share for *_, share in runs[place:])
+        seconds = max((end - start) * share / left, job.seconds / 4 / len(runs))
+
+        def progress(
+            done: float, start: float = start, seconds: float = seconds, place: int = place
+        ) -> float:
+            done = max(done, (clock() - start) / seconds)
+            report(Progress(stage="training the encoder", done=min((place + done) / len(runs), 1)))
+            return done
+
+        passes = _train(job, own, folder / name, progress)
+    return TrainingReport(
+        minutes=round(clock() / 60, 2), fresh=len(examples), passes=round(passes, 2)
+    )
+
+
+def _train(
+    job: EncoderJob,
+    examples: Sequence[tuple[str, Frame]],
+    target: Path,
+    progress: Callable[[float], float],
+) -> float:
+    """Writes one encoder, and returns its passes.
+
+    `progress` takes the share of the steps that is done, and returns that or the time's, if larger.
+    """
+    torch.manual_seed(job.seed)
+    inventory, device = (
+        Inventory.of(examples, job.descriptions),
+        choose_device(job.device, GPU_BYTES),
+    )
+    try:
+        tokenizer = Tokenizer.from_file(str(job.base / TOKENIZER))
+        network = Network(job.base, inventory).to(device)
+    except Exception as error:  # both libraries raise plain ones
+        raise HabitError(f"model.encoder cannot be loaded: {error}") from None
+    tokenizer.no_padding()
+    tokenizer.enable_truncation(WINDOW)
+    # A choice's name or description is one more of its examples.
+    names = {name: job.descriptions.get(name) or unslug(name) for name in inventory.choices if name}
+    examples = [*((text, Frame(name, {})) for name, text in names.items()), *examples]
+    members = defaultdict[str, list[str]](list)
+    for text, frame in examples:
+        members[frame.choice].append(text[:LONGEST])
+    network.start_centres(
+        [[windows(tokenizer, t)[0] for t in members[name][:SEEDS]] for name in inventory.choices]
+    )
+
+    groups = {
+        BODY_RATE: [weight for weight in network.body.parameters() if weight.requires_grad],
+        HEAD_RATE: [*network.tags.parameters(), *network.implied.parameters()],
+        CENTRE_RATE: [network.centres_CD, network.shapes.weight],
+    }
+    optimizer = torch.optim.AdamW([{"params": one} for one in groups.values()], fused=True)
+    sampler = Sampler(examples, inventory, tokenizer, random.Random(job.seed))
+    kind, in_pass = "tags" if inventory.slots else "classes", math.ceil(len(examples) / BATCH)
+    steps, step = max(PASSES[kind] * in_pass, FEWEST_STEPS[kind]), 0
+    for step, batch in enumerate(chain.from_iterable(sampler.epoch(BATCH) for _ in count())):
+        if (done := progress(step / steps)) >= 1:
+            break
+        for group, rate in zip(optimizer.param_groups, groups, strict=True):
+            group["lr"] = rate * min((step + 1) / WARM_UP, 1 - done)
+        with torch.autocast(device.type, torch.bfloat16, job.bf16 and has_bf16(device)):
+            loss = network.loss(batch)
+        optimizer.zero_grad()
+        torch.autograd.backward(loss)
+        torch.nn.utils.clip_grad_norm_(network.parameters(), 1.0, foreach=device.type != "mps")
+        optimizer.step()
+    _write(network.cpu(), tokenizer, inventory, target)
+    return step / in_pass
+
+
+def _write(network: Network, tokenizer: Tokenizer, inventory: Inventory, target: Path) -> None:
+    """With 8-bit weights, which take a quarter of the space and half of the time."""
+    ids_1T, shapes_1T = network.padded(windows(tokenizer, "Any text will do."))
+    draft = target.with_suffix(".part")
+    export(network, {"ids": ids_1T, "shapes": shapes_1T}, {"classes": False, "tags": True}, draft)
+    logging.disable(logging.WARNING)  # the quantizer advises on each call
+    # Without VNNI, a processor's sums overflow unless the weights keep to 7 bits.
+    quantize_dynamic(draft, draft, per_channel=True, reduce_range=True)
+    logging.disable(logging.NOTSET)
+    model = onnx.load(draft)
+    stored = {"tokenizer": tokenizer.to_str(), "inventory": inventory.model_dump_json()}
+    onnx.helper.set_model_props(model, stored)
+    onnx.save(model, target)
+    draft.unlink()
