@@ -69,7 +69,7 @@ class Mentor:
                 try:
                     reply: ChatReply = await final(self._chat.stream(messages, {}))
                     self._hung = 0
-                    return _read(reply, options)
+                    return read_reply(reply, options)
                 except HabitError as error:
                     self._back_off(error)
         self._failed += 1
@@ -90,7 +90,8 @@ def a_line(reply: str | None) -> str | None:
     return reply if reply and len(reply) <= LONGEST and reply.isprintable() else None
 
 
-def _read(reply: ChatReply, options: Sequence[str]) -> str:
+def read_reply(reply: ChatReply, options: Sequence[str]) -> str:
+    """Its text, which must be one of the options if there are any. Raises HabitError."""
     if reply.stop is StopReason.LENGTH:
         raise HabitError("its reply was cut off")
     if not (text := reply.text):

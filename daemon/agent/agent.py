@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from pydantic import JsonValue
 
+from habitd.daemon.agent.answer_judge import AnswerJudge
 from habitd.daemon.agent.prompt import Prompter
 from habitd.daemon.agent.router import Deployment
 from habitd.daemon.agent.routes import Query
@@ -40,11 +41,12 @@ class Agent:
         runtime: Runtime,
         folder: Folder,
         reader: Reader,
+        judge: AnswerJudge | None = None,
     ) -> None:
         self.name, self.spec, self.toolbox, self._runtime = name, spec, toolbox, runtime
         self.prompter = Prompter(name, spec, runtime.tokens, toolbox.tools)
         self.actions, self.format = self.prompter.actions, self.prompter.format
-        self.metric = metric_for(spec)
+        self.metric, self.judge = metric_for(spec), judge if spec.metric == "judge" else None
         self._taggers: dict[tuple[str, int], Tagger] = {}
         self.adapters = AdapterRegistry(name, runtime.base, self._setup, folder, reader)
         self.memory = AgentMemory(
@@ -108,16 +110,27 @@ class Agent:
         if isinstance(self.format, SqlFormat):
             await asyncio.to_thread(self.format.check_by_running, expected)
 
-    async def grade(self, output: Output | None, expected: Output) -> float:
-        """The metric's score, from 0 to 1. The metric runs in a thread, as it may run SQL."""
-        return await asyncio.to_thread(self.metric, output, expected) if output else 0.0
+    async def grade(self, input: str, output: Output | None, expected: Output) -> float:
+        """The metric's score, from 0 to 1. Raises NoVerdict if a judge gives none."""
+        if not output:
+            return 0.0
+        if self.judge:
+            return await self.judge.grade(self.spec.instructions, input, output, expected)
+        return await asyncio.to_thread(self.metric, output, expected)  # it may run SQL
+
+    def is_correct(self, score: float, output: Output | None, expected: Output) -> bool:
+        """Whether an output with this score is wholly right. chrF alone would overlook spaces."""
+        return output == expected if self.spec.graded_by == "chrf" else score == 1
 
     def _setup(self) -> str:
         """A digest of what thresholds and confidence were fitted under. The log stores it."""
         spec, prompter, runtime = self.spec, self.prompter, self._runtime
         keys = (spec.output, spec.memories, spec.max_steps, spec.select, spec.write)
         prompt = (*keys, spec.tune_retriever, prompter.system, self.format.menu())
-        facts = (runtime.base, runtime.embedder.identity, prompt)
+        # Digests that were stored before agents had a `metric` stand for these.
+        implied = spec.graded_by == ("sql" if spec.output == "sql" else "exact")
+        metric = () if implied else (spec.graded_by, self.judge and self.judge.model)
+        facts = (runtime.base, runtime.embedder.identity, prompt, *metric)
         return hashlib.sha256(repr(facts).encode()).hexdigest()
 
 
@@ -125,11 +138,18 @@ class AgentRegistry(dict[str, Agent]):
     def __init__(
         self, config: Config, runtime: Runtime, toolboxes: Toolboxes, folder: Folder, reader: Reader
     ) -> None:
+        judged = any(spec.metric == "judge" for spec in config.agents.values())
+        self._judge = AnswerJudge(config.mentor) if judged and config.mentor else None
         for name, spec in config.agents.items():
             try:
-                self[name] = Agent(name, spec, toolboxes.toolbox(name), runtime, folder, reader)
+                toolbox = toolboxes.toolbox(name)
+                self[name] = Agent(name, spec, toolbox, runtime, folder, reader, self._judge)
             except HabitError as error:
                 raise HabitError(f"agent {name}: {error}") from None
+
+    async def aclose(self) -> None:
+        if self._judge:
+            await self._judge.aclose()
 
     def __missing__(self, name: str) -> Agent:
         known = f"the agents are {', '.join(self)}" if self else "the config declares none"

@@ -15,6 +15,7 @@ from pydantic import (
 )
 from typing_extensions import TypedDict
 
+from habitd.daemon.config.agent import MetricName
 from habitd.daemon.outputs.json import MOST_DEPTH, too_deep
 from habitd.store.errors import HabitError, TooLarge
 from habitd.store.events import RouteName
@@ -105,6 +106,8 @@ class Score(Record):
     """How one arm of an evaluation did on one example."""
 
     correct: bool
+    metric: MetricName
+    value: float  # of the metric, from 0 to 1
     output: Output | None
     ms: float | None  # only of a row that ran alone
     prompt_tokens: int

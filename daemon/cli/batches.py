@@ -12,7 +12,7 @@ from habitd.daemon.cli.client import DaemonClient
 from habitd.daemon.cli.terminal import Bar, if_stopped
 from habitd.daemon.models.base import BATCH
 from habitd.daemon.server.http import requests
-from habitd.daemon.stats import wilson_interval
+from habitd.daemon.stats import mean_interval, wilson_interval
 from habitd.daemon.tasks.formats.found import Found
 from habitd.daemon.tasks.formats.rows import Rows
 from habitd.store.errors import HabitError, NotFound, Unavailable
@@ -143,17 +143,22 @@ def _report(
         for origin, score in zip(origins, some, strict=True)
     ]
     summary = {arm: summarise(some) for arm, some in scores.items()}
-    return {"rows": len(origins), "arms": summary}, details
+    return {"rows": len(origins), "metric": details[0]["metric"], "arms": summary}, details
 
 
 def summarise(scores: Sequence[Score]) -> dict[str, Any]:
     right = sum(score.correct for score in scores)
     low, high = wilson_interval(right, len(scores))
+    values = [score.value for score in scores]
+    mean_low, mean_high = mean_interval(values)
     labels = sorted({score.expected_label for score in scores if score.expected_label})
     return {
         "correct": right / len(scores),
         "low": round(low, 4),
         "high": round(high, 4),
+        "mean": statistics.fmean(values),
+        "mean_low": round(mean_low, 4),
+        "mean_high": round(mean_high, 4),
         "p50_ms": round(statistics.median(score.ms or 0 for score in scores[:TIMED]), 1),
         "prompt_tokens": round(statistics.fmean(score.prompt_tokens for score in scores), 1),
         "labels": {label: _summarise_label(label, scores) for label in labels},

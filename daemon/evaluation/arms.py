@@ -39,10 +39,13 @@ async def score(
     queries = [agent.dry_run(await agent.recall(input, deployment)) for input, _ in batch]
     outcomes = await asyncio.gather(*(answer(query, deployment, policy) for query in queries))
     ms = _milliseconds(start, len(batch))
-    return [
-        _score(agent, outcome, expected, await agent.grade(outcome.output, expected), ms)
-        for (_, expected), outcome in zip(batch, outcomes, strict=True)
-    ]
+
+    async def graded(outcome: Outcome, input: str, expected: Output) -> Score:
+        value = await agent.grade(input, outcome.output, expected)
+        return _score(agent, outcome, expected, value, ms)
+
+    pairs = zip(outcomes, batch, strict=True)
+    return await asyncio.gather(*(graded(outcome, *row) for outcome, row in pairs))
 
 
 async def score_held_out(evaluator: Evaluator, arm: Arm, memories: Sequence[str]) -> list[Score]:
@@ -71,13 +74,15 @@ def _milliseconds(start: float, rows: int) -> float | None:
 
 
 def _score(
-    agent: Agent, outcome: Outcome, expected: Output, metric: float, ms: float | None
+    agent: Agent, outcome: Outcome, expected: Output, value: float, ms: float | None
 ) -> Score:
     def label(output: Output | None) -> str | None:
         return agent.format.choice(output) if output and agent.format.has_classes else None
 
     return Score(
-        correct=metric == 1,
+        correct=agent.is_correct(value, outcome.output, expected),
+        metric=agent.spec.graded_by,
+        value=value,
         output=outcome.output,
         ms=ms,
         **vars(outcome.usage),

@@ -90,7 +90,7 @@ class Evaluator:
         # Tools give what they gave then: the world has moved on, and must not be changed again.
         query = self.agent.dry_run(recall, recorded=task.calls)
         outcome = await answer(query, deployment, self.policy)
-        score = await self.agent.grade(outcome.output, task.answer)
+        score = await self.agent.grade(task.input, outcome.output, task.answer)
         return Trial(outcome, score if query.executor.faithful else 0, query.executor.steps)
 
     async def _play(self, deployment: Deployment, task: Memory, recall: Recall) -> Trial:

@@ -9,7 +9,7 @@ from habitd.daemon.agent.router import Deployment
 from habitd.daemon.evaluation.evaluator import Trial, cache_key
 from habitd.daemon.evaluation.suite import EvalSet, EvalSuite
 from habitd.daemon.models.base import BATCH
-from habitd.daemon.stats import sign_test
+from habitd.daemon.stats import sign_flip_test
 from habitd.store.events import Update
 
 SIGNIFICANT = 0.05
@@ -20,33 +20,55 @@ CHEAPER = 0.8  # of the incumbent's tokens, below which a tie is promoted
 
 @dataclass
 class Evidence:
-    """Counts of the tasks that a candidate fixed and broke, against the incumbent."""
+    """How a candidate scored on each held-out task, against the incumbent."""
 
     held_out: int
-    tested: int = 0
-    fixed: int = 0
-    broke: int = 0
+    gains: list[float] = field(default_factory=list)  # its score less the incumbent's
     tokens: int = 0
     incumbent_tokens: int = 0
-    owners_lead: int = 0  # fixed less broken, on the owner's own tasks
-    successes: int = 0  # of the incumbent
-    changed: dict[int, bool] = field(default_factory=dict)  # the owner's tasks: fixed, or broken
+    owners_lead: float = 0  # the lead on the owner's own tasks
+    successes: int = 0  # tasks that the incumbent got wholly right
+    preserved: int = 0  # those of them that the candidate did too
+    changed: dict[int, bool] = field(default_factory=dict)  # the owner's tasks: better, or worse
 
     @property
-    def lead(self) -> int:
-        return self.fixed - self.broke
+    def tested(self) -> int:
+        return len(self.gains)
+
+    @property
+    def fixed(self) -> int:
+        return sum(gain > 0 for gain in self.gains)
+
+    @property
+    def broke(self) -> int:
+        return sum(gain < 0 for gain in self.gains)
+
+    @property
+    def lead(self) -> float:
+        """The sum of the gains, rounded so that a tie is 0."""
+        return round(math.fsum(self.gains), 9)
 
     @property
     def update(self) -> Update:
         wrong = {"errors": self.tested - self.successes, "corrected": self.fixed}
-        return Update(**wrong, successes=self.successes, preserved=self.successes - self.broke)
+        return Update(**wrong, successes=self.successes, preserved=self.preserved)
 
     @property
     def settled(self) -> bool:
-        """Whether the remaining tasks can be spared."""
-        at_best = sign_test(self.fixed + self.held_out - self.tested, self.broke)
-        lopsided = min(sign_test(self.fixed, self.broke), sign_test(self.broke, self.fixed))
-        return lopsided < OVERWHELMING or (self.broke > self.fixed and at_best > 0.5)
+        """Whether the remaining tasks can be spared: one side is far ahead, or no lead can come."""
+        if self.lead >= 0:
+            return sign_flip_test(self.gains) < OVERWHELMING
+        hopeless = self.lead + self.held_out - self.tested <= 0
+        return hopeless or sign_flip_test([-gain for gain in self.gains]) < OVERWHELMING
+
+    def describe(self) -> str:
+        tasks = f"of {self.tested} held-out tasks"
+        if {*self.gains} <= {-1, 0, 1}:
+            return f"fixed {self.fixed} and broke {self.broke} {tasks}"
+        return (
+            f"scored higher on {self.fixed} and lower on {self.broke} {tasks}, "
+            f"for a mean gain of {self.lead / self.tested:+.3f}"
+        )
 
 
 @dataclass(frozen=True)
@@ -59,18 +81,17 @@ class GateDecision:
 def decide(evidence: Evidence) -> GateDecision:
     if not evidence.tested:
         return GateDecision(False, "no graded task is held out yet, so nothing can show a gain")
-    p = sign_test(evidence.fixed, evidence.broke)
-    score = f"fixed {evidence.fixed} and broke {evidence.broke} of {evidence.tested} held-out tasks"
+    p, score = sign_flip_test(evidence.gains), evidence.describe()
     if evidence.owners_lead < 0 <= evidence.lead:
         return GateDecision(False, f"{score}: its gain is on quests, and it lost on your own tasks")
     if p < SIGNIFICANT:
         return GateDecision(True, f"{score}: a significant gain (p = {p:.2g})")
-    if evidence.held_out < ENOUGH and evidence.fixed > evidence.broke:
+    if evidence.held_out < ENOUGH and evidence.lead > 0:
         return GateDecision(
             True, f"{score}: too few to be sure, so it is provisional", provisional=True
         )
     cheaper = evidence.tokens < CHEAPER * evidence.incumbent_tokens
-    if evidence.held_out >= ENOUGH and evidence.fixed >= evidence.broke and cheaper:
+    if evidence.held_out >= ENOUGH and evidence.lead >= 0 and cheaper:
         return GateDecision(True, f"{score}: a tie, at clearly fewer tokens")
     return GateDecision(False, f"{score}: no significant gain (p = {p:.2g})")
 
@@ -94,10 +115,10 @@ async def compare(
         if evidence.settled or evidence.tested >= most:
             break
         now, before = await eval_set.run(ours, batch), await eval_set.run(theirs, batch)
-        evidence.tested += len(batch)
+        pairs = [*zip(now, before, strict=True)]
+        evidence.gains += [new.score - old.score for new, old in pairs]
         evidence.successes += sum(old.right for old in before)
-        evidence.fixed += sum(new.score > old.score for new, old in zip(now, before, strict=True))
-        evidence.broke += sum(new.score < old.score for new, old in zip(now, before, strict=True))
+        evidence.preserved += sum(old.right and new.right for new, old in pairs)
         if eval_set is suite.evaluator:  # in a quest, giving up is what costs the fewest tokens
             evidence.owners_lead = evidence.lead
             paired = zip(batch, now, before, strict=True)

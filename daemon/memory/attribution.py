@@ -19,6 +19,7 @@ ALPHA = {"tool": 1.2, "skill": 1.0, "trajectory": 0.9, "tip": 0.8}
 # win is the least that passes.
 HARM_P_VALUE = 0.125
 CLEAR_LEAD = 2  # replayed answers made better, beyond those made worse
+NEGLIGIBLE = 0.02  # a change in a score that makes an answer neither, as a comma does to chrF
 FEWEST, DEVIATIONS = 5, 2.33  # for live picks: samples on each side, and standard errors
 
 LATEST = 400  # samples of one memory
@@ -59,7 +60,7 @@ def replay_gains(samples: Iterable[Sample]) -> list[int]:
     for sample in samples:
         if sample.paired:
             gains[sample.seq] += sample.reward if sample.picked else -sample.reward
-    return [(gain > 0) - (gain < 0) for gain in gains.values()]
+    return [(gain > NEGLIGIBLE) - (gain < -NEGLIGIBLE) for gain in gains.values()]
 
 
 def harm(samples: Sequence[Sample]) -> str | None:

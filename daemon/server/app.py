@@ -134,6 +134,7 @@ class Core:
             toolboxes = await stack.enter_async_context(Toolboxes.open(config, folder))
             core = cls(config, folder, log, reader, runtime, toolboxes, trainer)
             stack.callback(core.projection.close)
+            stack.push_async_callback(core.agents.aclose)
             core.renamer.recover()
             await core.eraser.recover()
             await core._load_memories()

@@ -23,6 +23,7 @@ from habitd.store.errors import NotFound
 from habitd.store.experience import Task, holding, lesson, memory_id, memory_seq
 from habitd.store.history import History, Search
 from habitd.store.notes import Note
+from habitd.store.outputs import Output
 from habitd.store.reader import Reader
 
 PAGE = 500
@@ -251,7 +252,7 @@ async def _verified_answers(agent: Agent, reader: Reader) -> list[VerifiedAnswer
                 wrong = [
                     answer.value
                     for answer in dict.fromkeys(served)
-                    if await agent.grade(answer, memory.answer) < 1
+                    if await _is_wrong(agent, answer, memory.answer)
                 ]
                 found.append(
                     VerifiedAnswer(
@@ -263,3 +264,9 @@ async def _verified_answers(agent: Agent, reader: Reader) -> list[VerifiedAnswer
                 )
         await asyncio.sleep(0)
     return found[::-1]
+
+
+async def _is_wrong(agent: Agent, answer: Output, verified: Output) -> bool:
+    """Asks no judge, so that the owner's data can be exported without the mentor."""
+    score = await asyncio.to_thread(agent.metric, answer, verified)
+    return not agent.is_correct(score, answer, verified)

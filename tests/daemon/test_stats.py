@@ -1,6 +1,15 @@
+from itertools import product
+
 import pytest
 
-from habitd.daemon.stats import mean_test, paired_interval, sign_test, wilson_interval
+from habitd.daemon.stats import (
+    mean_interval,
+    mean_test,
+    paired_interval,
+    sign_flip_test,
+    sign_test,
+    wilson_interval,
+)
 
 
 def test_five_wins_and_no_loss_is_just_significant():
@@ -21,3 +30,21 @@ def test_paired_interval():
 def test_mean_test():
     assert mean_test([2, -1] * 18) == pytest.approx(0.0243, abs=1e-4)  # z = 0.5 / (1.521 / 6)
     assert mean_test([0] * 30) == mean_test([1] * 5) == mean_test([float("nan")] * 30) == 1
+
+
+@pytest.mark.parametrize(("fixed", "broke"), [(0, 0), (5, 0), (0, 5), (12, 8)])
+def test_on_right_and_wrong_answers_the_sign_flip_test_is_the_sign_test(fixed, broke):
+    assert sign_flip_test([1] * fixed + [0] * 3 + [-1] * broke) == sign_test(fixed, broke)
+
+
+@pytest.mark.parametrize("points", [[30, 10, -5, 0, 25, -10, 100, 1], [1, 2, 3], [-1, -2, -3]])
+def test_the_sign_flip_test_counts_every_assignment_of_signs(points):
+    sums = [*map(sum, product(*((one, -one) for one in points)))]
+    as_high = sum(total >= sum(points) for total in sums) / len(sums)
+    assert sign_flip_test([one / 100 for one in points]) == pytest.approx(as_high)
+
+
+def test_mean_interval():
+    assert mean_interval([1.0] * 8 + [0.0] * 2) == wilson_interval(8, 10)
+    assert mean_interval([0.4, 0.6] * 50) == pytest.approx((0.4736, 0.5264), abs=1e-4)
+    assert mean_interval([0.5]) == pytest.approx((0.103, 0.897), abs=1e-3)

@@ -147,18 +147,28 @@ class AnswerTeacher:
         return self.corrections(self._some(BATCH))
 
     def corrections(self, tasks: Sequence[Memory]) -> list[list[Target]]:
-        """For each wrongly answered task: the verified answer, and its scored sample."""
-        wrong = [sample for sample in self.sample(tasks) if not self._is_right(sample)]
+        """For each sample that scores below 1: the verified answer, and perhaps itself, scored.
+
+        The teacher scores it with the chance by which it falls short, as a near miss may be only
+        another wording.
+        """
+        wrong, corrections = list[Sample](), list[list[Target]]()
+        for task, tokens in self.sample(tasks):
+            score = self._grade(task, tokens)
+            if not score or self._rng.random() >= score:
+                wrong.append((task, tokens))
+            elif score < 1:
+                path = TokenPath(self._student_prompt(task), self._prompter.completion(task))
+                corrections.append([Target(path)])
         # Where hindsight does not lead the teacher to the verified answer, it would only add noise.
         verified = [(task, self._prompter.completion(task)) for task, _ in wrong]
         scored = self.score([one for pair in zip(wrong, verified, strict=True) for one in pair])
-        corrections = []
         for on_sample, on_verified in zip(scored[::2], scored[1::2], strict=True):
             assert on_sample.teacher and on_verified.teacher
             helped = on_verified.teacher.likelihood > on_sample.teacher.likelihood
             corrections.append([Target(on_verified.path), *([on_sample] if helped else [])])
             self.counts["distilled"] += helped
-        self.counts.update(sampled=len(tasks), wrong=len(wrong))
+        self.counts.update(sampled=len(tasks), wrong=len(corrections))
         return corrections
 
     def sample(self, tasks: Sequence[Memory]) -> list[Sample]:
@@ -205,11 +215,11 @@ class AnswerTeacher:
         request = encode(prompter.template, prompter.request(context, steps=task.calls))
         return request.model_copy(update=sampling)
 
-    def _is_right(self, sample: Sample) -> bool:
-        (task, tokens), format, template = sample, self._prompter.format, self._prompter.template
+    def _grade(self, task: Memory, tokens: Tokens) -> float:
+        format, template = self._prompter.format, self._prompter.template
         if tokens[-1] != template.stop:
-            return False
+            return 0.0
         try:
-            return self._metric(format.read(template.read(tokens)), task.answer) == 1
+            return self._metric(format.read(template.read(tokens)), task.answer)
         except Invalid:
-            return False
+            return 0.0

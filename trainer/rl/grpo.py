@@ -50,9 +50,9 @@ def step_advantages(rewards: Sequence[float], runs: Sequence[Sequence[Label]]) -
     ]
 
 
-def reward_variance(solved: int, tried: int) -> float:
-    """The expected p(1 - p) of a pass rate p: highest for what is solved only sometimes."""
-    return (solved + 1) * (tried - solved + 1) / ((tried + 2) * (tried + 3))
+def reward_variance(earned: float, tried: int) -> float:
+    """The expected p(1 - p) of a mean reward p: highest for what is solved only sometimes."""
+    return (earned + 1) * (tried - earned + 1) / ((tried + 2) * (tried + 3))
 
 
 @dataclass(frozen=True)

@@ -23,7 +23,7 @@ GROUP_SIZE = 4
 
 @dataclass(frozen=True)
 class Attempt:
-    solved: bool
+    reward: float  # the metric's score; in a sandbox, 1 if the task was solved
     pasts: Sequence[Sequence[Step]]  # the steps before each turn
     played: Episode | None = None
 
@@ -54,11 +54,10 @@ class RolloutEnv:
         if self._sandbox and task.invention:
             played = await play(actor, context, self._sandbox, task.invention.world)
             pasts = [played.trace.steps[:turn] for turn in range(len(played.turns))]
-            return Attempt(played.solves(self._solution), pasts, played)
+            return Attempt(float(played.solves(self._solution)), pasts, played)
         # No real call is made again: the model gets the logged results, and only answers.
         turn = await next_turn(actor, context, task.calls)
-        solved = bool(turn.output and self._metric(turn.output, task.answer) == 1)
-        return Attempt(solved, [task.calls])
+        return Attempt(self._metric(turn.output, task.answer) if turn.output else 0.0, [task.calls])
 
     async def labels(
         self, task: Memory, attempt: Attempt, judge: Advisor, on_label: Callable[[Label], None]

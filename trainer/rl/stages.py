@@ -116,5 +116,5 @@ class Stages:
 
 def _gap(group: Group) -> float:
     """The group's reward gap. Stripped experience does not count as knowledge."""
-    with_it = [one.attempt.solved for one in group.rollouts if one.aided and not one.guided]
-    return reward_gap(with_it, [one.attempt.solved for one in group.rollouts if not one.aided])
+    with_it = [one.attempt.reward for one in group.rollouts if one.aided and not one.guided]
+    return reward_gap(with_it, [one.attempt.reward for one in group.rollouts if not one.aided])

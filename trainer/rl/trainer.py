@@ -2,7 +2,7 @@
 
 import asyncio
 import random
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, replace
@@ -58,7 +58,7 @@ class GrpoTrainer:
         self._sampler, self._rng = sampler, rng
         self._tasks = {example.memory.seq: example for example in job.reinforced}
         self._known = {prompter.format.choice(example.memory.answer) for example in job.examples}
-        self._solved, self._tried = Counter[object](), Counter[object]()
+        self._earned, self._tried = defaultdict[object, float](float), Counter[object]()
         self._stopped: str | None = None
         self._pending: list[Sequence[Sequence[GrpoTerm]]] = []
         self._runner, self._stack = asyncio.Runner(), AsyncExitStack()
@@ -91,7 +91,7 @@ class GrpoTrainer:
     def choose(self, tasks: Sequence[T]) -> T:
         """Draws a task by the reward variance of its kind, as few tasks are tried even once."""
         kinds = [*dict.fromkeys(_kind(task.memory) for task in tasks)]
-        weights = [reward_variance(self._solved[kind], self._tried[kind]) for kind in kinds]
+        weights = [reward_variance(self._earned[kind], self._tried[kind]) for kind in kinds]
         [kind] = self._rng.choices(kinds, weights)
         return self._rng.choice([task for task in tasks if _kind(task.memory) == kind])
 
@@ -121,17 +121,17 @@ class GrpoTrainer:
         group = await roll_out(
             task, aid, self._prompter, self._sampler, self._env, strip=not knowledge
         )
-        rewards = [one.attempt.solved for one in group]
-        self._solved[_kind(task)] += sum(rewards)
+        rewards = [one.attempt.reward for one in group]
+        self._earned[_kind(task)] += sum(rewards)
         self._tried[_kind(task)] += len(group)
         guided = sum(one.guided for one in group)
-        self.counts.update(groups=1, rollouts=len(group), guided=guided, solved=sum(rewards))
+        self.counts.update(groups=1, rollouts=len(group), guided=guided, solved=rewards.count(1))
 
         judge = self._mentor or LocalAdvisor(
             Actor(self._prompter, self._sampler.base_policy(self._prompter.template))
         )
         labels = (self._env.labels(task, one.attempt, judge, self._count_label) for one in group)
-        advantages = step_advantages([*map(float, rewards)], await asyncio.gather(*labels))
+        advantages = step_advantages(rewards, await asyncio.gather(*labels))
         informative = any(abs(advantage) > 1e-3 for run in advantages for advantage in run)
         return Group(group, self._terms(group, advantages) if informative else ())
 

@@ -124,14 +124,26 @@ def evaluate(
     if as_json:
         say_json(report)
         return
-    cells = ("{correct:.3f}", "{low:.3f} to {high:.3f}", "{p50_ms:.0f}", "{prompt_tokens:.0f}")
-    table(
-        ("arm", f"correct of {report['rows']}", "95% interval", "median ms", "prompt tokens"),
-        ((name, *(cell.format(**arm) for cell in cells)) for name, arm in report["arms"].items()),
-    )
+    _arm_table(report)
     if labels := report["arms"][chosen[-1]]["labels"]:
         say("")
         _label_table(chosen[-1], labels)
+
+
+def _arm_table(report: dict[str, Any]) -> None:
+    """Under a metric that gives only 0 or 1, its mean is `correct`, and so is shown once."""
+    metric, rows = report["metric"], report["rows"]
+    by = "" if metric == "exact" else f" by {metric}"
+    columns = {f"correct of {rows}{by}": "{correct:.3f}", "95% interval": "{low:.3f} to {high:.3f}"}
+    if metric in ("field_f1", "chrf"):
+        columns = {
+            f"mean {metric}": "{mean:.3f}",
+            "95% interval": "{mean_low:.3f} to {mean_high:.3f}",
+            f"correct of {rows}": "{correct:.3f}",
+        }
+    columns |= {"median ms": "{p50_ms:.0f}", "prompt tokens": "{prompt_tokens:.0f}"}
+    cells, arms = columns.values(), report["arms"].items()
+    table(("arm", *columns), ((name, *(c.format(**arm) for c in cells)) for name, arm in arms))
 
 
 def _label_table(arm: str, labels: dict[str, dict[str, Any]]) -> None:

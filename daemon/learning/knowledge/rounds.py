@@ -19,7 +19,7 @@ from habitd.store.log import Log
 from habitd.store.notes import Note
 
 BATCH = 8  # a task and its neighbours, so that a note is tried on more than its own
-FAILURES = 3  # that one round reflects on
+FAILURES = 3  # that one round reflects on, the lowest scores first
 EVIDENCE = 3  # tasks that one round draws on
 
 Score = Callable[[Sequence[float]], float]
@@ -122,6 +122,7 @@ class Rounds:
         present = incumbent.adopting(self.waiting)
         solved = list(zip(batch, await self._evaluator.run(present, batch), strict=True))
         failures = [pair for pair in solved if not pair[1].right and self._is_new(pair[0])]
+        failures.sort(key=lambda pair: pair[1].score)
         put_off = {task.task for task, _ in failures[FAILURES:]}
         actor = Actor(self.agent.prompter, self._evaluator.policy, incumbent.gguf)
         drafts: list[Noted] = []

@@ -19,7 +19,7 @@ from habitd.store.wording import has_phrase
 
 # Replays of one memory under one adapter: if it changes nothing, if it is not behind, and at all.
 INERT, USUAL, MOST = 4, 8, 16
-RIGHT_CHOICE = 0.5  # the reward of the right tool with wrong arguments
+RIGHT_CHOICE = 0.5  # the least reward of the right tool, whatever its arguments
 _ROUTES = (FullPrompt(model_selects=False),)  # only these show the memory for certain
 
 
@@ -107,4 +107,5 @@ async def _reward(
     """The metric, with partial credit for the right choice: a wrong answer can still get worse."""
     output = (await answer(agent.dry_run(recall, task.calls), deployment, policy)).output
     chose_right = output and agent.format.choice(output) == agent.format.choice(task.answer)
-    return max(await agent.grade(output, task.answer), RIGHT_CHOICE if chose_right else 0)
+    credit = RIGHT_CHOICE if chose_right else 0
+    return credit + (1 - credit) * await agent.grade(task.input, output, task.answer)

@@ -7,7 +7,7 @@ So nothing that a task says can become a rule.
 
 import asyncio
 import difflib
-from collections.abc import Iterator, Sequence
+from collections.abc import AsyncIterator, Iterable, Sequence
 from itertools import pairwise
 from typing import Literal
 
@@ -40,7 +40,7 @@ def tool(agent: Agent, task: Task) -> Noted | None:
 async def lessons(agent: Agent, actor: Actor, task: Task) -> list[Noted]:
     """The tips and skills that a graded episode gives."""
     memory, written = _verified(agent, task), []
-    for level, advice, part in await asyncio.to_thread(list, _drafts(agent, task, memory)):
+    async for level, advice, part in _drafts(agent, task, memory):
         index = await agent.memory.current()
         holdout = HoldoutFilter(index.held_out_share, split_hash(task.input))
         recall = await agent.recall(task.input, await agent.in_service(), holdout, templates=False)
@@ -88,7 +88,7 @@ def difference(wrong: str, right: str) -> str:
     return " ".join(longest)
 
 
-def _drafts(agent: Agent, task: Task, memory: Memory | None) -> Iterator[Draft]:
+async def _drafts(agent: Agent, task: Task, memory: Memory | None) -> AsyncIterator[Draft]:
     format, served = agent.format, task.episode.output if task.episode else None
     if memory and memory.calls and not memory.corrected:
         yield "skill", "".join(f"call {s.call.tool}, then " for s in memory.calls) + "answer", ""
@@ -97,10 +97,11 @@ def _drafts(agent: Agent, task: Task, memory: Memory | None) -> Iterator[Draft]:
     try:
         queries = (step.call for step in task.steps if step.trial and step.failed)
         failed = [Output.of(call.arguments["sql"]) for call in queries]
-        wrong = [one for one in (served and format.check(served), *failed) if one]
+        checked = served and await asyncio.to_thread(format.check, served)
         if memory and (bounded or task.expected is not None):
-            if mistakes := [one for one in wrong if agent.metric(one, memory.answer) < 1]:
-                part = difference(_outline(format, mistakes[0]), _outline(format, memory.answer))
+            if mistake := await _first_mistake(agent, filter(None, (checked, *failed)), memory):
+                outlines = _outline(format, mistake), _outline(format, memory.answer)
+                part = await asyncio.to_thread(difference, *outlines)
                 if 0 < len(part.split()) <= LONGEST_ADVICE:
                     yield "tip", f"write {part}", part
         elif bounded and served is not None and task.reward is not None and task.reward < 0.5:
@@ -109,6 +110,13 @@ def _drafts(agent: Agent, task: Task, memory: Memory | None) -> Iterator[Draft]:
                 yield "tip", f"{part} was wrong", ""
     except Invalid:  # the agent's output format has changed since
         return
+
+
+async def _first_mistake(agent: Agent, tried: Iterable[Output], right: Memory) -> Output | None:
+    for output in tried:
+        if await agent.grade(right.input, output, right.answer) < 1:
+            return output
+    return None
 
 
 def _outline(format: OutputFormat, answer: Output) -> str:

@@ -127,12 +127,15 @@ class Control:
         await receipt.durable
         episode = (await self._core.workers.finished(agent.name, receipt.id)).episode
         assert episode
-        reward = await agent.grade(episode.output, example.expected)
+        score = await agent.grade(example.input, episode.output, example.expected)
+        correct = agent.is_correct(score, episode.output, example.expected)
+        # Partial credit is no reward: above 0.5, that would make the answer a verified one.
+        reward = None if asked.reveal and score and not correct else float(correct)
         expected = example.expected.value if asked.reveal else None
         feedback = payloads.FeedbackIn(id=receipt.id, reward=reward, expected=expected)
         await intake.feedback(agent, feedback, unattended=True).durable
         await self._core.reviewer.try_to_catch_up()
-        return reward == 1
+        return correct
 
     @handles(requests.Evaluate)
     async def _evaluate(self, asked: requests.Evaluate) -> list[payloads.Score]:

@@ -1,6 +1,7 @@
 """The real command line, on scripted models."""
 
 import asyncio
+import json
 import sqlite3
 import sys
 from contextlib import closing
@@ -78,6 +79,29 @@ def test_bad_rows_are_listed_by_line_and_the_rest_is_kept(habitd, tmp_path):
     tally = habitd("import", "a", tmp_path / "mixed.jsonl")
     assert (tally["imported"], tally["rejected"]) == (1, 2)
     assert [error["line"] for error in tally["errors"]] == [3, 4]
+
+
+def test_eval_reports_the_metric(habitd, models, tmp_path):
+    models.policy.says, saved = ["ab"], tmp_path / "scores.jsonl"
+    rows = [{"input": text, "expected": text} for text in ("ab", "ac")]
+    command = "eval", "a", write_rows(tmp_path / "two.jsonl", rows), "--arms", "base"
+    report = habitd(*command, "--save", saved)
+    arm = report["arms"]["base"]
+    assert (report["metric"], arm["correct"], arm["mean"]) == ("chrf", 0.5, 0.625)
+    assert 0 < arm["mean_low"] < 0.625 < arm["mean_high"] <= 1
+    assert [json.loads(line)["value"] for line in saved.read_text().splitlines()] == [1, 0.25]
+    assert all(text in habitd(*command, as_json=False) for text in ("mean chrf", "0.625"))
+
+
+@pytest.mark.parametrize("feedback", ["expected", "reward"])
+def test_learn_never_verifies_an_answer_that_is_only_close(habitd, models, tmp_path, feedback):
+    models.policy.says = ["It ships on Monday."]
+    rows = write_rows(
+        tmp_path / "one.jsonl", [{"input": "when?", "expected": "It ships on Sunday."}]
+    )
+    assert habitd("learn", "a", rows, "--feedback", feedback)["correct"] == 0
+    models.policy.says.append("No idea.")
+    assert habitd("ask", "a", "when?")["output"] != "It ships on Monday."
 
 
 def test_mistakes_are_named(habitd, rows, tmp_path):

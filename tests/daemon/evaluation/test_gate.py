@@ -11,6 +11,10 @@ from habitd.daemon.evaluation.suite import EvalSuite
 from habitd.daemon.models.base import Usage
 
 
+def counted(held_out, tested, fixed=0, broke=0, **more):
+    return Evidence(held_out, [1] * fixed + [-1] * broke + [0] * (tested - fixed - broke), **more)
+
+
 @pytest.mark.parametrize(
     ("held_out", "fixed", "broke", "tokens", "promoted", "provisional"),
     [
@@ -26,20 +30,35 @@ from habitd.daemon.models.base import Usage
     ],
 )
 def test_what_is_promoted(held_out, fixed, broke, tokens, promoted, provisional):
-    decision = decide(Evidence(held_out, held_out, fixed, broke, tokens, incumbent_tokens=100))
+    decision = decide(
+        counted(held_out, held_out, fixed, broke, tokens=tokens, incumbent_tokens=100)
+    )
     assert (decision.promoted, decision.provisional) == (promoted, provisional)
 
 
 def test_it_stops_early_only_on_overwhelming_evidence():
-    assert not Evidence(held_out=150, tested=20, fixed=9).settled
-    assert Evidence(held_out=150, tested=20, fixed=10).settled
-    assert Evidence(held_out=150, tested=20, broke=10).settled
+    assert not counted(held_out=150, tested=20, fixed=9).settled
+    assert counted(held_out=150, tested=20, fixed=10).settled
+    assert counted(held_out=150, tested=20, broke=10).settled
+
+
+def test_it_stops_once_the_remaining_tasks_cannot_give_a_lead():
+    assert counted(held_out=22, tested=20, fixed=1, broke=3).settled
+    assert not counted(held_out=23, tested=20, fixed=1, broke=3).settled
+    assert not Evidence(22, [0.1, -0.1, -0.1, -0.1] + [0] * 16).settled
+
+
+def test_graded_scores_count_by_their_size():
+    many_small_wins = decide(Evidence(60, [0.01] * 40 + [-0.3] * 20))
+    assert not many_small_wins.promoted and "a mean gain of -0.093" in many_small_wins.reason
+    few_large_wins = decide(Evidence(60, [0.3] * 20 + [-0.01] * 40))
+    assert few_large_wins.promoted and "a mean gain of +0.093" in few_large_wins.reason
 
 
 def test_quests_do_not_outvote_the_owners_tasks():
     counts = {"held_out": 60, "tested": 60, "fixed": 30, "broke": 8}
-    assert decide(Evidence(**counts)).promoted
-    assert not decide(Evidence(**counts, owners_lead=-8)).promoted
+    assert decide(counted(**counts)).promoted
+    assert not decide(counted(**counts, owners_lead=-8)).promoted
 
 
 class EqualModels:
@@ -76,4 +95,32 @@ async def test_how_often_an_equal_model_is_promoted_with_early_stopping(
     assert any(one.tested < held_out for one in evidence)
     decisions = map(decide, evidence)
     rate = sum(one.promoted and one.provisional == provisional for one in decisions) / runs
+    assert least <= rate <= most
+
+
+class GradedModels:
+    """Held-out tasks of any difficulty, on which ours scores higher by `gain` on average."""
+
+    def __init__(self, held_out, gain):
+        self.tasks = [SimpleNamespace(seq=seq) for seq in range(held_out)]
+        self._gain, self._rng = gain, random.Random(0)
+
+    async def run(self, deployment, tasks):
+        gain = self._gain * (deployment.gguf == "ours")
+        scores = (task.seq % 4 / 10 + self._rng.betavariate(2, 5) / 2 + gain for task in tasks)
+        return [Trial(Outcome(usage=Usage(100)), score) for score in scores]
+
+
+@pytest.mark.parametrize(
+    ("held_out", "gain", "runs", "least", "most"),
+    [(30, 0, 1000, 0.03, 0.07), (60, 0, 500, 0.02, 0.08), (60, 0.05, 200, 0.9, 1)],
+)
+async def test_how_often_a_graded_model_is_promoted_with_early_stopping(
+    held_out, gain, runs, least, most
+):
+    suite = EvalSuite(GradedModels(held_out, gain), None)
+    ours, theirs = Deployment(gguf="ours"), Deployment(gguf="theirs")
+    evidence = [await compare(suite, ours, theirs) for _ in range(runs)]
+    assert any(one.tested < held_out for one in evidence)
+    rate = sum(one.promoted and not one.provisional for one in map(decide, evidence)) / runs
     assert least <= rate <= most

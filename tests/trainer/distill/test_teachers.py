@@ -1,5 +1,6 @@
 import random
 import time
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -7,11 +8,15 @@ import torch
 from habitd.daemon.config.agent import AgentSpec
 from habitd.daemon.config.job import DecisionExample, Example, TrainConfig, TrainingJob
 from habitd.daemon.models import download
+from habitd.daemon.models.template import ChatTemplate
 from habitd.store.experience import Memory
-from habitd.store.outputs import Text
-from habitd.trainer.distill.teachers import DecisionTeacher, TeacherEval
+from habitd.store.outputs import Json, Text
+from habitd.trainer.distill.losses import Target
+from habitd.trainer.distill.teachers import AnswerTeacher, DecisionTeacher, TeacherEval
 from habitd.trainer.loop import train
+from habitd.trainer.model.tokens import TokenPrompter
 from habitd.trainer.run import load
+from tests.support.scripted import Bytes
 from tests.support.tiny import SMALL_MODEL
 
 
@@ -34,6 +39,24 @@ def test_only_a_teacher_that_beats_the_student_teaches(rewards, skipped):
     assert skipped in measured.skipped if skipped else measured.skipped is None
     if len(rewards) > 2:
         assert (measured.student, measured.teacher) == rewards[0]
+
+
+@pytest.mark.parametrize(
+    ("sample", "corrected", "scored"),
+    [("[1, 2, 3, 4]", 0, 0), ("[1, 2, 3, 0]", 1, 0.25), ("[0]", 1, 1), ("[1, 2", 1, 1)],
+)
+def test_the_teacher_scores_a_sample_as_often_as_it_falls_short(sample, corrected, scored):
+    spec, task = AgentSpec(output="json"), Memory(1, "1", "count", Json([1, 2, 3, 4]))
+    prompter = TokenPrompter("a", spec, template := ChatTemplate(Bytes()), ())
+    job = SimpleNamespace(spec=spec, examples=[Example(memory=task)])
+    teacher = AnswerTeacher(job, None, prompter, None, random.Random(0))
+    teacher.sample = lambda tasks: [(one, template.completion(sample)) for one in tasks]
+    teacher.score = lambda samples: [
+        Target(None, SimpleNamespace(likelihood=tokens == prompter.completion(task)))
+        for _, tokens in samples
+    ]
+    assert len(teacher.corrections([task] * 400)) == 400 * corrected
+    assert teacher.counts["distilled"] / 400 == pytest.approx(scored, abs=0.05)
 
 
 @pytest.mark.model
