@@ -34,7 +34,8 @@ install: .venv/installed
 peers: install .peers/llama
 	$(BIN)/python -m venv .peers/python
 	realpath .venv/lib/*/site-packages > $$(echo .peers/python/lib/*/site-packages)/habitd.pth
-	.peers/python/bin/pip install mem0ai==2.2.1 scikit-learn==1.9.1 trl==1.20.0
+	.peers/python/bin/pip install --constraint requirements.lock \
+	  scikit-learn==1.9.1 sentence-transformers==6.3.0 setfit==1.2.0 trl==1.20.0
 
 # llama-server, which the tests of a remote policy use too.
 .peers/llama:

@@ -131,14 +131,6 @@ def first_cycle(stream: Stream, cache: ResultCache, options: argparse.Namespace)
     return cache.once("cycle", learn)
 
 
-def scored(stream: Stream, cache: ResultCache, arm: str, count: int) -> tuple[Any, list[Any]]:
-    """`habitd eval` of `cache.data` on the first test rows: its report, and each row's score."""
-    saved = cache.folder / f"{arm}-{count}.jsonl"
-    rows = (stream.folder / "test.jsonl", "--limit", count, "--arms", arm, "--save", saved)
-    report = cache.once(f"{arm}-{count}", lambda: stream.habitd(cache.data, "eval", *rows))
-    return report, [json.loads(line) for line in saved.read_text().splitlines()]
-
-
 def share(name: str, right: list[bool]) -> dict[str, float]:
     """The share of right answers, with its 95% interval."""
     low, high = wilson_interval(sum(right), len(right))
@@ -188,8 +180,11 @@ def cpu() -> str:
     return f"{named[1] if named else platform.machine()}, {os.cpu_count()} cores, {bf16} bf16"
 
 
-def _code() -> Iterable[Path]:
-    yield from sorted((*BENCH.glob("*.py"), *BENCH.glob("*/*.py")))
+def habitd_code() -> Iterable[Path]:
     # os.walk follows the symlinks of a checkout, which Path.rglob does not.
     for folder, _, names in sorted(os.walk(Path(habitd.__file__).parent, followlinks=True)):
         yield from (Path(folder, name) for name in sorted(names) if name.endswith((".py", ".sql")))
+
+
+def _code() -> Iterable[Path]:
+    return (*sorted((*BENCH.glob("*.py"), *BENCH.glob("*/*.py"))), *habitd_code())

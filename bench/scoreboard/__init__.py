@@ -1,0 +1,1 @@
+"""The parts of few.py: its cells, how they run and are graded, and the report."""
