@@ -1,7 +1,6 @@
 """Intervals and tests for shares of right answers, and for scores from 0 to 1."""
 
 import math
-import statistics
 from collections.abc import Sequence
 
 import numpy as np
@@ -52,14 +51,6 @@ def sign_flip_test(gains: Sequence[float]) -> float:
         chance_L[size:] += chance_L[:-size]
         chance_L /= 2
     return float(chance_L.sum())
-
-
-def mean_test(gains: Sequence[float]) -> float:
-    """The chance of so high a mean, if the true one is 0. It takes a few dozen gains to hold."""
-    if len(gains) < 20 or not all(map(math.isfinite, gains)) or not any(gains):
-        return 1.0
-    error = max(statistics.stdev(gains) / math.sqrt(len(gains)), 1e-12)
-    return statistics.NormalDist(0, error).cdf(-statistics.fmean(gains))
 
 
 def paired_interval(fixed: int, broke: int, total: int) -> tuple[float, float]:

@@ -17,8 +17,8 @@ from habitd.store.outputs import Output
 from habitd.store.registry import ServedEncoder
 
 CLASSIFIED, TAGGED = 4, 64  # windows of a text that are read, without fields and with them
-# The weights of the product of experts, as chosen on training rows of four public streams.
-ENCODER_WEIGHT, VOTE_WEIGHT, DESCRIPTION_WEIGHT = 1.25, 3.0, 5.0
+# Logits for a whole vote and for a cosine of 1, chosen on training rows of five public streams.
+VOTE_WEIGHT, DESCRIPTION_WEIGHT = 3.0, 6.0
 
 
 @dataclass(frozen=True)
@@ -85,7 +85,7 @@ def product_of_experts(
     unknown = float(np.median([*learnt.values()]))
     logits_C = np.array(
         [
-            ENCODER_WEIGHT * learnt.get(name, unknown)
+            learnt.get(name, unknown)
             + VOTE_WEIGHT * votes.get(name, 0)
             + DESCRIPTION_WEIGHT * described.get(name, 0)
             for name in names

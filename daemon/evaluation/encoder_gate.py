@@ -62,7 +62,6 @@ async def judge_encoder(
     most = math.inf if theirs.encoder else MOST_TESTED
     evidence = await compare(EvalSuite(evaluator, None), ours, theirs, report, most)
     promoted, why = decide(evidence)
-    score = f"fixed {evidence.fixed} and broke {evidence.broke} of {evidence.tested} held-out tasks"
     return Judged(
         agent=evaluator.agent.name,
         adapter=tagger.id,
@@ -72,7 +71,7 @@ async def judge_encoder(
         fixed=evidence.fixed,
         broke=evidence.broke,
         changed=evidence.changed,
-        reason=f"{score}: {why}",
+        reason=f"{evidence.describe()}: {why}",
         threshold=ours.encoder_threshold,
     )
 

@@ -119,10 +119,10 @@ class EncoderCycle:
         flat = sum(not any(isinstance(v, dict) for v in one.fields.values()) for one in examples)
         if flat < FLAT * len(examples):
             raise TooLittleData("most answers are nested, which only the language model can write")
-        base_for = self.services.runtime.encoder_base
+        base_for, tags = self.services.runtime.encoder_base, any(one.fields for one in examples)
         assert base_for
         return EncoderJob(
-            base=await asyncio.to_thread(base_for, [one.input for one in examples]),
+            base=await asyncio.to_thread(base_for, [one.input for one in examples], tags),
             examples=tuple(examples),
             descriptions=format.descriptions(),
             seconds=seconds,

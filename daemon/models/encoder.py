@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import median
 
 import numpy as np
 import onnxruntime
@@ -12,7 +13,9 @@ from tokenizers import Tokenizer
 from habitd.daemon.models.coverage import MULTILINGUAL, covers
 from habitd.daemon.models.download import fetch
 
-ENGLISH = "sentence-transformers/all-MiniLM-L6-v2"
+SMALL = "sentence-transformers/all-MiniLM-L6-v2"
+DEEP = "sentence-transformers/all-MiniLM-L12-v2"  # tags better, classifies no better, is slower
+LONG = 400  # characters of the median text
 TOKENIZER, POOLING = "tokenizer.json", "1_Pooling/config.json"
 WINDOW = 128  # tokens that are read at once
 SHAPES = 6
@@ -25,11 +28,12 @@ class Tokens:
     spans: list[tuple[int, int]]  # of characters; empty for a special token
 
 
-def base_for(name: str, texts: Sequence[str]) -> Path:
-    """The folder of the model to fine-tune. For `auto`, the texts' language decides. Blocks."""
+def base_for(name: str, texts: Sequence[str], tags: bool) -> Path:
+    """The folder of the model to fine-tune on these texts, with or without tags. Blocks."""
     if name == "auto":
-        english = Tokenizer.from_file(str(fetch(ENGLISH, [TOKENIZER]) / TOKENIZER))
-        name = ENGLISH if covers(english, texts) else MULTILINGUAL
+        english = Tokenizer.from_file(str(fetch(SMALL, [TOKENIZER]) / TOKENIZER))
+        name = DEEP if tags and median(map(len, texts)) < LONG else SMALL
+        name = name if covers(english, texts) else MULTILINGUAL
     return fetch(name, ("config.json", TOKENIZER, "model.safetensors"), optional=[POOLING])
 
 

@@ -36,7 +36,7 @@ class Runtime:
     policy: LivePolicy
     background: Policy
     beside_trainer: Policy  # like `background`, on the cores that a trainer leaves
-    encoder_base: Callable[[Sequence[str]], Path] | None = None  # the model to tune for these texts
+    encoder_base: Callable[[Sequence[str], bool], Path] | None = None  # as `base_for`
 
 
 @dataclass(frozen=True)

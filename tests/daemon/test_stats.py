@@ -4,7 +4,6 @@ import pytest
 
 from habitd.daemon.stats import (
     mean_interval,
-    mean_test,
     paired_interval,
     sign_flip_test,
     sign_test,
@@ -25,11 +24,6 @@ def test_wilson_interval():
 def test_paired_interval():
     # 20/102 -+ 1.96 * sqrt((31/102 - (20/102)^2) / 102)
     assert paired_interval(25, 5, 100) == pytest.approx((0.0961, 0.2961), abs=1e-4)
-
-
-def test_mean_test():
-    assert mean_test([2, -1] * 18) == pytest.approx(0.0243, abs=1e-4)  # z = 0.5 / (1.521 / 6)
-    assert mean_test([0] * 30) == mean_test([1] * 5) == mean_test([float("nan")] * 30) == 1
 
 
 @pytest.mark.parametrize(("fixed", "broke"), [(0, 0), (5, 0), (0, 5), (12, 8)])

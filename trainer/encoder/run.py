@@ -5,6 +5,7 @@ import math
 import random
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from itertools import chain, count
 from pathlib import Path
 
@@ -26,10 +27,19 @@ from habitd.trainer.encoder.onnx_export import export
 from habitd.trainer.encoder.samples import LONGEST, Sampler
 from habitd.trainer.model.student import choose_device, has_bf16
 
-BATCH, WARM_UP = 16, 10
-BODY_RATE, HEAD_RATE, CENTRE_RATE = 4e-4, 3e-3, 1e-3
-PASSES = {"classes": 8, "tags": 30}  # after which more gains nothing
-FEWEST_STEPS = {"classes": 30, "tags": 150}
+
+@dataclass(frozen=True)
+class Recipe:
+    batch: int
+    body_rate: float
+    passes: int  # after which more gains nothing
+    fewest_steps: int
+
+
+# Classes need little tuning, and more makes the body forget. Tags must be learnt from nothing.
+CLASSES = Recipe(batch=16, body_rate=1.5e-4, passes=5, fewest_steps=20)
+TAGS = Recipe(batch=8, body_rate=2.5e-4, passes=20, fewest_steps=200)
+HEAD_RATE, CENTRE_RATE, WARM_UP = 3e-3, 1e-3, 10
 SEEDS = 5  # texts whose mean is a choice's first centre
 FOLD_SHARE = 0.5  # of the served encoder's time, for each fold
 GPU_BYTES = 2 * 10**9
@@ -103,16 +113,17 @@ def _train(
         [[windows(tokenizer, t)[0] for t in members[name][:SEEDS]] for name in inventory.choices]
     )
 
+    recipe = TAGS if inventory.slots else CLASSES
     groups = {
-        BODY_RATE: [weight for weight in network.body.parameters() if weight.requires_grad],
+        recipe.body_rate: [weight for weight in network.body.parameters() if weight.requires_grad],
         HEAD_RATE: [*network.tags.parameters(), *network.implied.parameters()],
         CENTRE_RATE: [network.centres_CD, network.shapes.weight],
     }
     optimizer = torch.optim.AdamW([{"params": one} for one in groups.values()], fused=True)
     sampler = Sampler(examples, inventory, tokenizer, random.Random(job.seed))
-    kind, in_pass = "tags" if inventory.slots else "classes", math.ceil(len(examples) / BATCH)
-    steps, step = max(PASSES[kind] * in_pass, FEWEST_STEPS[kind]), 0
-    for step, batch in enumerate(chain.from_iterable(sampler.epoch(BATCH) for _ in count())):
+    in_pass = math.ceil(len(examples) / recipe.batch)
+    steps, step = max(recipe.passes * in_pass, recipe.fewest_steps), 0
+    for step, batch in enumerate(chain.from_iterable(sampler.epoch(recipe.batch) for _ in count())):
         if (done := progress(step / steps)) >= 1:
             break
         for group, rate in zip(optimizer.param_groups, groups, strict=True):

@@ -1,0 +1,269 @@
+"""A real encoder at toy size, beside a scripted language model."""
+
+import asyncio
+import json
+import time
+from contextlib import asynccontextmanager
+from dataclasses import replace
+from itertools import product
+
+import pytest
+
+from habitd.daemon.agent.payloads import ForgetIn
+from habitd.daemon.config.job import EncoderJob
+from habitd.daemon.evaluation import arms
+from habitd.daemon.evaluation.encoder_gate import best_threshold
+from habitd.daemon.learning.jobs import QuickStartJob, TrainJob
+from habitd.daemon.memory.recall import Recall
+from habitd.daemon.tasks.explain import MemoryInspector
+from habitd.store import backup
+from habitd.store.experience import HELD_OUT_SHARE, split_hash
+from habitd.store.folder import Folder
+from habitd.store.history import History
+from habitd.store.verify import verify
+from habitd.trainer.encoder import run as encoder_run
+from habitd.trainer.encoder.run import run_encoder
+from tests.support import tiny_encoder
+from tests.support.driving import add, ask, grade, run, teach
+
+ROOMS = ("hall", "attic", "cellar", "kitchen", "garden", "office", "porch")
+OPENINGS = ("please", "now", "hey", "quick", "go", "just")
+SPEAKERS = {
+    "type": "object",
+    "properties": {"room": {"type": "string"}, "level": {"type": "integer"}},
+}
+LAMPS = {"type": "object", "properties": {"room": {"type": "string"}, "on": {"type": "boolean"}}}
+TOOLS = [{"name": "volume", "parameters": SPEAKERS}, {"name": "lamp", "parameters": LAMPS}]
+
+
+def call(name, **arguments):
+    return {"name": name, "arguments": arguments}
+
+
+CALLS = {
+    text: answer
+    for n, (opening, room) in enumerate(product(OPENINGS, ROOMS))
+    for text, answer in (
+        (f"{opening} play {n + 10} in {room}", call("volume", room=room, level=n + 10)),
+        (f"{opening} brighten {room}", call("lamp", room=room, on=True)),
+        (f"{opening} darken {room}", call("lamp", room=room, on=False)),
+    )
+}
+LABELS = {text: answer["name"] for text, answer in CALLS.items()}
+QUICK = TrainJob(quick=True)
+
+
+@pytest.fixture
+def open_agent(open_core, models, tmp_path):
+    words = [*ROOMS, *OPENINGS, "play", "in", "brighten", "darken", "volume", "lamp"]
+    base = tiny_encoder.build(tmp_path / "bert", words)
+    load, train_adapter, models.encoder_jobs = models.load, models.trainer, []
+
+    @asynccontextmanager
+    async def load_with_encoder(config):
+        async with load(config) as runtime:
+            yield replace(runtime, encoder_base=lambda texts, tags: base)
+
+    async def trainer(job, folder, *rest):
+        if not isinstance(job, EncoderJob):
+            return await train_adapter(job, folder, *rest)
+        models.encoder_jobs.append(job)
+        job, start = job.model_copy(update={"threads": 1, "seconds": 600}), time.monotonic()
+        return await asyncio.to_thread(
+            run_encoder, job, folder, lambda: time.monotonic() - start, lambda _: None
+        )
+
+    models.load, models.trainer, models.policy.says = load_with_encoder, trainer, ["lamp"]
+    (tools := tmp_path / "tools.json").write_text(json.dumps(TOOLS))
+
+    def open_agent(output="label", **more):
+        if output == "tool_call":
+            more["tools"], models.policy.says = tools, ["lamp {}"]
+        return open_core(agents={"a": {"output": output, "write": False} | more})
+
+    return open_agent
+
+
+async def routed(core, text):
+    result = await ask(core, text)
+    return core.reader.task("a", result["id"]).episode.route, result["output"]
+
+
+async def test_it_learns_tools_quotes_numbers_and_implied_values(open_agent, models):
+    async with open_agent("tool_call") as core:
+        await teach(core, CALLS)
+        done = await run(core, QUICK)
+        assert done.encoder.promoted and done.training.retriever.kept and not models.jobs
+        assert all(
+            split_hash(one.input) >= HELD_OUT_SHARE for one in models.encoder_jobs[0].examples
+        )
+    async with open_agent("tool_call") as core:
+        asked = len(models.policy.requests)
+        assert await routed(core, "go play 73 in attic") == (
+            "encoder",
+            call("volume", room="attic", level=73),
+        )
+        result = await ask(core, "just darken Porch")
+        assert result["output"] == call("lamp", room="Porch", on=False)
+        assert result["confidence"] > 0.8 and len(models.policy.requests) == asked
+        trace = await MemoryInspector(core.agents["a"], core.reader).why(
+            result["id"], History(core.folder.log)
+        )
+        assert (trace["route"], trace["encoder"]["encoder"], trace["adapter"]) == (
+            "encoder",
+            "e1",
+            None,
+        )
+
+        long = " ".join(["now"] * 126 + ["go play 73 in attic"])  # in the second window
+        tagger, agent = (await core.agents["a"].in_service()).encoder, core.agents["a"]
+        answers = tagger.predict(agent.format, Recall.of_nothing(long)).answers
+        assert any(one.value["arguments"].get("room") == "attic" for one in answers)
+
+
+async def test_what_the_owner_says_later_counts_at_once(open_agent, models):
+    async with open_agent() as core:
+        await teach(core, LABELS)
+        await run(core, QUICK)
+        result = await ask(core, "play 99 in attic tonight")
+        assert result["output"] == "volume"
+        await grade(core, result["id"], reward=0)
+        assert await routed(core, "play 99 in attic tonight") == ("encoder", "lamp")
+
+        await grade(core, result["id"], expected="alarm")
+        models.policy.says = ["alarm"]
+        assert await routed(core, "play 99 in attic tonight") == ("remembered", "alarm")
+        assert await routed(core, "play 99 in the attic tonight") == ("full", "alarm")
+        await teach(core, {"brighten cellar today": "lamp"})
+        assert await routed(core, "brighten the cellar today") == ("encoder", "lamp")
+
+        await add(core, "To brighten the cellar is an alarm.")
+        assert await routed(core, "brighten the cellar today") == ("full", "alarm")
+
+
+async def test_one_that_is_worse_than_the_model_answers_nothing(open_agent, models):
+    flipped = {"volume": "lamp", "lamp": "volume"}
+    taught = {t: flipped[a] if split_hash(t) >= HELD_OUT_SHARE else a for t, a in LABELS.items()}
+    async with open_agent() as core:
+        models.policy.script = lambda prompt: [
+            "volume" if "play" in prompt.rpartition("user:")[2] else "lamp"
+        ]
+        await teach(core, taught)
+        done = await run(core, QUICK)
+        assert not done.encoder.promoted
+        assert await routed(core, "go play 73 in attic") == ("full", "volume")
+        assert (
+            not core.agents["a"].adapters.home("e1").exists() and not verify(core.folder).problems
+        )
+
+
+async def test_a_rollback_withdraws_all_of_a_cycle(open_agent, models):
+    async with open_agent() as core:
+        agent = core.agents["a"]
+        await teach(core, LABELS)
+        await run(core, QUICK)
+        assert "nothing new" in (await run(core, QUICK)).encoder.reason
+        await teach(core, {f"{text} too": label for text, label in LABELS.items()})
+        models.policy.says, models.teaches = ["neither"], "lamp"
+        done = await run(core, TrainJob())
+        assert (done.adapter, done.promoted, done.encoder.id) == ("v1", True, "e2")
+        assert (await core.status())["agents"]["a"]["encoder"] == "e2"
+
+        assert await core.scheduler.roll_back(agent) == "v1"
+        assert (agent.adapters.serving().adapter, agent.encoder_in_service().id) == (None, "e1")
+        assert await core.scheduler.roll_back(agent) == "e1"
+        assert (await routed(core, "go play 73 in attic"))[0] == "full"
+
+
+@pytest.mark.parametrize("key", ["encoder", "tune_retriever", "shortcuts"])
+async def test_it_can_be_switched_off(open_agent, key):
+    async with open_agent() as core:
+        await teach(core, LABELS)
+        await run(core, QUICK)
+    async with open_agent(**{key: False}) as core:
+        assert (await routed(core, "go play 73 in attic"))[0] == "full"
+        assert (await run(core, QUICK)).encoder is None
+
+
+async def test_it_goes_with_damage_a_rename_or_an_erasure(open_agent, models, tmp_path):
+    async with open_agent() as core:
+        agent = core.agents["a"]
+        await teach(core, LABELS)
+        await run(core, QUICK)
+        path = agent.encoder_in_service().path
+        whole = path.read_bytes()
+        path.write_bytes(whole[:100])
+        assert (await routed(core, "go play 73 in attic"))[0] == "full"
+        assert (
+            "encoder e1" in core.warnings()[0] and "encoder e1" in verify(core.folder).problems[0]
+        )
+
+        path.write_bytes(whole)
+        assert (await core.renamer.label("a", "volume", "sound"))[1] == ["e1"]
+        await run(core, QUICK)
+        assert await routed(core, "go play 73 in attic") == ("encoder", "sound")
+
+        task = agent.adapters.all("encoder")[-1].trained.tasks[0]
+        plan = await core.eraser.forget("a", ForgetIn(id=task, confirm=True))
+        assert plan["agents"]["a"]["adapters"] == ["e1", "e2"] and plan["agents"]["a"]["retrain"]
+        assert not [*core.folder.root.rglob("*.onnx")] and not verify(core.folder).problems
+        assert (await routed(core, "play 74 in attic"))[0] == "full"
+        assert (await run(core, QUICK)).encoder.id == "e3"
+
+
+async def test_a_backup_holds_it(open_agent, tmp_path):
+    async with open_agent() as core:
+        await teach(core, LABELS)
+        await run(core, QUICK)
+    backup.back_up(core.folder, tmp_path / "backup.zip")
+    await backup.restore(other := Folder(tmp_path / "other"), tmp_path / "backup.zip")
+    assert (other.adapters / "a" / "e1" / "encoder.onnx").exists() and not verify(other).problems
+
+
+async def test_its_failure_does_not_cost_the_adapter(open_agent, models, tmp_path):
+    (tmp_path / "bert" / "model.safetensors").write_text("damaged")
+    async with open_agent() as core:
+        await teach(core, LABELS)
+        done = await run(core, TrainJob())
+        assert "model.encoder cannot be loaded" in done.encoder.reason and done.adapter == "v1"
+
+
+async def test_a_quick_start_scores_no_example_with_an_encoder_that_learnt_it(
+    open_agent, monkeypatch
+):
+    learnt, train = {}, encoder_run._train
+
+    def recording(job, examples, target, progress):
+        learnt[target.name] = {text for text, _ in examples}
+        return train(job, examples, target, progress)
+
+    async def score_tasks(evaluator, deployment, tasks):
+        if tagger := deployment.encoder:
+            name = "encoder.onnx" if tagger.id == "e1" else tagger.id
+            assert learnt[name].isdisjoint(task.input for task in tasks)
+        return await arms.score_tasks(evaluator, deployment, tasks)
+
+    monkeypatch.setattr(encoder_run, "_train", recording)
+    monkeypatch.setattr("habitd.daemon.learning.cross_validation.score_tasks", score_tasks)
+    async with open_agent() as core:
+        await teach(core, LABELS)
+        done = await run(core, QuickStartJob())
+        served, looked_up = done.scores["served"], done.scores["neighbour"]
+        assert len(served) == len(LABELS) and all(one.correct for one in served)
+        assert [one.expected_label for one in served] == [one.expected_label for one in looked_up]
+
+
+async def test_a_quick_start_without_an_encoder_leaves_each_example_out(open_agent, models):
+    async with open_agent("text") as core:
+        await teach(core, {f"question {n}": f"answer {n}" for n in range(12)})
+        done = await run(core, QuickStartJob())
+        assert done.cycle.encoder is None and len(done.scores["served"]) == 12
+        assert not any(one.correct for arm in done.scores.values() for one in arm)
+
+
+def test_the_threshold_hands_over_only_what_the_model_does_better():
+    assert best_threshold([(0.1, 1), (0.2, 0), (0.3, 1), (0.4, -1), (0.9, 0)], 30)[
+        0
+    ] == pytest.approx(0.3)
+    assert best_threshold([(0.1, 0), (0.2, -1), (0.3, 1)], 30) == (0, pytest.approx(0.15))
+    assert best_threshold([(0.9, 0)], 5)[0] == pytest.approx(0.45)  # so few tasks prove little
