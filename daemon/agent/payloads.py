@@ -16,6 +16,7 @@ from pydantic import (
 from typing_extensions import TypedDict
 
 from habitd.daemon.config.agent import MetricName
+from habitd.daemon.fields import text_of
 from habitd.daemon.outputs.json import MOST_DEPTH, too_deep
 from habitd.store.errors import HabitError, TooLarge
 from habitd.store.events import RouteName
@@ -41,7 +42,12 @@ def _digits(value: object) -> object:
     return str(value) if type(value) is int else value
 
 
+def _fields_as_text(value: object) -> object:
+    return text_of(value) if isinstance(value, dict) else value
+
+
 NonBlank = Annotated[str, AfterValidator(_not_blank)]
+Input = Annotated[NonBlank, BeforeValidator(_fields_as_text)]
 Name = Annotated[str, Field(min_length=1, max_length=256), BeforeValidator(_digits)]
 
 
@@ -51,7 +57,7 @@ class Payload(BaseModel):
 
 class TaskIn(Payload):
     id: Name | None = None
-    input: NonBlank
+    input: Input
     subject: Name | None = None
 
 
@@ -97,7 +103,7 @@ class ExampleIn(Payload):
 
     model_config = ConfigDict(extra="ignore")
 
-    input: NonBlank
+    input: Input
     expected: Output
     subject: Name | None = None
 

@@ -45,6 +45,9 @@ Input = Annotated[
     list[str] | None,
     typer.Option(metavar="COLUMN", help="The column of the tasks. Repeat it to join several."),
 ]
+Fields = Annotated[
+    bool, typer.Option("--fields", help="Keep the --input columns as the task's named fields.")
+]
 Expected = Annotated[str | None, typer.Option(metavar="COLUMN", help="That of the right answers.")]
 Subject = Annotated[
     str | None, typer.Option(metavar="COLUMN", help="Whose data a row is; '' for no column.")

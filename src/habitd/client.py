@@ -34,9 +34,14 @@ class Client:
         self._http = httpx.Client(base_url=url, headers=headers, timeout=timeout, trust_env=False)
 
     def ask(
-        self, agent: str, input: str, *, id: str | None = None, subject: str | None = None
+        self,
+        agent: str,
+        input: str | dict[str, Any],
+        *,
+        id: str | None = None,
+        subject: str | None = None,
     ) -> Result:
-        """The same `id` again gets the stored result."""
+        """`input` is a text, or named fields. The same `id` again gets the stored result."""
         said = self._post(agent, "tasks", input=input, id=id, subject=subject)
         return Result(**{one.name: said.get(one.name) for one in fields(Result)})
 

@@ -14,6 +14,7 @@ from habitd.daemon.cli.options import (
     AsJson,
     Encoding,
     Expected,
+    Fields,
     Input,
     Limit,
     Subject,
@@ -42,6 +43,7 @@ def import_(
     ],
     limit: Limit = None,
     input: Input = None,
+    fields: Fields = False,
     expected: Expected = None,
     subject: Subject = None,
     encoding: Encoding = None,
@@ -52,7 +54,7 @@ def import_(
     if skills.is_skill_path(file):
         report = through_core(context, lambda c: _import_skills(c, agent, file, encoding, dry_run))
     else:
-        examples = read_rows(file, limit, Columns(input, expected, subject), encoding)
+        examples = read_rows(file, limit, Columns(input, expected, subject, fields), encoding)
         report = with_progress(
             context, lambda c, bar: batches.import_rows(c, agent, examples, bar, dry_run=dry_run)
         )

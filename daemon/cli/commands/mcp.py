@@ -54,11 +54,18 @@ def server(config: Config, agents: list[str]) -> "MCPServer":
 
     @app.tool()
     async def ask(
-        input: str, agent: str | None = None, id: str | None = None, subject: str | None = None
+        input: str = "",  # as a union, the SDK would parse any text that looks like JSON
+        agent: str | None = None,
+        id: str | None = None,
+        subject: str | None = None,
+        fields: dict[str, Any] | None = None,
     ) -> dict[str, Any]:
-        """Give an agent a task. The result's `id` takes feedback."""
+        """Give an agent a task, as `input` or as `fields`. The result's `id` takes feedback."""
+        if input and fields:
+            raise ToolError("give either `input` or `fields`")
         async with connect(agent) as (client, name):
-            return dict(await client.send(name, "tasks", input=input, id=id, subject=subject))
+            task = fields or input
+            return dict(await client.send(name, "tasks", input=task, id=id, subject=subject))
 
     @app.tool(annotations=ToolAnnotations(read_only_hint=True))
     async def recall(

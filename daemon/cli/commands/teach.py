@@ -13,6 +13,7 @@ from habitd.daemon.cli.options import (
     AsJson,
     Encoding,
     Expected,
+    Fields,
     Input,
     Limit,
     RowsFile,
@@ -40,12 +41,18 @@ def ask(
         str | None, typer.Option(help="The same id again gets the stored result.")
     ] = None,
     subject: Annotated[str | None, typer.Option(help="Whose data this is.")] = None,
+    fields: Annotated[
+        bool, typer.Option("--fields", help="The task is a JSON object of named fields.")
+    ] = False,
     as_json: AsJson = False,
 ) -> None:
     """Give an agent one task."""
+    input = json_of(text) if fields else text
+    if fields and not isinstance(input, dict):
+        raise HabitError("with --fields, the task must be a JSON object")
 
     async def send(client: DaemonClient) -> Any:
-        result = await client.send(agent, "tasks", id=id, input=text, subject=subject)
+        result = await client.send(agent, "tasks", id=id, input=input, subject=subject)
         return await _with_rows(client, agent, result)
 
     result = through_core(context, send)
@@ -130,6 +137,7 @@ def learn(
     file: RowsFile,
     limit: Limit = None,
     input: Input = None,
+    fields: Fields = False,
     expected: Expected = None,
     subject: Subject = None,
     encoding: Encoding = None,
@@ -146,7 +154,7 @@ def learn(
     reveal = feedback == "expected"
     if tries > 1 and reveal:
         raise typer.BadParameter("--tries needs --feedback reward: a revealed answer is remembered")
-    examples = read_rows(file, limit, Columns(input, expected, subject), encoding)
+    examples = read_rows(file, limit, Columns(input, expected, subject, fields), encoding)
     report = with_progress(
         context, lambda c, bar: batches.learn(c, agent, examples, bar, reveal=reveal, tries=tries)
     )

@@ -15,6 +15,7 @@ from habitd.daemon.cli.options import (
     AsJson,
     Encoding,
     Expected,
+    Fields,
     Input,
     Limit,
     Minutes,
@@ -90,6 +91,7 @@ def evaluate(
     ] = False,
     limit: Limit = None,
     input: Input = None,
+    fields: Fields = False,
     expected: Expected = None,
     encoding: Encoding = None,
     arms: Annotated[str, typer.Option(help="Which to score, with commas between.")] = ALL_ARMS,
@@ -105,9 +107,8 @@ def evaluate(
     if unknown := [name for name in names if name not in ARMS]:
         raise HabitError(f'unknown arm "{unknown[0]}": the arms are {", ".join(ARMS)}')
     chosen = sorted((arm for arm in ARMS if arm in names), key=names.index)
-    examples = (
-        read_rows(file, limit, Columns(input, expected, subject=""), encoding) if file else None
-    )
+    columns = Columns(input, expected, subject="", fields=fields)
+    examples = read_rows(file, limit, columns, encoding) if file else None
     if save:
         private(save)  # fail now, not after the scoring
     report, details = with_progress(

@@ -61,6 +61,7 @@ export function upload(root, agent) {
     const fields = names.length > 0 && [
       choose("input", "Column of the task", "Automatic", names),
       choose("also", "Joined with the column", "None", names),
+      choose("fields", "Names of those columns", "Left out", [], options([["1", "Kept, as fields"]])),
       choose("expected", "Column of the right answer", "Automatic", names),
       choose("subject", "Whose data, for erasing", "Automatic", names, options([["", "No column"]])),
     ];

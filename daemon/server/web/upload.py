@@ -46,7 +46,7 @@ async def receive(core: Core, agent: Agent, request: Request) -> dict[str, Any]:
     """The body is the file, and the query says how to read it. Only `confirm` imports it."""
     asked = request.query_params
     columns = _ColumnsWithHeader(
-        asked.getlist("input"), asked.get("expected"), asked.get("subject")
+        asked.getlist("input"), asked.get("expected"), asked.get("subject"), "fields" in asked
     )
     suffix = re.search(r"\.\w{1,8}\Z", asked.get("name", ""))
     core.folder.transit.mkdir(exist_ok=True)

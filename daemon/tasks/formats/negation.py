@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any
 
-from habitd.daemon.tasks.formats.columns import column_key
+from habitd.daemon.fields import name_key
 from habitd.daemon.text import shorten
 
 _APPROVES = re.compile(
@@ -57,5 +57,5 @@ def _negates(name: str, value: Any) -> bool:
 
 @lru_cache(1024)
 def _plain(name: str) -> str:
-    words = column_key(re.sub(r"(?<=[a-z])(?=[A-Z])|-", " ", name))
+    words = name_key(re.sub(r"(?<=[a-z])(?=[A-Z])|-", " ", name))
     return re.sub(r"^(is|was|should|user|human) |\?$", "", words)

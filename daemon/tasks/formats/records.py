@@ -28,7 +28,7 @@ def _examples(place: Found, record: Any, columns: Columns, notices: Notices) -> 
     if not columns.lacking(keys):
         places, unused = columns.take(keys, notices)
         row = {field: record[keys[indexes[0]]] for field, indexes in places.items()}
-        row["input"] = _input([record[keys[at]] for at in places["input"]])
+        row["input"] = columns.input_of([record[keys[at]] for at in places["input"]])
         found, others = [place._replace(row=row)], {keys[at]: record[keys[at]] for at in unused}
     else:
         others = dict(record)
@@ -42,12 +42,6 @@ def _examples(place: Found, record: Any, columns: Columns, notices: Notices) -> 
     notices.unused(others)
     negated = negation(others)
     return [one._replace(skipped=negated or one.skipped) for one in found]
-
-
-def _input(parts: list[Any]) -> Any:
-    """A number counts as its text, as in a table. Any other value is left for the row's check."""
-    odd = (part for part in parts if isinstance(part, list | dict))
-    return next(odd, joined([as_text(part) for part in parts if part is not None]))
 
 
 def _turns(place: Found, record: dict[str, Any], notices: Notices) -> list[Found]:

@@ -3,9 +3,9 @@
 import csv
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from typing import TextIO
+from typing import Any, TextIO
 
-from habitd.daemon.tasks.formats.columns import Columns, joined
+from habitd.daemon.tasks.formats.columns import Columns
 from habitd.daemon.tasks.formats.found import LONGEST, TOO_LONG, Found, Notices
 from habitd.daemon.tasks.formats.negation import negation
 from habitd.store.errors import HabitError, TooLarge
@@ -68,12 +68,12 @@ def examples(
             yield Found(number, {}, fault=fault)
         elif any(map(str.strip, cells)) and cells != header:  # joined files repeat it
             cells = [cell.strip() for cell in cells] + [""] * (len(header) - len(cells))
-            row = {
-                f: joined([cells[at] for at in indexes]) or None for f, indexes in places.items()
-            }
-            empty = next((field for field in ("input", "expected") if not row[field]), None)
+            given = {field: [cells[at] for at in indexes] for field, indexes in places.items()}
+            row: dict[str, Any] = {field: values[0] or None for field, values in given.items()}
+            row["input"] = columns.input_of(given["input"])
+            empty = next((field for field in ("input", "expected") if not any(given[field])), None)
             gap = empty and f"the column {columns.names[empty][0]} is empty"
-            used = (cells[at] for indexes in places.values() for at in indexes)
+            used = (cell for values in given.values() for cell in values)
             if broken := next(filter(_FAILED.fullmatch, used), None):
                 gap = f"a cell holds the spreadsheet's error {broken}"
             yield Found(number, row, True, gap, negation({header[at]: cells[at] for at in others}))

@@ -133,6 +133,17 @@ def test_each_command_takes_an_encoding_and_says_how_it_read(habitd, tmp_path, c
     assert "skipped because" in habitd(command, "a", file, as_json=False, status=1)
 
 
+def test_an_object_gets_the_answer_that_its_columns_were_imported_with(habitd, tmp_path):
+    (file := tmp_path / "a.csv").write_text("Title,Body,expected\nHat,Too big,returns\n")
+    flags = ("--input", "title", "--input", "body", "--fields")
+    assert habitd("import", "a", file, *flags)["imported"] == 1
+    asked = habitd("ask", "a", '{"body": "Too big", "title": "Hat"}', "--fields")
+    why = habitd("why", "a", asked["id"])
+    assert (why["input"], why["output"]) == ("body: Too big\ntitle: Hat", "returns")
+    assert why["route"] == "remembered"
+    assert "JSON object" in habitd("ask", "a", "[1]", "--fields", status=1)["error"]
+
+
 def test_ctrl_c_says_how_many_rows_were_kept(habitd, tmp_path, monkeypatch):
     examples = Intake.examples
 
