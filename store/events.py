@@ -127,6 +127,7 @@ class Answered(Record):
     baseline: Name | None = None  # the memory that a plain look-up would have answered from
     observed: tuple[int, ...] = ()  # observations that were shown
     follow_up: bool = False  # by the word lists, the input points back at its chat
+    left_out: dict[Name, tuple[tuple[int, int], ...]] = {}  # spans of the "input", or of a memory
 
 
 class Continued(Record):

@@ -63,7 +63,7 @@ async def next_turn(
         request,
         adapter=actor.adapter,
         biases=biases(prompter, recall, steps, adapted=actor.adapter is not None),
-        drafts=_drafts(prompter.format, recall, guess),
+        drafts=_drafts(prompter, recall, guess),
     )
     while True:
         completion: Completion = await final(actor.policy.generate(request))
@@ -122,12 +122,13 @@ def _named_by_notes(recall: Recall) -> list[str]:
     return [choice for noted in notes for choice in recall.named_in(noted.advice or noted.text)]
 
 
-def _drafts(format: OutputFormat, recall: Recall, guess: Output | None) -> tuple[str, ...]:
+def _drafts(prompter: Prompter, recall: Recall, guess: Output | None) -> tuple[str, ...]:
     """Drafts for speculative decoding: answers tend to follow a neighbour's, or the input."""
+    format = prompter.format
     texts = [format.write(guess)] if guess else []
     for memory in recall.neighbours:
         texts += [*map(step_text, memory.calls), format.write(memory.answer)]
-    return (*texts, recall.input)
+    return (*texts, prompter.shortened(recall.input))
 
 
 def _read(

@@ -161,6 +161,14 @@ class MemoryDetail(MemoryEntry):
     sources: list[TaskFeedback]
 
 
+class LeftOut(TypedDict):
+    """Characters of a long text that the model was not shown."""
+
+    of: str  # "input", or a memory's id
+    start: int
+    end: int
+
+
 class Trace(TaskFeedback):
     """What lay behind an answer. Until there is one, `output` to `adapter` are None."""
 
@@ -175,6 +183,7 @@ class Trace(TaskFeedback):
     rounds: list[dict[str, JsonValue]]
     memories: list[MemoryDetail]
     passed_over: list[str]
+    left_out: list[LeftOut]
 
 
 class VerifiedAnswer(TypedDict):

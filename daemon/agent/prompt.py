@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Self
 
+from habitd.daemon.agent.excerpt import Gaps, gaps, without
 from habitd.daemon.config.agent import AgentSpec
 from habitd.daemon.memory.recall import Recall
 from habitd.daemon.models.base import Prompt, Request, Shape, TokenCounter, Turn
@@ -19,6 +20,8 @@ from habitd.store.outputs import Output
 from habitd.store.records import Step, ToolSpec
 
 CONDENSED = 80  # characters of a tool's result
+SHORTEST_INPUT = 32  # tokens, below which an input is refused and not cut
+LABEL_EXAMPLE = 32  # tokens of a long example: the vote, not the prompt, tells labels apart
 
 Dialogue = tuple[list[Turn], str]
 """Finished turns, and what the model is to answer next."""
@@ -72,7 +75,8 @@ class Prompter:
     def with_context(self, input: str, earlier: Sequence[Turn], facts: Sequence[str]) -> Self:
         """A copy that shows the first facts and latest turns, in up to half of the free room."""
         new = self._fitted(input)
-        most = new._size(input) + new.room(input) // 2
+        room, input = new.room(input), new.shortened(input)
+        most = new._size(input) + room // 2
         for name, parts in (("_facts", [*facts]), ("_earlier", [*reversed(earlier)])):
             for count in range(1, len(parts) + 1):
                 before = getattr(new, name)
@@ -91,21 +95,31 @@ class Prompter:
         return False
 
     def fits(self, input: str) -> bool:
-        return self._size(input) <= self.spec.max_prompt_tokens
+        """Whether the input fits, whole or shortened."""
+        return self._input_share >= SHORTEST_INPUT or not self._input_gaps(input)
+
+    def shortened(self, input: str) -> str:
+        """The input as the prompt shows it."""
+        return without(input, self._input_gaps(input))
+
+    def left_out(self, input: str, shown: Sequence[Memory]) -> dict[str, Gaps]:
+        """What a prompt lacks of the "input", and of each example by its id."""
+        examples = {memory.id: self._example_gaps(memory.input) for memory in shown}
+        found = {"input": self._input_gaps(input), **examples}
+        return {name: cut for name, cut in found.items() if cut}
 
     def admit(self, input: str) -> None:
-        """Raises TooLarge if the input does not fit."""
-        # A byte is three tokens at most, so a short input needs no count.
-        if self._fixed_size + 3 * (len(input.encode()) + 1) > self.spec.max_prompt_tokens:
+        """Raises TooLarge if the input does not fit, even shortened."""
+        if not self.fits(input):
             self._fitted(input).room(input)
 
     def room(self, input: str) -> int:
-        """Tokens left for memories. Nothing is cut: an input that does not fit is refused."""
-        needed, limit = self._size(input), self.spec.max_prompt_tokens
-        if needed > limit:
+        """Tokens left for memories. Raises TooLarge if the input does not fit."""
+        needed, limit = self._size(self.shortened(input)), self.spec.max_prompt_tokens
+        if not self.fits(input):
             raise TooLarge(
-                f"the input is too large for the context: its prompt takes {needed} tokens, and "
-                f"max_prompt_tokens of agent {self.name} is {limit}"
+                f"the input is too large for the context: the instructions leave it {self._free} "
+                f"tokens, as max_prompt_tokens of agent {self.name} is {limit}"
             )
         return (limit - needed) // (2 if self.spec.max_steps > 1 else 1)  # steps get the rest
 
@@ -144,7 +158,7 @@ class Prompter:
     ) -> Prompt:
         """Shows as much of the steps so far as fits. Raises TooLarge if the last one does not."""
         examples = [turn for memory in shown for turn in self._turns(memory)]
-        question = _question(input, notes)
+        question = _question(self.shortened(input), notes)
         if not steps:
             return self._render(examples, ([], question))
         for dialogue in _ever_shorter(question, steps):
@@ -207,11 +221,29 @@ class Prompter:
         self._fixed_size = self._size("")
 
     def _fitted(self, input: str) -> Self:
-        """A copy, with a shorter menu if there is one and the input needs the room."""
+        """A copy, with a shorter menu if the input then stays whole, or only then fits."""
         new = copy.copy(self)
-        if not self.fits(input):
+        if self._input_gaps(input):
             new._compose(input)
-        return new
+        return copy.copy(self) if new._input_gaps(input) and self.fits(input) else new
+
+    @property
+    def _free(self) -> int:
+        return self.spec.max_prompt_tokens - self._fixed_size
+
+    @property
+    def _input_share(self) -> int:
+        """The tokens that a shortened input keeps. The rest is for memories and steps."""
+        needs_less = self.spec.output == "label" or self.spec.max_steps > 1
+        return self._free // 2 if needs_less else self._free * 3 // 4
+
+    def _input_gaps(self, input: str) -> Gaps:
+        return gaps(input, self.tokens.count, self._free, self._input_share)
+
+    def _example_gaps(self, input: str) -> Gaps:
+        """An example stays whole up to twice the length that a longer one is cut to."""
+        most = max(LABEL_EXAMPLE, 0 if self.spec.output == "label" else self._free // 6)
+        return gaps(input, self.tokens.count, 2 * most, most)
 
     def _check_room(self) -> None:
         if self._fixed_size >= self.spec.max_prompt_tokens:
@@ -221,11 +253,12 @@ class Prompter:
             )
 
     def _turns(self, memory: Memory) -> list[Turn]:
-        turns, last = _dialogue(memory.input, memory.calls, [CONDENSED] * len(memory.calls))
+        input = without(memory.input, self._example_gaps(memory.input))
+        turns, last = _dialogue(input, memory.calls, [CONDENSED] * len(memory.calls))
         return [*turns, (last, self.format.write(memory.answer))]
 
     def _notes_size(self, input: str, notes: Sequence[Note]) -> int:
-        count = self.tokens.count
+        count, input = self.tokens.count, self.shortened(input)
         return count(_question(input, notes)) - count(input) if notes else 0
 
     def _size(self, input: str) -> int:

@@ -61,7 +61,7 @@ class Term:
     in_greeting: bool
 
 
-@lru_cache(maxsize=1024)
+@lru_cache(maxsize=256)
 def terms(text: str) -> tuple[Term, ...]:
     found: list[Term] = []
     for clause in _CLAUSE.finditer(text):
@@ -140,7 +140,7 @@ class Redactor:
         recall = context.recall
         prompt = prompter.prompt(recall.input, notes=context.notes)
         known = [prompt.system, *(text for turn in prompt.turns for text in turn), prompt.question]
-        known += [step.result or "" for step in steps]
+        known += [recall.input, *(step.result or "" for step in steps)]
         known += _texts(taught.answer.value) if (taught := recall.lesson.memory) else ()
         return cls(recall.neighbours, "\n".join(known))
 

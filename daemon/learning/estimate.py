@@ -66,7 +66,8 @@ def _has_gpu() -> bool:
 def _tokens_each(job: TrainingJob, prompter: Prompter) -> float:
     """Tokens for each example. A prompt trains all its examples, and a step shares one opening."""
     sample, tokens = job.examples[:SAMPLED], prompter.tokens
-    turns = [(one.memory.input, prompter.format.write(one.memory.answer)) for one in sample]
+    tasks = [example.memory for example in sample]
+    turns = [(prompter.shortened(one.input), prompter.format.write(one.answer)) for one in tasks]
     in_step = job.recipe.batch * fmean(len(example.shown) + 1 for example in sample)
     opening = tokens.count_prompt(Prompt(prompter.system, (), ""))
     return fmean(map(tokens.count_turn, turns)) + opening / in_step

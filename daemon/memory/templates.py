@@ -28,6 +28,7 @@ from habitd.store.vectors import Vector
 from habitd.store.wording import fold, words
 
 LONGEST_VALUE = 5  # words
+LONGEST_INPUT = 2000  # characters, in which values are looked for
 COMPARED = 6  # worked examples, each of which costs an embedding
 FRESH_SECONDS = 600  # for the values that are read from a database
 
@@ -39,6 +40,8 @@ def generalise(actions: ActionSpace, memory: Memory) -> AnswerTemplate | None:
     """The template of a verified task, or None if it would not be safe or useful for others."""
     calls = tuple(step.call for step in memory.calls)
     if not calls:
+        if len(memory.input) > LONGEST_INPUT:  # each worked example would be embedded anew
+            return None
         details = actions.format.details(memory.answer)
     elif memory.corrected or _feeds_on_results(memory):
         return None
@@ -106,7 +109,7 @@ def worked_example(
 
 def _spans(input: str) -> list[slice]:
     """Runs of words, the longest first."""
-    found = list(re.finditer(r"\w+", input[:2000]))
+    found = list(re.finditer(r"\w+", input[:LONGEST_INPUT]))
     return [
         slice(first.start(), last.end())
         for length in range(LONGEST_VALUE, 0, -1)

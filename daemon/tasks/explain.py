@@ -97,6 +97,11 @@ class MemoryInspector:
             ],
             "memories": shown,
             "passed_over": [one for one in episode.offered if one not in picked] if episode else [],
+            "left_out": [
+                {"of": name, "start": start, "end": end}
+                for name, gaps in (episode.left_out.items() if episode else ())
+                for start, end in gaps
+            ],
         }
 
     def _trained(self, id: str | None) -> dict[str, Any] | None:

@@ -82,7 +82,12 @@ class LiveTask:
         if self.in_doubt:
             outcome = replace(outcome, confidence=min(outcome.confidence, MOST_CONFIDENCE))
         event = answered(self.agent, self.task, outcome)
-        lineage = {"baseline": self.baseline, "observed": self.observed}
+        lineage: dict[str, object] = {"baseline": self.baseline, "observed": self.observed}
+        if outcome.route in ("brief", "full"):
+            recall = self.query.recall
+            examples = filter(None, (recall.lesson.memory, *recall.neighbours))
+            shown = [memory for memory in examples if memory.id in outcome.picked]
+            lineage["left_out"] = self.query.prompter.left_out(recall.input, shown)
         chat, adapter, encoder = self.task.framing, self.deployment.adapter, self.deployment.encoder
         lineage |= {"encoder": encoder and encoder.id}
         follow_up = bool(chat and chat.earlier) and is_follow_up(self.task.input)

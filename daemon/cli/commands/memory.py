@@ -148,6 +148,9 @@ def _describe_trace(trace: Trace) -> Iterator[str]:
     )
     for entry in trace["memories"]:
         yield from _describe_memory(entry)
+    for gap in trace["left_out"]:
+        text = "the input" if gap["of"] == "input" else gap["of"]
+        yield f"Left out of the prompt: characters {gap['start'] + 1} to {gap['end']} of {text}."
     yield f"{len(trace['passed_over'])} other memories were recalled and not shown."
 
 

@@ -21,6 +21,11 @@ export async function trace(agent, id) {
   const step = (one) => h("li", {}, passage(worded({ name: one.tool, arguments: one.arguments }), "answer"), passage(one.result ?? "No result."));
   const used = { full: adapter, brief: adapter, encoder }[why.route];
   const version = used && ` It used ${used.adapter ?? used.encoder}, trained on ${count(used.tasks, "example")}.`;
+  const gap = ({ of, start, end }) => {
+    const text = of === "input" ? why.input : why.memories.find(({ id }) => id === of)?.text;
+    const summary = `${count(end - start, "character")} of ${of === "input" ? "the task" : "an example"}`;
+    return h("li", {}, h("details", {}, h("summary", {}, summary), passage([...(text ?? "")].slice(start, end).join(""))));
+  };
   const verdict = row.verdict === "corrected" ? `You corrected it to ${worded(row.expected)}` : `You marked it ${row.verdict}`;
   show(
     $("trace"),
@@ -33,6 +38,7 @@ export async function trace(agent, id) {
       row.verdict && passage(`${verdict} (${when(row.graded_at)}).`),
       part("Tools that it ran", [...why.steps, ...why.rounds].map(step)),
       part("What it drew on, as it was then", why.memories.map((memory) => h("li", {}, memoryCard(memory)))),
+      part("Left out of the prompt, for its length", why.left_out.map(gap)),
       passed_over.length > 0 && soft(`It passed over ${count(passed_over.length, "other memory", "other memories")}.`),
       h("small", {}, `Asked ${when(row.at)} · id ${id}`),
     ),

@@ -144,6 +144,21 @@ def test_an_object_gets_the_answer_that_its_columns_were_imported_with(habitd, t
     assert "JSON object" in habitd("ask", "a", "[1]", "--fields", status=1)["error"]
 
 
+def test_a_long_input_is_answered_and_why_says_what_was_left_out(habitd, tmp_path):
+    text = " ".join(f"word{n}" for n in range(3000))
+    (file := tmp_path / "a.csv").write_text(f"input,expected\n{text} hat,x\n{text} cap,y\n")
+    assert habitd("import", "a", file)["imported"] == 2
+    asked = habitd("ask", "a", text)
+    why = habitd("why", "a", asked["id"])
+    assert (why["input"], why["error"]) == (text, None)
+    own, *examples = why["left_out"]
+    assert own["of"] == "input"
+    assert 0 < own["start"] < own["end"] < len(text)
+    assert {gap["of"] for gap in examples} == {*asked["memories"]} != set()
+    said = habitd("why", "a", asked["id"], as_json=False)
+    assert f"characters {own['start'] + 1} to {own['end']} of the input." in said
+
+
 def test_ctrl_c_says_how_many_rows_were_kept(habitd, tmp_path, monkeypatch):
     examples = Intake.examples
 

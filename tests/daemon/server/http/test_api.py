@@ -46,7 +46,6 @@ async def test_bad_requests_are_named_and_store_nothing(daemon):
         (TASKS, '{"text": "hello"}', 400, "unknown field `text`"),
         (TASKS, '{"input": 7}', 400, "`input` should be a valid string"),
         (TASKS, '{"id": "1", "input": "other"}', 409, "another body"),
-        (TASKS, "x" * 2000, 413, "too large for the context"),
         (TASKS, "x" * 300_000, 413, "262144 bytes"),
         ("/v1/agents/b/tasks", "hello", 404, 'unknown agent "b": the agents are a, a1'),
         (FEEDBACK, '{"id": "2", "reward": 1}', 404, 'unknown id "2"'),

@@ -115,7 +115,6 @@ async def test_bad_messages_are_named_and_the_next_is_served(core, owner):
             ("a/task", "", "must not be empty"),
             ("a/task", b"\xff", "not UTF-8"),
             ("a/task", '{"id": "\\ud800", "input": "x"}', "surrogate"),
-            ("a/task", "x" * 2000, "too large for the context"),
             ("b/task", "hello", "unknown agent"),
             ("a/feedback", {"id": "7", "reward": 1}, "unknown id"),
             ("a/feedback", {"id": "7", "reward": -1}, "from 0 to 1"),
