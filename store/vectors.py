@@ -21,7 +21,7 @@ from habitd.store.wording import term_hashes
 
 Vector: TypeAlias = NDArray[np.float32]
 
-REVISION = 2  # of what the rows hold; tables of another are made anew
+REVISION = 3  # of what the rows hold; tables of another are made anew
 COMPACT_AT = 50  # versions; each write leaves one or two
 FRAGMENT_ROWS = 8192  # a full one is never rewritten, which bounds a compaction's time and memory
 CACHE_BYTES = 2**21  # by default, LanceDB keeps a gigabyte of metadata of versions that are gone

@@ -9,7 +9,8 @@ from functools import lru_cache
 import numpy as np
 from numpy.typing import NDArray
 
-MOST_TERMS = 64
+MOST_TERMS = 2048  # keywords of a text
+SEARCHED, SAMPLED = 65_536, 4096  # characters in which keywords are found, and a script is told
 SHORT = 8  # words, up to which a message may lean on those before it
 
 # Thai, Lao, Myanmar, Khmer, kana and Han: scripts that put no space between words.
@@ -74,7 +75,7 @@ def length(text: str) -> float:
 
 def unspaced_share(text: str) -> float:
     """The share of a text's words that is in unspaced scripts."""
-    found = words(text[: 64 * MOST_TERMS])
+    found = words(text[:SAMPLED])
     return sum(map(is_unspaced, found)) / max(len(found), 1)
 
 
@@ -83,12 +84,12 @@ def term_hashes(text: str) -> NDArray[np.uint32]:
 
     A Han character can be a word, so it is a keyword too. A Thai letter or a kana is none.
     """
-    found, terms = words(text[: 64 * MOST_TERMS]), list[str]()
+    found, terms = words.__wrapped__(text[:SEARCHED]), list[str]()
     for word, following in zip(found, [*found[1:], " "], strict=False):
         terms += [word] if not is_unspaced(word) or word >= _FIRST_HAN else []
         terms += [word + following] if is_unspaced(word + following) else []
     hashes = dict.fromkeys(zlib.crc32(term.encode()) for term in terms)
-    return np.array([*hashes][: int(MOST_TERMS * (1 + 5 * unspaced_share(text)))], np.uint32)
+    return np.array([*hashes][:MOST_TERMS], np.uint32)
 
 
 def variation(first: str, second: str) -> tuple[str, str] | None:

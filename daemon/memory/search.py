@@ -1,7 +1,6 @@
 """Search in RAM: by unit vectors, and by rare words that an embedder misses."""
 
 import math
-from collections import defaultdict
 
 import numpy as np
 from numpy.typing import NDArray
@@ -93,7 +92,7 @@ class Keywords:
         terms_T = term_hashes(text).astype(np.uint64) << 32
         starts = self._postings_P.searchsorted(terms_T).tolist()
         ends = self._postings_P.searchsorted(terms_T | 0xFFFFFFFF, "right").tolist()
-        shared, total = defaultdict[int, float](float), 0.0
+        shared_M, total = np.zeros(rows), 0.0
         unspaced = unspaced_share(text)
         common = COMMON + unspaced * (UNSPACED_COMMON - COMMON)
         weight = WEIGHT + unspaced * (UNSPACED_WEIGHT - WEIGHT)
@@ -101,7 +100,6 @@ class Keywords:
             rarity = math.log(2 + rows / max(end - start, 1))
             # A pair of characters that no row has is most often no word.
             total += rarity if end > start else rarity * (1 - 0.8 * unspaced)
-            if end - start <= common:
-                for row in (self._postings_P[start:end] & 0xFFFFFFFF).tolist():
-                    shared[row] += rarity
-        return {row: weight * rarity / total for row, rarity in shared.items()}
+            if 0 < end - start <= common:
+                shared_M[self._postings_P[start:end] & 0xFFFFFFFF] += rarity
+        return {row: weight * shared_M[row] / total for row in np.flatnonzero(shared_M).tolist()}

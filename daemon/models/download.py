@@ -2,8 +2,9 @@
 
 import hashlib
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import platformdirs
@@ -26,24 +27,34 @@ _SOURCES = (".json", ".jinja", ".safetensors")
 
 def fetch(name: str, needed: Sequence[str], optional: Sequence[str] = ()) -> Path:
     """The folder that holds the files. Once they are here, the network is never touched."""
+    folder = local(name, patterns := [*needed, *optional])
+    if not folder or _missing(folder, needed):
+        folder = from_hub(name, patterns)
+    if missing := _missing(folder, needed):
+        raise HabitError(f"the model {name} has no {missing[0]}")
+    return folder
+
+
+def local(name: str, patterns: Sequence[str]) -> Path | None:
+    """The model's folder, unless it is not here or is known to lack some of these files."""
     if Path(name).is_absolute():
-        folder = Path(name)
-    else:
-        patterns = [*needed, *optional]
-        with suppress(OSError, ValueError):
-            folder = Path(snapshot_download(name, allow_patterns=patterns, local_files_only=True))
-            if not _missing(folder, needed):
-                return folder
+        return Path(name)
+    with suppress(OSError, ValueError):
+        return Path(snapshot_download(name, allow_patterns=[*patterns], local_files_only=True))
+    return None
+
+
+def from_hub(name: str, patterns: Sequence[str]) -> Path:
+    """The model's folder, after a download of the files that match. A local folder stays as it is."""
+    if not Path(name).is_absolute():
         log.info("downloading", model=name)
         try:
-            folder = Path(snapshot_download(name, allow_patterns=patterns))
+            return Path(snapshot_download(name, allow_patterns=[*patterns]))
         except Exception as error:  # the hub's client raises its HTTP library's errors too
             reason = str(error).strip().partition("\n")[0]
             message = f"{name} is not a folder, and cannot be downloaded: {reason}"
             raise HabitError(message) from None
-    if missing := _missing(folder, needed):
-        raise HabitError(f"the model {name} has no {missing[0]}")
-    return folder
+    return Path(name)
 
 
 def _missing(folder: Path, patterns: Sequence[str]) -> list[str]:
@@ -69,16 +80,25 @@ def digest(folder: Path) -> str:
 def quantized(base: str) -> Path:
     """The base model at Q8_0. It is converted once, into the user's cache folder."""
     folder = weights(base)
+    return converted(cache_path(base, folder, "q8_0.gguf"), partial(convert, folder))
+
+
+def cache_path(name: str, folder: Path, kind: str) -> Path:
+    """Where a conversion of the model's files, as they are now, is kept."""
     files = sorted(path for path in folder.iterdir() if path.suffix in _SOURCES)
     facts = [(str(path.resolve()), path.stat().st_size, path.stat().st_mtime_ns) for path in files]
     stamp = hashlib.sha256(repr((CONVERTER, facts)).encode()).hexdigest()[:12]
-    cache = platformdirs.user_cache_path("habitd", ensure_exists=True)
-    target = cache / f"{Path(base).name}-{stamp}-q8_0.gguf"
-    with FileLock(cache / "convert.lock"):
+    return platformdirs.user_cache_path("habitd") / f"{Path(name).name}-{stamp}-{kind}"
+
+
+def converted(target: Path, write: Callable[[Path], object]) -> Path:
+    """Has `write` make the file or folder, unless it is there. It appears whole or not at all."""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(target.with_name("convert.lock")):
         if not target.exists():
-            log.info("converting the model", base=base, to=str(target))
-            draft = target.with_suffix(".part")
-            convert(folder, draft)
-            sync(draft)
+            log.info("converting the model", to=str(target))
+            write(draft := target.with_name(f"{target.name}.part"))
+            for path in (*draft.rglob("*"), draft):
+                sync(path)
             draft.replace(target)
     return target

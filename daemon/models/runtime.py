@@ -83,7 +83,7 @@ async def _local(config: Config) -> AsyncIterator[Runtime]:
     gguf = await _gguf(model)
     base, embedder, vocabulary = await asyncio.gather(
         asyncio.to_thread(sha256, gguf),
-        asyncio.to_thread(OnnxEmbedder, model.embedder),
+        asyncio.to_thread(OnnxEmbedder, model.embedder, model.cores),
         asyncio.to_thread(Vocabulary, gguf),
     )
     needs = (spec.max_prompt_tokens + spec.max_output_tokens for spec in config.agents.values())
@@ -122,7 +122,7 @@ async def _remote(config: Config, remote: Remote) -> AsyncIterator[Runtime]:
     """With adapters, the server must serve the very model that they are trained on here."""
     gguf = await _gguf(config.model) if remote.adapters else None
     base = await asyncio.to_thread(sha256, gguf) if gguf else f"remote {remote.model}"
-    embedder = await asyncio.to_thread(OnnxEmbedder, config.model.embedder)
+    embedder = await asyncio.to_thread(OnnxEmbedder, config.model.embedder, config.model.cores)
     pauser = BackgroundPauser()
     # Only a server on this machine competes with the trainer for cores.
     shared = pauser if is_loopback(urlsplit(remote.url).hostname or "") else BackgroundPauser()

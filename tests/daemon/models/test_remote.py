@@ -27,7 +27,7 @@ NO_THINKING = {"chat_template_kwargs": {"enable_thinking": False}}
 
 @pytest.fixture
 def remote(tmp_path, monkeypatch, endpoint, models):
-    monkeypatch.setattr(runtime, "OnnxEmbedder", lambda _: Words())
+    monkeypatch.setattr(runtime, "OnnxEmbedder", lambda *_: Words())
     (tmp_path / "model.gguf").write_text("weights")
 
     @asynccontextmanager

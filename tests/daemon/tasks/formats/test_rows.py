@@ -335,15 +335,15 @@ def test_columns_are_joined_and_their_use_is_said(tmp_path, content):
 @pytest.mark.parametrize(
     ("content", "inputs"),
     [
-        ('Title,size,body,expected\r\nHat,7,"Too big\r\nfor me",x\r\n', ["title", "Size", "body"]),
-        ("body;size;title;cc;expected\n\"Too big\nfor me\";7;Hat;;x", ["cc", "body", "size", "title"]),
-        ('{"title": "Hat", "size": 7, "body": "Too big\\nfor me", "expected": "x"}', ["size", "title", "body"]),
-        ('{"input": {"Title": "Hat", "size": 7, "body": "Too big\\nfor me"}, "expected": "x"}', None),
+        ('Title,n,body,expected\r\nHat,7,"Too\r\nbig",x\r\n', ["title", "N", "body"]),
+        ('body;n;title;cc;expected\n"Too\nbig";7;Hat;;x', ["cc", "body", "n", "title"]),
+        ('{"title": "Hat", "n": 7, "body": "Too\\nbig", "expected": "x"}', ["n", "title", "body"]),
+        ('{"input": {"Title": "Hat", "n": 7, "body": "Too\\nbig"}, "expected": "x"}', None),
     ],
-)  # fmt: skip
+)
 def test_fields_give_the_same_input_from_any_file(tmp_path, content, inputs):
     [found] = read(tmp_path, "a", content, input=inputs, fields=bool(inputs)).good
-    assert found.row["input"] == "body: Too big\n  for me\nsize: 7\ntitle: Hat"
+    assert found.row["input"] == "body: Too\n  big\nn: 7\ntitle: Hat"
 
 
 def test_an_object_is_not_joined_with_another_column(tmp_path):
