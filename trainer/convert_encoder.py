@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 import torch
-from transformers import AutoModelForTextEncoding, AutoModel, AutoConfig, AutoTokenizer
+from transformers import AutoConfig, AutoModel, AutoModelForTextEncoding, AutoTokenizer
 
 from habitd.daemon.models.encoder_files import GRAPH, TOKENIZER
 from habitd.trainer.encoder.onnx_export import export

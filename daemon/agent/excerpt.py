@@ -30,7 +30,9 @@ def gaps(text: str, count: Callable[[str], int], whole: int, most: int) -> Gaps:
     if exceeds(without(text, _middles(parts, SHORTEST_FIELD)), most):
         parts = [text]
     lengths = range(1, min(len(text), most * LONGEST_TOKEN))
-    kept = bisect_left(lengths, True, key=lambda n: exceeds(without(text, _middles(parts, n)), most))
+    kept = bisect_left(
+        lengths, True, key=lambda n: exceeds(without(text, _middles(parts, n)), most)
+    )
     return _middles(parts, kept)
 
 

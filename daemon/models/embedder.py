@@ -4,10 +4,13 @@ import copy
 import hashlib
 import threading
 import unicodedata
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import astuple
+from itertools import pairwise
 from pathlib import Path
 from typing import Protocol, TypeAlias
+from zlib import crc32
 
 import cachetools
 import numpy as np
@@ -17,15 +20,15 @@ from numpy.typing import NDArray
 from tokenizers import Tokenizer
 
 from habitd.daemon.models import encoder_files
-from habitd.daemon.models.encoder_files import GRAPH, TOKENIZER, USUAL_WINDOW, Dense, Settings
+from habitd.daemon.models.encoder_files import TOKENIZER, USUAL_WINDOW, Dense, Settings
 from habitd.store.adapters import sha256
 from habitd.store.errors import HabitError
 
 Vector: TypeAlias = NDArray[np.float32]
 
 SHAPE = "config.json"
-EDGE = 64  # tokens at each end of a long text
-MOST_TOKENS = 8192  # of a text's middle; of a longer one, evenly spaced chunks are embedded
+EDGE = 64  # tokens at most, in the chunk at each end of a long text
+MOST_TOKENS = 8192  # of a longer text, only every second chunk is embedded, or every third
 NARROW = 0.25  # a mean cosine of unrelated texts, above which an encoder's vectors are centred
 UNRELATED = (
     "Turn off the kitchen lights.",
@@ -70,20 +73,26 @@ def tokenizer(folder: Path) -> Tokenizer:
     return loaded
 
 
-def chunks(tokens: int, window: int) -> dict[range, float]:
-    """The chunks of a text of so many tokens, each with its share of the text's vector.
+def chunks(ids: Sequence[int], window: int) -> dict[range, float]:
+    """The chunks of a text's tokens, each with its share of the text's vector.
 
-    The first and the last tokens have a quarter each, however long the text. What is new in a
-    mail thread stands there, and a plain mean would drown it in what is quoted.
+    The first and the last have a quarter each, however long the text. What is new in a mail
+    thread stands there, and a plain mean would drown it in what is quoted. Cuts are chosen by a
+    hash of the tokens around them, so that a passage is cut alike in all texts that quote it.
     """
-    if tokens <= window:
-        return {range(tokens): 1.0}
+    if (end := len(ids)) <= window:
+        return {range(end): 1.0}
+
+    def cut(first: int, last: int) -> int:
+        return max(range(first, last + 1), key=lambda at: crc32(b"%d %d" % (ids[at - 1], ids[at])))
+
     edge = max(min(EDGE, window // 3), 1)
-    count = -(-(tokens - 2 * edge) // window)
-    bounds = np.linspace(edge, tokens - edge, count + 1).astype(int)
-    taken = np.linspace(0, count - 1, min(count, MOST_TOKENS // window)).astype(int)
-    middle = {range(bounds[n], bounds[n + 1]): 0.5 / len(taken) for n in taken}
-    return {range(edge): 0.25, **middle, range(tokens - edge, tokens): 0.25}
+    cuts, tail = [cut(edge - edge // 2, edge)], cut(end - edge, end - edge + edge // 2)
+    while tail - cuts[-1] > window:
+        cuts.append(cut(cuts[-1] + window - window // 2, cuts[-1] + window))
+    middle = [range(*pair) for pair in pairwise([*cuts, tail])][:: 1 + end // MOST_TOKENS]
+    shares = {chunk: len(chunk) / 2 / sum(map(len, middle)) for chunk in middle}
+    return {range(cuts[0]): 0.25, **shares, range(tail, end): 0.25}
 
 
 class OnnxEmbedder:
@@ -137,8 +146,8 @@ class OnnxEmbedder:
 
     def _embed(self, text: str) -> Vector:
         opening, body, closing = self._tokens(text)
-        window = max(self._settings.window - len(opening) - len(closing), 1)
-        shares = chunks(len(body) if self._reads_all else min(len(body), window), window)
+        window = max(self._settings.window - len(opening) - len(closing), 2)
+        shares = chunks(body if self._reads_all else body[:window], window)
         skipped = 0 if self._settings.pools_prompt or not self._settings.prompt else len(opening)
 
         def encode(chunk: range) -> Vector:

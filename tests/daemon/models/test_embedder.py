@@ -97,14 +97,15 @@ def test_a_dense_module_follows_the_pooling(bert, load, tmp_path):
 @pytest.mark.parametrize("threads", [1, 3])
 def test_a_text_past_the_encoders_length_is_embedded_in_chunks(bert, load, threads):
     encoder = load({"sentence_bert_config.json": {"max_seq_length": 8}, PROMPTS: QUERY}, threads)
-    parts = {"a": 1, "b c d": 1, "e f g": 1, "h": 1}
-    means = [unit(states(bert, f"query : {part}").mean(0)) for part in parts]
-    assert encoder.embed(" ".join(parts)) == near(sum(means))
+    start, middle, end = (
+        unit(states(bert, f"query : {part}").mean(0)) for part in ("a", "b c d e", "f")
+    )
+    assert encoder.embed("a b c d e f") == near(start + 2 * middle + end)
 
 
 @pytest.mark.parametrize("tokens", [0, 254, 255, 4000, 8000])
 def test_chunks_cover_a_text_once(tokens):
-    shares = chunks(tokens, 254)
+    shares = chunks(range(tokens), 254)
     assert [at for chunk in shares for at in chunk] == [*range(tokens)]
     assert max(map(len, shares)) <= 254
     assert sum(shares.values()) == pytest.approx(1)
@@ -112,7 +113,15 @@ def test_chunks_cover_a_text_once(tokens):
 
 
 def test_a_huge_text_costs_no_more_than_the_limit():
-    assert sum(map(len, chunks(200_000, 254))) <= MOST_TOKENS + 128
+    assert sum(map(len, chunks(range(200_000), 254))) <= 1.2 * MOST_TOKENS
+
+
+def test_a_quoted_passage_is_cut_alike_after_any_opening():
+    def passages(ids):
+        return [ids[chunk.start : chunk.stop] for chunk in chunks(ids, 254)]
+
+    one, other = (passages([0] * opening + [*range(3000)]) for opening in (10, 90))
+    assert one[3:] == other[-len(one[3:]) :]
 
 
 def test_only_a_plain_encoder_is_known_by_its_graph(load, tmp_path):
