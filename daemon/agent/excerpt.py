@@ -29,10 +29,8 @@ def gaps(text: str, count: Callable[[str], int], whole: int, most: int) -> Gaps:
     parts = re.split(r"(?<=\n)(?=\S)", text) if fields_of(text) else [text]
     if exceeds(without(text, _middles(parts, SHORTEST_FIELD)), most):
         parts = [text]
-    lengths = range(1, min(len(text), most * LONGEST_TOKEN))
-    kept = bisect_left(
-        lengths, True, key=lambda n: exceeds(without(text, _middles(parts, n)), most)
-    )
+    sizes = range(1, min(len(text), most * LONGEST_TOKEN))
+    kept = bisect_left(sizes, True, key=lambda n: exceeds(without(text, _middles(parts, n)), most))
     return _middles(parts, kept)
 
 

@@ -45,7 +45,7 @@ def local(name: str, patterns: Sequence[str]) -> Path | None:
 
 
 def from_hub(name: str, patterns: Sequence[str]) -> Path:
-    """The model's folder, after a download of the files that match. A local folder stays as it is."""
+    """The model's folder, after a download of the files that match, unless it is a local one."""
     if not Path(name).is_absolute():
         log.info("downloading", model=name)
         try:

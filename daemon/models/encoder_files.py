@@ -104,10 +104,8 @@ def _settings(folder: Path) -> tuple[Settings, tuple[Dense, ...]]:
 
     pooling, dense = read("1_Pooling/config.json"), []
     for module in read("modules.json"):
-        kind, own = (
-            module["type"].rpartition(".")[2],
-            read(str(Path(module["path"], "config.json"))),
-        )
+        kind = module["type"].rpartition(".")[2]
+        own = read(str(Path(module["path"], "config.json")))
         if kind == "Pooling":
             pooling = own
         elif kind == "Dense":
