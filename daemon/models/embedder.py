@@ -20,13 +20,12 @@ from numpy.typing import NDArray
 from tokenizers import Tokenizer
 
 from habitd.daemon.models import encoder_files
-from habitd.daemon.models.encoder_files import TOKENIZER, USUAL_WINDOW, Dense, Settings
+from habitd.daemon.models.encoder_files import TOKENIZER, Dense, Settings
 from habitd.store.adapters import sha256
 from habitd.store.errors import HabitError
 
 Vector: TypeAlias = NDArray[np.float32]
 
-SHAPE = "config.json"
 EDGE = 64  # tokens at most, in the chunk at each end of a long text
 MOST_TOKENS = 8192  # of a longer text, only every second chunk is embedded, or every third
 NARROW = 0.25  # a mean cosine of unrelated texts, above which an encoder's vectors are centred
@@ -53,24 +52,12 @@ UNRELATED = (
 class Embedder(Protocol):
     identity: str
     width: int
-    folder: Path | None  # from which the trainer can tune it
 
     def embed(self, text: str) -> Vector:
         """Returns a unit vector. Blocks, and is safe in any thread."""
 
     def tuned(self, weights: Path) -> "Embedder":
         """Returns a copy of the encoder with these weights in place of some of its own. Blocks."""
-
-
-def files(name: str) -> Path:
-    return encoder_files.find(name).folder
-
-
-def tokenizer(folder: Path) -> Tokenizer:
-    loaded = Tokenizer.from_file(str(folder / TOKENIZER))
-    loaded.no_padding()
-    loaded.enable_truncation(USUAL_WINDOW)
-    return loaded
 
 
 def chunks(ids: Sequence[int], window: int) -> dict[range, float]:
@@ -99,13 +86,13 @@ class OnnxEmbedder:
     def __init__(self, name: str, threads: int = 1) -> None:
         """`threads` share the chunks of a long text."""
         found = encoder_files.find(name)
-        self.folder: Path | None = found.folder
         self._graph, self._settings = found.graph, found.settings
         self._threads = ThreadPoolExecutor(threads, "embedder")
         self._centre_D: Vector | float = 0.0
         self._reads_all = True
         try:
-            self._tokenizer = tokenizer(found.folder)
+            self._tokenizer = Tokenizer.from_file(str(found.folder / TOKENIZER))
+            self._tokenizer.no_padding()
             self._tokenizer.no_truncation()
             self._dense = [(safetensors.numpy.load_file(d.weights), d.tanh) for d in found.dense]
             # A task is embedded for recall, then for its memory and its row in LanceDB.

@@ -20,6 +20,9 @@ async def test_an_editor_asks_corrects_remembers_and_recalls(habitd):
 
         await call("feedback", id=(await call("ask", input="which port"))["id"], expected="8080")
         assert (await call("ask", input="which port"))["output"] == "8080"
+        taught = await call("ask", fields={"host": "a", "Port": 1})
+        await call("feedback", id=taught["id"], expected="open")
+        assert (await call("ask", fields={"port": "1", "host": "a"}))["output"] == "open"
         note = await call("remember", text="deploy on fridays")
         assert (await call("recall", query="deploy on mondays"))["memories"][0]["id"] == note["id"]
         assert "must be one of: a" in await call("ask", input="hello", agent="j")

@@ -93,6 +93,25 @@ async def test_a_new_owner_tries_corrects_traces_uploads_and_searches(daemon, op
         await expect(page.locator(ROWS)).to_contain_text(MARKUP)
 
 
+async def test_fields_are_uploaded_and_a_trace_shows_what_was_left_out(daemon, opened):
+    table = b"Title,Body,expected\nHat,Too big,returns\n"
+    async with daemon() as (core, _), opened(core, "Upload") as page:
+        file = {"name": "mail.csv", "mimeType": "text/csv", "buffer": table}
+        await page.get_by_label("File").set_input_files(file)
+        await page.get_by_label("Column of the task").select_option("Title")
+        await page.get_by_label("Joined with the column").select_option("Body")
+        await page.get_by_label("Names of those columns").select_option("Kept, as fields")
+        await expect(page.get_by_label("The first rows")).to_contain_text("body: Too big")
+
+        await go(page, "Home")
+        await page.get_by_label("Try a task").fill("word " * 500 + "middle" + " word" * 500)
+        await press(page, "Ask")
+        await press(page, "Why?")
+        gap = page.locator("#trace details").filter(has_text="characters of the task")
+        await expect(gap).to_have_count(1)
+        await expect(gap).to_contain_text("word word")
+
+
 async def test_reviewing_grades_once_undoes_and_keeps_a_draft(daemon, opened, models):
     long = "many words " * 80 + "the very end"
     async with daemon() as (core, _):
