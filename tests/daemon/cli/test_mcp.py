@@ -11,7 +11,7 @@ from habitd.daemon.server.serve import serving
 
 async def test_an_editor_asks_corrects_remembers_and_recalls(habitd):
     arguments = ["-P", "-m", "habitd", "--config", os.environ["HABITD_CONFIG"], "mcp", "a"]
-    server = StdioServerParameters(command=sys.executable, args=arguments)
+    server = StdioServerParameters(command=sys.executable, args=arguments, env=dict(os.environ))
     async with Core.open(load()) as core, serving(core), Client(server) as editor:
 
         async def call(tool, **arguments):

@@ -180,3 +180,11 @@ def test_mails_that_quote_one_thread_are_told_apart(layout):
         )
     )
     assert asked @ refund > asked @ login + 0.01
+
+
+def test_tuned_weights_change_only_the_copy(load, tmp_path):
+    plain, name = load(), "model.embeddings.word_embeddings.weight"
+    safetensors.numpy.save_file({name: np.zeros((len(WORDS), 16))}, tmp_path / "tuned")
+    tuned = plain.tuned(tmp_path / "tuned")
+    assert tuned.embed("a") == near(tuned.embed("b"))
+    assert plain.embed("a") != near(plain.embed("b"))
