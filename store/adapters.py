@@ -13,7 +13,7 @@ from habitd.store.folder import Folder, sync
 SERVED = "adapter.gguf"
 WEIGHTS = "adapter_model.safetensors"
 SETTINGS = "adapter_config.json"
-RETRIEVER = "retriever.safetensors"  # only beside an adapter of format 1 to 4
+RETRIEVER = "retriever.safetensors"  # only beside an adapter of 0.1.0
 ENCODER = "encoder.onnx"
 FILES = (SERVED, WEIGHTS, SETTINGS, RETRIEVER, ENCODER)
 PARTS: dict[Part, tuple[str, ...]] = {"adapter": (SERVED, WEIGHTS, SETTINGS), "encoder": (ENCODER,)}

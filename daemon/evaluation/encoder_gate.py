@@ -61,7 +61,7 @@ async def judge_encoder(
     ours = replace(ours, encoder_threshold=await fit_threshold(evaluator, ours))
     most = math.inf if theirs.encoder else MOST_TESTED
     evidence = await compare(EvalSuite(evaluator, None), ours, theirs, report, most)
-    promoted, why = decide(evidence)
+    promoted, why = decide(evidence, replaces_one=bool(theirs.encoder))
     return Judged(
         agent=evaluator.agent.name,
         adapter=tagger.id,
@@ -76,13 +76,13 @@ async def judge_encoder(
     )
 
 
-def decide(evidence: Evidence) -> tuple[bool, str]:
-    """Whether to promote, and why. An encoder need not gain, as it is so much faster."""
+def decide(evidence: Evidence, *, replaces_one: bool) -> tuple[bool, str]:
+    """Whether to promote, and why. It need not gain if it is faster, or has newer examples."""
     cheaper = evidence.tokens < CHEAPER * evidence.incumbent_tokens
     if evidence.lead > 0:
         return True, "a gain" if evidence.held_out >= ENOUGH else "a gain, on few tasks"
     if evidence.lead == 0:
-        return True, "a tie"
+        return cheaper or replaces_one, "a tie, and much faster" if cheaper else "a tie"
     if cheaper and evidence.lead >= -1 and evidence.tested >= PROVEN_AT:
         return True, "within one task, and much faster"
     return False, "a loss"

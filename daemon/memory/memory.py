@@ -67,11 +67,12 @@ class AgentMemory:
         return await asyncio.to_thread(self._embedder.embed, text)
 
     def retriever_in_service(self) -> Path | None:
-        """The file of the tuned retriever. If there is none, the loaded one is freed."""
+        """The file of a retriever that 0.1.0 tuned. If none serves, the loaded one is freed."""
         if not self._spec.tune_retriever:
             return None
-        if not (weights := self._registry.retriever(self._embedder.identity)):
-            self._tuned = {}
+        weights = self._registry.retriever(self._embedder.identity)
+        if not weights or (self._spec.has_encoder and self._registry.encoder()):
+            self._tuned, weights = {}, None
         return weights
 
     async def retriever(self, weights: Path | None) -> Embedder | None:

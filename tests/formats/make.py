@@ -1,6 +1,7 @@
 """`python -m tests.formats.make` writes a new format's fixture. A kept one is never made again."""
 
 import asyncio
+import json
 import shutil
 import sqlite3
 import tempfile
@@ -9,11 +10,13 @@ from pathlib import Path
 
 from habitd.daemon.agent.payloads import ForgetIn, TaskIn
 from habitd.daemon.config.schema import Config
+from habitd.daemon.learning.jobs import TrainJob
 from habitd.daemon.models import download as weights
 from habitd.daemon.server.app import Core
 from habitd.daemon.tasks import curation
 from habitd.store.events import Delivered, Imported, Reply
 from habitd.store.migrations import FORMAT
+from tests.support import tiny_encoder
 from tests.support.driving import (
     add,
     ask,
@@ -22,6 +25,7 @@ from tests.support.driving import (
     grade,
     practise,
     review,
+    run,
     teach,
     train,
 )
@@ -34,7 +38,11 @@ def open_core(data, models):
     with closing(sqlite3.connect(shop := data.with_name("shop.sqlite"))) as db:
         db.executescript("CREATE TABLE IF NOT EXISTS stock AS SELECT 'nuts' AS item, 3 AS amount")
     clerk = {"output": "sql", "database": shop, "max_steps": 2, "practice": {"tasks": 3}}
-    config = Config.model_validate({"data_dir": data, "agents": {"a": {}, "clerk": clerk}})
+    (tools := data.with_name("tools.json")).write_text(json.dumps(tiny_encoder.TOOLS))
+    home = {"output": "tool_call", "tools": tools, "write": False}
+    config = Config.model_validate(
+        {"data_dir": data, "agents": {"a": {}, "clerk": clerk, "home": home}}
+    )
     return Core.open(config, models.load, models.trainer)
 
 
@@ -63,6 +71,8 @@ async def fill(core, models):
     models.policy.says = ["SELECT amount FROM stock"]
     await ask(core, "how many nuts?", "clerk", id="stepped")
     await practise(core, "clerk")
+    await teach(core, tiny_encoder.CALLS, "home")
+    await run(core, TrainJob(quick=True), "home")
     await core.intake.task(core.agents["a"], TaskIn(id="sent", input="hi"), Reply()).durable
     await core.workers.finished("a", "sent")
     await core.log.append(Delivered(agent="a", id="sent"))
@@ -74,6 +84,7 @@ async def fill(core, models):
 async def main():
     weights.weights, models = Path, Models()
     with tempfile.TemporaryDirectory() as root:
+        tiny_encoder.attach(models, Path(root, "bert"))
         async with open_core(data := Path(root, "data"), models) as core:
             await fill(core, models)
             await core.log.checkpoint()

@@ -28,5 +28,9 @@ async def test_an_old_folder_opens_whole(tmp_path, models, format, rebuilt):
         assert [*await invented(core, "clerk")] == ["how many stocks are there"]
         assert core.reader.task("clerk", "stepped").steps[0].result
         assert core.reader.task("a", "erased") is None
+        if format >= 5:
+            result = await ask(core, "go play 73 in attic", "home", id="tagged")
+            assert result["output"]["arguments"] == {"room": "attic", "level": 73}
+            assert core.reader.task("home", "tagged").episode.route == "encoder"
         assert core.warnings() == []
     assert verify(Folder(data)).problems == []

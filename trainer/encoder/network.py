@@ -14,7 +14,7 @@ from habitd.daemon.outputs.frames import Inventory
 from habitd.trainer.encoder.samples import Sample
 
 TEMPERATURE, SMOOTHING = 0.07, 0.1
-TAG_WEIGHT = 0.25  # of a token's loss, against a class's
+TAG_WEIGHT = 0.5  # of a token's loss, against a class's
 IGNORED = -100
 
 

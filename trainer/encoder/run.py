@@ -38,7 +38,7 @@ class Recipe:
 
 # Classes need little tuning, and more makes the body forget. Tags must be learnt from nothing.
 CLASSES = Recipe(batch=16, body_rate=1.5e-4, passes=5, fewest_steps=20)
-TAGS = Recipe(batch=8, body_rate=2.5e-4, passes=20, fewest_steps=200)
+TAGS = Recipe(batch=8, body_rate=2e-4, passes=20, fewest_steps=200)
 HEAD_RATE, CENTRE_RATE, WARM_UP = 3e-3, 1e-3, 10
 SEEDS = 5  # texts whose mean is a choice's first centre
 FOLD_SHARE = 0.5  # of the served encoder's time, for each fold

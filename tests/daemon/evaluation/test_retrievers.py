@@ -3,6 +3,7 @@ import pytest
 from habitd.daemon.agent.payloads import ForgetIn
 from habitd.store import adapters
 from habitd.store.errors import Conflict
+from habitd.store.events import Retriever
 from habitd.store.verify import verify
 from tests.support.driving import teach, train
 from tests.support.scripted import Words
@@ -25,19 +26,24 @@ class Heeding(Words):
 
 
 @pytest.fixture
-def open_tuning(open_core, models, tmp_path):
-    """Its trainer tunes a retriever that heeds only the word at `models.heeds`."""
-    models.embedder.folder, models.heeds, train_adapter = tmp_path, 0, models.trainer
+def open_tuning(open_core, models):
     models.embedder.tuned = lambda weights: Heeding(int(weights.read_text()))
     models.policy.says, models.teaches = ["on"], "on"
-
-    async def trainer(job, folder, *rest):
-        if job.embedder:
-            (folder / adapters.RETRIEVER).write_text(str(models.heeds))
-        return await train_adapter(job, folder, *rest)
-
-    models.trainer = trainer
     return lambda **more: open_core(agents={"a": {"output": "label", "write": False} | more})
+
+
+async def plant(core):
+    """As a cycle of 0.1.0 left it: a refused adapter, and a retriever that heeds the first word."""
+    await train(core)
+    registry = core.agents["a"].adapters
+    (weights := registry.home("v2") / adapters.RETRIEVER).parent.mkdir()
+    weights.write_text("0")
+    retriever = Retriever(sha256=adapters.sha256(weights), embedder="words")
+    [first] = registry.all()
+    await core.log.append(
+        first.trained.model_copy(update={"adapter": "v2", "retriever": retriever}),
+        first.verdict.model_copy(update={"adapter": "v2"}),
+    )
 
 
 async def nearest(core, count=3):
@@ -50,20 +56,15 @@ async def tuned_retriever(agent):
     return await agent.memory.retriever((await agent.in_service()).retriever)
 
 
-async def test_a_better_one_is_served_though_its_adapter_is_refused(open_tuning, models):
+async def test_a_stored_one_is_served_though_its_adapter_was_refused(open_tuning):
     async with open_tuning() as core:
         await teach(core, ANSWERS)
         setup = core.agents["a"].adapters.setup()
         assert len(await nearest(core, 6)) > 1
-        verdict = await train(core)
-        assert verdict.training.retriever.kept and not verdict.promoted
+        await plant(core)
         assert core.agents["a"].adapters.setup() != setup  # so older calibrations are void
         await teach(core, {"dim a1 b1 c1!": "new"})
         assert await nearest(core, 1) == {"new"}
-
-        models.heeds = 1
-        assert not (await train(core)).training.retriever.kept
-        assert not (core.agents["a"].adapters.home("v2") / adapters.RETRIEVER).exists()
     async with open_tuning() as core:
         assert await nearest(core, 6) == {"new", "dim"}
     async with open_tuning(tune_retriever=False) as core:
@@ -71,14 +72,14 @@ async def test_a_better_one_is_served_though_its_adapter_is_refused(open_tuning,
         with pytest.raises(Conflict):
             await core.scheduler.roll_back(core.agents["a"])
     async with open_tuning() as core:
-        assert await core.scheduler.roll_back(core.agents["a"]) == "v1"
+        assert await core.scheduler.roll_back(core.agents["a"]) == "v2"
         assert await nearest(core, 6) > {"new", "dim"}
 
 
 async def test_it_goes_with_damage_another_embedder_or_an_erasure(open_tuning, models):
     async with open_tuning() as core:
         await teach(core, ANSWERS)
-        await train(core)
+        await plant(core)
         agent = core.agents["a"]
         assert await tuned_retriever(agent) and not agent.adapters.retriever("another embedder")
 

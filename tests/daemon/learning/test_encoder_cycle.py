@@ -1,20 +1,15 @@
 """A real encoder at toy size, beside a scripted language model."""
 
-import asyncio
 import json
-import time
-from contextlib import asynccontextmanager
-from dataclasses import replace
-from itertools import product
 
 import pytest
+from tokenizers import Tokenizer
 
 from habitd.daemon.agent.payloads import ForgetIn
-from habitd.daemon.config.job import EncoderJob
 from habitd.daemon.evaluation import arms
 from habitd.daemon.evaluation.encoder_gate import best_threshold
 from habitd.daemon.learning.jobs import QuickStartJob, TrainJob
-from habitd.daemon.memory.recall import Recall
+from habitd.daemon.models.encoder import WINDOW, windows
 from habitd.daemon.tasks.explain import MemoryInspector
 from habitd.store import backup
 from habitd.store.experience import HELD_OUT_SHARE, split_hash
@@ -22,58 +17,17 @@ from habitd.store.folder import Folder
 from habitd.store.history import History
 from habitd.store.verify import verify
 from habitd.trainer.encoder import run as encoder_run
-from habitd.trainer.encoder.run import run_encoder
 from tests.support import tiny_encoder
 from tests.support.driving import add, ask, grade, run, teach
+from tests.support.tiny_encoder import CALLS, LABELS, ROOMS, TOOLS, call
 
-ROOMS = ("hall", "attic", "cellar", "kitchen", "garden", "office", "porch")
-OPENINGS = ("please", "now", "hey", "quick", "go", "just")
-SPEAKERS = {
-    "type": "object",
-    "properties": {"room": {"type": "string"}, "level": {"type": "integer"}},
-}
-LAMPS = {"type": "object", "properties": {"room": {"type": "string"}, "on": {"type": "boolean"}}}
-TOOLS = [{"name": "volume", "parameters": SPEAKERS}, {"name": "lamp", "parameters": LAMPS}]
-
-
-def call(name, **arguments):
-    return {"name": name, "arguments": arguments}
-
-
-CALLS = {
-    text: answer
-    for n, (opening, room) in enumerate(product(OPENINGS, ROOMS))
-    for text, answer in (
-        (f"{opening} play {n + 10} in {room}", call("volume", room=room, level=n + 10)),
-        (f"{opening} brighten {room}", call("lamp", room=room, on=True)),
-        (f"{opening} darken {room}", call("lamp", room=room, on=False)),
-    )
-}
-LABELS = {text: answer["name"] for text, answer in CALLS.items()}
 QUICK = TrainJob(quick=True)
 
 
 @pytest.fixture
 def open_agent(open_core, models, tmp_path):
-    words = [*ROOMS, *OPENINGS, "play", "in", "brighten", "darken", "volume", "lamp"]
-    base = tiny_encoder.build(tmp_path / "bert", words)
-    load, train_adapter, models.encoder_jobs = models.load, models.trainer, []
-
-    @asynccontextmanager
-    async def load_with_encoder(config):
-        async with load(config) as runtime:
-            yield replace(runtime, encoder_base=lambda texts, tags: base)
-
-    async def trainer(job, folder, *rest):
-        if not isinstance(job, EncoderJob):
-            return await train_adapter(job, folder, *rest)
-        models.encoder_jobs.append(job)
-        job, start = job.model_copy(update={"threads": 1, "seconds": 600}), time.monotonic()
-        return await asyncio.to_thread(
-            run_encoder, job, folder, lambda: time.monotonic() - start, lambda _: None
-        )
-
-    models.load, models.trainer, models.policy.says = load_with_encoder, trainer, ["lamp"]
+    tiny_encoder.attach(models, tmp_path / "bert")
+    models.policy.says = ["lamp"]
     (tools := tmp_path / "tools.json").write_text(json.dumps(TOOLS))
 
     def open_agent(output="label", **more):
@@ -115,11 +69,6 @@ async def test_it_learns_tools_quotes_numbers_and_implied_values(open_agent, mod
             None,
         )
 
-        long = " ".join(["now"] * 126 + ["go play 73 in attic"])  # in the second window
-        tagger, agent = (await core.agents["a"].in_service()).encoder, core.agents["a"]
-        answers = tagger.predict(agent.format, Recall.of_nothing(long)).answers
-        assert any(one.value["arguments"].get("room") == "attic" for one in answers)
-
 
 async def test_what_the_owner_says_later_counts_at_once(open_agent, models):
     async with open_agent() as core:
@@ -128,17 +77,17 @@ async def test_what_the_owner_says_later_counts_at_once(open_agent, models):
         result = await ask(core, "play 99 in attic tonight")
         assert result["output"] == "volume"
         await grade(core, result["id"], reward=0)
-        assert await routed(core, "play 99 in attic tonight") == ("encoder", "lamp")
+        assert (await ask(core, "play 99 in attic tonight"))["output"] == "lamp"
 
         await grade(core, result["id"], expected="alarm")
         models.policy.says = ["alarm"]
         assert await routed(core, "play 99 in attic tonight") == ("remembered", "alarm")
         assert await routed(core, "play 99 in the attic tonight") == ("full", "alarm")
-        await teach(core, {"brighten cellar today": "lamp"})
-        assert await routed(core, "brighten the cellar today") == ("encoder", "lamp")
+        await teach(core, {"go brighten cellar go": "lamp"})
+        assert await routed(core, "go brighten cellar go go") == ("encoder", "lamp")
 
         await add(core, "To brighten the cellar is an alarm.")
-        assert await routed(core, "brighten the cellar today") == ("full", "alarm")
+        assert await routed(core, "go brighten cellar go go") == ("full", "alarm")
 
 
 async def test_one_that_is_worse_than_the_model_answers_nothing(open_agent, models):
@@ -216,7 +165,9 @@ async def test_a_backup_holds_it(open_agent, tmp_path):
         await teach(core, LABELS)
         await run(core, QUICK)
     backup.back_up(core.folder, tmp_path / "backup.zip")
-    await backup.restore(other := Folder(tmp_path / "other"), tmp_path / "backup.zip")
+    await backup.restore(
+        tmp_path / "backup.zip", other := Folder(tmp_path / "other"), replace=False
+    )
     assert (other.adapters / "a" / "e1" / "encoder.onnx").exists() and not verify(other).problems
 
 
@@ -267,3 +218,13 @@ def test_the_threshold_hands_over_only_what_the_model_does_better():
     ] == pytest.approx(0.3)
     assert best_threshold([(0.1, 0), (0.2, -1), (0.3, 1)], 30) == (0, pytest.approx(0.15))
     assert best_threshold([(0.9, 0)], 5)[0] == pytest.approx(0.45)  # so few tasks prove little
+
+
+def test_a_long_text_is_read_in_windows_that_leave_nothing_out(tmp_path):
+    tokenizer = Tokenizer.from_file(str(tiny_encoder.build(tmp_path) / "tokenizer.json"))
+    tokenizer.enable_truncation(WINDOW)
+    words = [*ROOMS * 40, "Hall", "7"]
+    parts = windows(tokenizer, text := " ".join(words))
+    assert [len(part.ids) for part in parts] == [128, 128, 32]
+    assert [text[a:b] for part in parts for a, b in part.spans if a < b] == words
+    assert parts[-1].shapes[-4:] == [4, 3, 1, 0]

@@ -282,7 +282,7 @@ async def test_an_owner_estimates_stops_trains_reads_the_verdict_and_rolls_back(
         assert adapters.all() == []
 
         finish.set()
-        models.teaches = "nonsense"
+        models.teaches = "wrong"
         await start()
         await expect(rows.first).to_contain_text("Not taken")
         models.teaches = "yes"
