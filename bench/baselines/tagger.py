@@ -1,6 +1,7 @@
 """A tagger as in JointBERT: one head names the tool, and one tags each argument's words.
 
 Values of an argument are swapped between examples. Flat JSON is a call to one nameless tool.
+It starts from the same pretrained model as habitd's encoder.
 """
 
 import math
@@ -17,9 +18,10 @@ from torch.nn.functional import cross_entropy
 from transformers import AutoModel, AutoTokenizer
 
 from baselines.clock import Clock
-from baselines.encoders import MOST_TOKENS, body_for, mean_pooled
+from baselines.encoders import MOST_TOKENS, mean_pooled
 from baselines.spans import WORD, Piece, best_spans, cast, pieces
 from baselines.workload import Answers, Workload, singly
+from habitd.daemon.models.encoder import base_for
 
 BODY_RATE, HEAD_RATE, BATCH, SWAPPED = 2e-4, 3e-3, 16, 0.5
 MOST_PASSES, FEWEST_STEPS = 60, 300
@@ -88,7 +90,11 @@ class Tagger(nn.Module):
 
 
 def answer(workload: Workload) -> Answers:
-    body, start, format = body_for(workload.inputs), time.monotonic(), workload.format
+    body, start, format = (
+        base_for("auto", workload.inputs, tags=True),
+        time.monotonic(),
+        workload.format,
+    )
     listed = {tool.name: tool.parameters for tool in format.tools} or {"": format.json_schema}
     values = [one.value for one in workload.expected]
     calls = [(v["name"], v["arguments"]) if format.tools else ("", v) for v in values]

@@ -15,7 +15,7 @@ import habitd
 from baselines.workload import Answers
 from common import processes
 from common.harness import BENCH, habitd_code
-from scoreboard.cells import OURS, Cell
+from scoreboard.cells import OURS, Cell, encoder_peer
 
 PEER_MODULES = {
     "setfit": ("setfit", "encoders", "clock"),
@@ -58,7 +58,8 @@ def _ours(cell: Cell, folder: Path, gate_minutes: float) -> Answers:
     start = time.monotonic()
     stream.habitd(data, "import", stream.folder / "train.jsonl", "--limit", cell.examples)
     imported = time.monotonic()
-    cycle = stream.habitd(data, "train", "--minutes", cell.minutes - gate_minutes)
+    quick = ["--quick"] if encoder_peer(stream) else []  # minutes are too few for an adapter too
+    cycle = stream.habitd(data, "train", *quick, "--minutes", cell.minutes - gate_minutes)
     seconds = time.monotonic() - imported
     (folder / "train.json").write_text(json.dumps(cycle))
     tests = (stream.folder / "test.jsonl", "--limit", cell.test_rows)
@@ -72,7 +73,7 @@ def _ours(cell: Cell, folder: Path, gate_minutes: float) -> Answers:
         details={
             "import_seconds": round(imported - start),
             "gate_minutes": gate_minutes,
-            "promoted": cycle["promoted"],
+            "promoted": (cycle["encoder"] if quick else cycle)["promoted"],
             "routes": {name: round(n / cell.test_rows, 3) for name, n in routes.most_common()},
         },
     )

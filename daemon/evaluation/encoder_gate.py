@@ -8,7 +8,7 @@ from habitd.daemon.agent.router import Deployment
 from habitd.daemon.agent.routes import Encoder
 from habitd.daemon.agent.tagger import Tagger
 from habitd.daemon.evaluation.evaluator import Evaluator
-from habitd.daemon.evaluation.gate import CHEAPER, ENOUGH, Evidence, compare
+from habitd.daemon.evaluation.gate import CHEAPER, SIGNIFICANT, Evidence, compare
 from habitd.daemon.evaluation.suite import EvalSuite
 from habitd.daemon.models.base import BATCH
 from habitd.store.events import Judged
@@ -60,7 +60,8 @@ async def judge_encoder(
     ours = replace(theirs, encoder=tagger)
     ours = replace(ours, encoder_threshold=await fit_threshold(evaluator, ours))
     most = math.inf if theirs.encoder else MOST_TESTED
-    evidence = await compare(EvalSuite(evaluator, None), ours, theirs, report, most)
+    # As a tie would pass too, a lead need not be overwhelming to end the test.
+    evidence = await compare(EvalSuite(evaluator, None), ours, theirs, report, most, SIGNIFICANT)
     promoted, why = decide(evidence, replaces_one=bool(theirs.encoder))
     return Judged(
         agent=evaluator.agent.name,
@@ -80,7 +81,7 @@ def decide(evidence: Evidence, *, replaces_one: bool) -> tuple[bool, str]:
     """Whether to promote, and why. It need not gain if it is faster, or has newer examples."""
     cheaper = evidence.tokens < CHEAPER * evidence.incumbent_tokens
     if evidence.lead > 0:
-        return True, "a gain" if evidence.held_out >= ENOUGH else "a gain, on few tasks"
+        return True, "a gain"
     if evidence.lead == 0:
         return cheaper or replaces_one, "a tie, and much faster" if cheaper else "a tie"
     if cheaper and evidence.lead >= -1 and evidence.tested >= PROVEN_AT:

@@ -30,6 +30,7 @@ class Evidence:
     successes: int = 0  # tasks that the incumbent got wholly right
     preserved: int = 0  # those of them that the candidate did too
     changed: dict[int, bool] = field(default_factory=dict)  # the owner's tasks: better, or worse
+    decisive: float = OVERWHELMING  # the p-value of a lead at which testing stops
 
     @property
     def tested(self) -> int:
@@ -57,7 +58,7 @@ class Evidence:
     def settled(self) -> bool:
         """Whether the remaining tasks can be spared: one side is far ahead, or no lead can come."""
         if self.lead >= 0:
-            return sign_flip_test(self.gains) < OVERWHELMING
+            return sign_flip_test(self.gains) < self.decisive
         hopeless = self.lead + self.held_out - self.tested <= 0
         return hopeless or sign_flip_test([-gain for gain in self.gains]) < OVERWHELMING
 
@@ -102,9 +103,10 @@ async def compare(
     theirs: Deployment,
     report: Callable[[float], None] = lambda _: None,
     most: float = math.inf,
+    decisive: float = OVERWHELMING,
 ) -> Evidence:
     """Runs both on the held-out tasks, until the result is settled or `most` are tested."""
-    evidence = Evidence(held_out=suite.held_out)
+    evidence = Evidence(held_out=suite.held_out, decisive=decisive)
     differing = [(eval_set, await _differing(eval_set, ours, theirs)) for eval_set in suite.all]
     batches = (
         (eval_set, tasks[start : start + BATCH])

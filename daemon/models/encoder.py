@@ -34,7 +34,9 @@ def base_for(name: str, texts: Sequence[str], tags: bool) -> Path:
         english = Tokenizer.from_file(str(fetch(SMALL, [TOKENIZER]) / TOKENIZER))
         name = DEEP if tags and median(map(len, texts)) < LONG else SMALL
         name = name if covers(english, texts) else MULTILINGUAL
-    return fetch(name, ("config.json", TOKENIZER, "model.safetensors"), optional=[POOLING])
+    return fetch(
+        name, ("config.json", TOKENIZER, "model.safetensors"), optional=[POOLING, "*token*.json"]
+    )
 
 
 def windows(tokenizer: Tokenizer, text: str) -> list[Tokens]:

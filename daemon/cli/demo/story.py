@@ -31,7 +31,7 @@ STAGES = {
     "before": "before any feedback",
     "neighbour": "nearest-neighbour look-up",
     "memory": "with memory",
-    "adapter": "with memory and the adapter",
+    "adapter": "after training",
 }
 
 
@@ -55,7 +55,7 @@ async def run(model: Model, minutes: float | None, limit: int | None) -> dict[st
             await score("memory", "served")
             train = requests.Train(agent=AGENT, minutes=minutes)
             cycle = await jobs.follow(client, train, CycleResult, bar)
-            if cycle.promoted:
+            if cycle.promoted or (cycle.encoder and cycle.encoder.promoted):
                 await score("adapter", "served")
     seconds = round(time.monotonic() - start)
     return {
