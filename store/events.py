@@ -15,9 +15,12 @@ VERSION = len(UPGRADES) + 1  # stamped on each new event
 TracedOutput: TypeAlias = Annotated[Output, Mark.TRACED]
 
 
-RouteName: TypeAlias = Literal["remembered", "tool", "encoder", "voted", "brief", "full"]
+RouteName: TypeAlias = Literal[
+    "remembered", "tool", "encoder", "voted", "brief", "full", "declined"
+]
 """The source of an answer: the same input's memory, a learnt tool, the fine-tuned encoder, the
-neighbours' vote, the model with a brief prompt, or the model with its memories."""
+neighbours' vote, the model with a brief prompt, the model with its memories, or none: the input is
+outside the agent's job."""
 Part: TypeAlias = Literal["adapter", "encoder"]
 
 Ability: TypeAlias = Literal["select", "use", "write", "maintain"]
@@ -124,6 +127,7 @@ class Answered(Record):
     error: UserText | None = None
     partial: UserText | None = None  # what the model had written when it was cut off
     unsure: bool = False
+    out_of_scope: bool = False  # the input was unlike the agent's examples and descriptions
     baseline: Name | None = None  # the memory that a plain look-up would have answered from
     observed: tuple[int, ...] = ()  # observations that were shown
     follow_up: bool = False  # by the word lists, the input points back at its chat

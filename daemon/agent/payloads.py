@@ -175,6 +175,7 @@ class Trace(TaskFeedback):
     output: JsonValue
     confidence: float | None
     unsure: bool | None
+    out_of_scope: bool | None
     route: str | None
     error: str | None
     adapter: dict[str, JsonValue] | None

@@ -9,6 +9,7 @@ from habitd.daemon.agent.confidence import calibrated, features, uncalibrated
 from habitd.daemon.agent.generate import Actor
 from habitd.daemon.agent.routes import ROUTES, Encoder, Exact, Outcome, Query, Route, RouteContext
 from habitd.daemon.agent.tagger import Tagger
+from habitd.daemon.memory.novelty import MOST_CONFIDENCE
 from habitd.daemon.models.base import Policy, StopReason
 from habitd.store.events import ConfidenceFitted, ThresholdsFitted
 from habitd.store.knowledge import Knowledge
@@ -65,6 +66,8 @@ async def _is_usable(query: Query, outcome: Outcome) -> bool:
 
 
 def _confidence(query: Query, deployment: Deployment, outcome: Outcome) -> float:
+    if query.recall.out_of_scope:
+        return round(MOST_CONFIDENCE * outcome.score, 4)
     if not (deployment.confidence and outcome.output) or outcome.route == Exact.name:
         return round(uncalibrated(query.prompter.format, query.recall, outcome), 4)
     example = features(query.prompter.format, query.recall, outcome)

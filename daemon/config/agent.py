@@ -89,6 +89,7 @@ class AgentSpec(Section):
     memories: int = Field(4, ge=0, le=32)
     shortcuts: bool = True
     unsure_below: float = Field(0, ge=0, le=1)
+    check_scope: bool = True
     follow_ups: bool = False
     max_prompt_tokens: int = Field(1024, ge=32)
     max_output_tokens: int = Field(256, ge=1)

@@ -127,6 +127,11 @@ class Index:
         """A recall with no examples. Labels stay known, or a label agent could not answer."""
         return self._recall(input, vector, HoldoutFilter(below=1), Lesson(), self.choices(0), 1)
 
+    def sample(self, holdout: HoldoutFilter, most: int) -> NDArray[np.float32]:
+        """The vectors of memories that are evenly spread over the log."""
+        rows = np.flatnonzero(~self._hidden(holdout))
+        return self._matrix[rows[:: len(rows) // most + 1]]
+
     def closeness(self, vector: Vector) -> float:
         """The mean similarity of the four nearest memories."""
         rows = self._matrix.nearest(vector, self._hidden(NO_HOLDOUT))[:4]

@@ -3,12 +3,14 @@
 import asyncio
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from habitd.daemon.config.agent import AgentSpec
 from habitd.daemon.memory.attribution import MemoryStats, MemoryValue, proven
 from habitd.daemon.memory.index import Index
 from habitd.daemon.memory.notes import NoteIndex
+from habitd.daemon.memory.novelty import NoveltyDetector
 from habitd.daemon.memory.projection import Projection
 from habitd.daemon.memory.recall import NEIGHBOURS, Recall
 from habitd.daemon.memory.reranker import POOL, reranked
@@ -24,6 +26,7 @@ from habitd.store.outputs import Output
 from habitd.store.reader import Reader
 from habitd.store.registry import AdapterRegistry
 from habitd.store.vectors import Block, Vector
+from habitd.store.wording import plain
 
 PAGE = 200
 
@@ -47,6 +50,11 @@ class AgentMemory:
         self._reader, self._embedder = reader, embedder
         descriptions = actions.format.descriptions().items()
         self._described = {name: embedder.embed(text) for name, text in descriptions}
+        self.novelty: NoveltyDetector | None = None
+        if spec.check_scope and actions.format.has_classes:
+            self.novelty = NoveltyDetector(
+                embedder, [spec.instructions, *dict(descriptions).values()]
+            )
         self._tuned: dict[Path, Embedder] = {}  # at most one is kept loaded
         self._loading, self._catching_up = asyncio.Lock(), asyncio.Lock()
         self._empty()
@@ -104,12 +112,16 @@ class AgentMemory:
         spec, vector, tuned = self._spec, await self.embed(input), await self.retriever(retriever)
         index = await self.current()
         recall = index.recall(input, vector, holdout, POOL if tuned else NEIGHBOURS)
+        near_N, sample = recall.similarity_N, partial(index.sample, holdout)
         offers, tools = self.notes.recall(input, vector, holdout, knowledge, written=spec.write)
         recall = replace(recall, offers=tuple(offers))
         sourced = [(note, source) for note in tools if (source := self.trajectories.source(note))]
         if templates and sourced:
             fill = self._templates.with_examples
             recall = await asyncio.to_thread(fill, recall, vector, sourced, holdout)
+        if self.novelty and self.novelty.is_novel(input, vector, near_N, sample):
+            known = any(plain(one.input) == plain(input) for one in recall.neighbours)
+            recall = replace(recall, out_of_scope=not known)  # a learnt tool may have its wording
         if tuned:
             recall = await asyncio.to_thread(reranked, recall, tuned)
         if not spec.attribute:

@@ -46,6 +46,7 @@ class Recall:
     proven: Collection[str] = ()  # notes that have helped beyond luck
     established: Collection[str] = ()  # memories with enough graded picks to be left out at times
     failing: Collection[str] = ()  # those whose tasks have lately gone badly
+    out_of_scope: bool = False  # the input is unlike anything that the agent is there for
 
     @classmethod
     def of_nothing(cls, input: str, known: Collection[str] = ()) -> "Recall":

@@ -82,6 +82,7 @@ class MemoryInspector:
             "output": episode.output.value if episode and episode.output else None,
             "confidence": episode.confidence if episode else None,
             "unsure": episode.unsure if episode else None,
+            "out_of_scope": episode.out_of_scope if episode else None,
             "route": episode.route if episode else None,
             "error": episode.error if episode else None,
             "adapter": self._trained(episode.adapter) if episode else None,

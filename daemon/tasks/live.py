@@ -12,6 +12,7 @@ from habitd.daemon.agent.routes import AfterToolResults, Outcome, Query
 from habitd.daemon.memory.recall import Recall, most_similar_answer
 from habitd.daemon.models.base import Policy, StopReason, Usage
 from habitd.daemon.tasks.lessons import earlier_turns, lesson_for
+from habitd.daemon.tasks.scope import Decline, stays_out_of_scope
 from habitd.daemon.tools.executor import ToolExecutor
 from habitd.store.events import Answered, ChatContext, Stepped
 from habitd.store.experience import Task
@@ -59,6 +60,11 @@ class LiveTask:
             deployment = replace(deployment, routes=deployment.routes[-1:])
         if chat:
             recall = usable_by_caller(prompter.format, recall, chat)
+        if chat and recall.out_of_scope:
+            if not await stays_out_of_scope(agent, recall, chat, prompter.format):
+                recall = replace(recall, out_of_scope=False)
+            elif agent.spec.output == "tool_call" and not chat.must_call:
+                deployment = replace(deployment, routes=(Decline(),))
         if facts:  # so the verified answer is only an example
             recall = replace(recall, lesson=replace(recall.lesson, memory=None))
         if earlier or facts or prompter.system != agent.prompter.system:
@@ -82,6 +88,8 @@ class LiveTask:
         if self.in_doubt:
             outcome = replace(outcome, confidence=min(outcome.confidence, MOST_CONFIDENCE))
         event = answered(self.agent, self.task, outcome)
+        if self.query.recall.out_of_scope:
+            event = event.model_copy(update={"unsure": True, "out_of_scope": True})
         lineage: dict[str, object] = {"baseline": self.baseline, "observed": self.observed}
         if outcome.route in ("brief", "full"):
             recall = self.query.recall

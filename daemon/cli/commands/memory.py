@@ -138,6 +138,8 @@ def _describe_trace(trace: Trace) -> Iterator[str]:
         return
     output = trace["error"] or to_json(trace["output"])
     yield f"Answer ({trace['route']}, confidence {trace['confidence']:.2f}): {output}"
+    if trace["out_of_scope"]:
+        yield "Out of scope: the input is unlike the agent's examples, labels and tools."
     origin = ", now {state}, from {tasks} tasks; it {reason}"
     if trace["encoder"]:
         yield ("Encoder: {encoder}" + origin).format(**trace["encoder"])

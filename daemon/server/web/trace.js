@@ -12,6 +12,7 @@ const ROUTES = {
   voted: "Similar examples agreed on the answer, so the model was not asked.",
   brief: "The model answered from its training, without examples.",
   full: "The model answered.",
+  declined: "It made no call.",
 };
 
 export async function trace(agent, id) {
@@ -35,6 +36,7 @@ export async function trace(agent, id) {
       h("div", { class: "heading" }, h("h2", {}, "Why this answer"), button("Close", () => $("trace").close())),
       h("div", {}, passage(why.input, "input"), why.error ? fault(why.error) : passage(worded(why.output), "answer")),
       h("p", {}, ROUTES[why.route], version, why.route === "full" && !why.memories.length && " It was shown no memory."),
+      why.out_of_scope && h("p", {}, "The input is unlike its examples, labels and tools, so it may be outside its job."),
       row.verdict && passage(`${verdict} (${when(row.graded_at)}).`),
       part("Tools that it ran", [...why.steps, ...why.rounds].map(step)),
       part("What it drew on, as it was then", why.memories.map((memory) => h("li", {}, memoryCard(memory)))),
