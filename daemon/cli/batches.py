@@ -9,8 +9,9 @@ from typing import Any, TypeVar
 
 from habitd.daemon.agent.payloads import Arm, Score
 from habitd.daemon.cli.client import DaemonClient
-from habitd.daemon.cli.terminal import Bar, if_stopped
+from habitd.daemon.cli.terminal import Bar, if_stopped, note
 from habitd.daemon.models.base import BATCH
+from habitd.daemon.models.coverage import MULTILINGUAL
 from habitd.daemon.server.http import requests
 from habitd.daemon.stats import mean_interval, wilson_interval
 from habitd.daemon.tasks.formats.found import Found
@@ -23,12 +24,20 @@ CHUNK = 100
 PREVIEW = 5
 CURVE_POINTS = 10
 TIMED = 25  # rows that are scored one at a time, as live tasks would be; the others go in batches
+OTHER_LANGUAGE = (
+    "The embedder was not made for the language of these examples. In the config, under [model], "
+    f'set: embedder = "{MULTILINGUAL}"'
+)
 
 
 async def import_rows(
     client: DaemonClient, agent: str, rows: Rows, bar: Bar, *, dry_run: bool = False
 ) -> dict[str, Any]:
     rows = rows.for_output(await client.call(requests.GetOutputFormat(agent=agent)))
+    sample = [found.row["input"][:500] for found in rows.good[:: len(rows.good) // CHUNK + 1]]
+    if not await client.call(requests.CoversLanguage(texts=sample)):
+        note(OTHER_LANGUAGE)
+        rows = replace(rows, notices=[*rows.notices, OTHER_LANGUAGE])
     counts, taken, rejected = {"imported": 0, "duplicates": 0}, list[Found](), [*rows.rejected]
 
     async def send(batch: list[Found]) -> None:

@@ -5,6 +5,7 @@ import os
 import re
 import stat
 import sys
+from contextlib import ExitStack
 from dataclasses import dataclass
 from importlib.resources import files
 from pathlib import Path
@@ -16,13 +17,14 @@ from pydantic import ValidationError
 
 from habitd.daemon.config.load import SYSTEM_CONFIG, SYSTEM_DATA, explain
 from habitd.daemon.config.network import Mqtt
-from habitd.daemon.config.schema import Config, Preset
+from habitd.daemon.config.schema import Config, Model, Preset
 from habitd.store.errors import Conflict, HabitError
 
 MOSQUITTO = "mqtt://127.0.0.1:1883"
 
 SHIPPED = files("habitd").joinpath("systemd")
 
+_EXAMPLE_AGENT = re.compile(r"^\[agents\.tickets]\n(?:\w.*\n)+", re.MULTILINE)
 _FOR_SYSTEM_ONLY = (
     *("Wants", "After", "User", "StateDirectory", "StateDirectoryMode", "CacheDirectory"),
     *("Environment", "ProtectProc", "RemoveIPC"),
@@ -31,9 +33,19 @@ _PLACES = ("XDG_DATA_HOME", "XDG_CACHE_HOME", "HF_HOME", "HF_HUB_CACHE")
 
 
 def write_config(
-    path: Path, broker: str, data_dir: Path | None, preset: Preset, *, mosquitto: bool
+    path: Path,
+    broker: str,
+    data_dir: Path | None,
+    preset: Preset,
+    agent: str | None = None,
+    embedder: str | None = None,
+    *,
+    mosquitto: bool,
 ) -> list[Path]:
-    """Overwrites nothing. A password in the broker's URL gets a private file of its own."""
+    """Overwrites nothing. A password in the broker's URL gets a private file of its own.
+
+    `agent` is a table, which takes the place of the example's.
+    """
     try:
         url = urlsplit(Mqtt(url=broker).url)
     except ValidationError as error:
@@ -41,14 +53,22 @@ def write_config(
     shipped, password = files("habitd"), path.with_name("mqtt.password")
     bare = url._replace(netloc=url.netloc.rpartition("@")[2]).geturl()
     text = shipped.joinpath("config.toml").read_text(encoding="utf-8")
-    text = text.replace('\nurl = "embedded"', f"\nurl = {_toml(bare)}")
-    text = text.replace('\npreset = "cpu"', f"\npreset = {_toml(preset)}")
+    text = text.replace('\nurl = "embedded"', f"\nurl = {toml_value(bare)}")
+    text = text.replace('\npreset = "cpu"', f"\npreset = {toml_value(preset)}")
     if data_dir:
-        line = f"data_dir = {_toml(str(data_dir.expanduser().absolute()))}"
+        line = f"data_dir = {toml_value(str(data_dir.expanduser().absolute()))}"
         text = text.replace('# data_dir = "~/.local/share/habitd"', line)
     if url.username:
-        text = text.replace('# username = "habitd"', f"username = {_toml(unquote(url.username))}")
-    texts = {path: text.replace("# password_file", "password_file") if url.password else text}
+        text = text.replace(
+            '# username = "habitd"', f"username = {toml_value(unquote(url.username))}"
+        )
+    if url.password:
+        text = text.replace("# password_file", "password_file")
+    if embedder:
+        text = text.replace(toml_value(Model().embedder), toml_value(embedder), 1)
+    if agent:
+        text = _EXAMPLE_AGENT.sub(lambda _: agent, text)
+    texts = {path: text}
     if url.password:
         texts[password] = f"{unquote(url.password)}\n"
     if mosquitto:
@@ -58,14 +78,17 @@ def write_config(
         if target.is_symlink() or target.exists():
             raise Conflict(f"{target} exists already: edit it, or choose another with --config")
     path.parent.mkdir(parents=True, exist_ok=True)
-    for target, text in texts.items():
-        target.touch(mode=0o600 if target == password else 0o644, exist_ok=False)
-        target.write_text(text, encoding="utf-8")
+    with ExitStack() as undo:
+        for target, text in texts.items():
+            target.touch(mode=0o600 if target == password else 0o644, exist_ok=False)
+            undo.callback(target.unlink)
+            target.write_text(text, encoding="utf-8")
+        undo.pop_all()
     return [*texts]
 
 
-def _toml(text: str) -> str:
-    return json.dumps(text, ensure_ascii=False)
+def toml_value(value: str | int) -> str:
+    return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
 
 
 @dataclass(frozen=True)

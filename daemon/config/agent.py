@@ -22,6 +22,7 @@ TO_PRACTISE = (
 )
 _BELONGS_TO = {"labels": "label", "json_schema": "json", "tools": "tool_call"}
 
+OutputKind = Literal["text", "label", "json", "tool_call", "sql"]
 MetricName = Literal["exact", "field_f1", "chrf", "sql", "judge"]
 METRICS: dict[str, tuple[MetricName, ...]] = {  # that fit each output, its default first
     "text": ("chrf", "exact", "judge"),
@@ -71,7 +72,7 @@ class Evolve(Section):
 
 class AgentSpec(Section):
     instructions: str = "Answer the user's request."
-    output: Literal["text", "label", "json", "tool_call", "sql"] = "text"
+    output: OutputKind = "text"
     metric: MetricName | None = None
     labels: tuple[Annotated[str, Field(min_length=1)], ...] | None = Field(None, min_length=1)
     json_schema: ConfigPath | None = Field(None, alias="schema")

@@ -25,6 +25,8 @@ from habitd.daemon.config.network import (
 from habitd.daemon.config.subscription import Subscription
 from habitd.daemon.text import unknown
 
+NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}")  # of an agent, a toolbox or a token
+
 
 class Preset(StrEnum):
     cpu = "cpu"
@@ -142,7 +144,7 @@ class Config(Section):
     @classmethod
     def _names_fit_topics_and_folders(cls, named: dict[str, Any]) -> dict[str, Any]:
         for name in named:
-            if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}", name):
+            if not NAME.fullmatch(name):
                 raise ValueError(
                     f'"{name}" must be 1 to 64 letters, digits, hyphens or underscores'
                 )

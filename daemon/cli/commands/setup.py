@@ -2,18 +2,29 @@
 
 import asyncio
 import shlex
-from dataclasses import asdict
+from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from habitd.daemon.cli.install import MOSQUITTO, write_config
-from habitd.daemon.cli.options import AsJson, GlobalOptions, settings, show
+from habitd.daemon.cli.options import (
+    AsJson,
+    Encoding,
+    GlobalOptions,
+    Input,
+    Subject,
+    settings,
+    show,
+)
 from habitd.daemon.cli.terminal import note
+from habitd.daemon.config.agent import OutputKind
 from habitd.daemon.config.load import SYSTEM_CONFIG, find, named, users_own
 from habitd.daemon.config.schema import Preset
-from habitd.store.errors import HabitError, NotFound
+from habitd.daemon.tasks.formats.columns import Columns
+from habitd.store.errors import Conflict, HabitError, NotFound
 
 commands = typer.Typer()
 service = typer.Typer(no_args_is_help=True, help="Run habitd under systemd.")
@@ -31,19 +42,60 @@ def init(
     ] = False,
     preset: Annotated[Preset, typer.Option(help="The size of the model.")] = Preset.cpu,
     system: Annotated[bool, typer.Option("--system", help="Write to /etc/habitd.")] = False,
+    file: Annotated[
+        Path | None,
+        typer.Option("--from", metavar="FILE", help="Examples, to make and train an agent from."),
+    ] = None,
+    agent: Annotated[
+        str | None, typer.Option(metavar="NAME", help="That agent's name. Else the file's.")
+    ] = None,
+    input: Input = None,
+    expected: Annotated[
+        list[str] | None,
+        typer.Option(metavar="COLUMN", help="That of the right answers. Several make a record."),
+    ] = None,
+    subject: Subject = None,
+    encoding: Encoding = None,
+    output: Annotated[OutputKind | None, typer.Option(help="Else it is inferred.")] = None,
+    instructions: Annotated[str | None, typer.Option(help="The job, in a sentence.")] = None,
+    database: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="The SQLite file that the answers query.")
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Write a config. Without an option, it uses the embedded broker."""
+    """Write a config. With --from, also make an agent from examples, train it and score it."""
     options: GlobalOptions = context.obj
     given = None if system and not options.config else named(options.config)
     path = (given or (SYSTEM_CONFIG if system else users_own())).absolute()
     url = broker or (MOSQUITTO if mosquitto else "embedded")
-    written = write_config(path, url, options.data_dir, preset, mosquitto=mosquitto)
-    steps = [f"Declare your agents in {path}, and then run `habitd doctor`."]
-    if mosquitto:
-        copy = shlex.join(["cp", str(written[-1]), "/etc/mosquitto/conf.d/habitd.conf"])
-        steps.insert(0, f"As root: {copy} && systemctl restart mosquitto")
-    _show_written(written, steps, as_json)
+    write_new = partial(write_config, path, url, options.data_dir, preset, mosquitto=mosquitto)
+    copy = ["cp", str(path.with_name("mosquitto.conf")), "/etc/mosquitto/conf.d/habitd.conf"]
+    steps = [f"As root: {shlex.join(copy)} && systemctl restart mosquitto"] * mosquitto
+    if not file:
+        if any((agent, input, expected, subject, encoding, output, instructions, database)):
+            raise typer.BadParameter("the options about an agent or its examples need --from FILE")
+        steps.append(f"Declare your agents in {path}, and then run `habitd doctor`.")
+        _show_written(write_new(), steps, as_json)
+        return
+
+    from habitd.daemon.cli import answer_columns, quick_start  # slow to import
+
+    path = path if system else (find(options.config) or path).absolute()
+    if path.exists() and (url != "embedded" or preset != Preset.cpu):
+        raise Conflict(f"{path} exists already: leave out --broker, --mosquitto and --preset")
+    name = agent or quick_start.name_for(file)
+    rows = answer_columns.read(file, Columns(input, None, subject), expected or (), encoding)
+    choices = quick_start.Choices(
+        name=name, output=output, instructions=instructions, database=database
+    )
+    inferred, written = quick_start.declare(path, rows, choices, write_new)
+    context.obj = replace(options, config=path)
+    report, cycle = quick_start.teach(context, name, rows)
+    command = quick_start.next_command(context.obj, name, rows)
+    if not as_json:
+        quick_start.print_report(report, cycle)
+    made = {"files": [*map(str, written)], "agent": name, "output": inferred, "next": command}
+    show(made | report, as_json, "", *steps, f"Try it, in your own words: {command}")
 
 
 @commands.command()

@@ -125,13 +125,13 @@ def evaluate(
     if as_json:
         say_json(report)
         return
-    _arm_table(report)
+    arm_table(report)
     if labels := report["arms"][chosen[-1]]["labels"]:
         say("")
-        _label_table(chosen[-1], labels)
+        label_table(chosen[-1], labels)
 
 
-def _arm_table(report: dict[str, Any]) -> None:
+def arm_table(report: dict[str, Any], *, costs: bool = True) -> None:
     """Under a metric that gives only 0 or 1, its mean is `correct`, and so is shown once."""
     metric, rows = report["metric"], report["rows"]
     by = "" if metric == "exact" else f" by {metric}"
@@ -142,12 +142,13 @@ def _arm_table(report: dict[str, Any]) -> None:
             "95% interval": "{mean_low:.3f} to {mean_high:.3f}",
             f"correct of {rows}": "{correct:.3f}",
         }
-    columns |= {"median ms": "{p50_ms:.0f}", "prompt tokens": "{prompt_tokens:.0f}"}
+    if costs:
+        columns |= {"median ms": "{p50_ms:.0f}", "prompt tokens": "{prompt_tokens:.0f}"}
     cells, arms = columns.values(), report["arms"].items()
     table(("arm", *columns), ((name, *(c.format(**arm) for c in cells)) for name, arm in arms))
 
 
-def _label_table(arm: str, labels: dict[str, dict[str, Any]]) -> None:
+def label_table(arm: str, labels: dict[str, dict[str, Any]]) -> None:
     """The weakest label comes first."""
 
     def share(value: float | None) -> str | None:

@@ -142,6 +142,12 @@ class Review(Request[None]):
 class GetOutputFormat(AgentRequest[str]): ...
 
 
+class CoversLanguage(Request[bool]):
+    """Replies False if the embedder should give way to the multilingual one for these texts."""
+
+    texts: list[str]
+
+
 class ImportCounts(TypedDict):
     imported: int
     duplicates: int

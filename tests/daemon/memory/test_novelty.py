@@ -44,10 +44,12 @@ def test_the_verdict_does_not_depend_on_the_range_of_cosines(kind, width, exampl
 @pytest.mark.model
 def test_descriptions_alone_judge_only_what_the_embedder_can_compare_with_them():
     embedder = OnnxEmbedder("Xenova/all-MiniLM-L6-v2")
-    detector = NoveltyDetector(embedder, ["Name the topic.", "billing", "delivery", "returns"])
-    assert novel(detector, embedder, [], outsider := "how tall do giraffes grow?")
+    detector = NoveltyDetector(
+        embedder, ["Name the topic of the customer's message.", "billing", "delivery", "returns"]
+    )
+    assert novel(detector, embedder, [], outsider := "what is the capital of France?")
     assert not novel(detector, embedder, [], "my parcel never came")
-    assert not novel(detector, embedder, [], "Wie groß werden Giraffen eigentlich?")
+    assert not novel(detector, embedder, [], "Wie heißt eigentlich die Hauptstadt von Frankreich?")
     assert not novel(detector, embedder, [], f"{outsider} " * 10)
 
 
