@@ -15,7 +15,7 @@ from tests.support.tiny import SMALL_MODEL
 
 GUIDES = Path(__file__).parents[2] / "docs" / "guides"
 SHOWS = {
-    "tickets": ["Would import 5", "queue: billing", "/#token=", "tasks: 2"],
+    "tickets": ["Imported 5", "queue: billing", "/#token=", "tasks: 2"],
     "sql": ["Invented", "SELECT name FROM products WHERE stock < 5", "Wrote 1 rows"],
     "home-assistant": ['"tool_calls"', "reading lamp"],
 }
