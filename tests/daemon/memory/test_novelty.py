@@ -47,9 +47,9 @@ def test_descriptions_alone_judge_only_what_the_embedder_can_compare_with_them()
     detector = NoveltyDetector(
         embedder, ["Name the topic of the customer's message.", "billing", "delivery", "returns"]
     )
-    assert novel(detector, embedder, [], outsider := "what is the capital of France?")
+    assert novel(detector, embedder, [], outsider := "who won the world cup")
     assert not novel(detector, embedder, [], "my parcel never came")
-    assert not novel(detector, embedder, [], "Wie heißt eigentlich die Hauptstadt von Frankreich?")
+    assert not novel(detector, embedder, [], "Wer hat eigentlich das Endspiel gewonnen?")
     assert not novel(detector, embedder, [], f"{outsider} " * 10)
 
 
