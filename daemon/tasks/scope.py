@@ -35,4 +35,4 @@ async def stays_out_of_scope(
         return False
     own = agent.format.descriptions()
     others = [text for name, text in format.descriptions().items() if name not in own]
-    return not (others and await asyncio.to_thread(novelty.fits_any, recall.input, others))
+    return not others or not await asyncio.to_thread(novelty.fits_any, recall.input, others)
