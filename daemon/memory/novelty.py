@@ -7,14 +7,11 @@ equal ones 1. That makes the thresholds hold for embedders with any range of cos
 import math
 import re
 from collections.abc import Callable, Iterable
-from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
-from tokenizers import Tokenizer
 
-from habitd.daemon.models.coverage import covers
-from habitd.daemon.models.embedder import Embedder, tokenizer
+from habitd.daemon.models.embedder import Embedder
 from habitd.store.vectors import Vector
 from habitd.store.wording import length
 
@@ -104,12 +101,7 @@ class NoveltyDetector:
 
     def _describable(self, input: str) -> bool:
         """Whether descriptions alone can judge it: it is short, and the embedder can read it."""
-        short = length(input) <= LONGEST_DESCRIBED
-        return short and (not self._tokenizer or covers(self._tokenizer, [input.lower()]))
-
-    @cached_property
-    def _tokenizer(self) -> Tokenizer | None:
-        return tokenizer(self._embedder.folder) if self._embedder.folder else None
+        return length(input) <= LONGEST_DESCRIBED and self._embedder.covers([input.lower()])
 
 
 def prior_threshold(descriptions: int) -> float:

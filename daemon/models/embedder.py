@@ -19,7 +19,7 @@ import safetensors.numpy
 from numpy.typing import NDArray
 from tokenizers import Tokenizer
 
-from habitd.daemon.models import encoder_files
+from habitd.daemon.models import coverage, encoder_files
 from habitd.daemon.models.encoder_files import TOKENIZER, Dense, Settings
 from habitd.store.adapters import sha256
 from habitd.store.errors import HabitError
@@ -55,6 +55,9 @@ class Embedder(Protocol):
 
     def embed(self, text: str) -> Vector:
         """Returns a unit vector. Blocks, and is safe in any thread."""
+
+    def covers(self, texts: Sequence[str]) -> bool:
+        """Whether it was made for the language of these texts."""
 
     def tuned(self, weights: Path) -> "Embedder":
         """Returns a copy of the encoder with these weights in place of some of its own. Blocks."""
@@ -108,6 +111,9 @@ class OnnxEmbedder:
 
     def embed(self, text: str) -> Vector:
         return self._recent(unicodedata.normalize("NFC", text))
+
+    def covers(self, texts: Sequence[str]) -> bool:
+        return coverage.covers(self._tokenizer, texts)
 
     def tuned(self, weights: Path) -> "OnnxEmbedder":
         import onnx  # slow, and few agents need it at the start

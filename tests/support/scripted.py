@@ -45,7 +45,7 @@ class Bytes:
 class Words:
     """Texts are near if they share words."""
 
-    identity, width, folder = "words", 128, None
+    identity, width = "words", 128
 
     def __init__(self):
         self.calls = 0
@@ -56,6 +56,9 @@ class Words:
         for word in re.findall(r"\w+", text.lower()):
             vector[hashlib.sha256((self.identity + word).encode()).digest()[0] % self.width] += 1
         return vector / np.linalg.norm(vector)
+
+    def covers(self, texts):
+        return True
 
 
 @lru_cache(maxsize=256)

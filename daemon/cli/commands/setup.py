@@ -13,6 +13,7 @@ from habitd.daemon.cli.install import MOSQUITTO, write_config
 from habitd.daemon.cli.options import (
     AsJson,
     Encoding,
+    Fields,
     GlobalOptions,
     Input,
     Subject,
@@ -50,6 +51,7 @@ def init(
         str | None, typer.Option(metavar="NAME", help="That agent's name. Else the file's.")
     ] = None,
     input: Input = None,
+    fields: Fields = False,
     expected: Annotated[
         list[str] | None,
         typer.Option(metavar="COLUMN", help="That of the right answers. Several make a record."),
@@ -72,7 +74,7 @@ def init(
     copy = ["cp", str(path.with_name("mosquitto.conf")), "/etc/mosquitto/conf.d/habitd.conf"]
     steps = [f"As root: {shlex.join(copy)} && systemctl restart mosquitto"] * mosquitto
     if not file:
-        if any((agent, input, expected, subject, encoding, output, instructions, database)):
+        if any((agent, input, fields, expected, subject, encoding, output, instructions, database)):
             raise typer.BadParameter("the options about an agent or its examples need --from FILE")
         steps.append(f"Declare your agents in {path}, and then run `habitd doctor`.")
         _show_written(write_new(), steps, as_json)
@@ -84,7 +86,9 @@ def init(
     if path.exists() and (url != "embedded" or preset != Preset.cpu):
         raise Conflict(f"{path} exists already: leave out --broker, --mosquitto and --preset")
     name = agent or quick_start.name_for(file)
-    rows = answer_columns.read(file, Columns(input, None, subject), expected or (), encoding)
+    rows = answer_columns.read(
+        file, Columns(input, None, subject, fields), expected or (), encoding
+    )
     choices = quick_start.Choices(
         name=name, output=output, instructions=instructions, database=database
     )

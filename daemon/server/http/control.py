@@ -24,8 +24,7 @@ from habitd.daemon.learning.cycle import Cycle
 from habitd.daemon.learning.estimate import estimate
 from habitd.daemon.learning.knowledge import exchange
 from habitd.daemon.learning.results import JobState
-from habitd.daemon.models.coverage import MULTILINGUAL, covers
-from habitd.daemon.models.embedder import tokenizer
+from habitd.daemon.models.coverage import MULTILINGUAL
 from habitd.daemon.server.app import Core
 from habitd.daemon.server.http import requests
 from habitd.daemon.server.http.auth import OWNER, Access, body_text
@@ -108,10 +107,9 @@ class Control:
 
     @handles(requests.CoversLanguage)
     async def _covers_language(self, asked: requests.CoversLanguage) -> bool:
-        folder = self._core.runtime.embedder.folder
-        if not folder or self._core.config.model.embedder == MULTILINGUAL:
+        if self._core.config.model.embedder == MULTILINGUAL:
             return True
-        return await asyncio.to_thread(lambda: covers(tokenizer(folder), asked.texts))
+        return await asyncio.to_thread(self._core.runtime.embedder.covers, asked.texts)
 
     @handles(requests.ImportExamples)
     async def _import_examples(self, asked: requests.ImportExamples) -> requests.ImportCounts:

@@ -5,7 +5,7 @@ import pytest
 from habitd.daemon.cli import quick_start
 from habitd.daemon.config.load import load
 from habitd.daemon.models.coverage import MULTILINGUAL
-from habitd.daemon.models.embedder import files
+from habitd.daemon.models.embedder import OnnxEmbedder
 from tests.support.scripted import write_rows
 
 THINGS = ("lamp", "desk", "sofa", "chair", "shelf", "table", "rug", "bed", "mirror", "vase")
@@ -101,7 +101,7 @@ def test_a_daemon_that_lacks_the_agent_must_be_reloaded(habitd, tickets, monkeyp
 
 @pytest.mark.model
 def test_another_language_gets_another_embedder_or_advice(habitd, tickets, tmp_path, models):
-    models.embedder.folder = files(load().model.embedder)
+    models.embedder.covers = OnnxEmbedder(load().model.embedder).covers
     german, new = write_rows(tmp_path / "de.jsonl", GERMAN), tmp_path / "new.toml"
     line = f'embedder = "{MULTILINGUAL}"'
     assert line in habitd("import", "a", german)["notices"][-1]
@@ -110,3 +110,9 @@ def test_another_language_gets_another_embedder_or_advice(habitd, tickets, tmp_p
     assert line not in english["notices"][-1]
     habitd("--config", new, "init", "--from", german)
     assert line in new.read_text()
+
+
+def test_input_columns_may_stay_fields(habitd, tmp_path):
+    file = table(tmp_path / "f.csv", ("Title", "Body", "expected"), ("Late", "No box", "delivery"))
+    report = habitd("init", "--from", file, "--input", "Title", "--input", "Body", "--fields")
+    assert report["next"] == "habitd ask f 'body: No box title: Late'"

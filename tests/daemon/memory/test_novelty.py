@@ -22,8 +22,10 @@ ON = {"name": "on", "arguments": {}}
 class Leaning(Words):
     """Has cosines from 0.8 to 1 only."""
 
+    width = Words.width + 1
+
     def embed(self, text):
-        return np.append(super().embed(text), np.float32(2)) / np.float32(5**0.5)
+        return np.append(Words().embed(text), np.float32(2)) / np.float32(5**0.5)
 
 
 def novel(detector, embedder, examples, text):
@@ -32,10 +34,9 @@ def novel(detector, embedder, examples, text):
     return detector.is_novel(text, vector, vectors @ vector, lambda most: vectors[:most])
 
 
-@pytest.mark.parametrize(("kind", "width"), [(Words, 128), (Leaning, 129)])
+@pytest.mark.parametrize("embedder", [Words(), Leaning()])
 @pytest.mark.parametrize("examples", [[], [*STATES]])
-def test_the_verdict_does_not_depend_on_the_range_of_cosines(kind, width, examples):
-    embedder = type("Sized", (), {"embed": kind().embed, "width": width, "folder": None})()
+def test_the_verdict_does_not_depend_on_the_range_of_cosines(embedder, examples):
     detector = NoveltyDetector(embedder, ["Obey.", "SwitchLamp"])
     assert novel(detector, embedder, examples, OUTSIDER)
     assert not novel(detector, embedder, examples, "please switch my desk lamp")
