@@ -1,7 +1,7 @@
 """`answer`: the one way from an input to an output, live and in every measurement."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -24,7 +24,7 @@ class Deployment:
     gguf: str | None = None  # its file
     retriever: Path | None = None  # tuned weights for the embedder
     encoder: Tagger | None = None
-    encoder_threshold: float = math.inf  # below it, the encoder only steers the language model
+    encoder_threshold: float = math.inf  # from which it answers alone; at infinity, it only steers
     knowledge: Knowledge = Knowledge()  # the notes in force
     drafts: tuple[Note, ...] = ()  # unlogged notes, shown to each input that has their phrase
     memory: bool = True  # without it, no example or note is recalled
@@ -53,9 +53,22 @@ async def answer(query: Query, deployment: Deployment, policy: Policy) -> Outcom
         outcome = replace(outcome, route=route.name)
         if last or (outcome.score >= threshold and await _is_usable(query, outcome)):
             usage = sum((one.usage for one in context.declined), outcome.usage)
+            outcome = _surer(outcome, context.declined, deployment)
             return replace(outcome, usage=usage, confidence=_confidence(query, deployment, outcome))
         context.declined.append(outcome)
     return Outcome(stop=StopReason.FAILED, error="no route has an answer")
+
+
+def _surer(outcome: Outcome, declined: Sequence[Outcome], deployment: Deployment) -> Outcome:
+    """The encoder's doubtful answer after all, if the language model's is more doubtful still.
+
+    The model's probability is squared, as it runs far above the share of right answers.
+    """
+    if outcome.route == "full" and deployment.encoder_threshold < math.inf:
+        for one in declined:
+            if one.route == Encoder.name and one.score > outcome.score**2:
+                return one
+    return outcome
 
 
 async def _is_usable(query: Query, outcome: Outcome) -> bool:

@@ -19,6 +19,7 @@ from habitd.store.registry import ServedEncoder
 CLASSIFIED, TAGGED = 4, 64  # windows of a text that are read, without fields and with them
 # Logits for a whole vote and for a cosine of 1, chosen on training rows of five public streams.
 VOTE_WEIGHT, DESCRIPTION_WEIGHT = 3.0, 6.0
+TAG_TEMPERATURE = 1.75  # tags are learnt by heart, and so are overconfident
 
 
 @dataclass(frozen=True)
@@ -68,7 +69,9 @@ class Tagger:
         spans = [span for part in parts for span in part.spans]
         kept = [n for n, (start, end) in enumerate(spans) if tags and start < end]
         classes_C = np.average(classes, axis=0, weights=[len(part.ids) for part in parts])
-        return Scores(text, [spans[n] for n in kept], classes_C, np.concatenate(by_token)[kept])
+        tags_TK = np.concatenate(by_token)[kept] / TAG_TEMPERATURE
+        tags_TK -= np.logaddexp.reduce(tags_TK, axis=1, keepdims=True)
+        return Scores(text, [spans[n] for n in kept], classes_C, tags_TK)
 
 
 def product_of_experts(

@@ -13,7 +13,8 @@ from habitd.daemon.evaluation.suite import EvalSuite
 from habitd.daemon.models.base import BATCH
 from habitd.store.events import Judged
 
-PRICE = 1.5  # tasks that the language model must gain, to be given all of them
+NEVER_ALONE = 2.0  # a threshold above any probability
+PRICE = 2.5  # tasks that the language model must gain, to be given all of them
 HOPELESS = 2.0  # tasks behind the best threshold so far, at which the search ends
 MOST_TESTED = 100  # tasks, if the language model has to answer each
 UNPROVEN, PROVEN_AT = 0.6, 20
@@ -40,7 +41,10 @@ async def fit_threshold(evaluator: Evaluator, deployment: Deployment) -> float:
     own = sorted(
         (one for one in answered if one[1].outcome.output), key=lambda x: x[1].outcome.score
     )
-    steered, trials = replace(deployment, encoder_threshold=math.inf), list[tuple[float, float]]()
+    steered, trials = (
+        replace(deployment, encoder_threshold=NEVER_ALONE),
+        list[tuple[float, float]](),
+    )
     for start in range(0, min(len(own), MOST_TESTED), BATCH):
         batch = own[start : start + BATCH]
         theirs = await evaluator.run(steered, [task for task, _ in batch])

@@ -36,6 +36,8 @@ from habitd.store.events import CycleRan, Event, Judged, Lineage, Revised, Train
 
 logger = structlog.get_logger()
 
+GATE_MINUTES, GATE_SHARE = 2, 0.4  # the most of a quick cycle that is left for its gate
+
 
 @dataclass(frozen=True)
 class Cycle:
@@ -56,10 +58,11 @@ class Cycle:
         try:
             if shortage := self.services.folder.shortage():
                 raise Unavailable(f"no training was started: {shortage}")
-            seconds = 60 * budget * (1 if quick else settings.encoder_share)
-            encoder = await (await EncoderCycle.of(self.services, agent, self.report)).run(
-                seconds, ran.saw
-            )
+            seconds = 60 * budget * settings.encoder_share
+            if quick:
+                seconds = 60 * (budget - min(GATE_MINUTES, GATE_SHARE * budget))
+            first = await EncoderCycle.of(self.services, agent, self.report)
+            encoder = await first.run(seconds, ran.saw)
             if quick:  # the adapter stays due
                 return _with(encoder, CycleResult(reason="only the encoder was asked for"))
             if encoder and encoder.id:

@@ -216,7 +216,7 @@ def test_the_threshold_hands_over_only_what_the_model_does_better():
     assert best_threshold([(0.1, 1), (0.2, 0), (0.3, 1), (0.4, -1), (0.9, 0)], 30)[
         0
     ] == pytest.approx(0.3)
-    assert best_threshold([(0.1, 0), (0.2, -1), (0.3, 1)], 30) == (0, pytest.approx(0.15))
+    assert best_threshold([(0.1, 0), (0.2, -1), (0.3, 1)], 30) == (0, pytest.approx(0.25))
     assert best_threshold([(0.9, 0)], 5)[0] == pytest.approx(0.45)  # so few tasks prove little
 
 
