@@ -60,7 +60,6 @@ class EncoderCycle:
         """Logs the candidate with its verdict, so an interrupted gate leaves nothing to take up."""
         services, agent = self.services, self.agent
         tasks = await self.trainable()
-        self._check_that_something_is_new(tasks)
         job = await self.job(tasks, seconds, folds)
         id = f"e{len(agent.adapters.all('encoder')) + 1}"
         with job_folder(services.folder) as folder:
@@ -136,12 +135,3 @@ class EncoderCycle:
         return await judge_encoder(
             self.evaluator, tagger, stage(self.report, "testing the encoder")
         )
-
-    def _check_that_something_is_new(self, tasks: Sequence[Memory]) -> None:
-        if served := self.agent.adapters.encoder():
-            [last] = (one for one in self.agent.adapters.all("encoder") if one.id == served.id)
-            same = {task.task for task in tasks} == {*last.trained.tasks}
-            if same and all(task.since <= served.saw for task in tasks):
-                raise TooLittleData(
-                    f"nothing new to train on: {served.id} has learnt every example"
-                )

@@ -111,7 +111,6 @@ async def test_a_rollback_withdraws_all_of_a_cycle(open_agent, models):
         agent = core.agents["a"]
         await teach(core, LABELS)
         await run(core, QUICK)
-        assert "nothing new" in (await run(core, QUICK)).encoder.reason
         await teach(core, {f"{text} too": label for text, label in LABELS.items()})
         models.policy.says, models.teaches = ["neither"], "lamp"
         done = await run(core, TrainJob())
