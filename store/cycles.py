@@ -1,5 +1,6 @@
 """Queries on the views about the slow loop: its results, and the work that is due."""
 
+import json
 import sqlite3
 from dataclasses import dataclass
 from typing import Literal
@@ -57,14 +58,15 @@ class Cycles:
         )
         return [(id, sha256, base) for id, sha256, base in self._db.execute(query, (agent, part))]
 
-    def verdict(self, agent: str, id: str) -> tuple[Judged, int]:
-        """The verdict on a promoted encoder, and the last event before it was trained."""
+    def encoder(self, agent: str, id: str) -> tuple[Judged, int, float, str]:
+        """A promoted encoder's verdict, `saw`, `held_out_below` and `form`."""
         query = (
-            "SELECT verdict, json_extract(trained, '$.saw') FROM adapters"
-            " WHERE agent = ? AND id = ?"
+            "SELECT verdict, json_extract(trained, '$.saw', '$.held_out_below', '$.form')"
+            " FROM adapters WHERE agent = ? AND id = ?"
         )
-        verdict, saw = self._db.execute(query, (agent, id)).fetchone()
-        return Judged.model_validate_json(verdict), saw
+        verdict, facts = self._db.execute(query, (agent, id)).fetchone()
+        saw, held_out_below, form = json.loads(facts)
+        return Judged.model_validate_json(verdict), saw, held_out_below, form
 
     def retrievers(self, agent: str) -> list[tuple[str, Retriever]]:
         """Adapter id and retriever, newest first. A refused adapter's retriever is included."""

@@ -381,6 +381,7 @@ class Trained(Lineage):
     adapter: Name
     sha256: Name
     retriever: Retriever | None = None
+    form: Name | None = None  # of an encoder: a digest of the labels, tools or schema of its time
     evolved: tuple[Name, ...] = ()  # notes that are adopted if the adapter is promoted
     report: Annotated[dict[str, JsonValue], Mark.REPORT] = {}
 

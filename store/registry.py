@@ -1,5 +1,6 @@
 """Which of an agent's adapters and encoders are in service."""
 
+import math
 import shutil
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
@@ -23,8 +24,9 @@ class Serving:
 class ServedEncoder:
     id: str
     path: Path
-    threshold: float  # the probability from which it answers alone
     saw: int  # it knows no feedback after this event
+    held_out_below: float = 0.0  # nor any memory with a lower draw
+    threshold: float = 0.0  # the probability from which it answers alone
 
 
 class AdapterRegistry:
@@ -35,31 +37,44 @@ class AdapterRegistry:
     """
 
     def __init__(
-        self, agent: str, base: str, setup: Callable[[], str], folder: Folder, reader: Reader
+        self,
+        agent: str,
+        base: str,
+        setup: Callable[[], str],
+        folder: Folder,
+        reader: Reader,
+        form: str | None = None,
     ) -> None:
-        self.base, self._setup = base, setup
+        """`form` is what an encoder must be made for, to answer alone. With None, none serves."""
+        self.base, self.form, self._setup = base, form, setup
         self._agent, self._folder, self._reader = agent, folder, reader
 
     def setup(self) -> str:
         """A key that changes with anything that invalidates a calibration."""
         newest = self._reader.cycles.retrievers(self._agent)[:1]
-        encoder = self._reader.cycles.promoted(self._agent, "encoder")[:1]
-        digests = [*(one.sha256 for _, one in newest), *(sha256 for _, sha256, _ in encoder)]
-        return " ".join([self._setup(), *digests])
+        return " ".join([self._setup(), *(retriever.sha256 for _, retriever in newest)])
 
-    def encoder(self, without: str | None = None) -> ServedEncoder | None:
+    def confidence_setup(self) -> str:
+        """As `setup`, for confidence, which depends on the encoder too."""
+        encoder = self.encoder()
+        return f"{self.setup()} {encoder.id} {encoder.threshold}" if encoder else self.setup()
+
+    def encoder(self) -> ServedEncoder | None:
         """The newest encoder that is promoted and undamaged."""
-        for id, sha256, _ in self._reader.cycles.promoted(self._agent, "encoder"):
-            if id != without and not self._encoder_fault(id, sha256):
-                verdict, saw = self._reader.cycles.verdict(self._agent, id)
-                path = self.home(id) / adapters.ENCODER
-                return ServedEncoder(id, path, verdict.threshold or 0.0, saw)
+        for id, sha256, _ in self._encoders():
+            if not self._encoder_fault(id, sha256):
+                verdict, saw, below, form = self._reader.cycles.encoder(self._agent, id)
+                threshold = (verdict.threshold or 0.0) if form == self.form else math.inf
+                return ServedEncoder(id, self.home(id) / adapters.ENCODER, saw, below, threshold)
         return None
 
     def damaged_encoders(self) -> list[str]:
         """Why the newest promoted encoder is not served, if it is not."""
-        newest = self._reader.cycles.promoted(self._agent, "encoder")[:1]
-        return [fault for id, sha256, _ in newest if (fault := self._encoder_fault(id, sha256))]
+        faults = (self._encoder_fault(id, sha256) for id, sha256, _ in self._encoders()[:1])
+        return [*filter(None, faults)]
+
+    def _encoders(self) -> list[tuple[str, str, str]]:
+        return self._reader.cycles.promoted(self._agent, "encoder") if self.form else []
 
     def _encoder_fault(self, id: str, sha256: str) -> str | None:
         return adapters.fault(self._folder, self._agent, id, sha256, adapters.ENCODER)
@@ -116,7 +131,7 @@ class AdapterRegistry:
             one
             for one in self.all(None)
             if one.id == newest
-            or (one.trained.part == "encoder" and one.state == "promoted")
+            or (self.form and one.trained.part == "encoder" and one.state == "promoted")
             or (retriever and retriever.parent.name == one.id and one.state != "promoted")
         ]
         return [one.id for one in in_service[::-1] if one.trained.saw == in_service[-1].trained.saw]
@@ -137,7 +152,7 @@ class AdapterRegistry:
         return Serving(thresholds=self.thresholds(None), skipped=tuple(skipped))
 
     def confidence(self, adapter: str | None) -> ConfidenceFitted | None:
-        return self._reader.cycles.confidence(self._agent, self.setup(), adapter)
+        return self._reader.cycles.confidence(self._agent, self.confidence_setup(), adapter)
 
     def thresholds(self, adapter: str | None) -> ThresholdsFitted | None:
         return self._reader.cycles.thresholds(self._agent, self.setup(), adapter)

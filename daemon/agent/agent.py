@@ -2,6 +2,7 @@
 
 import asyncio
 import hashlib
+import json
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -48,7 +49,8 @@ class Agent:
         self.actions, self.format = self.prompter.actions, self.prompter.format
         self.metric, self.judge = metric_for(spec), judge if spec.metric == "judge" else None
         self._taggers: dict[tuple[str, int], Tagger] = {}
-        self.adapters = AdapterRegistry(name, runtime.base, self._setup, folder, reader)
+        self._loading, form = asyncio.Lock(), self._form() if spec.has_encoder else None
+        self.adapters = AdapterRegistry(name, runtime.base, self._setup, folder, reader, form)
         self.memory = AgentMemory(
             name, spec, self.actions, self.adapters, reader, runtime.embedder, self.prompter.refresh
         )
@@ -68,22 +70,20 @@ class Agent:
         serving = self.adapters.serving()
         confidence = self.adapters.confidence(serving.adapter)
         deployment = await self.deployment(serving.adapter)
-        if encoder := self.encoder_in_service():
+        if encoder := self.adapters.encoder():
             tagger, threshold = await self.tagger(encoder), encoder.threshold
             deployment = replace(deployment, encoder=tagger, encoder_threshold=threshold)
         return replace(deployment, thresholds=serving.thresholds, confidence=confidence)
 
-    def encoder_in_service(self) -> ServedEncoder | None:
-        return self.adapters.encoder() if self.spec.has_encoder else None
-
     async def tagger(self, encoder: ServedEncoder) -> Tagger:
         """Loads an encoder. Only that and the one in service stay loaded."""
-        key = encoder.id, encoder.saw
-        if not (tagger := self._taggers.get(key)):
-            tagger, served = await asyncio.to_thread(Tagger, encoder), self.encoder_in_service()
-            kept = {k: one for k, one in self._taggers.items() if served and k[0] == served.id}
-            self._taggers = kept | {key: tagger}
-        return tagger
+        if (key := (encoder.id, encoder.saw)) not in self._taggers:
+            async with self._loading:
+                if key not in self._taggers:
+                    new, served = await asyncio.to_thread(Tagger, encoder), self.adapters.encoder()
+                    kept = {k: t for k, t in self._taggers.items() if served and t.id == served.id}
+                    self._taggers = kept | {key: new}
+        return self._taggers[key]
 
     async def recall(
         self,
@@ -121,6 +121,12 @@ class Agent:
     def is_correct(self, score: float, output: Output | None, expected: Output) -> bool:
         """Whether an output with this score is wholly right. chrF alone would overlook spaces."""
         return output == expected if self.spec.graded_by == "chrf" else score == 1
+
+    def _form(self) -> str:
+        """A digest of the names that an answer may have: labels, tools, arguments or keys."""
+        declared = {name: sorted(one or ()) for name, one in (self.format.fields() or {}).items()}
+        facts = json.dumps([self.spec.output, declared, self.format.json_schema], sort_keys=True)
+        return hashlib.sha256(facts.encode()).hexdigest()
 
     def _setup(self) -> str:
         """A digest of what thresholds and confidence were fitted under. The log stores it."""

@@ -4,13 +4,14 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import pairwise
 
 import numpy as np
 
 from habitd.daemon.memory.recall import Recall, ridge_weights, tally
-from habitd.daemon.models.encoder import OnnxEncoder, windows
+from habitd.daemon.models.encoder import OnnxEncoder, Tokens, windows
 from habitd.daemon.outputs.base import Invalid, OutputFormat
-from habitd.daemon.outputs.frames import Inventory
+from habitd.daemon.outputs.frames import Inventory, Span
 from habitd.daemon.outputs.tagging import Scores, best_frames
 from habitd.store.experience import Memory
 from habitd.store.outputs import Output
@@ -19,6 +20,7 @@ from habitd.store.registry import ServedEncoder
 CLASSIFIED, TAGGED = 4, 64  # windows of a text that are read, without fields and with them
 # Logits for a whole vote and for a cosine of 1, chosen on training rows of five public streams.
 VOTE_WEIGHT, DESCRIPTION_WEIGHT = 3.0, 6.0
+CLOSE = 0.65  # the cosine from which an example says more about an input than the encoder does
 TAG_TEMPERATURE = 1.75  # tags are learnt by heart, and so are overconfident
 
 
@@ -32,18 +34,27 @@ class Tagger:
     """Every method blocks, and is safe in any thread."""
 
     def __init__(self, served: ServedEncoder) -> None:
-        self.id, self._saw, self._encoder = served.id, served.saw, OnnxEncoder(served.path)
+        self.id, self._served, self._encoder = served.id, served, OnnxEncoder(served.path)
         self._inventory = Inventory.model_validate_json(self._encoder.inventory)
         self._scores = lru_cache(maxsize=256)(self._read)
 
     def predict(self, format: OutputFormat, recall: Recall) -> Prediction | None:
-        """None if the nearest memory is a correction that the encoder has yet to learn."""
-        if any(self._contradicts(format, nearest) for nearest in recall.neighbours[:1]):
+        """None if the text is too long to tag, or close to an example that is yet to be learnt."""
+        if self._inventory.slots and len(windows(self._encoder.tokenizer, recall.input)) > TAGGED:
+            return None
+        close = recall.neighbours[:1] if recall.similarity_N[:1].sum() >= CLOSE else ()
+        if any(self._contradicts(format, nearest) for nearest in close):
             return None
         return self._predict(format, recall)
 
+    def left_out(self, text: str) -> list[Span]:
+        """The parts of a text that it does not read."""
+        read = [[s for s in part.spans if s[0] < s[1]] for part in self._windows(text)]
+        gaps = ((one[-1][1], after[0][0]) for one, after in pairwise(read))
+        return [(start, end) for start, end in gaps if text[start:end].strip()]
+
     def _contradicts(self, format: OutputFormat, memory: Memory) -> bool:
-        if memory.since <= self._saw:
+        if memory.since <= self._served.saw and memory.draw >= self._served.held_out_below:
             return False
         own = self._predict(format, Recall.of_nothing(memory.input, self._inventory.choices))
         return next(iter(own.answers), None) != memory.answer
@@ -61,11 +72,14 @@ class Tagger:
                     answers.setdefault(output, probability)
         return Prediction(answers, {name: float(np.exp(one)) for name, one in choices.items()})
 
+    def _windows(self, text: str) -> list[Tokens]:
+        parts = windows(self._encoder.tokenizer, text)
+        most = min(TAGGED if self._inventory.slots else CLASSIFIED, len(parts))
+        return [parts[round(place)] for place in np.linspace(0, len(parts) - 1, most)]
+
     def _read(self, text: str) -> Scores:
-        parts, tags = windows(self._encoder.tokenizer, text), self._inventory.slots
-        if not tags and len(parts) > CLASSIFIED:
-            parts = [parts[int(n)] for n in np.linspace(0, len(parts) - 1, CLASSIFIED)]
-        classes, by_token = zip(*map(self._encoder.run, parts := parts[:TAGGED]), strict=True)
+        parts, tags = self._windows(text), self._inventory.slots
+        classes, by_token = zip(*map(self._encoder.run, parts), strict=True)
         spans = [span for part in parts for span in part.spans]
         kept = [n for n, (start, end) in enumerate(spans) if tags and start < end]
         classes_C = np.average(classes, axis=0, weights=[len(part.ids) for part in parts])

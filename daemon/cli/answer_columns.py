@@ -10,7 +10,7 @@ from habitd.daemon.cli.terminal import note
 from habitd.daemon.tasks.formats import rows
 from habitd.daemon.tasks.formats.columns import Columns
 from habitd.daemon.tasks.formats.found import Found, listed
-from habitd.daemon.text import as_text
+from habitd.daemon.text import as_text, shorten
 from habitd.store.errors import HabitError
 
 PROBED = 200  # rows
@@ -59,8 +59,9 @@ def _records(file: Path, columns: Columns, names: Sequence[str], encoding: str |
         for found in column.good:
             empty = found._replace(row=found.row | {"expected": {}}, from_text=False)
             records.setdefault(found.place, empty).row["expected"][name] = found.row["expected"]
-        for found in column.rejected:
-            is_gap = found.fault == f"the column {name} is empty"
+        lacking = (f"the column {name} is empty", f"there is no column {shorten(name)},")
+        for found in column.rejected:  # a name that no row has is misspelt
+            is_gap = any(words in (found.fault or "") for words in lacking[: 1 + bool(column.good)])
             (gaps if is_gap else rejected)[found.place] = found
     rejected |= {place: found for place, found in gaps.items() if place not in records}
     good = [found for place, found in records.items() if place not in rejected]

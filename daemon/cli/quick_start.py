@@ -83,10 +83,23 @@ def _embedder_for(rows: Rows) -> str:
     return MULTILINGUAL
 
 
-def teach(context: typer.Context, agent: str, rows: Rows) -> tuple[dict[str, Any], list[str]]:
-    """Imports, trains and scores. Returns the report, and the cycle in words."""
+def teach(
+    context: typer.Context, agent: str, rows: Rows, *, named: bool
+) -> tuple[dict[str, Any], list[str]]:
+    """Imports, trains and scores. Returns the report, and the cycle in words.
+
+    Unless the owner `named` the agent, one that has examples must know some of these rows.
+    """
 
     async def work(client: DaemonClient, bar: Bar) -> tuple[dict[str, Any], list[str]]:
+        taught = (await client.call(requests.Status()))["agents"].get(agent, {}).get("graded")
+        if taught and not named:
+            trial = await batches.import_rows(client, agent, rows, bar, dry_run=True)
+            if not trial["duplicates"]:
+                raise Conflict(
+                    f"the agent {agent} has other examples: name a new one with --agent, or add "
+                    f"these to it with --agent {agent}"
+                )
         try:
             report = await batches.import_rows(client, agent, rows, bar)
         except NotFound:

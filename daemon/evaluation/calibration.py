@@ -82,7 +82,7 @@ async def fit_confidence(evaluator: Evaluator, report: OnProgress) -> Confidence
                 scores.append(trial.score)
     return ConfidenceFitted(
         agent=agent.name,
-        setup=agent.adapters.setup(),
+        setup=agent.adapters.confidence_setup(),
         adapter=served.adapter,
         held_out=len(evaluator.tasks),
         weights=confidence.fit(features, scores),

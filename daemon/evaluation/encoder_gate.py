@@ -11,11 +11,14 @@ from habitd.daemon.evaluation.evaluator import Evaluator
 from habitd.daemon.evaluation.gate import CHEAPER, SIGNIFICANT, Evidence, compare
 from habitd.daemon.evaluation.suite import EvalSuite
 from habitd.daemon.models.base import BATCH
+from habitd.daemon.stats import sign_flip_test
+from habitd.store.errors import HabitError
 from habitd.store.events import Judged
 
 NEVER_ALONE = 2.0  # a threshold above any probability
 PRICE = 2.5  # tasks that the language model must gain, to be given all of them
 HOPELESS = 2.0  # tasks behind the best threshold so far, at which the search ends
+CHANCE = 0.25  # the p-value from which a loss is put down to chance
 MOST_TESTED = 100  # tasks, if the language model has to answer each
 UNPROVEN, PROVEN_AT = 0.6, 20
 """The threshold's floor with no held-out task, and the number at which it has fallen to 0."""
@@ -41,6 +44,8 @@ async def fit_threshold(evaluator: Evaluator, deployment: Deployment) -> float:
     own = sorted(
         (one for one in answered if one[1].outcome.output), key=lambda x: x[1].outcome.score
     )
+    if not own:
+        raise HabitError("it answers none of the held-out tasks, so it cannot be tested")
     steered, trials = (
         replace(deployment, encoder_threshold=NEVER_ALONE),
         list[tuple[float, float]](),
@@ -51,9 +56,9 @@ async def fit_threshold(evaluator: Evaluator, deployment: Deployment) -> float:
         pairs = zip(batch, theirs, strict=True)
         trials += [(ours.outcome.score, full.score - ours.score) for (_, ours), full in pairs]
         still_to_gain = sum(1 - ours.score for _, ours in own[start + BATCH :])
-        if best_threshold(trials, len(tasks))[1] >= min(HOPELESS, still_to_gain):
+        if best_threshold(trials, len(own))[1] >= min(HOPELESS, still_to_gain):
             break
-    return best_threshold(trials, len(tasks))[0]
+    return best_threshold(trials, len(own))[0]
 
 
 async def judge_encoder(
@@ -88,6 +93,7 @@ def decide(evidence: Evidence, *, replaces_one: bool) -> tuple[bool, str]:
         return True, "a gain"
     if evidence.lead == 0:
         return cheaper or replaces_one, "a tie, and much faster" if cheaper else "a tie"
-    if cheaper and evidence.lead >= -1 and evidence.tested >= PROVEN_AT:
-        return True, "within one task, and much faster"
+    by_chance = sign_flip_test([-gain for gain in evidence.gains]) >= CHANCE
+    if cheaper and by_chance and evidence.tested >= PROVEN_AT:
+        return True, "a loss within chance, and much faster"
     return False, "a loss"

@@ -25,7 +25,7 @@ async def score_folds(
     """Task N gets the answer of encoder N % folds, which was trained without it."""
     scores: Scores = []
     for fold, path in enumerate(encoders):
-        tagger = await asyncio.to_thread(Tagger, ServedEncoder(path.name, path, 0, saw))
+        tagger = await asyncio.to_thread(Tagger, ServedEncoder(path.name, path, saw))
         deployment = replace(
             await evaluator.agent.deployment(None), encoder=tagger, routes=(Encoder(),)
         )

@@ -59,7 +59,10 @@ class EncoderCycle:
     async def _run(self, seconds: float, saw: int, folds: int) -> EncoderReport:
         """Logs the candidate with its verdict, so an interrupted gate leaves nothing to take up."""
         services, agent = self.services, self.agent
-        tasks = await self.trainable()
+        tasks, served = await self.trainable(), await agent.in_service()
+        recalls = [await self.evaluator.recall(task, served) for task in self.evaluator.tasks]
+        if all(recall.advised for recall in recalls):
+            raise TooLittleData("a note of yours is in view of every task, and it reads no notes")
         job = await self.job(tasks, seconds, folds)
         id = f"e{len(agent.adapters.all('encoder')) + 1}"
         with job_folder(services.folder) as folder:
@@ -67,7 +70,7 @@ class EncoderCycle:
                 job, folder, self.report, services.runtime.pauser, None
             )
             path = folder / adapters.ENCODER
-            verdict = await self._judge(ServedEncoder(id, path, 0, saw))
+            verdict = await self._judge(ServedEncoder(id, path, saw, self.evaluator.share))
             paths = [folder / fold_file(fold) for fold in range(folds)]
             self.cross_validated.extend(await score_folds(self.evaluator, tasks, paths, saw))
             sha256 = await asyncio.to_thread(adapters.sha256, path)
@@ -80,6 +83,7 @@ class EncoderCycle:
             sha256=sha256,
             base=agent.adapters.base,
             parent=None,
+            form=agent.adapters.form,
             tasks=tuple(sorted(task.task for task in tasks)),
             saw=saw,
             held_out_below=self.evaluator.share,
@@ -91,10 +95,10 @@ class EncoderCycle:
 
     async def refit(self) -> None:
         """Fits the served encoder's threshold anew, as after a change of the adapter."""
-        if served := self.agent.encoder_in_service():
+        if served := self.agent.adapters.encoder():
             deployment = await self.agent.in_service()
             threshold = await fit_threshold(self.evaluator, replace(deployment, confidence=None))
-            verdict, _ = self.services.reader.cycles.verdict(self.agent.name, served.id)
+            verdict, *_ = self.services.reader.cycles.encoder(self.agent.name, served.id)
             await self.services.log.append(verdict.model_copy(update={"threshold": threshold}))
 
     async def trainable(self) -> list[Memory]:

@@ -79,7 +79,7 @@ class AgentMemory:
         if not self._spec.tune_retriever:
             return None
         weights = self._registry.retriever(self._embedder.identity)
-        if not weights or (self._spec.has_encoder and self._registry.encoder()):
+        if not weights or self._registry.encoder():
             self._tuned, weights = {}, None
         return weights
 

@@ -1,10 +1,8 @@
 """Answers as an encoder learns them: a class, and fields that the input quotes or implies."""
 
-import math
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Literal, Self
 
@@ -14,9 +12,10 @@ from habitd.daemon.text import as_text, to_json
 from habitd.store.records import Record
 from habitd.store.wording import is_unspaced
 
-FEW_VALUES = 8  # with no more implied values than this, even one that was seen once is a class
+FEW_VALUES = 8  # if so few implied values mostly recur, even one that was seen once is a class
 MOST_VALUES = 256  # implied values of one field
 SHORTEST_PART = 4  # characters of a value that is quoted as part of a word
+_GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 
 Span = tuple[int, int]
 """Of characters."""
@@ -46,7 +45,9 @@ class Slot(Record):
         case = max(cases, key=lambda case: sum(_cased(q, case) == value for q, value in quotes))
         respelt = any(isinstance(value, str) and _cased(q, case) != value for q, value in quotes)
         counts = Counter(to_json(value) for _, span, value in examples if not span)
-        kept = {v for v, n in counts.most_common(MOST_VALUES) if n > 1 or len(counts) <= FEW_VALUES}
+        closed = len(counts) <= FEW_VALUES and 2 * len(counts) <= counts.total()
+        common = counts.most_common(MOST_VALUES)
+        kept = {v for v, n in common if n > 1 or closed or v in ("true", "false", "null")}
         implied = {to_json(value): value for *_, value in examples if to_json(value) in kept}
         return cls(
             numeric=all(isinstance(value, int | float) for _, value in quotes),
@@ -57,12 +58,14 @@ class Slot(Record):
         )
 
     def value(self, quote: str) -> JsonValue:
-        """None if the field is numeric and the quote is no number."""
+        """None if the field is numeric and the quote is no number, or an ambiguous one."""
         if not self.numeric:
             return self.spellings.get(quote.casefold(), _cased(quote, self.case))
-        with suppress(ValueError):
-            if math.isfinite(number := float(quote.replace(",", "."))):
-                return int(number) if number.is_integer() else number
+        if re.fullmatch(r"[-+]?\d{1,100}", quote):
+            return int(quote)
+        # 1,000 and 1.000 may each be one or a thousand.
+        if re.fullmatch(r"[-+]?\d{0,15}[.,]\d{1,15}", quote) and not _GROUPED.fullmatch(quote):
+            return float(quote.replace(",", "."))
         return None
 
 
@@ -132,6 +135,8 @@ def in_word(text: str, place: int) -> bool:
 def _occurrences(value: JsonValue, text: str) -> list[Span]:
     if isinstance(value, bool) or not isinstance(value, str | int | float) or value == "":
         return []
+    if isinstance(value, float) and value.is_integer():
+        return [found.span() for found in re.finditer(rf"{int(value)}([.,]0+)?", text)]
     pattern = re.escape(value) if isinstance(value, str) else str(value).replace(".", "[.,]")
     return [found.span() for found in re.finditer(pattern, text, re.IGNORECASE)]
 

@@ -61,8 +61,7 @@ def _fields(
             name: inventory.slots[name].value(scores.text[scores.spans[a][0] : scores.spans[b][1]])
             for name, a, b in quotes
         }
-        if all(value not in (None, "") for value in values.values()):
-            beam.append((values, logprob))
+        beam.append((None if None in values.values() else values, logprob))
     for name, place in inventory.implied.items():
         if name in names:
             none, other, *known = scores.classes_C[place].tolist()

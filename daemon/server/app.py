@@ -225,6 +225,6 @@ class Core:
             "unused": len(await memory.unused()),
             "held_out": len(index.held_out()),
             "adapter": agent.adapters.serving().adapter,
-            "encoder": encoder.id if (encoder := agent.encoder_in_service()) else None,
+            "encoder": encoder.id if (encoder := agent.adapters.encoder()) else None,
             "cycle": job and job.for_status(),
         }

@@ -97,6 +97,8 @@ class LiveTask:
             shown = [memory for memory in examples if memory.id in outcome.picked]
             lineage["left_out"] = self.query.prompter.left_out(recall.input, shown)
         chat, adapter, encoder = self.task.framing, self.deployment.adapter, self.deployment.encoder
+        if encoder and outcome.route == "encoder" and (unread := encoder.left_out(self.task.input)):
+            lineage["left_out"] = {"input": tuple(unread)}
         lineage |= {"encoder": encoder and encoder.id}
         follow_up = bool(chat and chat.earlier) and is_follow_up(self.task.input)
         return event.model_copy(update=lineage | {"adapter": adapter, "follow_up": follow_up})

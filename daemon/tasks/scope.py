@@ -6,7 +6,7 @@ from typing import ClassVar
 
 from habitd.daemon.agent.agent import Agent
 from habitd.daemon.agent.routes import Outcome, RouteContext
-from habitd.daemon.memory.recall import Recall
+from habitd.daemon.memory.recall import RELEVANT, Recall
 from habitd.daemon.outputs.base import OutputFormat
 from habitd.store.events import ChatContext, RouteName
 from habitd.store.outputs import Text
@@ -29,9 +29,11 @@ class Decline:
 async def stays_out_of_scope(
     agent: Agent, recall: Recall, chat: ChatContext, format: OutputFormat
 ) -> bool:
-    """False if the chat explains the message: as a follow-up, or by a tool of the caller's own."""
+    """False if feedback, a note, the chat or a tool of the caller's own explains the message."""
     leans = chat.earlier and (is_follow_up(recall.input) or chat.earlier[-1][1].endswith("?"))
-    if leans or chat.rejected or recall.lesson.memory or not (novelty := agent.memory.novelty):
+    noted = any(o.note.noted.author == "owner" and o.relevance >= RELEVANT for o in recall.offers)
+    taught = chat.rejected or recall.lesson.memory or recall.lesson.rejected or noted
+    if leans or taught or not (novelty := agent.memory.novelty):
         return False
     own = agent.format.descriptions()
     others = [text for name, text in format.descriptions().items() if name not in own]

@@ -94,7 +94,7 @@ def init(
     )
     inferred, written = quick_start.declare(path, rows, choices, write_new)
     context.obj = replace(options, config=path)
-    report, cycle = quick_start.teach(context, name, rows)
+    report, cycle = quick_start.teach(context, name, rows, named=bool(agent))
     command = quick_start.next_command(context.obj, name, rows)
     if not as_json:
         quick_start.print_report(report, cycle)

@@ -291,7 +291,7 @@ class Control:
     @handles(requests.ListAdapters)
     async def _adapters(self, asked: requests.ListAdapters) -> list[requests.AdapterEntry]:
         agent = self._agents[asked.agent]
-        adapters, encoder = agent.adapters, agent.encoder_in_service()
+        adapters, encoder = agent.adapters, agent.adapters.encoder()
         serving = adapters.serving().adapter, encoder and encoder.id
         return [
             {

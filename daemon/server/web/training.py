@@ -19,7 +19,7 @@ CHANGES = 30
 async def state(core: Core, agent: Agent) -> dict[str, Any]:
     """The examples that it has and wants, and each adapter and encoder, the newest first."""
     index, serving = await agent.memory.current(), agent.adapters.serving().adapter
-    retriever, encoder = agent.memory.retriever_in_service(), agent.encoder_in_service()
+    retriever, encoder = agent.memory.retriever_in_service(), agent.adapters.encoder()
 
     def inputs(changed: dict[int, bool], fixed: bool) -> list[str]:
         seqs = [seq for seq, way in changed.items() if way == fixed]

@@ -116,3 +116,21 @@ def test_input_columns_may_stay_fields(habitd, tmp_path):
     file = table(tmp_path / "f.csv", ("Title", "Body", "expected"), ("Late", "No box", "delivery"))
     report = habitd("init", "--from", file, "--input", "Title", "--input", "Body", "--fields")
     assert report["next"] == "habitd ask f 'body: No box title: Late'"
+
+
+def test_a_key_that_a_json_row_lacks_is_left_out(habitd, tmp_path):
+    rows = [
+        {"input": "to Rome", "city": "Rome"},
+        {"input": "Oslo today", "city": "Oslo", "day": "1"},
+    ]
+    file = write_rows(tmp_path / "trips.jsonl", rows)
+    assert (
+        habitd("init", "--from", file, "--expected", "city", "--expected", "day")["imported"] == 2
+    )
+
+
+def test_another_file_of_the_same_name_is_not_mixed_in(habitd, tickets):
+    habitd("init", "--from", tickets)
+    table(tickets, ("Message", "Mood"), *((f"the {one} is lovely", "glad") for one in THINGS))
+    assert "has other examples" in habitd("init", "--from", tickets, status=1, as_json=False)
+    assert habitd("init", "--from", tickets, "--agent", "sorted-mail")["imported"] == 10

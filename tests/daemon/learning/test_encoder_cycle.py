@@ -7,7 +7,8 @@ from tokenizers import Tokenizer
 
 from habitd.daemon.agent.payloads import ForgetIn
 from habitd.daemon.evaluation import arms
-from habitd.daemon.evaluation.encoder_gate import best_threshold
+from habitd.daemon.evaluation.encoder_gate import best_threshold, decide
+from habitd.daemon.evaluation.gate import Evidence
 from habitd.daemon.learning.jobs import QuickStartJob, TrainJob
 from habitd.daemon.models.encoder import WINDOW, windows
 from habitd.daemon.tasks.explain import MemoryInspector
@@ -18,7 +19,7 @@ from habitd.store.history import History
 from habitd.store.verify import verify
 from habitd.trainer.encoder import run as encoder_run
 from tests.support import tiny_encoder
-from tests.support.driving import add, ask, grade, run, teach
+from tests.support.driving import add, ask, edit_memory, grade, run, teach
 from tests.support.tiny_encoder import CALLS, LABELS, ROOMS, TOOLS, call
 
 QUICK = TrainJob(quick=True)
@@ -83,11 +84,11 @@ async def test_what_the_owner_says_later_counts_at_once(open_agent, models):
         models.policy.says = ["alarm"]
         assert await routed(core, "play 99 in attic tonight") == ("remembered", "alarm")
         assert await routed(core, "play 99 in the attic tonight") == ("full", "alarm")
-        await teach(core, {"go brighten cellar go": "lamp"})
-        assert await routed(core, "go brighten cellar go go") == ("encoder", "lamp")
+        await teach(core, {"brighten cellar lamp": "lamp"})
+        assert await routed(core, "brighten cellar lamp lamp") == ("encoder", "lamp")
 
         await add(core, "To brighten the cellar is an alarm.")
-        assert await routed(core, "go brighten cellar go go") == ("full", "alarm")
+        assert await routed(core, "brighten cellar lamp lamp") == ("full", "alarm")
 
 
 async def test_one_that_is_worse_than_the_model_answers_nothing(open_agent, models):
@@ -118,7 +119,7 @@ async def test_a_rollback_withdraws_all_of_a_cycle(open_agent, models):
         assert (await core.status())["agents"]["a"]["encoder"] == "e2"
 
         assert await core.scheduler.roll_back(agent) == "v1"
-        assert (agent.adapters.serving().adapter, agent.encoder_in_service().id) == (None, "e1")
+        assert (agent.adapters.serving().adapter, agent.adapters.encoder().id) == (None, "e1")
         assert await core.scheduler.roll_back(agent) == "e1"
         assert (await routed(core, "go play 73 in attic"))[0] == "full"
 
@@ -138,7 +139,7 @@ async def test_it_goes_with_damage_a_rename_or_an_erasure(open_agent, models, tm
         agent = core.agents["a"]
         await teach(core, LABELS)
         await run(core, QUICK)
-        path = agent.encoder_in_service().path
+        path = agent.adapters.encoder().path
         whole = path.read_bytes()
         path.write_bytes(whole[:100])
         assert (await routed(core, "go play 73 in attic"))[0] == "full"
@@ -227,3 +228,48 @@ def test_a_long_text_is_read_in_windows_that_leave_nothing_out(tmp_path):
     assert [len(part.ids) for part in parts] == [128, 128, 32]
     assert [text[a:b] for part in parts for a, b in part.spans if a < b] == words
     assert parts[-1].shapes[-4:] == [4, 3, 1, 0]
+
+
+async def test_after_a_change_of_the_labels_it_only_steers(open_agent):
+    async with open_agent(labels=["lamp", "volume"]) as core:
+        await teach(core, LABELS)
+        await run(core, QUICK)
+    async with open_agent(labels=["lamp", "volume", "alarm"]) as core:
+        assert (await routed(core, "go play 73 in attic"))[0] == "full"
+        await run(core, QUICK)
+        assert await routed(core, "go play 73 in attic") == ("encoder", "volume")
+
+
+async def test_none_is_trained_that_a_general_note_would_keep_from_every_task(open_agent):
+    async with open_agent() as core:
+        await teach(core, LABELS)
+        await edit_memory(core, await add(core, "Be careful."), "pin")
+        assert "reads no notes" in (await run(core, QUICK)).encoder.reason
+
+
+async def test_it_says_what_it_did_not_read(open_agent):
+    async with open_agent(check_scope=False) as core:
+        await teach(core, LABELS)
+        await run(core, QUICK)
+        tagger = (await core.agents["a"].in_service()).encoder
+        assert tagger.left_out("now " * 500) == []
+        assert tagger.left_out("now " * 630) == [(2 * 126 * 4 - 1, 3 * 126 * 4)]
+
+
+@pytest.mark.parametrize(
+    ("fixed", "broke", "tested", "tokens", "promoted"),
+    [
+        (1, 0, 3, 100, True),
+        (0, 0, 3, 100, False),
+        (0, 0, 3, 10, True),
+        (0, 1, 10, 10, False),
+        (1, 3, 30, 10, True),
+        (1, 3, 30, 100, False),
+        (0, 3, 30, 10, False),
+        (6, 10, 100, 10, False),
+    ],
+)
+def test_what_the_gate_promotes(fixed, broke, tested, tokens, promoted):
+    gains = [1] * fixed + [-1] * broke + [0] * (tested - fixed - broke)
+    evidence = Evidence(tested, gains, tokens=tokens, incumbent_tokens=100)
+    assert decide(evidence, replaces_one=False)[0] is promoted

@@ -16,6 +16,7 @@ def quoted(text, **fields):
     [
         ("Play Jazz", {"genre": "jazz"}, {"genre": "Jazz"}),
         ("auf 20,5 Grad", {"to": 20.5}, {"to": "20,5"}),
+        ("set it to 20", {"to": 20.0}, {"to": "20"}),
         ("set it to 15", {"to": 5}, {}),
         ("Wohnzimmerlicht an", {"area": "Wohnzimmer"}, {"area": "Wohnzimmer"}),
         ("the bacon", {"state": "on"}, {}),
@@ -44,6 +45,8 @@ def test_a_quote_becomes_a_value_as_the_examples_do():
     assert (named.value("Tv"), named.value("oven")) == ("TV", "oven")
     number = slot(("to 20", 20))
     assert [number.value(quote) for quote in ("7", "7,5", "seven", "inf")] == [7, 7.5, None, None]
+    assert [number.value(quote) for quote in ("1,000", "2.500", "0.125")] == [None, None, 0.125]
+    assert number.value("123456789012345678") == 123456789012345678
     assert slot(("code 20", "20")).value("007") == "007"
 
 
@@ -51,6 +54,7 @@ def test_of_many_implied_values_only_the_repeated_are_classes():
     assert slot(("a", True), ("b", False)).implied == (True, False)
     dates = [("tomorrow", f"2026-01-{day}") for day in (*range(10, 30), 10)]
     assert slot(*dates).implied == ("2026-01-10",)
+    assert slot(*dates[:6]).implied == ()
     assert slot(("to 20", 20)).implied is None
 
 
@@ -98,3 +102,9 @@ def test_the_tags_are_evidence_for_the_tool():
 def test_a_value_that_it_cannot_give_takes_probability_from_those_that_it_can():
     found = frames(["dim"], [{OUTSIDE: 1}], {"switch": 1}, on=(0.1, 0.8, 0.1))
     assert found[0] == (None, pytest.approx(0.8))
+
+
+def test_a_quote_that_is_no_number_is_not_just_left_out():
+    inventory = Inventory.of([("to 20", Frame("", {"level": 20}))])
+    scores = Scores("twenty", [(0, 6)], np.zeros(1), np.log([[0.05, 0.95, 1e-9]]))
+    assert best_frames(inventory, scores, {"": 0}, {"": None})[0] == (None, pytest.approx(0.95))
