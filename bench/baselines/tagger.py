@@ -36,7 +36,7 @@ class Tagger(nn.Module):
         self.schemas, self.tools = schemas, [*schemas]
         self.names = sorted({name for arguments in schemas.values() for name in arguments})
         self.tokenizer = AutoTokenizer.from_pretrained(body)
-        self.body = AutoModel.from_pretrained(body)
+        self.body = AutoModel.from_pretrained(body, dtype=torch.float32)
         self.body.get_input_embeddings().requires_grad_(False)  # they would take most of each step
         sizes = (len(self.tools), 1 + 2 * len(self.names))
         self.heads = nn.ModuleList(nn.Linear(self.body.config.hidden_size, n) for n in sizes)
