@@ -188,6 +188,15 @@ class _Tracer:
                 return False
             case Answered() if event.id not in self._erased:
                 return self._erases_answer(event)
+            case Answered(route="upstream") | events.Audited() if event.id in self._erased:
+                if event.output:
+                    scope.memories.add(memory_id(self._seqs[event.id]))
+                    self._labels.add(event.output.identity)
+                return True
+            case events.Audited():  # upstream may have been shown what is erased
+                if goes := event.id in scope.answers or self._has_private_terms(event):
+                    self._taint(event.id, event.output)
+                return goes
             case events.Graded() if event.id in self._erased:
                 if event.expected is not None or event.reward is not None:
                     scope.memories.add(memory_id(self._seqs[event.id]))
@@ -244,6 +253,8 @@ class _Tracer:
                 | Erased()
                 | events.Purged()
                 | events.Renamed()
+                | events.Routed()
+                | events.Compared()
             ):
                 return False
             case _:

@@ -16,11 +16,12 @@ TracedOutput: TypeAlias = Annotated[Output, Mark.TRACED]
 
 
 RouteName: TypeAlias = Literal[
-    "remembered", "tool", "encoder", "voted", "brief", "full", "declined"
+    "remembered", "tool", "encoder", "voted", "brief", "full", "upstream", "declined"
 ]
 """The source of an answer: the same input's memory, a learnt tool, the fine-tuned encoder, the
 neighbours' vote, the model with a brief prompt, the model with its memories, or none: the input is
 outside the agent's job."""
+Way: TypeAlias = Literal["local", "upstream", "audit", "fallback", "refused"]
 Part: TypeAlias = Literal["adapter", "encoder"]
 
 Ability: TypeAlias = Literal["select", "use", "write", "maintain"]
@@ -46,6 +47,7 @@ class ChatContext(Record):
     json_schema: Annotated[dict[str, JsonValue] | None, Mark.CONFIG] = None
     max_tokens: int | None = None
     rejected: Annotated[tuple[Output, ...], Mark.DERIVED] = ()  # wrong, by this message
+    digest: Name | None = None  # with an upstream: of the system prompt, tools and schema as sent
 
 
 class Asked(Record):
@@ -127,11 +129,47 @@ class Answered(Record):
     error: UserText | None = None
     partial: UserText | None = None  # what the model had written when it was cut off
     unsure: bool = False
+    fallback: bool = False  # upstream was to answer, and could not
     out_of_scope: bool = False  # the input was unlike the agent's examples and descriptions
     baseline: Name | None = None  # the memory that a plain look-up would have answered from
     observed: tuple[int, ...] = ()  # observations that were shown
     follow_up: bool = False  # by the word lists, the input points back at its chat
     left_out: dict[Name, tuple[tuple[int, int], ...]] = {}  # spans of the "input", or of a memory
+
+
+class Audited(Record):
+    """Upstream's answer to a task that was answered locally."""
+
+    kind: Literal["audit"] = "audit"
+    agent: Name
+    id: Name
+    output: TracedOutput
+
+
+class Routed(Record):
+    """A request to an agent with an upstream: who answered it, and at what cost."""
+
+    kind: Literal["routing"] = "routing"
+    agent: Name
+    upstream: Name  # a digest of its URL and model
+    way: Way
+    prompt: Name  # as `ChatContext.digest`
+    prompt_tokens: int  # upstream's
+    output_tokens: int
+    seconds: float
+    cost: float
+
+
+class Compared(Record):
+    """A local answer was compared with upstream's. The local share rests on these alone."""
+
+    kind: Literal["comparison"] = "comparison"
+    agent: Name
+    setup: Name  # a digest of upstream, the job and the prompt
+    score: float
+    loss: float
+    weight: float
+    audit: bool  # the local answer was served
 
 
 class Continued(Record):
@@ -503,6 +541,9 @@ Event: TypeAlias = (
     | Observed
     | ConfidenceFitted
     | Renamed
+    | Audited
+    | Routed
+    | Compared
 )
 
 TaskEvent: TypeAlias = (
@@ -516,6 +557,7 @@ TaskEvent: TypeAlias = (
     | Delivered
     | Credited
     | Replayed
+    | Audited
 )
 """The events whose `id` names a task."""
 

@@ -39,6 +39,33 @@ MIGRATIONS = (
     ALTER TABLE adapters ADD COLUMN part TEXT NOT NULL DEFAULT 'adapter';  -- or 'encoder'
     DROP INDEX adapters_by_state;
     CREATE INDEX adapters_by_state ON adapters (agent, part, state, seq, id, sha256, base);
+    ALTER TABLE tasks ADD COLUMN upstream TEXT;  -- its answer, which makes the task graded
+    ALTER TABLE tasks ADD COLUMN upstream_seq INTEGER;
+    CREATE INDEX tasks_verified ON tasks (agent, graded_seq)
+        WHERE coalesce(reward_seq, expected_seq) IS NOT NULL;
+    CREATE TABLE traffic (
+        seq           INTEGER PRIMARY KEY,
+        agent         TEXT NOT NULL,
+        at            REAL NOT NULL,
+        upstream      TEXT NOT NULL,
+        way           TEXT NOT NULL,
+        prompt        TEXT NOT NULL,
+        prompt_tokens INTEGER NOT NULL,
+        output_tokens INTEGER NOT NULL,
+        seconds       REAL NOT NULL,
+        cost          REAL NOT NULL
+    );
+    CREATE INDEX traffic_by_agent ON traffic (agent, seq);
+    CREATE TABLE comparisons (
+        seq    INTEGER PRIMARY KEY,
+        agent  TEXT NOT NULL,
+        setup  TEXT NOT NULL,
+        score  REAL NOT NULL,
+        loss   REAL NOT NULL,
+        weight REAL NOT NULL,
+        audit  INTEGER NOT NULL
+    );
+    CREATE INDEX comparisons_by_setup ON comparisons (agent, setup, seq);
     """,
 )
 """SQL scripts. The Nth leads to format N, which is kept in `PRAGMA user_version`."""

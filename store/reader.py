@@ -15,8 +15,10 @@ from habitd.store.folder import read_only
 from habitd.store.outputs import Output
 from habitd.store.records import Step
 from habitd.store.renames import OWNER
+from habitd.store.traffic import Traffic
 
 ERASABLE = "kind IN ('task', 'example', 'invention', 'note', 'observation')"
+VERIFIED = "coalesce(reward_seq, expected_seq) IS NOT NULL"  # graded, and not just by upstream
 
 
 @dataclass(frozen=True)
@@ -47,7 +49,7 @@ class Reader:
     def __init__(self, path: Path) -> None:
         self._db = read_only(path)
         self._db.row_factory = sqlite3.Row
-        self.cycles = Cycles(self._db)
+        self.cycles, self.traffic = Cycles(self._db), Traffic(self._db)
 
     def close(self) -> None:
         self._db.close()
@@ -77,8 +79,8 @@ class Reader:
 
     def graded_episodes(self, agent: str, limit: int) -> list[Task]:
         """Tasks that were run and graded, the most recently graded first."""
-        where = "agent = ? AND graded_seq IS NOT NULL AND episode IS NOT NULL"
-        return self._tasks(f"{where} ORDER BY graded_seq DESC LIMIT ?", agent, limit)
+        where = f"agent = ? AND {VERIFIED} AND episode IS NOT NULL ORDER BY graded_seq DESC LIMIT ?"
+        return self._tasks(where, agent, limit, index="tasks_verified")
 
     def answered(self, agent: str, limit: int) -> list[Task]:
         """The latest tasks that were run."""
@@ -95,12 +97,16 @@ class Reader:
         return [(seq, text) for seq, text in self._db.execute(query, (agent, limit))]
 
     def unreviewed(self, agent: str, limit: int) -> list[Task]:
-        where = "agent = ? AND graded_seq > ? ORDER BY graded_seq LIMIT ?"
-        return self._tasks(where, agent, self.last_review(agent, maintained=False), limit)
+        where = f"agent = ? AND {VERIFIED} AND graded_seq > ? ORDER BY graded_seq LIMIT ?"
+        since = self.last_review(agent, maintained=False)
+        return self._tasks(where, agent, since, limit, index="tasks_verified")
 
     def unmaintained(self, agent: str) -> int:
         """The number of episodes that were graded since memory was last maintained."""
-        query = "SELECT count(episode) FROM tasks WHERE agent = ? AND graded_seq > ?"
+        query = (
+            "SELECT count(episode) FROM tasks INDEXED BY tasks_verified"
+            f" WHERE agent = ? AND {VERIFIED} AND graded_seq > ?"
+        )
         since = self.last_review(agent, maintained=True)
         return int(self._db.execute(query, (agent, since)).fetchone()[0])
 
@@ -158,7 +164,8 @@ class Reader:
 
     def counts(self, agent: str) -> Counts:
         query = (
-            "SELECT count(*), count(nullif(state = 'waiting', 0)), count(graded_seq)"
+            "SELECT count(*), count(nullif(state = 'waiting', 0)),"
+            " count(coalesce(reward_seq, expected_seq))"
             f" FROM tasks WHERE agent = ? AND {REAL}"
         )
         tasks, waiting, graded = self._db.execute(query, (agent,)).fetchone()
@@ -193,7 +200,8 @@ class Reader:
         query = (
             "SELECT id, seq FROM tasks WHERE agent = ? AND ? IN ("
             " json_extract(expected, '$'), json_extract(episode, '$.output'),"
-            " json_extract(expected, '$.name'), json_extract(episode, '$.output.name'))"
+            " json_extract(expected, '$.name'), json_extract(episode, '$.output.name'),"
+            " json_extract(upstream, '$'), json_extract(upstream, '$.name'))"
         )
         return dict(map(tuple, self._db.execute(query, (agent, label))))
 
@@ -210,6 +218,10 @@ class Reader:
         """The agent of event `seq`, if that is a task, note or observation and is not erased."""
         query = f"SELECT {OWNER} FROM events JOIN payloads USING (seq) WHERE seq = ? AND {ERASABLE}"
         return next((name for (name,) in self._db.execute(query, (seq,))), None)
+
+    def erasures(self, agent: str) -> int:
+        query = "SELECT count(*) FROM erasures WHERE agent = ?"
+        return int(self._db.execute(query, (agent,)).fetchone()[0])
 
     def unpurged(self) -> list[Erased]:
         rows = self._db.execute("SELECT owed FROM erasures WHERE owed IS NOT NULL")
@@ -240,5 +252,6 @@ def _task(row: sqlite3.Row) -> Task:
         "episode": row["episode"] and Answered.model_validate_json(row["episode"]),
         "feedback": row["feedback"] and Graded.model_validate_json(row["feedback"]),
         "expected": row["expected"] and Output.of(json.loads(row["expected"])),
+        "upstream": fields.get("upstream") and Output.of(json.loads(row["upstream"])),
     }
     return Task(**fields)

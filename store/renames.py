@@ -46,7 +46,7 @@ def _changes(event: Event, old: str, new: str) -> dict[str, object]:
     match event:
         case events.Imported() | events.Invented() | events.Graded() if event.expected:
             return {"expected": relabelled(event.expected, old, new)}
-        case events.Answered() | events.Continued() if event.output:
+        case events.Answered() | events.Continued() | events.Audited() if event.output:
             return {"output": relabelled(event.output, old, new)}
         case events.Asked() if event.framing:
             rejected = tuple(relabelled(one, old, new) for one in event.framing.rejected)

@@ -85,7 +85,7 @@ def expired(folder: Folder, days: float, now: float, *, graded: bool) -> Expired
     """The observations and the finished, non-invented tasks that are older than `days`."""
     query = (
         f"SELECT seq, agent FROM tasks WHERE state = 'done' AND {REAL}"
-        " AND (? OR (feedback IS NULL AND graded_seq IS NULL))"
+        " AND (? OR (feedback IS NULL AND coalesce(reward_seq, expected_seq) IS NULL))"
         f" UNION ALL SELECT seq, {OWNER} FROM {_OBSERVED}"
     )
     with closing(folder.read_log()) as db:

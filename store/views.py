@@ -13,6 +13,7 @@ TABLES = (
     *("tasks", "notes", "samples", "reviews", "rounds", "stages"),
     *("adapters", "calibrations", "sittings", "cycles", "erasures"),
     *("continuations", "observations", "gauges", "shipments", "renames"),
+    *("traffic", "comparisons"),
 )
 REPLAY = "SELECT seq, at, body, version FROM events JOIN payloads USING (seq) ORDER BY seq"
 
@@ -62,12 +63,20 @@ def changes(seq: int, at: float, event: events.Event) -> Iterator[Statement]:
                 " WHERE agent = ? AND id = ?",
                 (event.model_dump_json(), seq, seq, event.agent, event.id),
             )
+            if event.route == "upstream" and event.output:
+                yield _taught_by_upstream(seq, event)
+        case events.Audited():
+            yield _taught_by_upstream(seq, event)
+        case events.Routed():
+            yield _insert("traffic", seq=seq, at=at, **event.model_dump(exclude={"kind"}))
+        case events.Compared():
+            yield _insert("comparisons", seq=seq, **event.model_dump(exclude={"kind"}))
         case events.Graded(withdrawn=True):
             yield (
                 "UPDATE tasks SET feedback = NULL, comment = NULL, reward = NULL,"
                 " reward_seq = NULL, expected = imported, withdrawn = 1, changed_seq = ?,"
                 " expected_seq = iif(imported IS NULL, NULL, seq),"
-                " graded_seq = iif(imported IS NULL, NULL, seq) WHERE agent = ? AND id = ?",
+                " graded_seq = iif(imported IS NULL, upstream_seq, seq) WHERE agent = ? AND id = ?",
                 (seq, event.agent, event.id),
             )
             yield "DELETE FROM samples WHERE agent = ? AND task = ?", (event.agent, event.id)
@@ -151,6 +160,14 @@ def _solved_task(seq: int, event: _Solved, /, **columns: object) -> Statement:
     answer = json.dumps(event.expected.value)
     columns |= {"expected": answer, "imported": answer, "expected_seq": seq, "graded_seq": seq}
     return _new_task(seq, event, state="done", **columns)
+
+
+def _taught_by_upstream(seq: int, event: events.Answered | events.Audited) -> Statement:
+    return (
+        "UPDATE tasks SET upstream = ?1, upstream_seq = ?2, changed_seq = ?2,"
+        " graded_seq = coalesce(graded_seq, ?2) WHERE agent = ?3 AND id = ?4",
+        (json.dumps(event.output.value if event.output else None), seq, event.agent, event.id),
+    )
 
 
 def _sample(

@@ -177,6 +177,7 @@ class Trace(TaskFeedback):
     unsure: bool | None
     out_of_scope: bool | None
     route: str | None
+    fallback: bool | None
     error: str | None
     adapter: dict[str, JsonValue] | None
     encoder: dict[str, JsonValue] | None  # that was in service

@@ -84,7 +84,9 @@ class Exact:
 
     async def propose(self, context: RouteContext) -> Outcome | None:
         taught = context.query.recall.lesson.memory
-        if not taught or context.query.prompter.actions.acts or taught.calls or taught.invention:
+        if not taught or taught.invention or taught.upstream:
+            return None
+        if context.query.prompter.actions.acts or taught.calls:
             return None
         return Outcome(output=taught.answer, score=1.0, offered=(taught.id,), picked=(taught.id,))
 
@@ -125,7 +127,8 @@ class Encoder:
 
     async def propose(self, context: RouteContext) -> Outcome | None:
         format, recall = context.query.prompter.format, context.query.recall
-        if not context.tagger or format.fields() is None or recall.advised or recall.lesson.memory:
+        taught = recall.lesson.memory and not recall.lesson.memory.upstream
+        if not context.tagger or format.fields() is None or recall.advised or taught:
             return None
         context.prediction = await asyncio.to_thread(context.tagger.predict, format, recall)
         for output, score in context.prediction.answers.items() if context.prediction else ():

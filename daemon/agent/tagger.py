@@ -62,7 +62,7 @@ class Tagger:
     def _predict(self, format: OutputFormat, recall: Recall) -> Prediction:
         scores, declared = self._scores(recall.input), format.fields() or {}
         learnt = dict(zip(self._inventory.choices, scores.classes_C.tolist(), strict=False))
-        names = [*declared] or [*recall.known]
+        names = [*(recall.known if format.learns_choices else declared or learnt)]
         choices = product_of_experts(names, learnt, _votes(format, recall), recall.described)
         answers: dict[Output, float] = {}
         for frame, probability in best_frames(self._inventory, scores, choices, declared):
@@ -112,7 +112,8 @@ def product_of_experts(
 
 
 def _votes(format: OutputFormat, recall: Recall) -> dict[str, float]:
-    if not (format.has_classes and recall.neighbours):
+    if not recall.neighbours:
         return {}
-    choices = (format.choice(memory.answer) for memory in recall.neighbours)
+    frames = (format.to_frame(memory.answer) for memory in recall.neighbours)
+    choices = (frame.choice if frame else "" for frame in frames)
     return tally(choices, ridge_weights(recall.similarity_N, recall.vectors_ND))

@@ -1,18 +1,16 @@
-"""The `[agents.NAME]` table, and the base class and path type of all config tables."""
+"""The `[agents.NAME]` table."""
 
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
 from pydantic import (
-    AfterValidator,
-    BaseModel,
-    ConfigDict,
     Field,
     JsonValue,
-    ValidationInfo,
     model_validator,
 )
 
+from habitd.daemon.config.endpoint import Upstream
+from habitd.daemon.config.section import ConfigPath, Section
 from habitd.store.records import Record, ToolSpec
 
 SQLITE = "sqlite"  # the built-in toolbox
@@ -31,23 +29,6 @@ METRICS: dict[str, tuple[MetricName, ...]] = {  # that fit each output, its defa
     "tool_call": ("exact", "field_f1", "judge"),
     "sql": ("sql", "exact", "judge"),
 }
-
-
-def beside_config(path: Path, info: ValidationInfo) -> Path:
-    folder: Path = (info.context or {}).get("folder", Path.cwd())
-    if "\0" in str(path) or len(str(path)) > 4000 or any(len(part) > 255 for part in path.parts):
-        raise ValueError("is no path: it is too long, or has a NUL")
-    try:
-        return folder / path.expanduser()
-    except RuntimeError:
-        raise ValueError(f"no user has the home {path.parts[0]}") from None
-
-
-ConfigPath = Annotated[Path, AfterValidator(beside_config)]
-
-
-class Section(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
 
 class Practice(Section):
@@ -96,6 +77,7 @@ class AgentSpec(Section):
     max_output_tokens: int = Field(256, ge=1)
     practice: Practice | None = None
     evolve: Evolve = Evolve()
+    upstream: Upstream | None = None  # with what it inherits from `[upstream]`
 
     @property
     def graded_by(self) -> MetricName:
@@ -109,7 +91,8 @@ class AgentSpec(Section):
     def has_encoder(self) -> bool:
         """Whether cycles train one, and tasks may be answered by it."""
         wanted = self.encoder and self.tune_retriever and self.shortcuts
-        return wanted and self.output in ("label", "tool_call", "json") and self.max_steps == 1
+        fits = self.output != "sql" and (self.output != "text" or self.upstream is not None)
+        return wanted and fits and self.max_steps == 1
 
     @property
     def can_practise(self) -> bool:

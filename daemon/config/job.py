@@ -6,9 +6,10 @@ from typing import Literal, TypeVar
 
 from pydantic import Field, JsonValue, ValidationError
 
-from habitd.daemon.config.agent import AgentSpec, Section, Setting
+from habitd.daemon.config.agent import AgentSpec, Setting
 from habitd.daemon.config.network import MentorSpec
 from habitd.daemon.config.report import Estimate, TrainingReport
+from habitd.daemon.config.section import Section
 from habitd.daemon.text import read_json
 from habitd.store.errors import HabitError
 from habitd.store.events import Ability

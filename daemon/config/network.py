@@ -7,10 +7,11 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import unquote, urlsplit
 
-from pydantic import Field, JsonValue, field_validator, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from habitd.daemon.config import secret
-from habitd.daemon.config.agent import ConfigPath, Section
+from habitd.daemon.config.endpoint import Endpoint
+from habitd.daemon.config.section import ConfigPath, Section
 from habitd.store.errors import HabitError
 
 Topic = Annotated[str, Field(pattern=r"^[^+#\x00-\x1f]+$")]
@@ -117,26 +118,6 @@ def is_loopback(host: str) -> bool:
         return host.lower() == "localhost" or ipaddress.ip_address(host.strip("[]")).is_loopback
     except ValueError:
         return False
-
-
-class Endpoint(Section):
-    url: Annotated[str, Field(pattern=r"^https?://[^\s/]")]
-    model: Annotated[str, Field(min_length=1)]
-    key_file: ConfigPath | None = None
-    extra: dict[str, JsonValue] = Field(default_factory=dict)  # added to each request
-
-    @property
-    def removed(self) -> set[str]:
-        """The keys that `extra` takes out of each request, with `{}` since TOML has no null."""
-        return {key for key, value in self.extra.items() if value is None or value == {}}
-
-    def at(self, path: str) -> str:
-        return f"{self.url.rstrip('/')}/{path}"
-
-    def authorization(self, table: str) -> dict[str, str]:
-        if not self.key_file:
-            return {}
-        return {"authorization": f"Bearer {secret.read_token(self.key_file, f'{table}.key_file')}"}
 
 
 class MentorSpec(Endpoint):

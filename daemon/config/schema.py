@@ -10,7 +10,8 @@ import platformdirs
 from paho.mqtt.client import topic_matches_sub
 from pydantic import Field, ValidationInfo, field_validator, model_validator
 
-from habitd.daemon.config.agent import SQLITE, AgentSpec, ConfigPath, Section, beside_config
+from habitd.daemon.config.agent import SQLITE, AgentSpec
+from habitd.daemon.config.endpoint import Upstream, auto_names
 from habitd.daemon.config.job import TrainConfig
 from habitd.daemon.config.network import (
     HomeAssistant,
@@ -22,6 +23,7 @@ from habitd.daemon.config.network import (
     Topic,
     is_loopback,
 )
+from habitd.daemon.config.section import ConfigPath, Section, beside_config
 from habitd.daemon.config.subscription import Subscription
 from habitd.daemon.text import unknown
 
@@ -40,6 +42,7 @@ DEFAULTS: dict[str, dict[str, dict[str, Any]]] = {
     Preset.gpu_8gb: {"model": {"base": "Qwen/Qwen3-4B-Instruct-2507"}, "train": _TRAIN},
     Preset.gpu_24gb: {"model": {"base": "Qwen/Qwen3-8B"}, "train": _TRAIN},
 }
+AUTO_AGENT = {"instructions": "", "metric": "exact"}
 
 
 class Model(Section):
@@ -117,6 +120,7 @@ class Config(Section):
     preset: Preset = Preset.cpu
     model: Model = Model()
     remote: Remote | None = None
+    upstream: Upstream | None = None
     mqtt: Mqtt = Mqtt()
     http: Http = Http()
     tokens: dict[str, Token] = Field(default_factory=dict)
@@ -139,6 +143,35 @@ class Config(Section):
                 if isinstance(own := table.get(name, {}), dict):
                     table = table | {name: defaults | own}
         return table
+
+    @model_validator(mode="before")
+    @classmethod
+    def _agents_inherit_upstream(cls, table: Any) -> Any:
+        """Also declares the agents that system prompts become. A key goes only to its own URL."""
+        if not isinstance(table, dict) or not isinstance(agents := table.get("agents", {}), dict):
+            return table
+        shared = given if isinstance(given := table.get("upstream"), dict) else {}
+        count = most if isinstance(most := shared.get("most_agents"), int) else 0
+        made = dict.fromkeys(auto_names(min(count, 64)), AUTO_AGENT)
+
+        def inherited(own: Any) -> Any:
+            if not isinstance(own, dict) or isinstance(own.get("upstream"), Upstream):
+                return own
+            if (mine := own.get("upstream", True)) is False or not (shared or mine is not True):
+                return own | {"upstream": None}
+            if mine is True:
+                return own | {"upstream": shared}
+            if not isinstance(mine, dict):
+                return own
+            elsewhere = mine.get("url", shared.get("url")) != shared.get("url")
+            kept = {
+                k: v for k, v in shared.items() if not (elsewhere and k in ("key_file", "extra"))
+            }
+            return own | {"upstream": kept | mine}
+
+        return table | {
+            "agents": {name: inherited(own) for name, own in (agents | made | agents).items()}
+        }
 
     @field_validator("agents", "toolboxes", "tokens")
     @classmethod
@@ -214,4 +247,8 @@ class Config(Section):
         named |= {f"tokens.{name}.file": token.file for name, token in self.tokens.items()}
         named["mentor.key_file"] = self.mentor and self.mentor.key_file
         named["remote.key_file"] = self.remote and self.remote.key_file
+        named["upstream.key_file"] = self.upstream and self.upstream.key_file
+        for name, own in self.agents.items():
+            if own.upstream and own.upstream.key_file != named["upstream.key_file"]:
+                named[f"agents.{name}.upstream.key_file"] = own.upstream.key_file
         return {key: path for key, path in named.items() if path}

@@ -8,8 +8,8 @@ import jinja2
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 from pydantic import AfterValidator, Field, model_validator
 
-from habitd.daemon.config.agent import Section
 from habitd.daemon.config.network import Topic
+from habitd.daemon.config.section import Section
 from habitd.daemon.text import as_text
 from habitd.store.errors import HabitError
 

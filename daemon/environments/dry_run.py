@@ -3,7 +3,8 @@
 from collections.abc import AsyncIterator, Set
 from contextlib import asynccontextmanager
 
-from habitd.daemon.config.agent import Section, Setting
+from habitd.daemon.config.agent import Setting
+from habitd.daemon.config.section import Section
 from habitd.daemon.environments.options import read_options
 from habitd.daemon.outputs.actions import tool_format
 from habitd.daemon.outputs.base import Invalid

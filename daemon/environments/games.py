@@ -9,7 +9,8 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from habitd.daemon.config.agent import ConfigPath, Section, Setting
+from habitd.daemon.config.agent import Setting
+from habitd.daemon.config.section import ConfigPath, Section
 from habitd.daemon.environments.options import read_options
 from habitd.daemon.text import read_json
 from habitd.daemon.tools.environment import WON, Observation, Option, Profile

@@ -6,7 +6,8 @@ from typing import Annotated
 
 from pydantic import Field, JsonValue
 
-from habitd.daemon.config.agent import Section, Setting
+from habitd.daemon.config.agent import Setting
+from habitd.daemon.config.section import Section
 from habitd.daemon.environments.options import read_options
 from habitd.daemon.text import unknown
 from habitd.daemon.tools.environment import Observation, Option, Profile

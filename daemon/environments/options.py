@@ -4,8 +4,9 @@ from typing import TypeVar
 
 from pydantic import ValidationError
 
-from habitd.daemon.config.agent import Section, Setting
+from habitd.daemon.config.agent import Setting
 from habitd.daemon.config.load import explain
+from habitd.daemon.config.section import Section
 from habitd.store.errors import HabitError
 
 S = TypeVar("S", bound=Section)

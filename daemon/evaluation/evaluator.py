@@ -21,6 +21,7 @@ from habitd.store.records import Step
 from habitd.store.wording import has_phrase
 
 CACHED = 4096  # trials
+ENOUGH = 50  # held-out tasks; with fewer, even a ten-point gain can hardly be significant
 
 
 @dataclass(frozen=True)
@@ -49,10 +50,18 @@ class Evaluator:
     """Scores verified tasks. Retrieval excludes the held-out `tasks`, and a task's own memory."""
 
     def __init__(
-        self, agent: Agent, index: Index, policy: Policy, sandbox: Sandbox | None = None
+        self,
+        agent: Agent,
+        index: Index,
+        policy: Policy,
+        sandbox: Sandbox | None = None,
+        *,
+        for_gate: bool = False,
     ) -> None:
+        """`for_gate` adds upstream's held-out answers, if the owner's are too few to decide."""
+        held_out = index.held_out(upstream=for_gate and len(index.held_out()) < ENOUGH)
         self.agent, self.policy, self.share = agent, policy, index.held_out_share
-        fitting = (task for task in index.held_out() if agent.prompter.fits(task.input))
+        fitting = (task for task in held_out if agent.prompter.fits(task.input))
         self.tasks = sorted(fitting, key=lambda task: task.draw)
         self._sandbox = sandbox
         self._recalls: LRUCache[Hashable, Recall] = LRUCache(CACHED // 4)

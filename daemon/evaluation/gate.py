@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from habitd.daemon.agent.router import Deployment
-from habitd.daemon.evaluation.evaluator import Trial, cache_key
+from habitd.daemon.evaluation.evaluator import ENOUGH, Trial, cache_key
 from habitd.daemon.evaluation.suite import EvalSet, EvalSuite
 from habitd.daemon.models.base import BATCH
 from habitd.daemon.stats import sign_flip_test
@@ -14,7 +14,6 @@ from habitd.store.events import Update
 
 SIGNIFICANT = 0.05
 OVERWHELMING = 0.001  # strict enough that stopping early on it barely adds false promotions
-ENOUGH = 50  # held-out tasks; with fewer, even a ten-point gain can hardly be significant
 CHEAPER = 0.8  # of the incumbent's tokens, below which a tie is promoted
 
 
@@ -84,7 +83,10 @@ def decide(evidence: Evidence) -> GateDecision:
         return GateDecision(False, "no graded task is held out yet, so nothing can show a gain")
     p, score = sign_flip_test(evidence.gains), evidence.describe()
     if evidence.owners_lead < 0 <= evidence.lead:
-        return GateDecision(False, f"{score}: its gain is on quests, and it lost on your own tasks")
+        return GateDecision(
+            False,
+            f"{score}: its gain is on quests or upstream's answers, and it lost on your own tasks",
+        )
     if p < SIGNIFICANT:
         return GateDecision(True, f"{score}: a significant gain (p = {p:.2g})")
     if evidence.held_out < ENOUGH and evidence.lead > 0:
@@ -122,7 +124,9 @@ async def compare(
         evidence.successes += sum(old.right for old in before)
         evidence.preserved += sum(old.right and new.right for new, old in pairs)
         if eval_set is suite.evaluator:  # in a quest, giving up is what costs the fewest tokens
-            evidence.owners_lead = evidence.lead
+            own = zip(batch, evidence.gains[-len(batch) :], strict=True)
+            gained = math.fsum(gain for task, gain in own if not task.upstream)
+            evidence.owners_lead = round(evidence.owners_lead + gained, 9)
             paired = zip(batch, now, before, strict=True)
             evidence.changed |= {
                 t.seq: new.score > old.score for t, new, old in paired if new.score != old.score

@@ -89,7 +89,7 @@ class EvalSuite:
                 logger.warning("no quests can be tested", agent=agent.name, cause=error)
             holdout = HoldoutFilter(index.held_out_share)
             quests = EnvironmentEvalSet(agent, sandbox, policy, holdout) if sandbox else None
-            yield cls(Evaluator(agent, index, policy, sandbox), quests)
+            yield cls(Evaluator(agent, index, policy, sandbox, for_gate=True), quests)
 
     @property
     def all(self) -> list[EvalSet]:

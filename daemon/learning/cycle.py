@@ -13,14 +13,8 @@ from habitd.daemon.agent.router import Deployment
 from habitd.daemon.config.job import OnProgress, Progress, TrainingJob, stage
 from habitd.daemon.config.report import EncoderReport, RetrieverReport, TrainingReport
 from habitd.daemon.evaluation.calibration import fit_confidence, fit_thresholds
-from habitd.daemon.evaluation.evaluator import Evaluator
-from habitd.daemon.evaluation.gate import (
-    ENOUGH,
-    Evidence,
-    GateDecision,
-    compare,
-    decide,
-)
+from habitd.daemon.evaluation.evaluator import ENOUGH, Evaluator
+from habitd.daemon.evaluation.gate import Evidence, GateDecision, compare, decide
 from habitd.daemon.evaluation.suite import EvalSuite
 from habitd.daemon.learning import coevolution
 from habitd.daemon.learning.dataset import TooLittleData, build_job, lineage_of

@@ -37,7 +37,9 @@ class EncoderCycle:
     @classmethod
     async def of(cls, services: Services, agent: Agent, report: OnProgress) -> Self:
         index = await agent.memory.current()
-        return cls(services, Evaluator(agent, index, services.runtime.background), report)
+        return cls(
+            services, Evaluator(agent, index, services.runtime.background, for_gate=True), report
+        )
 
     @property
     def agent(self) -> Agent:
@@ -122,6 +124,13 @@ class EncoderCycle:
         flat = sum(not any(isinstance(v, dict) for v in one.fields.values()) for one in examples)
         if flat < FLAT * len(examples):
             raise TooLittleData("most answers are nested, which only the language model can write")
+        if (
+            self.agent.spec.output == "text"
+            and len({one.choice for one in examples}) > len(examples) / 2
+        ):
+            raise TooLittleData(
+                "its answers seldom recur, so only the language model can write them"
+            )
         base_for, tags = self.services.runtime.encoder_base, any(one.fields for one in examples)
         assert base_for
         return EncoderJob(

@@ -118,7 +118,7 @@ def _bundled(job: TrainingJob, into: Path) -> TrainingJob:
 
 def _bundled_spec(spec: AgentSpec, into: Path) -> AgentSpec:
     practice = spec.practice and Practice(environment=spec.practice.environment)
-    changes: dict[str, object] = {"evolve": Evolve(), "practice": practice}
+    changes: dict[str, object] = {"evolve": Evolve(), "practice": practice, "upstream": None}
     for key in ("tools", "json_schema"):
         if source := getattr(spec, key):
             shutil.copyfile(source, into / f"{key}.json")

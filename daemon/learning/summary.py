@@ -23,16 +23,19 @@ def parts_of_exported(job: TrainingJob, reader: Reader) -> dict[str, PartReport]
 
 def _sources(job: TrainingJob, reader: Reader) -> dict[str, PartReport]:
     tasks = reader.tasks_at([example.memory.seq for example in job.examples])
+    unverified = {example.memory.seq for example in job.examples if example.memory.upstream}
     counts = Counter(
         "sandbox" if task.invention else "rewards" if task.expected is None else "corrections"
         for task in tasks
+        if task.seq not in unverified
     )
     wording = {
         "corrections": ("expected answers", "none was given"),
         "rewards": ("answers", "none has only a reward to vouch for it"),
         "sandbox": ("invented tasks", "`habitd practice` invents them"),
     }
-    return {
+    upstream = {"upstream": _ran(f"{len(unverified)} of its answers")} if unverified else {}
+    return upstream | {
         name: _ran(f"{counts[name]} {what}") if counts[name] else _skipped(f"no {what}; {why}")
         for name, (what, why) in wording.items()
     }

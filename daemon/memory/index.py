@@ -45,10 +45,11 @@ class Index:
     def held_out_share(self) -> float:
         return held_out_share(self._trajectories.count())
 
-    def held_out(self) -> list[Memory]:
-        """The tasks that validate adapters. An invented task is never one."""
+    def held_out(self, *, upstream: bool = False) -> list[Memory]:
+        """The tasks that validate adapters: never an invented one, and upstream's only if asked."""
         rows = np.flatnonzero((self._draws_M != GONE) & (self._draws_M < self.held_out_share))
-        return [memory for memory in self._memories(rows) if not memory.invention]
+        real = (memory for memory in self._memories(rows) if not memory.invention)
+        return [memory for memory in real if upstream or not memory.upstream]
 
     def trainable(self, share: float, most: int, rng: random.Random) -> Iterator[list[Memory]]:
         """A sample of the memories that are not held out, a page at a time."""

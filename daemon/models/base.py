@@ -193,6 +193,7 @@ class ChatReply:
     stop: StopReason  # DONE or LENGTH
     probability: float | None  # None if the server does not say
     calls: tuple[tuple[str, str], ...] = ()  # each tool's name, and its arguments as JSON
+    usage: Usage | None = None  # if the server says
 
 
 class ChatModel(Protocol):

@@ -1,4 +1,4 @@
-"""The client of an OpenAI-compatible server, for the remote policy and the mentor."""
+"""The client of an OpenAI-compatible server, for the remote policy, the mentor and upstream."""
 
 import asyncio
 import json
@@ -14,8 +14,9 @@ from typing import Any
 import httpx
 import structlog
 
-from habitd.daemon.config.network import Endpoint, is_loopback
-from habitd.daemon.models.base import ChatMessage, ChatReply, Delta, StopReason, final
+from habitd.daemon.config.endpoint import Endpoint
+from habitd.daemon.config.network import is_loopback
+from habitd.daemon.models.base import ChatMessage, ChatReply, Delta, StopReason, Usage, final
 from habitd.daemon.text import abridged
 from habitd.store.errors import HabitError, Unavailable
 
@@ -23,6 +24,7 @@ log = structlog.get_logger()
 
 MOST_BYTES = 1_000_000  # of a reply
 MOST_STREAMED_BYTES = 32 * MOST_BYTES  # each token of a stream comes in an envelope of its own
+MOST_FORWARDED = 8 * MOST_STREAMED_BYTES
 LONGEST_PAUSE = 3600  # seconds of a Retry-After, after which the server is asked again
 FEWEST_COMPLETION_TOKENS = 16  # OpenAI's reasoning models refuse fewer
 _OUTAGES, _REFUSALS = (401, 404, 429, 503), (400, 403, 422)
@@ -47,7 +49,7 @@ class HttpError(HabitError):
     def __init__(self, response: httpx.Response, body: bytes) -> None:
         detail = " ".join(body.decode(errors="replace").split())
         super().__init__(f"it answered HTTP {response.status_code}: {abridged(detail, 300)}")
-        self.status, self.detail = response.status_code, detail
+        self.status, self.detail, self.body = response.status_code, detail, body
 
 
 class HttpOutage(HttpError, Unavailable):
@@ -57,7 +59,17 @@ class HttpOutage(HttpError, Unavailable):
 class OpenAIChat:
     """A ChatModel. `table` and `timeout_key` are its places in the config, for error messages."""
 
-    def __init__(self, endpoint: Endpoint, table: str, timeout: float, timeout_key: str) -> None:
+    def __init__(
+        self,
+        endpoint: Endpoint,
+        table: str,
+        timeout: float,
+        timeout_key: str,
+        *,
+        patient: bool = True,
+    ) -> None:
+        """A `patient` client waits out a Retry-After that its time-out has room for."""
+        self._patience = 0.75 * timeout if patient else 0
         self._endpoint, self._timeout, self._timeout_key = endpoint, timeout, timeout_key
         self._refused: set[str] = set()  # keys that a request passed without, and failed with
         self._not_before = 0.0
@@ -110,7 +122,7 @@ class OpenAIChat:
             self._refused |= new
 
     async def _complete(self, body: Mapping[str, object]) -> AsyncIterator[Delta | ChatReply]:
-        url, reply = self._endpoint.at("chat/completions"), _Reply()
+        url, reply = self._endpoint.at("chat/completions"), ReplyCollector()
         if not body.get("stream"):
             reply.add(await self.call(url, body), "message")
         else:
@@ -125,23 +137,31 @@ class OpenAIChat:
                 raise HabitError("its stream broke off")
         yield reply.whole()
 
+    def forward(self, body: Mapping[str, Any]) -> AsyncGenerator[bytes, None]:
+        """Sends a caller's request with this model's name. The time-out is for each piece."""
+        endpoint = self._endpoint
+        ours = {**body, "model": endpoint.model} | endpoint.extra
+        ours = {key: value for key, value in ours.items() if key not in endpoint.removed}
+        return self._receive(endpoint.at("chat/completions"), ours, MOST_FORWARDED, whole=False)
+
     async def call(self, url: str, body: Mapping[str, object] | None = None) -> bytes:
         """POSTs the body, or GETs without one. Returns the reply's body."""
         return b"".join([chunk async for chunk in self._receive(url, body, MOST_BYTES)])
 
     async def _receive(
-        self, url: str, body: Mapping[str, object] | None, most: int
+        self, url: str, body: Mapping[str, object] | None, most: int, *, whole: bool = True
     ) -> AsyncGenerator[bytes, None]:
         """Yields a reply's chunks. No timeout spans a yield, where it would cancel the reader."""
-        deadline = asyncio.get_running_loop().time() + self._timeout
+        clock = asyncio.get_running_loop().time
+        deadline = clock() + self._timeout
         try:
             request = self._http.build_request("POST" if body else "GET", url, json=body)
             async with asyncio.timeout_at(deadline):
-                response = await self._send(request, latest=deadline - self._timeout / 4)
+                response = await self._send(request, latest=clock() + self._patience)
             async with aclosing(response):
                 chunks, size, refusal = response.aiter_bytes(), 0, b""
                 while True:
-                    async with asyncio.timeout_at(deadline):
+                    async with asyncio.timeout_at(deadline if whole else clock() + self._timeout):
                         if (chunk := await anext(chunks, None)) is None:
                             break
                     if (size := size + len(chunk)) > most:
@@ -212,23 +232,32 @@ def _without(body: Mapping[str, Any], keys: set[str], *, rename: bool = True) ->
 
 
 @dataclass
-class _Reply:
+class ReplyCollector:
     """Collects a chat completion, from its one body or from the chunks of a stream."""
 
     text: str = ""
     logprobs: list[float] = field(default_factory=list)
     finish_reason: Any = None
     calls: list[tuple[str, str]] = field(default_factory=list)
+    usage: Usage | None = None
 
     def add(self, body: bytes, key: str) -> str:
         """Returns the text that this body adds."""
         try:
-            if not (choices := json.loads(body)["choices"]) and key == "delta":
+            whole = json.loads(body)
+            with suppress(LookupError, TypeError, ValueError):
+                counts = (
+                    int(whole["usage"][f"{side}_tokens"]) for side in ("prompt", "completion")
+                )
+                self.usage = Usage(*(min(max(count, 0), 10**9) for count in counts))
+            if not (choices := whole["choices"]) and key == "delta":
                 return ""  # the chunk that states the usage
             choice = choices[0]
             message = choice[key]
             if key == "message":
                 self.calls = [_call(one["function"]) for one in message.get("tool_calls") or ()]
+            for part in message.get("tool_calls") or () if key == "delta" else ():
+                self._extend_call(part)
             content = message.get("content") if key == "delta" or self.calls else message["content"]
             text: str = (content or "").encode().decode()
             tokens = (choice.get("logprobs") or {}).get("content") or ()
@@ -239,6 +268,17 @@ class _Reply:
         self.finish_reason = choice.get("finish_reason") or self.finish_reason
         return text
 
+    def _extend_call(self, part: Mapping[str, Any]) -> None:
+        """A streamed call comes as its name, and then its arguments in pieces."""
+        function = part.get("function") or {}
+        # Some servers give each call the index 0, and some repeat a call's name in each piece.
+        is_next = part.get("index", len(self.calls)) >= len(self.calls)
+        if function.get("name") and (is_next or (part.get("id") and self.calls[-1][1])):
+            self.calls.append((str(function["name"]), ""))
+        given = function.get("arguments") or ""
+        name, so_far = self.calls[-1]
+        self.calls[-1] = name, so_far + (given if isinstance(given, str) else json.dumps(given))
+
     def whole(self) -> ChatReply:
         text = self.text.rpartition("</think>")[2].strip()
         cut_off = self.finish_reason == "length" or text.startswith("<think>")
@@ -247,7 +287,7 @@ class _Reply:
         total = sum(self.logprobs) if self.logprobs else math.nan
         probability = None if math.isnan(total) else math.exp(min(total, 0))
         stop = StopReason.LENGTH if cut_off else StopReason.DONE
-        return ChatReply(text, stop, probability, tuple(self.calls))
+        return ChatReply(text, stop, probability, tuple(self.calls), self.usage)
 
 
 def _call(function: Mapping[str, Any]) -> tuple[str, str]:

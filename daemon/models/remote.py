@@ -352,5 +352,6 @@ def _completion(request: Request, reply: ChatReply) -> Completion:
         text=reply.text if done else "".join(tokens[: request.max_tokens]),
         stop=reply.stop,
         probability=UNKNOWN if reply.probability is None else reply.probability,
-        usage=Usage(TokenEstimator().count_prompt(request.prompt), len(tokens) + done),
+        usage=reply.usage
+        or Usage(TokenEstimator().count_prompt(request.prompt), len(tokens) + done),
     )

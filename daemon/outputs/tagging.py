@@ -36,13 +36,13 @@ def best_frames(
 ) -> list[tuple[Frame | None, float]]:
     """Frames with their probabilities, the likeliest first.
 
-    `choices` has log-probabilities, and `allowed` the fields that each choice takes, or None for
+    `choices` has log-probabilities, and `allowed` the fields that a choice takes, if not
     any. A frame of None stands for answers with a value that is neither quoted nor a known one.
     """
     found: list[tuple[Frame | None, float]] = []
     likely = heapq.nlargest(CHOICES, choices, key=choices.__getitem__)
     for choice in likely:
-        takes = allowed.get(choice, ())
+        takes = allowed.get(choice)
         names = [name for name in inventory.slots if takes is None or name in takes]
         for fields, logprob in _fields(inventory, scores, names):
             frame = None if fields is None else Frame(choice, fields)

@@ -1,10 +1,11 @@
 """Text, where a caller may bring tools or a schema of its own."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 
 from habitd.daemon.outputs.base import CALL, HOW_TO_CALL, Invalid, OutputFormat, literal
+from habitd.daemon.outputs.frames import Frame
 from habitd.daemon.outputs.json import JsonFormat, parse_json
 from habitd.daemon.outputs.tool_calls import ToolCallFormat, call_of
 from habitd.daemon.text import to_json
@@ -15,6 +16,7 @@ _WHEN_TO_CALL = (
     "Answer greetings and questions in plain words. To use a tool, start your reply with CALL, "
     'like this: CALL tool_name {"argument": "value"}'
 )
+_RECORD = "{}"
 _IDENTIFIER = re.compile(r"(?=.*(\w[_.-]\w|[a-z][A-Z]))[\w.-]+", re.ASCII)
 
 
@@ -50,6 +52,23 @@ class TextFormat(OutputFormat):
 
     def choice(self, answer: Output) -> str:
         return f"{CALL}{call_of(answer).tool}" if isinstance(answer, Calls) else str(answer)
+
+    def fields(self) -> Mapping[str, Collection[str] | None]:
+        return {}
+
+    def to_frame(self, answer: Output) -> Frame:
+        """A call, the fields of a text that spells a JSON object, or else the text as a class."""
+        if isinstance(answer, Calls):
+            return Frame(self.choice(answer), call_of(answer).arguments)
+        with suppress(Invalid):
+            if isinstance(record := parse_json(str(answer)), dict):
+                return Frame(_RECORD, record)
+        return Frame(str(answer), {})
+
+    def from_frame(self, frame: Frame) -> Output:
+        if frame.choice.startswith(CALL):
+            return Calls((Call(tool=frame.choice.removeprefix(CALL), arguments={**frame.fields}),))
+        return Text(to_json({**frame.fields}) if frame.choice == _RECORD else frame.choice)
 
 
 class TextOrCallFormat(TextFormat):
@@ -129,6 +148,15 @@ class JsonTextFormat(OutputFormat):
 
     def brief(self) -> str:
         return self._json.brief()
+
+    def fields(self) -> Mapping[str, Collection[str] | None]:
+        return {}
+
+    def to_frame(self, answer: Output) -> Frame:
+        return TextFormat().to_frame(answer)
+
+    def from_frame(self, frame: Frame) -> Output:
+        return TextFormat().from_frame(frame)
 
     def grammar(self, known: Collection[str], rejected: Collection[Output] = ()) -> str:
         return self._json.grammar(known, rejected)

@@ -30,6 +30,7 @@ from habitd.daemon.models.runtime import Runtime
 from habitd.daemon.server.erasure import Eraser
 from habitd.daemon.server.renaming import Renamer
 from habitd.daemon.server.unused import Unused
+from habitd.daemon.tasks.cascade.registry import Cascades
 from habitd.daemon.tasks.intake import Intake
 from habitd.daemon.tasks.worker import Workers
 from habitd.daemon.tools.registry import Toolboxes
@@ -93,7 +94,8 @@ class Core:
         self.projection = Projection(folder, reader, runtime.embedder)
         self.intake = Intake(config, log, reader)
         self.guard = CrashGuard(folder.attempts)
-        self.workers = Workers(self.agents, log, reader, runtime.policy, self.guard)
+        self.cascades = Cascades(config, self.agents, runtime, log, reader, self.intake)
+        self.workers = Workers(self.agents, log, reader, runtime.policy, self.guard, self.cascades)
         self.reviewer = Reviewer(self.agents, log, reader, runtime.background, self.guard)
         self.accuracy = OnlineAccuracy(reader)
         self.services = Services(config, folder, runtime, log, reader, self.reviewer, trainer)
@@ -134,6 +136,7 @@ class Core:
             toolboxes = await stack.enter_async_context(Toolboxes.open(config, folder))
             core = cls(config, folder, log, reader, runtime, toolboxes, trainer)
             stack.callback(core.projection.close)
+            stack.push_async_callback(core.cascades.aclose)
             stack.push_async_callback(core.agents.aclose)
             core.renamer.recover()
             await core.eraser.recover()
@@ -170,13 +173,17 @@ class Core:
         parts = (self._indexing, self.projection, self.reviewer, self.eraser)
         failing = [*(part.problem for part in parts), *self.guard.problems.values()]
         failing += [source() for source in (self.folder.shortage, *self.warning_sources)]
-        failing += self.unused.problems
+        failing += [*self.unused.problems, *self.cascades.problems()]
         return [*skipped, *filter(None, failing), *self._toolboxes.problems()]
 
     def is_stuck(self) -> bool:
         """Whether a batch has outlasted every time-out that should have ended it."""
         decoding = max((spec.max_seconds for spec in self.config.agents.values()), default=0)
         calling = max((box.timeout for box in self.config.toolboxes.values()), default=0)
+        decoding += max(
+            (one.spec.timeout * one.agent.spec.max_steps * 4 for one in self.cascades.values()),
+            default=0,
+        )
         retrying = START_SECONDS + 4 * self.config.model.timeout
         return any(one.silence() > decoding + calling + retrying for one in self.workers.values())
 
@@ -226,5 +233,6 @@ class Core:
             "held_out": len(index.held_out()),
             "adapter": agent.adapters.serving().adapter,
             "encoder": encoder.id if (encoder := agent.adapters.encoder()) else None,
+            "upstream": self.cascades.describe(agent.name),
             "cycle": job and job.for_status(),
         }

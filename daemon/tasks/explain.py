@@ -84,6 +84,7 @@ class MemoryInspector:
             "unsure": episode.unsure if episode else None,
             "out_of_scope": episode.out_of_scope if episode else None,
             "route": episode.route if episode else None,
+            "fallback": episode.fallback if episode else None,
             "error": episode.error if episode else None,
             "adapter": self._trained(episode.adapter) if episode else None,
             "encoder": self._trained(episode.encoder) if episode else None,
@@ -203,7 +204,11 @@ class MemoryInspector:
         latest = lesson(holding(alike, task.context.turns if task.context else ())).memory
         return {
             "level": "trajectory",
-            "author": "agent" if task.invention else "owner",
+            "author": "agent"
+            if task.invention
+            else "upstream"
+            if own and own.upstream
+            else "owner",
             "text": task.input,
             "answer": own.answer.value if own else None,
             "task": task.id,
@@ -244,7 +249,7 @@ async def dataset(agent: Agent, reader: Reader) -> Dataset:
 
 
 async def _verified_answers(agent: Agent, reader: Reader) -> list[VerifiedAnswer]:
-    """Oldest first, without those that were invented or that rest on a tool's result."""
+    """Oldest first, less those that were invented, are upstream's, or rest on a tool's result."""
     await agent.memory.current()
     found, before = list[VerifiedAnswer](), None
     while tasks := reader.graded_before(agent.name, before, EXPORT_PAGE):
@@ -253,7 +258,7 @@ async def _verified_answers(agent: Agent, reader: Reader) -> list[VerifiedAnswer
             memory = lesson(alike := holding(reader.graded_alike(agent.name, task.key))).memory
             if not memory or memory.seq != task.seq or memory.invention or memory.calls:
                 continue
-            if agent.memory.trajectories.state(memory) == "live":
+            if agent.memory.trajectories.state(memory) == "live" and not memory.upstream:
                 served = [one.episode.output for one in alike if one.episode and one.episode.output]
                 wrong = [
                     answer.value

@@ -19,7 +19,7 @@ from habitd.daemon.outputs.text import TextFormat
 from habitd.daemon.tasks.curation import owner_note
 from habitd.daemon.text import shorten
 from habitd.store.errors import Busy, Conflict, HabitError, NotFound
-from habitd.store.events import Asked, ChatContext, Graded, Imported, Observed, Reply
+from habitd.store.events import Answered, Asked, ChatContext, Graded, Imported, Observed, Reply
 from habitd.store.experience import Task, holding, input_key, lesson
 from habitd.store.log import Commit, Log
 from habitd.store.outputs import Output
@@ -125,6 +125,13 @@ class Intake:
         )
         return Receipt(id, self._append(self._tasks, [asked]))
 
+    async def finished(self, task: Task, answered: Answered) -> None:
+        """Logs a chat request with its answer, unless a repeat of it has come first."""
+        if not self.is_taken(task.agent, task.id):
+            given = {"id": task.id, "input": task.input, "subject": task.subject}
+            self._append(self._tasks, [Asked(agent=task.agent, framing=task.framing, **given)])
+            await self._log.append(answered)  # in the same commit, so that no worker takes it
+
     async def check_feedback(self, agent: Agent, feedback: FeedbackIn) -> None:
         """Runs a query that is given as `expected`, which `feedback` cannot wait for."""
         if feedback.expected is not None and agent.spec.output == "sql":
@@ -176,13 +183,13 @@ class Intake:
             content = (key := input_key(example.input)), example.expected.identity, example.subject
             id = f"example-{hashlib.sha256(repr(content).encode()).hexdigest()[:20]}"
             last[key] = Imported(agent=agent.name, id=id, **dict(example))
-            if not self._is_taken(agent.name, id):
+            if not self.is_taken(agent.name, id):
                 new[id] = new.pop(id, last[key])  # in the place of its last row
         newest = {input_key(one.input) for one in new.values()}
         for key, one in last.items():
             if one.id not in new and self._counts_again(one, replaced=key in newest):
                 ids = (f"{one.id}-{number}" for number in count(2))
-                id = next(id for id in ids if not self._is_taken(agent.name, id))
+                id = next(id for id in ids if not self.is_taken(agent.name, id))
                 new[id] = one.model_copy(update={"id": id})
         if not dry_run:
             await self._append(self._tasks, list(new.values()))
@@ -205,7 +212,7 @@ class Intake:
     def _waiting(self, agent: str) -> int:
         return self._reader.queued(agent) + sum(whose == agent for whose, _ in self._tasks)
 
-    def _is_taken(self, agent: str, id: str) -> bool:
+    def is_taken(self, agent: str, id: str) -> bool:
         return (agent, id) in self._tasks or bool(self._reader.task(agent, id))
 
     def _counts_again(self, row: Imported, *, replaced: bool) -> bool:

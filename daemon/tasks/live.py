@@ -37,6 +37,7 @@ class LiveTask:
     observed: tuple[int, ...]  # the observations in its prompt
     baseline: str | None  # the memory that a plain look-up would answer from
     in_doubt: bool = False  # its input was taught in another chat, and may mean something else here
+    facts: tuple[str, ...] = ()  # the text of those observations
 
     @classmethod
     async def prepare(cls, agent: Agent, task: Task, log: Log, reader: Reader) -> "LiveTask":
@@ -81,7 +82,9 @@ class LiveTask:
             rng=random.Random(task.seq),  # the same after a restart
         )
         baseline = nearest[0].id if nearest else None
-        return cls(agent, task, query, deployment, tuple(facts), baseline, in_doubt)
+        return cls(
+            agent, task, query, deployment, tuple(facts), baseline, in_doubt, (*facts.values(),)
+        )
 
     async def answer(self, policy: Policy) -> Answered:
         outcome = await answer(self.query, self.deployment, policy)

@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections import defaultdict
-from collections.abc import AsyncIterator, Callable, Collection
+from collections.abc import AsyncIterator, Callable, Collection, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import replace
 from itertools import takewhile
@@ -17,6 +17,7 @@ from habitd.daemon.agent.router import answer
 from habitd.daemon.agent.routes import Outcome
 from habitd.daemon.memory.recall import Recall
 from habitd.daemon.models.base import BATCH, Policy, StopReason
+from habitd.daemon.tasks.cascade.cascade import Cascade
 from habitd.daemon.tasks.live import LiveTask, after_tool_results, answered
 from habitd.store.crashes import CrashGuard
 from habitd.store.errors import HabitError, NotFound, Unavailable
@@ -35,13 +36,19 @@ class Worker:
     """Answers one agent's tasks, and logs them in order. It waits for no other agent."""
 
     def __init__(
-        self, agent: Agent, log: Log, reader: Reader, policy: Policy, guard: CrashGuard
+        self,
+        agent: Agent,
+        log: Log,
+        reader: Reader,
+        policy: Policy,
+        guard: CrashGuard,
+        cascade: Cascade | None = None,
     ) -> None:
         self.on_answer: Callable[[Task], None] = lambda _: None
         self.idle = asyncio.Event()
         self.idle.set()
         self._agent, self._log, self._reader, self._policy = agent, log, reader, policy
-        self._guard = guard
+        self._guard, self._cascade = guard, cascade
         self._busy = asyncio.Lock()  # held for each batch, chat round or pause
         self._outage: Unavailable | None = None
         self._given_up: set[str] = set()  # the guard's work, until a later task is answered
@@ -167,7 +174,9 @@ class Worker:
         try:
             if isinstance(live, BaseException):
                 raise live
-            return await live.answer(self._policy)
+            return await (
+                self._cascade.answer(live) if self._cascade else live.answer(self._policy)
+            )
         except Unavailable:
             raise
         except Exception as error:  # a task that cannot be answered must not block those behind it
@@ -191,10 +200,19 @@ class Workers(dict[str, Worker]):
     """Each agent's worker, by the agent's name."""
 
     def __init__(
-        self, agents: AgentRegistry, log: Log, reader: Reader, policy: Policy, guard: CrashGuard
+        self,
+        agents: AgentRegistry,
+        log: Log,
+        reader: Reader,
+        policy: Policy,
+        guard: CrashGuard,
+        cascades: Mapping[str, Cascade],
     ) -> None:
         super().__init__(
-            {name: Worker(one, log, reader, policy, guard) for name, one in agents.items()}
+            {
+                name: Worker(one, log, reader, policy, guard, cascades.get(name))
+                for name, one in agents.items()
+            }
         )
         self._reader = reader
 
@@ -229,6 +247,9 @@ def result(task: Task) -> dict[str, JsonValue]:
     )
     fields = episode.model_dump(include={"id", "output", "confidence", "unsure", "adapter"})
     fields["memories"] = list(episode.picked)
+    fields["route"] = episode.route if task.episode else "remembered"
+    if episode.fallback:
+        fields["fallback"] = True
     if episode.error:
         fields["error"] = episode.error
     return fields

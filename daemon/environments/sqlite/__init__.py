@@ -7,7 +7,8 @@ from collections.abc import AsyncIterator, Set
 from contextlib import asynccontextmanager, closing
 from pathlib import Path
 
-from habitd.daemon.config.agent import Section, Setting
+from habitd.daemon.config.agent import Setting
+from habitd.daemon.config.section import Section
 from habitd.daemon.environments.options import read_options
 from habitd.daemon.environments.sqlite.questions import questions
 from habitd.daemon.environments.sqlite.survey import survey

@@ -3,6 +3,7 @@
 import hashlib
 import re
 import uuid
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -89,7 +90,7 @@ class ChatResult:
     id: str  # the task's
     outcome: Outcome
     call: Call | None  # the output, if it is a call for the caller to run
-    unsure: bool
+    marks: Mapping[str, object]  # `unsure`, `route`, and `fallback` if it is one
     round: int
 
     @property
@@ -97,11 +98,9 @@ class ChatResult:
         return f"call_{self.id.removeprefix('chatcmpl-')}_{self.round}"
 
 
-async def complete(
-    core: Core, agent: Agent, chat: ChatIn, key: str | None, *, may_teach: bool
-) -> ChatResult:
+def as_task(chat: ChatIn, key: str | None) -> tuple[TaskIn, ChatContext, list[Exchange]]:
     """With the same idempotency `key`, a request is the same task."""
-    *earlier, last = exchanges(chat.messages) or [Exchange("")]
+    *earlier, last = said = exchanges(chat.messages) or [Exchange("")]
     if not last.input.strip() or (last.answer is not None and not last.steps):
         raise HabitError("`messages` must end with the user's text, or with a tool's result")
     allowed = chat.allowed_tools()
@@ -116,11 +115,18 @@ async def complete(
     )
     id = f"chatcmpl-{hashlib.sha256((key or uuid.uuid4().hex).encode()).hexdigest()[:24]}"
     subject = (chat.metadata or {}).get("subject")
-    asked = parse(TaskIn, {"id": id, "input": last.input, "subject": subject})
+    return parse(TaskIn, {"id": id, "input": last.input, "subject": subject}), context, said
+
+
+async def complete(
+    core: Core, agent: Agent, chat: ChatIn, key: str | None, *, may_teach: bool
+) -> ChatResult:
+    asked, context, (*earlier, last) = as_task(chat, key)
+    id = asked.id or ""
     if last.steps and (task := _task_of_calls(core, agent, last, asked.subject)):
         core.intake.meter(agent)
         outcome = await core.workers[agent.name].continue_chat(task, context)
-        return _result(agent, task.id, outcome, context, unsure=False)
+        return result_of(agent, task.id, outcome, context, None)
 
     may_correct = may_teach and agent.spec.follow_ups and earlier and not last.steps
     wrong = await _corrected(core, agent, earlier[-1], asked, context) if may_correct else None
@@ -136,16 +142,22 @@ async def complete(
     assert episode
     if wrong:
         await _correct(core, agent, wrong, earlier[-1], last.input, episode)
-    return _result(agent, id, outcome_of(episode), context, unsure=episode.unsure)
+    return result_of(agent, id, outcome_of(episode), context, episode)
 
 
-def _result(
-    agent: Agent, id: str, outcome: Outcome, context: ChatContext, *, unsure: bool
+def result_of(
+    agent: Agent, id: str, outcome: Outcome, context: ChatContext, episode: Answered | None
 ) -> ChatResult:
     makes_calls = agent.spec.output == "tool_call" or isinstance(agent.format, TextFormat)
     may_call, output = context.tools and (makes_calls or context.steps), outcome.output
     call = output.calls[0] if may_call and isinstance(output, Calls) else None
-    return ChatResult(id, outcome, call, unsure, len(context.steps))
+    marks = {
+        "unsure": bool(episode and episode.unsure),
+        "route": episode.route if episode else outcome.route,
+    }
+    if episode.fallback if episode else agent.spec.upstream and agent.spec.max_steps == 1:
+        marks["fallback"] = True
+    return ChatResult(id, outcome, call, marks, len(context.steps))
 
 
 def _name(tool: dict[str, Any]) -> str:

@@ -1,4 +1,4 @@
-"""OpenAI's routes. A stream begins once its answer is checked and logged."""
+"""OpenAI's routes. A local answer's stream begins once it is checked and logged."""
 
 import json
 import re
@@ -11,13 +11,15 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
-from habitd.daemon.agent.payloads import json_of, parse
+from habitd.daemon.agent.payloads import MOST_BYTES, json_of, parse
 from habitd.daemon.models.base import StopReason
 from habitd.daemon.outputs.tool_calls import as_openai
 from habitd.daemon.server.app import Core
-from habitd.daemon.server.http.auth import Access, body_text
+from habitd.daemon.server.http.auth import Access, Caller, body_text
 from habitd.daemon.server.http.chat import ChatIn, ChatResult, complete
+from habitd.daemon.server.http.relay import MOST_RELAYED, Relay, prompt_of
 from habitd.daemon.text import as_text, to_json
+from habitd.store.errors import TooLarge
 
 PATHS = ("/v1/chat/", "/v1/models")
 
@@ -37,24 +39,49 @@ def openai_routes(core: Core, access: Access) -> list[Route]:
 
     async def completions(request: Request) -> Response:
         (caller := access.caller(request)).needs("ask")
-        chat = parse(ChatIn, json_of(await body_text(request)))
+        relays = core.cascades or core.cascades.plain
+        text = await body_text(request, MOST_RELAYED if relays else MOST_BYTES)
+        asked, key = json_of(text), request.headers.get("idempotency-key")
+        relay, size = _relay_for(core, caller, asked), len(text.encode())
+        done = await relay.answer(size, key) if relay else None
+        if isinstance(done, Response):
+            return done
+        if size > MOST_BYTES:
+            raise TooLarge(f"the payload is larger than the limit of {MOST_BYTES} bytes")
+        chat = parse(ChatIn, asked)
         caller.needs("ask", chat.model)
-        agent, key = core.agents[chat.model], request.headers.get("idempotency-key")
-        done = await complete(core, agent, chat, key, may_teach="teach" in caller.rights)
+        agent = relay.cascade.agent if relay and relay.cascade else core.agents[chat.model]
+        done = done or await complete(core, agent, chat, key, may_teach="teach" in caller.rights)
         if done.outcome.stop not in (StopReason.DONE, StopReason.LENGTH):
             raise HTTPException(422, f"task {done.id} got no answer: {done.outcome.error}")
         body = _body(chat, done, as_json=agent.spec.output == "json")
+        headers = {"x-habitd-route": str(done.marks["route"])}
         if not chat.stream:
-            return JSONResponse(body)
+            return JSONResponse(body, headers=headers)
         chunks = _chunks(body, with_usage=bool((chat.stream_options or {}).get("include_usage")))
         events = "".join(f"data: {data}\n\n" for data in (*map(json.dumps, chunks), "[DONE]"))
-        return Response(events, media_type="text/event-stream")
+        return Response(events, headers=headers, media_type="text/event-stream")
 
     return [
         Route("/v1/models", models),
         Route("/v1/models/{agent}", model),
         Route("/v1/chat/completions", completions, methods=["POST"]),
     ]
+
+
+def _relay_for(core: Core, caller: Caller, asked: Any) -> Relay | None:
+    """A request that names upstream's model goes to the agent of its prompt, if there is one."""
+    named = isinstance(asked, dict) and isinstance(asked.get("model"), str)
+    if not (named and isinstance(asked.get("messages"), list)):
+        return None
+    caller.needs("ask", name := asked["model"])
+    cascade, plain = core.cascades.get(name), core.cascades.plain
+    theirs = plain and name == plain[0].spec.model and name not in core.agents
+    if plain and theirs and not (cascade := core.cascades.for_prompt(prompt_of(asked))):
+        return Relay(core, None, *plain, asked)
+    if cascade and cascade.agent.spec.max_steps == 1:  # else its worker runs its own tools
+        return Relay(core, cascade, cascade.model, cascade.ledger, asked)
+    return None
 
 
 def _body(chat: ChatIn, done: ChatResult, *, as_json: bool) -> dict[str, Any]:
@@ -83,7 +110,7 @@ def _body(chat: ChatIn, done: ChatResult, *, as_json: bool) -> dict[str, Any]:
             "completion_tokens": written,
             "total_tokens": read + written,
         },
-        "habitd": {"confidence": outcome.confidence, "unsure": done.unsure},
+        "habitd": {"confidence": outcome.confidence, **done.marks},
     }
 
 

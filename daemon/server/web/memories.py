@@ -45,6 +45,8 @@ def origin(source: Note | Task, reader: Reader) -> dict[str, Any]:
     since = memory.since if memory else source.seq
     if since == source.seq and not source.episode:
         how = "invented" if source.invention else "imported"
+    elif memory and memory.upstream:
+        how = "upstream"
     else:
         how = "approved" if memory and memory.answer == served else "corrected"
     replaced = served.value if served and how == "corrected" else None

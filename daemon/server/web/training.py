@@ -5,7 +5,7 @@ import time
 from typing import Any
 
 from habitd.daemon.agent.agent import Agent
-from habitd.daemon.evaluation.gate import ENOUGH
+from habitd.daemon.evaluation.evaluator import ENOUGH
 from habitd.daemon.learning.scheduler import is_due
 from habitd.daemon.server.app import Core
 from habitd.store.errors import Conflict

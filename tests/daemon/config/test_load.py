@@ -5,6 +5,7 @@ import pytest
 
 from habitd.daemon.config import load as loading
 from habitd.daemon.config.agent import AgentSpec, Evolve, Practice
+from habitd.daemon.config.endpoint import Upstream
 from habitd.daemon.config.network import HomeAssistant, Http, MentorSpec, Mqtt, Remote, Token
 from habitd.daemon.config.schema import (
     Config,
@@ -82,7 +83,7 @@ def test_the_shipped_config_names_every_key_and_states_true_defaults(load):
     text = files("habitd").joinpath("config.toml").read_text()
     sections = (Model, Mqtt, Http, Train, ToolboxSpec)
     sections += (Token, Limits, Retention, Logging)
-    sections += (Subscription, HomeAssistant, Remote)
+    sections += (Subscription, HomeAssistant, Remote, Upstream)
     sections += (AgentSpec, Practice, Evolve, MentorSpec)
     keys = {field.alias or name for one in sections for name, field in one.model_fields.items()}
     assert set(re.findall(r"^#? ?(\w+) = ", text, re.M)) == keys - {"practice", "evolve"} | {

@@ -10,7 +10,7 @@ from email.utils import formatdate
 
 import pytest
 
-from habitd.daemon.config.network import Endpoint
+from habitd.daemon.config.endpoint import Endpoint
 from habitd.daemon.models.base import ChatReply, Delta, StopReason, final
 from habitd.daemon.models.openai import OpenAIChat, TimedOut
 from habitd.store.errors import HabitError, Unavailable

@@ -1,0 +1,184 @@
+"""A chat request to an agent with an upstream: answered locally if proved, or else relayed."""
+
+import json
+import time
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import aclosing, suppress
+from dataclasses import dataclass
+from typing import Any
+
+from starlette.exceptions import HTTPException
+from starlette.responses import Response, StreamingResponse
+
+from habitd.daemon.agent.conversation import for_caller
+from habitd.daemon.agent.payloads import MOST_BYTES, TaskIn, parse
+from habitd.daemon.models.base import Usage
+from habitd.daemon.models.openai import HttpError
+from habitd.daemon.models.upstream import UpstreamModel
+from habitd.daemon.outputs.base import Invalid
+from habitd.daemon.server.app import Core
+from habitd.daemon.server.http.chat import ChatIn, ChatResult, as_task, result_of
+from habitd.daemon.server.http.transcript import Transcript
+from habitd.daemon.tasks.cascade.cascade import Cascade, Plan
+from habitd.daemon.tasks.cascade.ledger import Ledger, digest
+from habitd.daemon.tasks.live import LiveTask, outcome_of
+from habitd.daemon.text import storable
+from habitd.store.errors import HabitError, TooLarge, Unavailable
+from habitd.store.events import Answered, ChatContext, Way
+from habitd.store.experience import Task
+from habitd.store.outputs import Output
+
+MOST_RELAYED = 64 * 2**20  # bytes of a request, which may hold images
+NO_AGENT = "-"  # in the ledger
+UNKNOWN = 0.5  # the confidence that is logged for upstream's answer
+
+
+def prompt_of(body: dict[str, Any]) -> str:
+    """A digest of the request's system prompt, tools and schema."""
+    system = [
+        message.get("content")
+        for message in body["messages"]
+        if isinstance(message, dict) and message.get("role") in ("system", "developer")
+    ]
+    frame = [system, *(body.get(key) for key in ("tools", "tool_choice", "response_format"))]
+    return digest(json.dumps(frame, sort_keys=True))
+
+
+@dataclass
+class Relay:
+    """One request. Only one user message in text, with no earlier turn, is learnt from."""
+
+    core: Core
+    cascade: Cascade | None
+    model: UpstreamModel
+    ledger: Ledger
+    body: dict[str, Any]
+    plan: Plan | None = None
+
+    async def answer(self, size: int, key: str | None) -> Response | ChatResult | None:
+        """None if the agent's worker is to answer: as a fallback, or for a key that it knows."""
+        core, cascade = self.core, self.cascade
+        if cascade and size <= MOST_BYTES and (task := self._task(cascade, key)):
+            if core.intake.is_taken(task.agent, task.id):
+                return None
+            erasures = core.reader.erasures(task.agent)
+            live = await LiveTask.prepare(cascade.agent, task, core.log, core.reader)
+            self.plan = plan = await cascade.plan(live)
+            # An erasure waits for the worker, and not for this request.
+            erasing = core.eraser.progress() or erasures != core.reader.erasures(task.agent)
+            if plan.local and not erasing:
+                core.intake.meter(cascade.agent)
+                answered = cascade.serve(plan, self._second_opinion)
+                await core.intake.finished(task, answered)
+                assert task.framing
+                return result_of(
+                    cascade.agent, task.id, outcome_of(answered), task.framing, answered
+                )
+            if plan.local:
+                self.plan = Plan(live, plan.start)
+        if cascade:
+            core.intake.meter(cascade.agent)
+        start = time.monotonic()
+        try:
+            return await self._relay()
+        except HttpError as refusal:
+            return Response(refusal.body, refusal.status, media_type="application/json")
+        except Unavailable as outage:
+            if cascade and self.model.spec.on_failure == "local" and self._can_fall_back(size):
+                return None
+            self._record("refused", start)
+            raise HTTPException(503, str(outage), {"retry-after": "5"}) from None
+
+    def _task(self, cascade: Cascade, key: str | None) -> Task | None:
+        with suppress(HabitError):
+            asked, chat, _ = as_task(parse(ChatIn, self.body), key)
+            if not (chat.earlier or chat.steps):
+                return _unlogged(
+                    cascade, asked, chat.model_copy(update={"digest": prompt_of(self.body)})
+                )
+        return None
+
+    def _can_fall_back(self, size: int) -> bool:
+        with suppress(HabitError):
+            return size <= MOST_BYTES and bool(as_task(parse(ChatIn, self.body), None))
+        return False
+
+    async def _relay(self) -> Response:
+        transcript = Transcript(self.plan.live.task.id if self.plan else None)
+        start, headers = time.monotonic(), {"x-habitd-route": "upstream"}
+        first, chunks = await self._open(self.body)
+        if not self.body.get("stream"):
+            whole = transcript.whole(first + b"".join([chunk async for chunk in chunks]))
+            self._record("upstream", start, transcript.usage(self.body))
+            await self._learn(transcript)
+            return Response(whole, headers=headers, media_type="application/json")
+
+        async def events() -> AsyncIterator[bytes]:
+            try:
+                async with aclosing(chunks):
+                    yield transcript.feed(first)
+                    async for chunk in chunks:
+                        yield transcript.feed(chunk)
+                await self._learn(transcript)
+                yield transcript.ending()
+            except HabitError as error:
+                failure = {"error": {"message": str(error), "type": "server_error"}}
+                yield f"\ndata: {json.dumps(failure)}\n\n".encode()
+            finally:
+                self._record("upstream", start, transcript.usage(self.body))
+
+        return StreamingResponse(events(), headers=headers, media_type="text/event-stream")
+
+    async def _open(self, body: dict[str, Any]) -> tuple[bytes, AsyncGenerator[bytes, None]]:
+        """The first bytes of the reply, after which it is too late to fall back, and the rest."""
+        self.ledger.admit(self.model.spec)
+        chunks = self.model.forward(body)
+        try:
+            return await anext(chunks, b""), chunks
+        except HabitError:
+            self.ledger.refund()
+            raise
+
+    async def _second_opinion(self) -> Output | None:
+        body = {key: value for key, value in self.body.items() if not key.startswith("stream")}
+        start, transcript = time.monotonic(), Transcript(None)
+        first, chunks = await self._open(body)
+        transcript.whole(first + b"".join([chunk async for chunk in chunks]))
+        self._record("audit", start, transcript.usage(body))
+        with suppress(Invalid):
+            return self._output(transcript)
+        return None
+
+    async def _learn(self, transcript: Transcript) -> None:
+        if not (self.plan and self.cascade):
+            return
+        task, usage = self.plan.live.task, transcript.usage(self.body)
+        try:
+            said: dict[str, object] = {"output": self._output(transcript)}
+        except Invalid as fault:
+            error = storable(f"upstream's reply was passed on, and is not learnt: {fault}")
+            said = {"output": None, "error": error, "partial": storable(transcript.reply.text)}
+        about = {"agent": task.agent, "id": task.id, "baseline": self.plan.live.baseline}
+        answered = Answered(**about, route="upstream", confidence=UNKNOWN, **said, **vars(usage))
+        self.cascade.compare(self.plan, answered.output)
+        with suppress(Unavailable):  # a full disk need not cost the caller its answer
+            await self.core.intake.finished(task, answered)
+
+    def _output(self, transcript: Transcript) -> Output:
+        assert self.plan and self.cascade
+        return self.cascade.agent.format.check(transcript.output(self.plan.live.query.prompter))
+
+    def _record(self, way: Way, start: float, usage: Usage = Usage()) -> None:
+        agent = self.cascade.agent.name if self.cascade else NO_AGENT
+        self.ledger.record(self.model.spec, agent, way, start, prompt_of(self.body), usage)
+
+
+def _unlogged(cascade: Cascade, asked: TaskIn, chat: ChatContext) -> Task:
+    """A system prompt that is too long for the local model is left out: the encoder needs none."""
+    try:
+        for_caller(cascade.agent.prompter, chat).admit(asked.input)
+    except TooLarge:
+        chat = chat.model_copy(update={"system": ""})
+        for_caller(cascade.agent.prompter, chat).admit(asked.input)
+    assert asked.id
+    return Task.new(cascade.agent.name, asked.id, asked.input, asked.subject, chat)

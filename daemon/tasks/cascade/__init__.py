@@ -1,0 +1,1 @@
+"""Standing in front of the owner's larger model, and taking over what is proved."""

@@ -1,0 +1,93 @@
+"""What upstream costs: the daily budget, and what local answers have saved."""
+
+import hashlib
+import time
+from dataclasses import asdict
+from datetime import date, datetime
+from statistics import fmean
+from typing import Any, get_args
+
+from habitd.daemon.config.endpoint import Upstream
+from habitd.daemon.models.base import Usage
+from habitd.store.errors import Unavailable
+from habitd.store.events import Routed, Way
+from habitd.store.log import Log
+from habitd.store.traffic import Totals, Traffic
+
+RECENT = 1000  # requests, and audits
+
+
+class Ledger:
+    """Logs each request's way. All agents that use one URL and model share its day's spending."""
+
+    def __init__(self, spec: Upstream, log: Log, traffic: Traffic) -> None:
+        self.name = digest(spec.url, spec.model)
+        self._log, self._traffic = log, traffic
+        self._day, self._requests, self._cost = date.min, 0, 0.0
+
+    def admit(self, spec: Upstream) -> None:
+        """Counts a request before it is sent. Raises Unavailable if the day's budget is spent."""
+        if why := self.exhausted(spec):
+            raise Unavailable(why)
+        self._requests += 1
+
+    def refund(self) -> None:
+        """For a request that upstream did not answer."""
+        self._requests = max(self._requests - 1, 0)
+
+    def exhausted(self, spec: Upstream) -> str | None:
+        if self._day != (today := date.today()):
+            midnight = datetime(today.year, today.month, today.day).timestamp()
+            self._day, (self._requests, self._cost) = (
+                today,
+                self._traffic.spent(self.name, midnight),
+            )
+        if spec.daily_requests is not None and self._requests >= spec.daily_requests:
+            return f"upstream.daily_requests ({spec.daily_requests}) are used up for today"
+        if spec.daily_budget is not None and self._cost >= spec.daily_budget:
+            return f"upstream.daily_budget ({spec.daily_budget:g}) is spent for today"
+        return None
+
+    def record(
+        self,
+        spec: Upstream,
+        agent: str,
+        way: Way,
+        start: float,
+        prompt: str,
+        usage: Usage = Usage(),
+    ) -> None:
+        """`start` is by the monotonic clock."""
+        cost = (
+            usage.prompt_tokens * spec.input_price + usage.output_tokens * spec.output_price
+        ) / 1e6
+        self._cost += cost
+        facts = {"seconds": round(time.monotonic() - start, 4), "cost": cost, **asdict(usage)}
+        self._log.append(Routed(agent=agent, upstream=self.name, way=way, prompt=prompt, **facts))
+
+
+def summary(traffic: Traffic, agent: str, spec: Upstream) -> dict[str, Any]:
+    """A local answer is taken to save a mean request to upstream. Audits are taken off."""
+    ways, losses = traffic.by_way(agent), traffic.audited_losses(agent, RECENT)
+    local, asked, audits = (ways.get(way, Totals()) for way in ("local", "upstream", "audit"))
+    recent, calls = traffic.recent_ways(agent, RECENT), max(asked.requests + audits.requests, 1)
+    answered, spared = len(recent) - recent.count("audit"), local.requests - audits.requests
+    waited = local.requests * (asked.seconds + audits.seconds) / calls - local.seconds
+    return {
+        "model": spec.model,
+        "requests": {way: ways.get(way, Totals()).requests for way in get_args(Way)},
+        "local_share": recent.count("local") / answered if answered else None,
+        "audited_error": fmean(losses) if losses else None,
+        "audited": len(losses),
+        "max_error": spec.max_error,
+        "spent": {"tokens": asked.tokens + audits.tokens, "money": asked.cost + audits.cost},
+        "saved": {
+            "seconds": round(waited, 1),
+            "tokens": round(spared * (asked.tokens + audits.tokens) / calls),
+            "money": spared * (asked.cost + audits.cost) / calls,
+        },
+    }
+
+
+def digest(*facts: object) -> str:
+    return hashlib.sha256(repr(facts).encode()).hexdigest()[:16]

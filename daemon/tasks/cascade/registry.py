@@ -1,0 +1,72 @@
+"""The cascade of each agent that has an upstream, and which one a chat request belongs to."""
+
+import asyncio
+from typing import Any
+
+from habitd.daemon.agent.agent import AgentRegistry
+from habitd.daemon.config.endpoint import Upstream, auto_names
+from habitd.daemon.config.schema import Config
+from habitd.daemon.models.runtime import Runtime
+from habitd.daemon.models.upstream import UpstreamModel
+from habitd.daemon.tasks.cascade.cascade import Cascade
+from habitd.daemon.tasks.cascade.ledger import Ledger, summary
+from habitd.daemon.tasks.intake import Intake
+from habitd.store.errors import HabitError
+from habitd.store.log import Log
+from habitd.store.reader import Reader
+
+
+class Cascades(dict[str, Cascade]):
+    def __init__(
+        self,
+        config: Config,
+        agents: AgentRegistry,
+        runtime: Runtime,
+        log: Log,
+        reader: Reader,
+        intake: Intake,
+    ) -> None:
+        self._reader, ledgers = reader, dict[tuple[str, str], Ledger]()
+
+        def connect(spec: Upstream, table: str = "upstream") -> tuple[UpstreamModel, Ledger]:
+            """Each agent has a client of its own, so that none waits for another's."""
+            new = Ledger(spec, log, reader.traffic)
+            return UpstreamModel(spec, table), ledgers.setdefault((spec.url, spec.model), new)
+
+        for name, agent in agents.items():
+            if spec := agent.spec.upstream:
+                shared = config.upstream and config.upstream.key_file == spec.key_file
+                table = "upstream" if shared else f"agents.{name}.upstream"
+                try:
+                    self[name] = Cascade(
+                        agent, spec, *connect(spec, table), runtime, log, reader, intake
+                    )
+                except HabitError as error:
+                    raise HabitError(f"agent {name}: {error}") from None
+        self.plain = config.upstream and connect(config.upstream)  # for requests of no agent
+        made = auto_names(config.upstream.most_agents if config.upstream else 0)
+        self._prompts = {name: reader.traffic.first_prompt(name) for name in made if name in self}
+
+    def for_prompt(self, digest: str) -> Cascade | None:
+        """The agent of this system prompt and tool set, or else an unused one if any is left."""
+        for wanted in (digest, None):
+            for name, prompt in self._prompts.items():
+                if prompt == wanted:
+                    self._prompts[name] = digest
+                    return self[name]
+        return None
+
+    def problems(self) -> list[str]:
+        pairs = [(one.model, one.ledger) for one in self.values()] + [*filter(None, [self.plain])]
+        found = (
+            why for model, ledger in pairs for why in (model.problem, ledger.exhausted(model.spec))
+        )
+        return [*dict.fromkeys(filter(None, found))]
+
+    def describe(self, agent: str) -> dict[str, Any] | None:
+        return summary(self._reader.traffic, agent, self[agent].spec) if agent in self else None
+
+    async def aclose(self) -> None:
+        await asyncio.gather(*(one.stop() for one in self.values()))
+        models = [one.model for one in self.values()] + ([self.plain[0]] if self.plain else [])
+        await asyncio.gather(*(model.aclose() for model in models))
