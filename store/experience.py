@@ -52,7 +52,8 @@ class Task:
         given = {"agent": agent, "id": id, "input": input, "subject": subject, "framing": chat}
         blank = {"seq": 0, "changed_seq": 0, "state": "waiting", "unattended": False, "steps": ()}
         values: dict[str, Any] = {one.name: None for one in fields(cls)}
-        return cls(**values | blank | given | {"key": input_key(input), "withdrawn": False})
+        values |= blank | given | {"key": input_key(input), "withdrawn": False}
+        return cls(**values)
 
     @cached_property
     def context(self) -> Context | None:

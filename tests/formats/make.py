@@ -14,7 +14,7 @@ from habitd.daemon.learning.jobs import TrainJob
 from habitd.daemon.models import download as weights
 from habitd.daemon.server.app import Core
 from habitd.daemon.tasks import curation
-from habitd.store.events import Delivered, Imported, Reply
+from habitd.store.events import Audited, Compared, Delivered, Imported, Reply, Routed
 from habitd.store.migrations import FORMAT
 from tests.support import tiny_encoder
 from tests.support.driving import (
@@ -73,12 +73,24 @@ async def fill(core, models):
     await practise(core, "clerk")
     await teach(core, tiny_encoder.CALLS, "home")
     await run(core, TrainJob(quick=True), "home")
+    await relay(core)
     await core.intake.task(core.agents["a"], TaskIn(id="sent", input="hi"), Reply()).durable
     await core.workers.finished("a", "sent")
     await core.log.append(Delivered(agent="a", id="sent"))
     await core.eraser.forget(None, ForgetIn(subject="guest", confirm=True))
     await core.workers.stop(9)
     await core.intake.task(core.agents["a"], TaskIn(id="waiting", input="and now?")).durable
+
+
+async def relay(core):
+    """The events of a local answer that upstream audited."""
+    await ask(core, "go darken hall now", "home", id="audited")
+    usage = {"prompt_tokens": 9, "output_tokens": 2, "seconds": 1, "cost": 0.5}
+    await core.log.append(
+        Routed(agent="home", upstream="big", way="audit", prompt="", **usage),
+        Compared(agent="home", setup="one", score=0.9, loss=1, weight=1, audit=True),
+        Audited(agent="home", id="audited", output=tiny_encoder.call("lamp", room="hall")),
+    )
 
 
 async def main():

@@ -32,5 +32,8 @@ async def test_an_old_folder_opens_whole(tmp_path, models, format, rebuilt):
             result = await ask(core, "go play 73 in attic", "home", id="tagged")
             assert result["output"]["arguments"] == {"room": "attic", "level": 73}
             assert core.reader.task("home", "tagged").episode.route == "encoder"
+            assert core.reader.task("home", "audited").upstream.value["name"] == "lamp"
+            assert core.reader.traffic.by_way("home")["audit"].cost == 0.5
+            assert core.reader.traffic.audited_losses("home", 9) == [1]
         assert core.warnings() == []
     assert verify(Folder(data)).problems == []

@@ -5,6 +5,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
+from pydantic import JsonValue
+
 from habitd.daemon.agent.prompt import Prompter
 from habitd.daemon.models.base import Usage
 from habitd.daemon.models.openai import ReplyCollector
@@ -72,7 +74,7 @@ class Transcript:
         if not self.readable or self.reply.finish_reason not in ("stop", "tool_calls"):
             raise Invalid("it was cut off, or is no chat completion")
         if reply.calls:
-            calls = [
+            calls: list[JsonValue] = [
                 {"name": name, "arguments": parse_json(given or "{}")}
                 for name, given in reply.calls
             ]

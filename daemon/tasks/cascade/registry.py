@@ -43,7 +43,9 @@ class Cascades(dict[str, Cascade]):
                     )
                 except HabitError as error:
                     raise HabitError(f"agent {name}: {error}") from None
-        self.plain = config.upstream and connect(config.upstream)  # for requests of no agent
+        self.plain = (
+            connect(config.upstream) if config.upstream else None
+        )  # for requests of no agent
         made = auto_names(config.upstream.most_agents if config.upstream else 0)
         self._prompts = {name: reader.traffic.first_prompt(name) for name in made if name in self}
 
