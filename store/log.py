@@ -16,6 +16,7 @@ from habitd.store import chain, events, views
 from habitd.store.errors import HabitError, Unavailable
 from habitd.store.folder import Folder
 from habitd.store.migrations import FORMAT
+from habitd.store.redaction import redacted
 from habitd.store.renames import LOGGED, OWNER, Renames
 
 READERS_SECONDS = 30  # that a purge waits for other readers, such as a backup
@@ -44,11 +45,15 @@ class Log:
     """Commits whatever is waiting in one transaction, so that a burst shares one fsync."""
 
     def __init__(
-        self, db: aiosqlite.Connection, folder: Folder, clock: Callable[[], float]
+        self,
+        db: aiosqlite.Connection,
+        folder: Folder,
+        clock: Callable[[], float],
+        redacts: Callable[[str], bool],
     ) -> None:
         self.head = chain.Head()
         self.problem: str | None = None
-        self._db, self._folder, self._clock = db, folder, clock
+        self._db, self._folder, self._clock, self._redacts = db, folder, clock, redacts
         self._next: Commit | None = None
         self._writer: asyncio.Task[None] | None = None
         self._in_transaction = asyncio.Lock()
@@ -58,11 +63,17 @@ class Log:
     @classmethod
     @asynccontextmanager
     async def open(
-        cls, folder: Folder, clock: Callable[[], float] = time.time
+        cls,
+        folder: Folder,
+        clock: Callable[[], float] = time.time,
+        redacts: Callable[[str], bool] = lambda agent: False,
     ) -> AsyncIterator["Log"]:
-        """Opens, creates or migrates the folder's log. The caller holds the folder's lock."""
+        """Opens, creates or migrates the folder's log. The caller holds the folder's lock.
+
+        The events of each agent for which `redacts` is true are stored without their secrets.
+        """
         async with aiosqlite.connect(folder.log, isolation_level=None) as db:
-            log = cls(db, folder, clock)
+            log = cls(db, folder, clock, redacts)
             try:
                 await log._prepare()
             except (sqlite3.Error, ValueError) as error:
@@ -76,7 +87,7 @@ class Log:
     def append(self, *batch: events.Event) -> Commit:
         """Queues events, which fixes their order. With none, the commit awaits earlier appends."""
         self._next = self._next or Commit()
-        self._next.events += batch
+        self._next.events += [redacted(e) if self._redacts(e.agent) else e for e in batch]
         if not self._writer or self._writer.done():
             self._writer = asyncio.create_task(self._drain())
         return self._next

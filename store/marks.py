@@ -1,4 +1,4 @@
-"""Type annotations that tell an erasure which fields of an event hold text to trace.
+"""Type annotations that tell erasure and redaction which fields of an event hold users' text.
 
 An erasure deletes whole payloads. Traced fields supply the words by which it finds other events
 that repeat erased text. Every string or JSON field needs a mark, and the outermost mark counts.
@@ -36,6 +36,18 @@ Derived: TypeAlias = Annotated[str, Mark.DERIVED]
 def traced(record: BaseModel) -> JsonValue:
     """The record as JSON, with only its traced fields."""
     return record.model_dump(mode="json", include=_include(type(record)))
+
+
+@cache
+def users_fields(kind: type[BaseModel]) -> frozenset[str]:
+    """The fields that are marked as a user's words, traced or not, or as derived from them."""
+
+    def is_marked(hint: Any) -> bool:
+        if marks := [arg for arg in get_args(hint) if isinstance(arg, Mark)]:
+            return marks[-1] in (Mark.TRACED, Mark.UNTRACED, Mark.DERIVED)
+        return any(map(is_marked, get_args(hint)))
+
+    return frozenset(k for k, f in kind.model_fields.items() if is_marked(f.rebuild_annotation()))
 
 
 @cache

@@ -12,6 +12,7 @@ from habitd.daemon.agent.answer_judge import AnswerJudge
 from habitd.daemon.agent.prompt import Prompter
 from habitd.daemon.agent.router import Deployment
 from habitd.daemon.agent.routes import Query
+from habitd.daemon.agent.storing import AsStored
 from habitd.daemon.agent.tagger import Tagger
 from habitd.daemon.config.agent import TO_PRACTISE, AgentSpec, Setting
 from habitd.daemon.config.schema import Config
@@ -47,6 +48,12 @@ class Agent:
         self.name, self.spec, self.toolbox, self._runtime = name, spec, toolbox, runtime
         self.prompter = Prompter(name, spec, runtime.tokens, toolbox.tools)
         self.actions, self.format = self.prompter.actions, self.prompter.format
+        if spec.redact and self.actions.acts:
+            raise HabitError(
+                "`redact` does not go with tools that have side effects, as they could be given a "
+                "placeholder: set redact = false for this agent, or execute only `safe` tools"
+            )
+        self.as_stored = AsStored(spec.redact)
         self.metric, self.judge = metric_for(spec), judge if spec.metric == "judge" else None
         self._taggers: dict[tuple[str, int], Tagger] = {}
         self._loading, form = asyncio.Lock(), self._form() if spec.has_encoder else None

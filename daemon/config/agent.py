@@ -73,6 +73,7 @@ class AgentSpec(Section):
     unsure_below: float = Field(0, ge=0, le=1)
     check_scope: bool = True
     follow_ups: bool = False
+    redact: bool = False  # if it is not set, `Config` fills in its own
     max_prompt_tokens: int = Field(1024, ge=32)
     max_output_tokens: int = Field(256, ge=1)
     practice: Practice | None = None

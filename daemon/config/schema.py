@@ -118,6 +118,7 @@ class ToolboxSpec(Section):
 class Config(Section):
     data_dir: ConfigPath = Field(default_factory=lambda: platformdirs.user_data_path("habitd"))
     preset: Preset = Preset.cpu
+    redact: bool = False
     model: Model = Model()
     remote: Remote | None = None
     upstream: Upstream | None = None
@@ -183,6 +184,17 @@ class Config(Section):
                 )
         return named
 
+    @field_validator("agents")
+    @classmethod
+    def _agents_inherit_redact(
+        cls, agents: dict[str, AgentSpec], info: ValidationInfo
+    ) -> dict[str, AgentSpec]:
+        inherited = {"redact": True} if info.data.get("redact") else {}
+        return {
+            name: spec if "redact" in spec.model_fields_set else spec.model_copy(update=inherited)
+            for name, spec in agents.items()
+        }
+
     @model_validator(mode="after")
     def _toolboxes_fit(self) -> Self:
         if SQLITE in self.toolboxes:
@@ -240,6 +252,9 @@ class Config(Section):
         if self.remote:
             return f"{self.remote.model} (remote)"
         return str(self.model.gguf or self.model.base)
+
+    def redacts(self, agent: str) -> bool:
+        return self.agents.get(agent, self).redact
 
     def secret_files(self) -> dict[str, Path]:
         """The files that hold secrets, by their config keys."""

@@ -128,7 +128,7 @@ class Core:
             folder.make_private()
             for leftover in (folder.sandboxes, folder.jobs, folder.scratch, folder.transit):
                 shutil.rmtree(leftover, ignore_errors=True)
-            log = await stack.enter_async_context(Log.open(folder))
+            log = await stack.enter_async_context(Log.open(folder, redacts=config.redacts))
             if rebuilding:
                 await log.rebuild_views()
             reader = stack.enter_context(closing(Reader(folder.log)))

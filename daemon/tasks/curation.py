@@ -33,6 +33,7 @@ async def add(
     agent: Agent, log: Log, text: str, level: NoteLevel, *, instead_of: Note | None = None
 ) -> str:
     """Returns the new note's id, or the id of a note that already says the same."""
+    text = agent.as_stored(text)  # first, as a stance holds the words in a form of its own
     noted, retired = owner_note(agent, text, level), []
     if instead_of:  # the new note keeps the origin, by which it is recalled and erased
         origin = instead_of.noted.model_dump(include={"task", "input"})
@@ -43,7 +44,7 @@ async def add(
     if not agent.prompter.pick_notes("", [Note(0, noted)]):
         most = agent.prompter.room("")
         raise TooLarge(f"the {level} does not fit the {most} tokens that a prompt has for memories")
-    await log.append(*retired, noted)
+    await log.append(*retired, noted := agent.as_stored(noted))
     await agent.memory.current()
     catalogue = agent.memory.catalogue
     return catalogue.survivor(

@@ -13,6 +13,7 @@ from typing import Any
 from habitd.daemon.agent.agent import Agent
 from habitd.daemon.agent.conversation import for_caller
 from habitd.daemon.agent.payloads import ExampleIn, FeedbackIn, TaskIn, parse
+from habitd.daemon.agent.storing import AsStored
 from habitd.daemon.config.schema import Config, Limits
 from habitd.daemon.outputs.base import Invalid
 from habitd.daemon.outputs.text import TextFormat
@@ -78,7 +79,7 @@ class Intake:
     """Checks and appends without yielding in between, so arrival order is log order."""
 
     def __init__(self, config: Config, log: Log, reader: Reader) -> None:
-        self._log, self._reader = log, reader
+        self._log, self._reader, self._redacts = log, reader, config.redacts
         self._throttles = {
             name: Throttle(name, config.limits, partial(self._waiting, name))
             for name in config.agents
@@ -105,19 +106,20 @@ class Intake:
                 f"`id` is missing: the tools of {agent.name} have side effects, and without an id "
                 "a repeated task could not be told from a new one"
             )
-        id = task.id or uuid.uuid4().hex
+        agent.as_stored.check_subject(task.subject)
+        id, input = task.id or uuid.uuid4().hex, agent.as_stored(task.input)
         stored = self._reader.task(agent.name, id)
         if known := self._tasks.get((agent.name, id)) or stored:
-            if (known.input, known.subject) != (task.input, task.subject):
+            if known.subject != task.subject or known.input not in (input, task.input):
                 raise Conflict(f"the id {shorten(id)} already belongs to a task with another body")
             return Receipt(id, self._log.append(), repeated=True)
-        for_caller(agent.prompter, chat).admit(task.input)
+        for_caller(agent.prompter, chat).admit(input)
         if not unattended:
             self._throttles[agent.name].admit_task()
         asked = Asked(
             agent=agent.name,
             id=id,
-            input=task.input,
+            input=input,
             subject=task.subject,
             reply=reply,
             unattended=unattended,
@@ -151,6 +153,7 @@ class Intake:
                 expected = for_caller(agent.prompter, chat).format.check(expected)
             expected = checked(agent, expected)
         graded = Graded(agent=agent.name, **feedback.model_dump() | {"expected": expected})
+        graded = agent.as_stored(graded)
         latest = self._feedback.get(place) or (stored and stored.feedback)
         if graded == latest and not (stored and self._overruled(stored)):
             return Receipt(feedback.id, self._log.append(), repeated=True)
@@ -165,6 +168,7 @@ class Intake:
 
     def observation(self, observed: Observed) -> Commit:
         self._throttles[observed.agent].admit_message()
+        AsStored(self._redacts(observed.agent)).check_subject(observed.subject)
         return self._log.append(observed)
 
     async def examples(
@@ -273,12 +277,13 @@ def checked(agent: Agent, expected: Output) -> Output:
     if isinstance(agent.format, TextFormat):
         expected = agent.format.as_meant(expected)
     try:
-        return agent.format.check(expected)
+        return agent.as_stored.answer(agent.format.check(expected), agent.format)
     except Invalid as error:
         raise Invalid(f"`expected` is no valid {agent.spec.output} answer: {error}") from None
 
 
 def checked_example(agent: Agent, row: Any) -> ExampleIn:
     example = parse(ExampleIn, row)
-    agent.prompter.admit(example.input)
-    return example.model_copy(update={"expected": checked(agent, example.expected)})
+    agent.as_stored.check_subject(example.subject)
+    agent.prompter.admit(input := agent.as_stored(example.input))
+    return example.model_copy(update={"input": input, "expected": checked(agent, example.expected)})

@@ -90,6 +90,7 @@ class Worker:
         query = replace(self._agent.dry_run(Recall.of_nothing(task.input)), prompter=prompter)
         async with self._busy:
             outcome = await answer(query, after_tool_results(chat), self._policy)
+            self._agent.as_stored.check_call(outcome.output)
             if self._reader.task(task.agent, task.id):  # unless it was erased meanwhile
                 partial = None if outcome.partial is None else Text(outcome.partial)
                 output = outcome.output or partial
@@ -174,9 +175,11 @@ class Worker:
         try:
             if isinstance(live, BaseException):
                 raise live
-            return await (
-                self._cascade.answer(live) if self._cascade else live.answer(self._policy)
-            )
+            cascade, as_stored = self._cascade, self._agent.as_stored
+            event = await (cascade.answer(live) if cascade else live.answer(self._policy))
+            if event.output:
+                as_stored.check_call(as_stored.answer(event.output, live.query.prompter.format))
+            return event
         except Unavailable:
             raise
         except Exception as error:  # a task that cannot be answered must not block those behind it

@@ -11,6 +11,7 @@ from habitd.daemon.text import storable
 from habitd.store.errors import HabitError
 from habitd.store.outputs import Output
 from habitd.store.records import Call, Step, ToolSpec
+from habitd.store.secrets import placeholder_in
 
 Journal = Callable[[int, Step], Awaitable[None]]
 """Logs a step by its number, and returns once that is durable."""
@@ -77,6 +78,8 @@ class ToolExecutor:
         elif acts and not self._may_act:
             step = step.model_copy(update={"withheld": True})
             step = _failed(step, "not run: it has side effects, and this is not a live task")
+        elif acts and (found := placeholder_in(str(call.arguments))):  # from an earlier `redact`
+            step = _failed(step, f"not run: it has side effects, and {found} is no real value")
         elif self.late and not trial:
             step = _failed(step, "not run: the task's time is up")
         elif acts and self.settled(call):

@@ -59,7 +59,7 @@ async def import_notes(
     await memory.current()
     for place, row in enumerate(rows):
         try:
-            entries.append((entry := parse(Entry, row), _noted(agent, entry)))
+            entries.append((entry := parse(Entry, agent.as_stored(row)), _noted(agent, entry)))
         except HabitError as error:
             errors[place] = str(error)
     unknown = [noted for _, noted in entries if not memory.notes.twin(noted)]

@@ -195,7 +195,7 @@ async def _corrected(
         return None
     if earlier.calls:
         return _task_of_calls(core, agent, earlier, asked.subject)
-    key = input_key(earlier.input)
+    key = input_key(agent.as_stored(earlier.input))
     for task in core.reader.answered(agent.name, LOOK_BACK):
         if (
             (task.key, task.subject) == (key, asked.subject)

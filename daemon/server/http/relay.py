@@ -92,7 +92,9 @@ class Relay:
     def _task(self, cascade: Cascade, key: str | None) -> Task | None:
         with suppress(HabitError):
             asked, chat, _ = as_task(parse(ChatIn, self.body), key)
-            if not (chat.earlier or chat.steps):
+            cascade.agent.as_stored.check_subject(asked.subject)
+            has_secret = cascade.agent.as_stored(asked.input) != asked.input
+            if not (chat.earlier or chat.steps or has_secret):
                 return _unlogged(
                     cascade, asked, chat.model_copy(update={"digest": prompt_of(self.body)})
                 )
@@ -166,7 +168,11 @@ class Relay:
 
     def _output(self, transcript: Transcript) -> Output:
         assert self.plan and self.cascade
-        return self.cascade.agent.format.check(transcript.output(self.plan.live.query.prompter))
+        agent = self.cascade.agent
+        output = agent.format.check(transcript.output(self.plan.live.query.prompter))
+        if agent.as_stored.answer(output, agent.format) != output:
+            raise Invalid("it holds a secret")
+        return output
 
     def _record(self, way: Way, start: float, usage: Usage = Usage()) -> None:
         agent = self.cascade.agent.name if self.cascade else NO_AGENT

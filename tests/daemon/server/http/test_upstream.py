@@ -345,3 +345,16 @@ def test_an_agent_inherits_upstream_but_no_key_for_another_server():
     assert (plain.model, same.model, same.key_file) == ("m", "n", plain.key_file)
     assert (other.key_file, other.max_error, local) == (None, 0.1, None)
     assert Config.model_validate({"agents": {"a": {}}}).agents["a"].upstream is None
+
+
+async def test_with_redaction_a_chat_goes_whole_and_no_secret_is_stored(cascade, endpoint):
+    card = "4111 1111 1111 1111"
+    endpoint.reply = lambda _: saying(f"it is {card}")
+    async with cascade({"a": {"redact": True}}) as (core, say):
+        for text in (f"is it {card}?", "which card?"):
+            assert (await say(user(text))).choices[0].message.content == f"it is {card}"
+        assert card in str(endpoint.heard[0]) and await memories(core) == []
+        await ask(core, f"block {card}")
+        assert card not in str(endpoint.heard[-1])
+    files = (path for path in core.folder.root.rglob("*") if path.is_file())
+    assert not any(card.encode() in path.read_bytes() for path in files)
