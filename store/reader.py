@@ -219,9 +219,13 @@ class Reader:
         query = f"SELECT {OWNER} FROM events JOIN payloads USING (seq) WHERE seq = ? AND {ERASABLE}"
         return next((name for (name,) in self._db.execute(query, (seq,))), None)
 
-    def erasures(self, agent: str) -> int:
-        query = "SELECT count(*) FROM erasures WHERE agent = ?"
-        return int(self._db.execute(query, (agent,)).fetchone()[0])
+    def revisions(self, agent: str) -> int:
+        """The number of erasures and renames."""
+        query = (
+            "SELECT (SELECT count(*) FROM erasures WHERE agent = ?1), count(*)"
+            " FROM renames WHERE agent = ?1"
+        )
+        return int(sum(self._db.execute(query, (agent,)).fetchone()))
 
     def unpurged(self) -> list[Erased]:
         rows = self._db.execute("SELECT owed FROM erasures WHERE owed IS NOT NULL")

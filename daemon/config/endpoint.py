@@ -35,6 +35,7 @@ class Upstream(Endpoint):
     timeout: float = Field(60, gt=0)
     on_failure: Literal["local", "refuse"] = "local"
     max_prompt_tokens: int = Field(8192, ge=32)
+    max_output_tokens: int = Field(4096, ge=1)
     input_price: float = Field(0, ge=0)  # of a million tokens
     output_price: float = Field(0, ge=0)
     daily_budget: float | None = Field(None, ge=0)

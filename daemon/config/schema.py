@@ -153,7 +153,15 @@ class Config(Section):
             return table
         shared = given if isinstance(given := table.get("upstream"), dict) else {}
         count = most if isinstance(most := shared.get("most_agents"), int) else 0
-        made = dict.fromkeys(auto_names(min(count, 64)), AUTO_AGENT)
+        made = {}
+        for name in auto_names(min(count, 64)):
+            own = agents.get(name, {})
+            if not isinstance(own, dict) or own.get("upstream") is False or "max_steps" in own:
+                raise ValueError(
+                    f"agents.{name} takes requests for upstream, so it cannot be local or have "
+                    "max_steps: give such a job an agent of its own"
+                )
+            made[name] = AUTO_AGENT | own
 
         def inherited(own: Any) -> Any:
             if not isinstance(own, dict) or isinstance(own.get("upstream"), Upstream):
@@ -170,9 +178,7 @@ class Config(Section):
             }
             return own | {"upstream": kept | mine}
 
-        return table | {
-            "agents": {name: inherited(own) for name, own in (agents | made | agents).items()}
-        }
+        return table | {"agents": {name: inherited(own) for name, own in (agents | made).items()}}
 
     @field_validator("agents", "toolboxes", "tokens")
     @classmethod

@@ -240,6 +240,7 @@ class ReplyCollector:
     finish_reason: Any = None
     calls: list[tuple[str, str]] = field(default_factory=list)
     usage: Usage | None = None
+    reasoning: int = 0  # characters of it
 
     def add(self, body: bytes, key: str) -> str:
         """Returns the text that this body adds."""
@@ -259,6 +260,9 @@ class ReplyCollector:
             for part in message.get("tool_calls") or () if key == "delta" else ():
                 self._extend_call(part)
             content = message.get("content") if key == "delta" or self.calls else message["content"]
+            self.reasoning += len(
+                message.get("reasoning") or message.get("reasoning_content") or ""
+            )
             text: str = (content or "").encode().decode()
             tokens = (choice.get("logprobs") or {}).get("content") or ()
             self.logprobs += [float(token["logprob"]) for token in tokens]

@@ -13,7 +13,7 @@ from habitd.daemon.models.base import Completion, Delta, Request, final
 from habitd.daemon.models.openai import HttpError, OpenAIChat, TimedOut
 from habitd.daemon.models.remote import RemotePolicy
 from habitd.store.errors import HabitError, Unavailable
-from habitd.store.wording import fold, has_phrase
+from habitd.store.wording import fold
 
 REST_SECONDS = 5  # after an outage, so that each request does not wait for a time-out of its own
 _CALLERS_FAULTS = (400, 413, 422)
@@ -44,7 +44,7 @@ class UpstreamModel:
                     reply: Completion = await final(self._policy.generate(free))
             except TimeoutError:
                 raise TimedOut(f"it gave no answer within {self.spec.timeout:g} s") from None
-        yield replace(reply, text=option_in(reply.text, request.options))
+        yield replace(reply, text=as_option(reply.text, request.options))
 
     async def forward(self, body: Mapping[str, Any]) -> AsyncGenerator[bytes, None]:
         """Yields the reply as it arrives. Raises HttpError if the request itself is at fault."""
@@ -72,10 +72,7 @@ class UpstreamModel:
         self.problem = None
 
 
-def option_in(text: str, options: tuple[str, ...]) -> str:
-    """The option that a reply is, but for case and punctuation, or alone names; else the reply."""
-    if text in options:
-        return text
+def as_option(text: str, options: tuple[str, ...]) -> str:
+    """The option that a reply is, but for letter case and punctuation around it; else the reply."""
     same = [one for one in options if fold(one) == fold(text.strip("*\"'`. \n"))]
-    named = same or [one for one in options if has_phrase(text, one)]
-    return named[0] if len(named) == 1 else text
+    return same[0] if len(same) == 1 and text not in options else text

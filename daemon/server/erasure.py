@@ -157,8 +157,9 @@ class Eraser:
             self._searches = []
 
     async def _commit(self, searches: list[Search], planned: list[Scope]) -> list[Scope]:
-        with self.intake.withholding(withheld := _tasks(planned)):
-            async with self._paused({one.agent for one in planned}):
+        agents = {one.agent for one in planned}
+        with self.intake.withholding(withheld := _tasks(planned), agents):
+            async with self._paused(agents):
                 while True:  # until no more has come of the seeds meanwhile
                     await self.log.append()
                     planned = [await asyncio.to_thread(one.scope) for one in searches]

@@ -85,6 +85,7 @@ class Intake:
             for name in config.agents
         }
         self._withheld: Collection[tuple[str, str]] = ()
+        self._erasing: Collection[str] = ()
         # Appended but not yet committed, and so not yet in the views.
         self._tasks: dict[tuple[str, str], Asked | Imported] = {}
         self._feedback: dict[tuple[str, str], Graded] = {}
@@ -202,13 +203,18 @@ class Intake:
         return report
 
     @contextmanager
-    def withholding(self, tasks: Collection[tuple[str, str]]) -> Iterator[None]:
+    def withholding(
+        self, tasks: Collection[tuple[str, str]], agents: Collection[str] = ()
+    ) -> Iterator[None]:
         """Hides tasks while they are being erased, so that nothing new is logged about them."""
-        self._withheld = tasks
+        self._withheld, self._erasing = tasks, agents
         try:
             yield
         finally:
-            self._withheld = ()
+            self._withheld = self._erasing = ()
+
+    def is_erasing(self, agent: str) -> bool:
+        return agent in self._erasing
 
     def knows(self, agent: str, id: str) -> bool:
         return (agent, id) not in self._withheld and bool(self._reader.task(agent, id))
@@ -248,7 +254,8 @@ class Intake:
         if pending:
             return pending != [task.id]
         alike = self._reader.graded_alike(task.agent, task.key)
-        return bool(task.graded_seq) and max(alike, key=lambda t: t.graded_seq or 0).id != task.id
+        alike = [one for one in alike if one.reward_seq or one.expected_seq]  # not upstream's
+        return task in alike and max(alike, key=lambda t: t.graded_seq or 0).id != task.id
 
     def _append(
         self, pending: dict[tuple[str, str], Any], batch: Sequence[Asked | Imported | Graded]

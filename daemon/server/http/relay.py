@@ -1,5 +1,6 @@
 """A chat request to an agent with an upstream: answered locally if proved, or else relayed."""
 
+import asyncio
 import json
 import time
 from collections.abc import AsyncGenerator, AsyncIterator
@@ -29,6 +30,7 @@ from habitd.store.experience import Task
 from habitd.store.outputs import Output
 
 MOST_RELAYED = 64 * 2**20  # bytes of a request, which may hold images
+ERASURE_POLL = 0.05  # seconds
 NO_AGENT = "-"  # in the ledger
 UNKNOWN = 0.5  # the confidence that is logged for upstream's answer
 
@@ -58,57 +60,64 @@ class Relay:
     async def answer(self, size: int, key: str | None) -> Response | ChatResult | None:
         """None if the agent's worker is to answer: as a fallback, or for a key that it knows."""
         core, cascade = self.core, self.cascade
-        if cascade and size <= MOST_BYTES and (task := self._task(cascade, key)):
-            if core.intake.is_taken(task.agent, task.id):
-                return None
-            erasures = core.reader.erasures(task.agent)
-            live = await LiveTask.prepare(cascade.agent, task, core.log, core.reader)
-            self.plan = plan = await cascade.plan(live)
-            # An erasure waits for the worker, and not for this request.
-            erasing = core.eraser.progress() or erasures != core.reader.erasures(task.agent)
-            if plan.local and not erasing:
-                core.intake.meter(cascade.agent)
-                answered = cascade.serve(plan, self._second_opinion)
-                await core.intake.finished(task, answered)
-                assert task.framing
-                return result_of(
-                    cascade.agent, task.id, outcome_of(answered), task.framing, answered
-                )
-            if plan.local:
-                self.plan = Plan(live, plan.start)
         if cascade:
             core.intake.meter(cascade.agent)
+        if cascade and size <= MOST_BYTES and (task := self._task(cascade, key)):
+            if not core.intake.is_taken(task.agent, task.id):
+                self.plan = await self._plan(cascade, task)
+            elif _can_be_replayed(core.reader.task(task.agent, task.id)):
+                return None
+        if cascade and self.plan and self.plan.local:
+            task, answered = self.plan.live.task, cascade.serve(self.plan, self._second_opinion)
+            await core.intake.finished(task, answered)
+            assert task.framing
+            return result_of(cascade.agent, task.id, outcome_of(answered), task.framing, answered)
         start = time.monotonic()
         try:
             return await self._relay()
         except HttpError as refusal:
             return Response(refusal.body, refusal.status, media_type="application/json")
         except Unavailable as outage:
-            if cascade and self.model.spec.on_failure == "local" and self._can_fall_back(size):
+            if self._can_fall_back(size):
                 return None
             self._record("refused", start)
             raise HTTPException(503, str(outage), {"retry-after": "5"}) from None
 
+    async def _plan(self, cascade: Cascade, task: Task) -> Plan:
+        """An erasure waits for the worker and not for this request, so this one waits for it."""
+        while True:
+            while (revision := cascade.revision()) is None:
+                await asyncio.sleep(ERASURE_POLL)
+            live = await LiveTask.prepare(cascade.agent, task, self.core.log, self.core.reader)
+            plan = await cascade.plan(live)
+            if cascade.revision() == revision:
+                return plan
+
     def _task(self, cascade: Cascade, key: str | None) -> Task | None:
         with suppress(HabitError):
-            asked, chat, _ = as_task(parse(ChatIn, self.body), key)
+            request = parse(ChatIn, self.body)
+            asked, chat, _ = as_task(request, key)
             cascade.agent.as_stored.check_subject(asked.subject)
-            has_secret = cascade.agent.as_stored(asked.input) != asked.input
-            if not (chat.earlier or chat.steps or has_secret):
-                return _unlogged(
-                    cascade, asked, chat.model_copy(update={"digest": prompt_of(self.body)})
-                )
+            alone = sum(one.role not in ("system", "developer") for one in request.messages) == 1
+            if alone and cascade.agent.as_stored(asked.input) == asked.input:
+                chat = chat.model_copy(update={"digest": prompt_of(self.body)})
+                return _unlogged(cascade, asked, chat)
         return None
 
     def _can_fall_back(self, size: int) -> bool:
-        with suppress(HabitError):
-            return size <= MOST_BYTES and bool(as_task(parse(ChatIn, self.body), None))
-        return False
+        if not (self.cascade and self.model.spec.on_failure == "local" and size <= MOST_BYTES):
+            return False
+        try:
+            asked, chat, _ = as_task(parse(ChatIn, self.body), None)
+            for_caller(self.cascade.agent.prompter, chat).admit(asked.input)
+        except HabitError:
+            return False
+        return True
 
     async def _relay(self) -> Response:
         transcript = Transcript(self.plan.live.task.id if self.plan else None)
         start, headers = time.monotonic(), {"x-habitd-route": "upstream"}
-        first, chunks = await self._open(self.body)
+        first, chunks = await self._open()
         if not self.body.get("stream"):
             whole = transcript.whole(first + b"".join([chunk async for chunk in chunks]))
             self._record("upstream", start, transcript.usage(self.body))
@@ -131,10 +140,10 @@ class Relay:
 
         return StreamingResponse(events(), headers=headers, media_type="text/event-stream")
 
-    async def _open(self, body: dict[str, Any]) -> tuple[bytes, AsyncGenerator[bytes, None]]:
+    async def _open(self) -> tuple[bytes, AsyncGenerator[bytes, None]]:
         """The first bytes of the reply, after which it is too late to fall back, and the rest."""
         self.ledger.admit(self.model.spec)
-        chunks = self.model.forward(body)
+        chunks = self.model.forward(self.body)
         try:
             return await anext(chunks, b""), chunks
         except HabitError:
@@ -142,11 +151,11 @@ class Relay:
             raise
 
     async def _second_opinion(self) -> Output | None:
-        body = {key: value for key, value in self.body.items() if not key.startswith("stream")}
         start, transcript = time.monotonic(), Transcript(None)
-        first, chunks = await self._open(body)
-        transcript.whole(first + b"".join([chunk async for chunk in chunks]))
-        self._record("audit", start, transcript.usage(body))
+        first, chunks = await self._open()
+        read = transcript.feed if self.body.get("stream") else transcript.whole
+        read(first + b"".join([chunk async for chunk in chunks]))
+        self._record("audit", start, transcript.usage(self.body))
         with suppress(Invalid):
             return self._output(transcript)
         return None
@@ -177,6 +186,12 @@ class Relay:
     def _record(self, way: Way, start: float, usage: Usage = Usage()) -> None:
         agent = self.cascade.agent.name if self.cascade else NO_AGENT
         self.ledger.record(self.model.spec, agent, way, start, prompt_of(self.body), usage)
+
+
+def _can_be_replayed(task: Task | None) -> bool:
+    """False if upstream's reply was passed on, and the log does not hold it."""
+    episode = task.episode if task else None
+    return not (episode and episode.route == "upstream" and not episode.output)
 
 
 def _unlogged(cascade: Cascade, asked: TaskIn, chat: ChatContext) -> Task:

@@ -1,6 +1,7 @@
 """Follows upstream's reply to a chat request as it passes, and puts the task's id into it."""
 
 import json
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -10,10 +11,9 @@ from pydantic import JsonValue
 from habitd.daemon.agent.prompt import Prompter
 from habitd.daemon.models.base import Usage
 from habitd.daemon.models.openai import ReplyCollector
-from habitd.daemon.models.upstream import option_in
+from habitd.daemon.models.upstream import as_option
 from habitd.daemon.outputs.base import Invalid
 from habitd.daemon.outputs.json import parse_json
-from habitd.daemon.text import to_json
 from habitd.store.errors import HabitError
 from habitd.store.outputs import Output, Text
 
@@ -50,22 +50,11 @@ class Transcript:
         return self._ending + self._rest
 
     def usage(self, request: dict[str, Any]) -> Usage:
+        """Upstream's own count, or else an estimate from the text."""
         if self.reply.usage:
             return self.reply.usage
-        parts = (
-            message.get("content") for message in request["messages"] if isinstance(message, dict)
-        )
-        texts = (
-            p.get("text") if isinstance(p, dict) else p
-            for one in parts
-            for p in (one if isinstance(one, list) else [one])
-        )
-        asked = sum(len(text) for text in texts if isinstance(text, str)) + len(
-            to_json(request.get("tools") or "")
-        )
-        said = len(self.reply.text) + sum(
-            len(name + arguments) for name, arguments in self.reply.calls
-        )
+        asked = _characters(request["messages"]) + _characters(request.get("tools"))
+        said = len(self.reply.text) + self.reply.reasoning + _characters(self.reply.calls)
         return Usage(-(-asked // CHARACTERS_A_TOKEN), -(-said // CHARACTERS_A_TOKEN))
 
     def output(self, prompter: Prompter) -> Output:
@@ -79,11 +68,13 @@ class Transcript:
                 for name, given in reply.calls
             ]
             return format.check(Output.of(calls if calls[1:] else calls[0]))
+        if prompter.spec.output == "text":  # a caller may rely on a code fence
+            return format.check(Text(self.reply.text.rpartition("</think>")[2]))
         if prompter.spec.output != "label":
-            return format.check(format.read(reply.text) if not format.tools else Text(reply.text))
+            return format.check(format.read(reply.text))
         if "\n" in reply.text or len(reply.text) > LONGEST_LABEL:
             raise Invalid("it is no label")
-        return format.check(Text(option_in(reply.text, tuple(format.descriptions()))))
+        return format.check(Text(as_option(reply.text, tuple(format.descriptions()))))
 
     def _follow(self, data: bytes, key: str) -> bytes:
         try:
@@ -97,3 +88,11 @@ class Transcript:
                 body["habitd"] = {"route": "upstream"}
             return json.dumps(body).encode()
         return data
+
+
+def _characters(value: object) -> int:
+    """Of the strings in a value, less the data of images and the like."""
+    if isinstance(value, str):
+        return 0 if value.startswith("data:") else len(value)
+    parts = value.values() if isinstance(value, dict) else value
+    return sum(map(_characters, parts)) if isinstance(parts, Iterable) else 0

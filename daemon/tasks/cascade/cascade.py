@@ -7,7 +7,6 @@ import time
 from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Literal
 
 import structlog
 from cachetools import LRUCache
@@ -20,7 +19,7 @@ from habitd.daemon.agent.routes import FullPrompt, Query
 from habitd.daemon.agent.students import REPEATED, WITHOUT_THE_MODEL
 from habitd.daemon.config.endpoint import Upstream
 from habitd.daemon.evaluation.risk import RiskMonitor
-from habitd.daemon.models.base import Usage
+from habitd.daemon.models.base import BATCH, Policy, Usage
 from habitd.daemon.models.remote import TokenEstimator
 from habitd.daemon.models.runtime import Runtime
 from habitd.daemon.models.upstream import UpstreamModel
@@ -42,9 +41,6 @@ MOST_AUDITS = 64  # under way at once
 FEWEST_TO_SHADOW = 30  # examples, before the language model is tried in the background
 MOST_LISTED = 500  # labels so far, that upstream is told
 
-Student = Literal["quick", "model"]
-"""The routes without the language model, and those with it. Each must prove itself."""
-
 
 @dataclass(frozen=True)
 class Plan:
@@ -52,7 +48,7 @@ class Plan:
 
     live: LiveTask
     start: float  # by the monotonic clock
-    student: Student = "quick"
+    by_model: bool = False  # no quicker route has a proposal
     proposal: Answered | None = None
     local: bool = False
     audit: bool = False
@@ -73,12 +69,16 @@ class Cascade:
     ) -> None:
         self.agent, self.spec, self.model, self.ledger = agent, spec, model, ledger
         self._runtime, self._log, self._reader, self._intake = runtime, log, reader, intake
-        roomy = agent.spec.model_copy(update={"max_prompt_tokens": spec.max_prompt_tokens})
+        roomy = agent.spec.model_copy(
+            update=spec.model_dump(include={"max_prompt_tokens", "max_output_tokens"})
+        )
         self._prompter = Prompter(
             agent.name, roomy, TokenEstimator(long_menus=True), agent.toolbox.tools
         )
         self._monitors = LRUCache[str, RiskMonitor](MOST_SETUPS)
         self._background: set[asyncio.Task[None]] = set()
+        self._audits = asyncio.Semaphore(BATCH)
+        self.problem: str | None = None
         self._shadowing, self._rng = False, random.Random()
 
     async def plan(self, live: LiveTask) -> Plan:
@@ -86,24 +86,23 @@ class Cascade:
         plan = Plan(live, time.monotonic())
         if self.agent.spec.max_steps > 1:  # a second answer would run its tools again
             return plan
-        proposal = await self._propose(live, "quick")
+        proposal = await self._propose(live)
         if proposal and proposal.route == "remembered" and proposal.confidence > REPEATED:
             return replace(plan, proposal=proposal, local=True)  # the owner's word
         if live.query.recall.out_of_scope or live.observed:
             return plan
         if not proposal:
-            plan = replace(plan, student="model")
+            plan = replace(plan, by_model=True)
             if self._monitor(plan).threshold is None:
                 return plan
-            proposal = await self._propose(live, "model")
+            proposal = await self._propose(live, self._runtime.policy)
         if not proposal:
             return plan
+        plan = replace(plan, proposal=proposal)
         monitor, score = self._monitor(plan), proposal.confidence
         local = monitor.admits(score)
         audit = local and self._rng.random() < monitor.audit_chance
-        return replace(
-            plan, proposal=proposal, local=local, audit=audit, weight=monitor.weight(score)
-        )
+        return replace(plan, local=local, audit=audit, weight=monitor.weight(score))
 
     async def answer(self, live: LiveTask) -> Answered:
         """A task's answer. A chat request comes here only if it has failed upstream already."""
@@ -127,28 +126,17 @@ class Cascade:
 
     def serve(self, plan: Plan, ask_upstream: Callable[[], Awaitable[Output | None]]) -> Answered:
         """Returns the local answer. If it is to be audited, upstream is asked in the background."""
-        task = plan.live.task
-
-        async def audit() -> None:
-            output = await ask_upstream()
-            await self._compare(plan, output)
-            await self._log.append()
-            stored = self._reader.task(task.agent, task.id)
-            kept = stored and stored.episode and stored.episode.output  # unless it was erased
-            if output and kept and self._intake.knows(task.agent, task.id):
-                await self._log.append(Audited(agent=task.agent, id=task.id, output=output))
-
         if plan.audit and len(self._background) < MOST_AUDITS:
-            self._spawn(audit())
+            self._spawn(self._audit(plan, ask_upstream, self.revision()))
         assert plan.proposal
-        self.record("local", plan.start, task.framing)
+        self.record("local", plan.start, plan.live.task.framing)
         return plan.proposal
 
     def compare(self, plan: Plan, output: Output | None) -> None:
         """Counts upstream's answer as evidence on the local one. None differs from any."""
         if plan.proposal:
             self._spawn(self._compare(plan, output))
-        elif plan.student == "model" and not self._shadowing and self._worth_shadowing(plan):
+        elif plan.by_model and not self._shadowing and self._worth_shadowing(plan):
             self._shadowing = True
             self._spawn(self._shadow(plan, output))
 
@@ -156,6 +144,11 @@ class Cascade:
         self, way: Way, start: float, chat: ChatContext | None, usage: Usage = Usage()
     ) -> None:
         self.ledger.record(self.spec, self.agent.name, way, start, prompt_digest(chat), usage)
+
+    def revision(self) -> int | None:
+        """A number that each erasure and rename changes. None while an erasure is committed."""
+        name = self.agent.name
+        return None if self._intake.is_erasing(name) else self._reader.revisions(name)
 
     async def settled(self) -> None:
         """Waits for the audits and comparisons that are under way."""
@@ -167,23 +160,25 @@ class Cascade:
             task.cancel()
         await self.settled()
 
-    async def _propose(
-        self, live: LiveTask, student: Student, *, shadow: bool = False
-    ) -> Answered | None:
+    async def _propose(self, live: LiveTask, model: Policy | None = None) -> Answered | None:
+        """The agent's own answer: by the routes that need no language model, unless given one."""
         deployment = replace(live.deployment, confidence=None)
-        if student == "quick":
+        if not model:
             served = self.agent.adapters.encoder()
             threshold = 0 if served and served.threshold < math.inf else math.inf
             deployment = replace(deployment, routes=WITHOUT_THE_MODEL, encoder_threshold=threshold)
-        policy = self._runtime.background if shadow else self._runtime.policy
         with suppress(Unavailable):
-            answered = await replace(live, deployment=deployment).answer(policy)
+            answered = await replace(live, deployment=deployment).answer(
+                model or self._runtime.policy
+            )
             return answered if answered.output else None
         return None
 
     async def _ask(self, live: LiveTask, way: Way) -> Answered:
         """Upstream's answer, with the owner's examples and notes in view."""
         start, query = time.monotonic(), self._query(live)
+        if way == "audit":  # so that it takes no slot of a live task
+            query.prompter.name += " audit"
         deployment = Deployment(routes=(FullPrompt(model_selects=False),))
         self.ledger.admit(self.spec)
         try:
@@ -230,22 +225,38 @@ class Cascade:
     async def _shadow(self, plan: Plan, output: Output | None) -> None:
         """The recall was made before upstream answered, so the model cannot copy that answer."""
         try:
-            if proposal := await self._propose(plan.live, "model", shadow=True):
+            if proposal := await self._propose(plan.live, self._runtime.background):
                 await self._compare(replace(plan, proposal=proposal), output)
         finally:
             self._shadowing = False
 
+    async def _audit(
+        self, plan: Plan, ask_upstream: Callable[[], Awaitable[Output | None]], revision: int | None
+    ) -> None:
+        try:
+            async with self._audits:
+                output, self.problem = await ask_upstream(), None
+        except HabitError as error:
+            cause = str(error).partition(": ")[0]  # what follows may quote the request
+            self.problem = f"the last audit of {self.agent.name} failed: {cause}"
+            return
+        await self._compare(plan, output)
+        await self._log.append()
+        task = self._reader.task(self.agent.name, plan.live.task.id)
+        # After an erasure or a rename, the answer may quote what is gone.
+        if output and task and task.episode and self.revision() == revision is not None:
+            await self._log.append(Audited(agent=task.agent, id=task.id, output=output))
+
     async def _compare(self, plan: Plan, output: Output | None) -> None:
         assert plan.proposal and plan.proposal.output
-        input, ours = plan.live.task.input, plan.proposal.output
-        same = output and (
-            _as_json(ours) == _as_json(output) or await self.agent.grade(input, ours, output)
-        )
-        facts = {
-            "score": plan.proposal.confidence,
-            "loss": 1 - float(same or 0),
-            "weight": plan.weight,
-        }
+        ours = plan.proposal.output
+        agreement = float(output is not None and _as_json(ours) == _as_json(output))
+        if output and not agreement:
+            with suppress(
+                HabitError
+            ):  # with no verdict they differ, or only agreements would count
+                agreement = await self.agent.grade(plan.live.task.input, ours, output)
+        facts = {"score": plan.proposal.confidence, "loss": 1 - agreement, "weight": plan.weight}
         self._monitor(plan).add(**facts, audit=plan.audit)
         self._log.append(
             Compared(agent=self.agent.name, setup=self._setup(plan), audit=plan.audit, **facts)
@@ -254,8 +265,9 @@ class Cascade:
     def _setup(self, plan: Plan) -> str:
         """All that evidence holds for. A change of any of it begins a new test."""
         spec, chat = self.agent.spec, plan.live.task.framing
+        route = plan.proposal.route if plan.proposal and not plan.by_model else "model"
         job = spec.instructions, spec.graded_by, self.agent.format.menu(), prompt_digest(chat)
-        return digest(self.ledger.name, plan.student, *job)
+        return digest(self.ledger.name, route, *job)
 
     def _monitor(self, plan: Plan) -> RiskMonitor:
         if not (monitor := self._monitors.get(setup := self._setup(plan))):

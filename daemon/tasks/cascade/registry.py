@@ -63,7 +63,8 @@ class Cascades(dict[str, Cascade]):
         found = (
             why for model, ledger in pairs for why in (model.problem, ledger.exhausted(model.spec))
         )
-        return [*dict.fromkeys(filter(None, found))]
+        audits = (one.problem for one in self.values() if not one.model.problem)
+        return [*dict.fromkeys(filter(None, (*found, *audits)))]
 
     def describe(self, agent: str) -> dict[str, Any] | None:
         return summary(self._reader.traffic, agent, self[agent].spec) if agent in self else None

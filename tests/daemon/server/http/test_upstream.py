@@ -81,7 +81,7 @@ async def test_a_request_goes_there_unchanged_and_is_learnt_only_if_it_is_one_te
     options = {"temperature": 0.7, "seed": 3, "tools": TOOLS, "n": 2, "extra_body": {"top_k": 5}}
     endpoint.reply = lambda _: saying("billing")
     async with cascade() as (core, say):
-        for messages in ([user([image])], [*earlier, user("and now?")]):
+        for messages in ([user([image])], [*earlier, user("and now?")], [earlier[1], user("yes")]):
             reply = await say(*messages, **options)
             assert (reply.choices[0].message.content, reply.habitd) == (
                 "billing",
@@ -106,7 +106,7 @@ async def test_a_request_goes_there_unchanged_and_is_learnt_only_if_it_is_one_te
             status["graded"],
             status["held_out"],
             status["upstream"]["requests"]["upstream"],
-        ) == (0, 0, 3)
+        ) == (0, 0, 4)
         assert (await explain.dataset(core.agents["a"], core.reader))["answers"] == []
         assert await core.accuracy.accuracy(core.agents["a"]) is None
         assert (await say(user("charged twice"))).habitd["route"] == "upstream"  # nothing is proved
@@ -284,7 +284,7 @@ async def test_an_agent_that_made_itself_learns_an_encoder(cascade, endpoint, mo
     tiny_encoder.attach(models, tmp_path / "bert")
 
     def reply(asked):
-        call = tiny_encoder.CALLS[asked["messages"][-1]["content"].rstrip("!")]
+        call = tiny_encoder.CALLS[asked["messages"][-1]["content"].lower()]
         return calling(call["name"], json.dumps(call["arguments"]))
 
     endpoint.reply, tools = (
@@ -296,7 +296,7 @@ async def test_an_agent_that_made_itself_learns_an_encoder(cascade, endpoint, mo
             await say(user(text), model="big", tools=tools)
         assert (await run(core, TrainJob(quick=True), "auto-1")).encoder.promoted
         for text, call in tiny_encoder.CALLS.items():
-            reply = await say(user(f"{text}!"), model="big", tools=tools)
+            reply = await say(user(text.capitalize()), model="big", tools=tools)
             await core.cascades["auto-1"].settled()
             if reply.habitd["route"] == "encoder":
                 assert reply.choices[0].message.tool_calls[0].function.name == call["name"]
@@ -358,3 +358,28 @@ async def test_with_redaction_a_chat_goes_whole_and_no_secret_is_stored(cascade,
         assert card not in str(endpoint.heard[-1])
     files = (path for path in core.folder.root.rglob("*") if path.is_file())
     assert not any(card.encode() in path.read_bytes() for path in files)
+
+
+async def test_repeats_prove_nothing_about_another_route(cascade):
+    async with cascade(max_error=0.2) as (core, say):
+        routes = [await route_of(core, say, n % 2) for n in range(80)]
+        assert routes[-1] == "remembered" and await route_of(core, say, 2) == "upstream"
+
+
+async def test_an_audit_that_fails_is_a_problem(cascade, endpoint):
+    async with cascade(max_error=0.2, audit_share=1) as (core, say):
+        await until_local(core, say)
+        endpoint.reply = lambda _: (400, {}, "about the invoice")
+        assert await route_of(core, say, 300) == "voted"
+        assert core.warnings() == ["the last audit of a failed: it answered HTTP 400"]
+
+
+async def test_a_reply_that_was_not_kept_is_asked_for_again(cascade, endpoint):
+    endpoint.reply = lambda _: saying("two\nlines")
+    async with cascade() as (_, say):
+        for _ in range(2):
+            reply = await say(user("hello"), extra_headers={"idempotency-key": "k"})
+            assert (reply.choices[0].message.content, reply.choices[0].finish_reason) == (
+                "two\nlines",
+                "stop",
+            )
