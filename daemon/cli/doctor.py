@@ -9,7 +9,7 @@ import socket
 import sqlite3
 import uuid
 from collections.abc import Awaitable, Callable
-from contextlib import closing
+from contextlib import aclosing, closing
 from dataclasses import dataclass
 
 import aiomqtt
@@ -18,8 +18,10 @@ from habitd.daemon.agent.prompt import Prompter
 from habitd.daemon.background import spawn
 from habitd.daemon.cli.client import daemon_address
 from habitd.daemon.config.agent import AgentSpec
+from habitd.daemon.config.endpoint import Upstream
 from habitd.daemon.config.schema import Config
 from habitd.daemon.models import runtime
+from habitd.daemon.models.openai import FEWEST_COMPLETION_TOKENS, HttpError, OpenAIChat, TimedOut
 from habitd.daemon.server.http.auth import Access
 from habitd.daemon.tools.broker import BrokerClient
 from habitd.store.errors import HabitError
@@ -68,7 +70,18 @@ class Doctor:
                 checks.append(
                     Check(probe.__name__, False, str(error), getattr(error, "advice", advice))
                 )
-        return checks
+        return checks + await self.upstreams()
+
+    async def upstreams(self) -> list[Check]:
+        """One check for each that the config names, however many agents share it."""
+        tables = {"upstream": self._config.upstream}
+        tables |= {f"agents.{n}.upstream": one.upstream for n, one in self._config.agents.items()}
+        distinct: dict[object, tuple[Upstream, str]] = {}
+        for table, spec in tables.items():
+            if spec:
+                request = spec.url, spec.model, spec.key_file, repr(spec.extra)
+                distinct.setdefault(request, (spec, table))
+        return await asyncio.gather(*(_check_upstream(*one) for one in distinct.values()))
 
     async def model(self) -> str:
         async with runtime.load(self._config) as loaded:
@@ -148,3 +161,28 @@ class Doctor:
     async def tokens(self) -> str:
         Access("", tokens := self._config.tokens)
         return f"{len(tokens)} can be read" if tokens else "none, so only this machine can connect"
+
+
+async def _check_upstream(spec: Upstream, table: str) -> Check:
+    advice = f"Write the key alone into {table}.key_file, and let this user read it."
+    try:
+        chat = OpenAIChat(spec, table, spec.timeout, f"{table}.timeout", patient=False)
+        advice = f"Check that the server runs, and {table}.url, which mostly ends in /v1."
+        async with aclosing(chat):
+            await chat.probe({"max_tokens": FEWEST_COMPLETION_TOKENS})
+    except HabitError as error:
+        return Check("upstream", False, f"{spec.model}: {error}", _remedy(error, table) or advice)
+    return Check("upstream", True, f"{spec.model} answers")
+
+
+def _remedy(error: HabitError, table: str) -> str | None:
+    match error:
+        case TimedOut():
+            return f"Try again once it has loaded its model, or raise {table}.timeout."
+        case HttpError(status=401 | 403):
+            return f"Put a key that may use this model into the file at {table}.key_file."
+        case HttpError(status=402 | 429):
+            return "Check the account's credit and rate limit, or try again later."
+        case HttpError(status=400 | 404 | 422):
+            return f"Check {table}.model and {table}.extra, and that {table}.url has its /v1."
+    return None

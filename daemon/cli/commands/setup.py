@@ -104,7 +104,7 @@ def init(
 
 @commands.command()
 def doctor(context: typer.Context, as_json: AsJson = False) -> None:
-    """Try the model, the broker, the disk, the device and the adapters, and say what to do."""
+    """Try the model, each upstream, the broker, disk, device and adapters, and say what to do."""
     from habitd.daemon.cli.doctor import Check, Doctor
 
     try:
