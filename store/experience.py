@@ -111,6 +111,11 @@ class Lesson:
     memory: Memory | None = None
     rejected: tuple[Output, ...] = ()
 
+    @property
+    def verified(self) -> Memory | None:
+        """The memory, unless it is upstream's."""
+        return None if self.memory and self.memory.upstream else self.memory
+
 
 def lesson(tasks: Iterable[Task]) -> Lesson:
     """Folds the feedback on tasks with the same input into a lesson. The latest verdict wins.

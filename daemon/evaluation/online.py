@@ -71,7 +71,7 @@ class OnlineAccuracy:
         guesses = {task.seq: lesson([source]).memory for source, (_, task) in seen}
 
         async def grade(task: Task) -> float:
-            if (guess := guesses.get(task.seq)) and (truth := lesson([task]).memory):
+            if (guess := guesses.get(task.seq)) and (truth := lesson([task]).verified):
                 return await agent.grade(task.input, guess.answer, truth.answer)
             return 0.0
 

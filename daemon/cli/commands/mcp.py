@@ -71,10 +71,10 @@ def server(config: Config, agents: list[str]) -> "MCPServer":
     async def recall(
         query: str, agent: str | None = None, limit: Annotated[int, Field(ge=1, le=50)] = 5
     ) -> dict[str, Any]:
-        """Find the notes and verified examples that bear most on a text."""
+        """Find the notes and examples that bear most on a text. Upstream's are unverified."""
         async with connect(agent) as (client, name):
             found = await client.call(requests.ListMemories(agent=name, search=query, limit=limit))
-        told = ("id", "level", "text", "answer", "value")
+        told = ("id", "level", "author", "text", "answer", "value")
         return {"memories": [{k: v for k, v in one.items() if k in told} for one in found]}
 
     @app.tool()

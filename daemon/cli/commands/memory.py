@@ -137,7 +137,10 @@ def _describe_trace(trace: Trace) -> Iterator[str]:
         yield "It has not been answered."
         return
     output = trace["error"] or to_json(trace["output"])
-    yield f"Answer ({trace['route']}, confidence {trace['confidence']:.2f}): {output}"
+    sureness = "" if trace["route"] == "upstream" else f", confidence {trace['confidence']:.2f}"
+    yield f"Answer ({trace['route']}{sureness}): {output}"
+    if trace.get("fallback"):
+        yield "Fallback: upstream was unavailable, so the error bound does not cover this answer."
     if trace["out_of_scope"]:
         yield "Out of scope: the input is unlike the agent's examples, labels and tools."
     origin = ", now {state}, from {tasks} tasks; it {reason}"
@@ -175,6 +178,8 @@ def _describe_task(task: TaskFeedback) -> str:
 
 
 def _level(entry: MemoryEntry) -> str:
+    if entry["author"] == "upstream":
+        return "upstream's, unverified"
     return "invented" if entry["invented"] else entry["level"]
 
 

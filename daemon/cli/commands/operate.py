@@ -7,6 +7,7 @@ import typer
 
 from habitd.daemon.cli.client import DaemonClient, daemon_address
 from habitd.daemon.cli.options import AsJson, Minutes, settings, show, through_core
+from habitd.daemon.cli.savings import describe_savings
 from habitd.daemon.cli.terminal import say, say_json, table
 from habitd.daemon.server.http import requests
 from habitd.store.errors import HabitError
@@ -67,6 +68,8 @@ def status(context: typer.Context, as_json: AsJson = False) -> None:
     agents = status["agents"].items()
     table(("agent", *columns), ((name, *(agent[c] for c in columns)) for name, agent in agents))
     for name, agent in agents:
+        if upstream := agent.get("upstream"):
+            say("\n".join(describe_savings(name, upstream)))
         if cycle := agent["cycle"]:
             ended = cycle["error"] or (cycle["verdict"] or {}).get("reason")
             state = ended or f"{cycle['stage']}, {cycle['done']:.0%}"

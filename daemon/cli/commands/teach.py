@@ -66,7 +66,10 @@ def ask(
             say(output if isinstance(output, str) else json.dumps(output, ensure_ascii=False))
         _show_rows(result.get("preview"))
         confidence = f"confidence {result['confidence']:.2f}{' (unsure)' * result['unsure']}"
-        note(f"id {result['id']}, {confidence}, adapter {result['adapter'] or 'none'}")
+        local = f"{confidence}, adapter {result['adapter'] or 'none'}"
+        how = "route upstream" if result.get("route") == "upstream" else local
+        fallback = "; a fallback, as upstream was unavailable" if result.get("fallback") else ""
+        note(f"id {result['id']}, {how}{fallback}")
     if output is None:
         raise typer.Exit(1)
 

@@ -13,6 +13,8 @@ const VERDICTS = { "half right": "Half right", corrected: "Corrected" };
 function marks(task) {
   if (task.waiting) return pill("Waiting");
   if (!task.route) return pill("Uploaded");
+  if (task.route === "upstream") return pill("Upstream");
+  if (task.repeats_upstream) return pill("Upstream’s earlier answer");
   if (task.route === "remembered") return pill("Remembered", "good");
   if (task.error) return null;
   if (task.confidence != null) return pill(`${percent(task.confidence)} likely right`, task.unsure ? "warn" : "");
@@ -52,7 +54,7 @@ export function answerRow(agent, task) {
     passage(task.input, "input"),
     said(agent, task),
     lesson,
-    h("small", { class: "marks" }, when(task.at), marks(task), verdict, why),
+    h("small", { class: "marks" }, when(task.at), marks(task), task.fallback && pill("Fallback: upstream unavailable", "warn"), verdict, why),
     buttons,
     editing,
   );

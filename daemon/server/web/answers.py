@@ -10,6 +10,7 @@ from pydantic import JsonValue
 from habitd.daemon.agent.agent import Agent
 from habitd.daemon.agent.conversation import for_caller
 from habitd.daemon.agent.payloads import FeedbackIn, Preview
+from habitd.daemon.agent.students import REPEATED
 from habitd.daemon.evaluation.online import is_rewarded
 from habitd.daemon.server.app import Core
 from habitd.daemon.server.web.memories import origin
@@ -32,12 +33,16 @@ class Answers:
         self._history = History(core.folder.log)
 
     def to_review(self) -> dict[str, Any]:
-        """The latest answer to each input and chat with no feedback since, the least sure first."""
+        """The latest answer to each input and chat with no feedback since, the least sure first.
+
+        Upstream's answers have no confidence, and come last.
+        """
         latest = {_key(t): t for t in reversed(self._reader.answered(self._agent.name, LOOK_BACK))}
         waiting = [
-            (task.episode.confidence, task)
+            (math.inf if task.episode.route == "upstream" else task.episode.confidence, task)
             for task in latest.values()
-            if task.episode and task.episode.route != "remembered" and not task.feedback
+            if task.episode and not task.feedback
+            if task.episode.route != "remembered" or self._repeats_upstream(task)
             if all((twin.graded_seq or 0) < task.seq for twin in self._twins(task))
         ]
         waiting.sort(key=lambda pair: (pair[0], -pair[1].seq))
@@ -115,12 +120,21 @@ class Answers:
         return task
 
     def _twins(self, task: Task) -> list[Task]:
-        """The graded tasks with this input whose feedback holds in this task's chat."""
-        return surely_holding(self._reader.graded_alike(task.agent, task.key), earlier_turns(task))
+        """The tasks with this input that the owner graded, if that holds in this task's chat."""
+        alike = self._reader.graded_alike(task.agent, task.key)
+        graded = [one for one in alike if one.reward_seq or one.expected_seq]
+        return surely_holding(graded, earlier_turns(task))
+
+    def _repeats_upstream(self, task: Task) -> bool:
+        episode = task.episode
+        if not episode or episode.route != "remembered" or episode.confidence > REPEATED:
+            return False
+        sources = self._reader.tasks_at([*map(memory_seq, episode.picked)])
+        return not sources or any(one.upstream for one in sources)
 
     def _taught_since(self, task: Task) -> Output | None:
         """Another answer to its input, if feedback on a twin verified that after this task."""
-        memory, own = lesson(self._twins(task)).memory, lesson([task]).memory
+        memory, own = lesson(self._twins(task)).verified, lesson([task]).verified
         if not memory or memory.seq == task.seq or memory.since < task.seq:
             return None
         held = own.answer if own else task.episode and task.episode.output
@@ -129,6 +143,8 @@ class Answers:
     def _row(self, task: Task) -> dict[str, Any]:
         episode, spec, taught = task.episode, self._agent.spec, self._taught_since(task)
         measured = episode and self._calibrated.get(episode.adapter, math.inf) < task.seq
+        if episode and (episode.route == "upstream" or (spec.upstream and not episode.fallback)):
+            measured = False  # in front of upstream, a score is not calibrated
         served = episode.output if episode else None
         return {
             "id": task.id,
@@ -138,6 +154,8 @@ class Answers:
             "earlier": task.framing.earlier[-1:] if task.framing else (),
             "waiting": task.state == "waiting",
             "route": episode and episode.route,
+            "fallback": episode and episode.fallback,
+            "repeats_upstream": self._repeats_upstream(task),
             "output": served and served.value,
             "error": episode and episode.error,
             "confidence": episode.confidence if episode and measured else None,

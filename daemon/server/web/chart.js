@@ -6,7 +6,7 @@ import { count, percent } from "./words.js";
 const HEIGHT = 220;
 const [LEFT, RIGHT, TOP, BOTTOM] = [44, 8, 22, 24];
 
-export function chart(card, { points, swaps, graded, window }) {
+export function chart(card, { points, swaps, graded, window }, upstream) {
   const key = (series, text) => h("span", { class: `key ${series}` }, text);
   const legend = h("span", { class: "legend" }, key("agent", "its answers"), key("baseline", "copying similar examples"));
   const heading = h("div", { class: "heading" }, h("h2", {}, "Learning curve"), points[1] && legend);
@@ -35,5 +35,5 @@ export function chart(card, { points, swaps, graded, window }) {
     label("older", LEFT, HEIGHT - 4, "start"),
     label("newer", width - RIGHT, HEIGHT - 4, "end"),
   );
-  card.append(plot, h("small", {}, `${summary}. Each point averages up to ${window} of them.`));
+  card.append(plot, h("small", {}, `${summary}. Each point averages up to ${window} of them.`, upstream && " Upstream’s answers count if you graded them."));
 }

@@ -38,6 +38,7 @@ export const pill = (text, tone = "") => h("span", { class: `pill ${tone}` }, te
 export const empty = (...text) => h("p", { class: "card empty" }, text);
 export const soft = (...text) => h("p", { class: "soft" }, text);
 export const fault = (text) => h("p", { class: "fault", role: "alert" }, plain(text));
+export const figure = (name, value, note, tone = "") => h("div", { class: `figure ${tone}` }, soft(name), h("b", {}, value), h("small", {}, note));
 export const actions = (...buttons) => h("div", { class: "actions" }, buttons);
 export const labelled = (name, control, hint) =>
   h("label", { class: "field" }, h("span", {}, name), control, hint && h("small", {}, hint));

@@ -3,7 +3,8 @@
 import { answerRow } from "./answer.js";
 import { changed, get, postPublic } from "./api.js";
 import { chart } from "./chart.js";
-import { address, form, h, keep, labelled, passage, pill, show, soft, textarea } from "./dom.js";
+import { address, figure, form, h, keep, labelled, passage, pill, show, soft, textarea } from "./dom.js";
+import { savings } from "./savings.js";
 import { count, percent } from "./words.js";
 
 const FORMS = {
@@ -30,6 +31,8 @@ function job(agent, { instructions, labels, tools, acts }) {
 
 function nextStep(agent, { examples, wanted }, waiting) {
   const link = (tab, text) => h("a", { href: address(agent.name, tab) }, text);
+  if (agent.upstream && waiting) return ["It learns from upstream by itself. You can ", link("Review", `review ${count(waiting, "answer")}`), ": your word outranks upstream’s."];
+  if (agent.upstream) return ["Send it requests, or try a task above. It learns from upstream by itself."];
   if (waiting) return [link("Review", `Review ${count(waiting, "answer")}`), ". It learns only from what you grade."];
   if (!examples) return ["Try a task above and grade the answer, or ", link("Upload", "upload a file of examples"), "."];
   if (agent.adapter) return ["Keep correcting it: each correction counts at once. ", link("Train", "Train it again"), " when many are new."];
@@ -39,20 +42,21 @@ function nextStep(agent, { examples, wanted }, waiting) {
 }
 
 function figures(agent, { accuracy: { right, of }, examples }) {
-  const figure = (name, value, note) => h("div", { class: "card" }, soft(name), h("b", {}, value), h("small", {}, note));
+  const card = (name, value, note) => figure(name, value, note, "card");
   const graded = count(of, "graded answer");
   const basis = Number.isInteger(right) ? `${right} right of the last ${graded}` : `mean score of the last ${graded}`;
   return [
-    figure("Accuracy", of ? percent(right / of) : "–", of ? basis : "no answer is graded yet"),
-    figure("Examples", examples.toLocaleString(), "that it remembers"),
-    figure("Tasks", agent.tasks.toLocaleString(), agent.waiting ? `${agent.waiting} waiting` : "asked or uploaded"),
-    figure("Trained version", agent.adapter ?? "–", agent.adapter ? "in use" : "none is in use"),
+    card("Accuracy", of ? percent(right / of) : "–", of ? basis : "no answer is graded yet"),
+    card("Examples", examples.toLocaleString(), agent.upstream ? "with upstream’s unverified answers" : "that it remembers"),
+    card("Tasks", agent.tasks.toLocaleString(), agent.waiting ? `${agent.waiting} waiting` : "asked or uploaded"),
+    card("Trained version", agent.adapter ?? "–", agent.adapter ? "in use" : "none is in use"),
   ];
 }
 
 export function home(root, agent) {
   const [about, tried] = [h("div", { class: "stack tight" }), h("div")];
   const [step, numbers, curve] = [h("p", { class: "card step" }), h("div", { id: "figures" }), h("section", { id: "curve", class: "card" })];
+  const upstream = h("section", { id: "upstream", class: "card stack" });
   const input = textarea("", { required: true, rows: 2, placeholder: "Type what it would really be asked" });
   let attempt; // sent again with its id after a failure, so that no action runs twice
 
@@ -72,13 +76,14 @@ export function home(root, agent) {
   }
 
   const asking = form(labelled("Try a task", input), { send: ask, label: "Ask" });
-  show(root, h("section", { class: "card stack" }, about, asking), tried, step, numbers, curve);
+  show(root, upstream, h("section", { class: "card stack" }, about, asking), tried, step, numbers, curve);
 
   return async (agent) => {
     const [facts, { total }] = await Promise.all([get(agent, "home"), get(agent, "inbox")]);
     keep(about, [facts.instructions, facts.labels, facts.tools, facts.acts], () => job(agent, facts));
-    keep(step, [total, facts.examples, agent.adapter], () => [h("b", {}, "Next: "), nextStep(agent, facts, total)]);
+    keep(upstream, [agent.upstream], () => agent.upstream && savings(agent.upstream));
+    keep(step, [total, facts.examples, agent.adapter, !agent.upstream], () => [h("b", {}, "Next: "), nextStep(agent, facts, total)]);
     show(numbers, figures(agent, facts));
-    chart(curve, facts.curve);
+    chart(curve, facts.curve, agent.upstream);
   };
 }

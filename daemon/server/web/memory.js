@@ -9,6 +9,7 @@ const ORIGINS = {
   approved: "You marked it right",
   imported: "Uploaded",
   invented: "From its own practice",
+  upstream: "From upstream, unverified",
   commented: "Your comment",
   added: "You added it",
   written: "It wrote this itself",

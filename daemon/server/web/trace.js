@@ -8,12 +8,18 @@ import { count, when, worded } from "./words.js";
 const ROUTES = {
   remembered: "It had been taught the answer to this very input.",
   tool: "A tool that it had learnt gave the answer.",
-  encoder: "A small, fast model that was trained on your examples gave the answer.",
+  encoder: "A small, fast model that was trained on its examples gave the answer.",
   voted: "Similar examples agreed on the answer, so the model was not asked.",
   brief: "The model answered from its training, without examples.",
   full: "The model answered.",
+  upstream: "The upstream model answered.",
   declined: "It made no call.",
 };
+
+function how({ route, error, row }) {
+  if (row.repeats_upstream) return "It repeated the upstream model’s earlier answer to this very input.";
+  return route === "upstream" && error ? "It was the upstream model’s to answer." : ROUTES[route];
+}
 
 export async function trace(agent, id) {
   const why = await get(agent, "why", { id });
@@ -35,7 +41,8 @@ export async function trace(agent, id) {
       { class: "stack" },
       h("div", { class: "heading" }, h("h2", {}, "Why this answer"), button("Close", () => $("trace").close())),
       h("div", {}, passage(why.input, "input"), why.error ? fault(why.error) : passage(worded(why.output), "answer")),
-      h("p", {}, ROUTES[why.route], version, why.route === "full" && !why.memories.length && " It was shown no memory."),
+      h("p", {}, how(why), version, why.route === "full" && !why.memories.length && " It was shown no memory."),
+      why.fallback && h("p", {}, "This is a fallback: upstream was unavailable, so your error bound does not cover this answer."),
       why.out_of_scope && h("p", {}, "The input is unlike its examples, labels and tools, so it may be outside its job."),
       row.verdict && passage(`${verdict} (${when(row.graded_at)}).`),
       part("Tools that it ran", [...why.steps, ...why.rounds].map(step)),
