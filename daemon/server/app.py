@@ -194,6 +194,7 @@ class Core:
             "model": self.config.served,
             "events": self.log.head.seq,
             "problems": self.outages() + self.warnings(),
+            "relayed": self.cascades.relayed(),
             "agents": {name: await self._describe(agent) for name, agent in self.agents.items()},
         }
 

@@ -21,7 +21,7 @@ from habitd.daemon.server.app import Core
 from habitd.daemon.server.http.chat import ChatIn, ChatResult, as_task, result_of
 from habitd.daemon.server.http.transcript import Transcript
 from habitd.daemon.tasks.cascade.cascade import Cascade, Plan
-from habitd.daemon.tasks.cascade.ledger import Ledger, digest
+from habitd.daemon.tasks.cascade.ledger import NO_AGENT, Ledger, digest
 from habitd.daemon.tasks.live import LiveTask, outcome_of
 from habitd.daemon.text import storable
 from habitd.store.errors import HabitError, TooLarge, Unavailable
@@ -31,7 +31,6 @@ from habitd.store.outputs import Output
 
 MOST_RELAYED = 64 * 2**20  # bytes of a request, which may hold images
 ERASURE_POLL = 0.05  # seconds
-NO_AGENT = "-"  # in the ledger
 UNKNOWN = 0.5  # the confidence that is logged for upstream's answer
 
 

@@ -14,6 +14,7 @@ from habitd.store.events import Routed, Way
 from habitd.store.log import Log
 from habitd.store.traffic import Totals, Traffic
 
+NO_AGENT = "-"  # stands for the agent of a request that is only relayed
 RECENT = 1000  # requests, and audits
 
 

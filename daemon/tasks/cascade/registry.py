@@ -9,7 +9,7 @@ from habitd.daemon.config.schema import Config
 from habitd.daemon.models.runtime import Runtime
 from habitd.daemon.models.upstream import UpstreamModel
 from habitd.daemon.tasks.cascade.cascade import Cascade
-from habitd.daemon.tasks.cascade.ledger import Ledger, summary
+from habitd.daemon.tasks.cascade.ledger import NO_AGENT, Ledger, summary
 from habitd.daemon.tasks.intake import Intake
 from habitd.store.errors import HabitError
 from habitd.store.log import Log
@@ -68,6 +68,13 @@ class Cascades(dict[str, Cascade]):
 
     def describe(self, agent: str) -> dict[str, Any] | None:
         return summary(self._reader.traffic, agent, self[agent].spec) if agent in self else None
+
+    def relayed(self) -> dict[str, Any] | None:
+        """What the requests of no agent have cost."""
+        if not self.plain:
+            return None
+        figures = summary(self._reader.traffic, NO_AGENT, self.plain[0].spec)
+        return {key: figures[key] for key in ("requests", "spent")}
 
     async def aclose(self) -> None:
         await asyncio.gather(*(one.stop() for one in self.values()))

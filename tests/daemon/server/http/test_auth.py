@@ -104,7 +104,7 @@ async def test_a_config_that_would_let_strangers_in_is_refused(open_core, daemon
 
 async def test_metrics_show_queue_latency_accuracy_and_cycles(daemon):
     async with daemon() as (core, http):
-        for id, expected in enumerate(["no idea", "no idea", "no idea", "other"]):
+        for id, expected in enumerate(["no idea", "no idea", "no idea", "xyz"]):
             await ask(core, f"task {id}", id=str(id))
             await grade(core, str(id), expected=expected)
         await teach(core, {f"question {n}?": "yes" for n in range(60)})

@@ -277,6 +277,7 @@ async def test_each_system_prompt_becomes_an_agent_up_to_the_limit(cascade):
         inputs = {
             name: {task.input for task in core.reader.answered(name, 9)} for name in core.agents
         }
+        assert (await core.status())["relayed"]["requests"]["upstream"] == 2
         assert inputs == {"auto-1": {"invoice one"}, "auto-2": {"invoice two"}}
 
 
