@@ -1,23 +1,41 @@
 """Decides which local answers may stand in for upstream's, by testing by betting.
 
-For each threshold on the local score, a bettor stakes a share of its wealth on each compared task
-that reaches it, and gains if the loss is below `max_error`. If the mean loss is no lower than that,
-the wealth is a supermartingale, and by Ville's inequality it ever reaches 1/δ with a chance of δ at
-most. The bound therefore holds however often it is looked at.
+A rule picks the tasks whose score reaches its threshold, and moves that threshold so that their
+recent mean loss meets its aim, a share of `max_error`. It bets on each task that it picks, before
+the loss is known, that the loss is below `max_error`. By Ville's inequality, the chance is at most
+δ that its wealth ever stands at 1/δ while the expected loss of its picks so far, in the weighted
+mean, is no lower. So the bound holds however often it is looked at, and while the student learns.
+The rules share δ equally. A CUSUM on the audits drops all evidence after a sudden change.
 """
 
 import math
+from dataclasses import dataclass
 
 import numpy as np
 
-CHAINS = ((0.99, 0.98, 0.96), (0.93, 0.9, 0.85, 0.8), (0.75, 0.7, 0.65, 0.6, 0.55, 0.5, 0.4, 0.3))
-"""Each chain is tested in order, up to its first failure, so its thresholds share one δ."""
-MOST_STAKE, LEAST_STAKE = 0.75, 0.2  # the least holds for a threshold in force, so that it can fall
-MEMORY = 300  # audits, over which the stake follows the losses
-RESERVE = 2.5  # log-wealth beyond the goal that is kept
-FIRST_AUDITS, AUDITS_HALVE = 0.5, 175  # the share at first, and the audits after which it halves
-DRIFTED, SUSPECT, ALARM = 0.25, 1.0, 6.0  # the added loss that CUSUM looks for, and its two levels
-SUSPECT_AUDITS = 0.25
+AIMS = (0.5, 0.7, 0.8)  # shares of `max_error`; a lower one is proved sooner
+THRESHOLDS_B = np.append(1 / (1 + np.exp(-np.linspace(12, -4, 81))), 0)  # falling, even in logits
+PRIOR_LOSS = 0.5  # so that a few lucky tasks set no threshold
+# A rule serves once its log-wealth is this far past the goal, so that a marginal one does not come
+# and go. Wealth beyond that is not kept, so that old evidence can be overturned.
+RESERVE = 2.5
+# These two count audits in units of 1 / max_error, as a tighter bound needs that many more.
+MEMORY, EARLY = 25, 75
+EARLY_CHANCE, SUSPECT_CHANCE = 0.5, 0.25  # of an audit
+DRIFTED, SUSPECT, ALARM = 0.25, 1.0, 8.0  # the added loss that CUSUM looks for, and its two levels
+
+
+@dataclass
+class _Rule:
+    aim: float
+    threshold: float = math.inf
+    log_wealth: float = 0.0
+    proved: bool = False
+
+    def bet(self, loss: float, weight: float, bound: float, goal: float) -> None:
+        gain = weight * (likelihood_ratio(loss, self.aim, bound) - 1)
+        self.log_wealth = min(self.log_wealth + math.log1p(gain), goal + RESERVE)
+        self.proved = self.log_wealth >= (goal if self.proved else goal + RESERVE)
 
 
 class RiskMonitor:
@@ -25,14 +43,14 @@ class RiskMonitor:
 
     def __init__(self, max_error: float, confidence: float, audit_share: float) -> None:
         self._bound, self._audit_share = max_error, audit_share
-        self._goal = math.log(len(CHAINS) / (1 - confidence))
-        self._thresholds_J = np.concatenate(CHAINS)
+        self._goal = math.log(len(AIMS) / (1 - confidence))
         self.alarms = 0
         self._restart()
 
     def _restart(self) -> None:
         self.threshold: float | None = None  # the score from which a local answer is served
-        self._wealth_J, self._sum_J, self._squares_J = np.zeros((3, len(self._thresholds_J)))
+        self._rules = [_Rule(share * self._bound) for share in AIMS]
+        self._tasks_B, self._losses_B = np.zeros((2, len(THRESHOLDS_B)))
         self._audits, self._cusum = 0, 0.0
 
     def admits(self, score: float) -> bool:
@@ -41,45 +59,49 @@ class RiskMonitor:
     @property
     def audit_chance(self) -> float:
         """Of a local answer. It is high at first, and after a recent difference."""
-        early = FIRST_AUDITS * 0.5 ** (self._audits / AUDITS_HALVE)
-        return max(self._audit_share, early, SUSPECT_AUDITS * (self._cusum > SUSPECT))
+        early, suspect = self._audits < EARLY / self._bound, self._cusum > SUSPECT
+        return max(self._audit_share, EARLY_CHANCE * early, SUSPECT_CHANCE * suspect)
 
     def weight(self, score: float) -> float:
         """Of a comparison, so that tasks which always go upstream count as audited ones do."""
         return 1.0 if self.threshold is None or self.admits(score) else self.audit_chance
 
     def add(self, score: float, loss: float, weight: float, audit: bool) -> None:
-        """`loss` is from 0 to 1. `weight` must be fixed before the loss is known."""
-        gain_J = weight * (self._bound - loss) * (score >= self._thresholds_J)
-        least_J = LEAST_STAKE * (self._wealth_J >= self._goal)
-        stake_J = np.clip(self._sum_J / (self._squares_J + self._bound), least_J, MOST_STAKE)
-        self._wealth_J = np.minimum(
-            self._wealth_J + np.log1p(stake_J * gain_J), self._goal + RESERVE
-        )
-        kept_J = 1 - weight * (score >= self._thresholds_J) / MEMORY
-        self._sum_J = kept_J * self._sum_J + gain_J
-        self._squares_J = kept_J * self._squares_J + gain_J**2
-        self.threshold = self._lowest_proven()
+        """`loss` and `weight` are from 0 to 1. `weight` must be fixed before the loss is known."""
+        for rule in self._rules:
+            if score >= rule.threshold:
+                rule.bet(loss, weight, self._bound, self._goal)
+        self._move_thresholds(score, loss, weight)
+        proved = (rule.threshold for rule in self._rules if rule.proved)
+        self.threshold = min(filter(math.isfinite, proved), default=None)
         if audit:
-            self._audits += 1
-            self._cusum = max(self._cusum + self._evidence_of_drift(loss), 0)
-            if self._cusum > ALARM:
-                self.alarms += 1
-                self._restart()
+            self._watch_for_drift(loss)
 
-    def _lowest_proven(self) -> float | None:
-        proven, lowest = (
-            dict(zip(self._thresholds_J, self._wealth_J >= self._goal, strict=True)),
-            None,
-        )
-        for chain in CHAINS:
-            for threshold in chain:
-                if not proven[threshold]:
-                    break
-                lowest = threshold
-        return lowest
+    def _move_thresholds(self, score: float, loss: float, weight: float) -> None:
+        """To the lowest score yet seen, from which on the recent mean loss is within the aim."""
+        kept, bin = 1 - weight * self._bound / MEMORY, np.count_nonzero(score < THRESHOLDS_B)
+        self._tasks_B *= kept
+        self._losses_B *= kept
+        self._tasks_B[bin] += weight
+        self._losses_B[bin] += weight * loss
+        [seen_S] = self._tasks_B.nonzero()
+        means_S = (self._losses_B[seen_S].cumsum() + PRIOR_LOSS) / self._tasks_B[seen_S].cumsum()
+        for rule in self._rules:
+            within = seen_S[means_S <= rule.aim]
+            rule.threshold = float(THRESHOLDS_B[within[-1]]) if len(within) else math.inf
 
-    def _evidence_of_drift(self, loss: float) -> float:
-        """The log-likelihood ratio of a mean loss that has drifted, against one at the bound."""
-        usual, drifted = self._bound, self._bound + DRIFTED * (1 - self._bound)
-        return loss * math.log(drifted / usual) + (1 - loss) * math.log((1 - drifted) / (1 - usual))
+    def _watch_for_drift(self, loss: float) -> None:
+        drifted = self._bound + DRIFTED * (1 - self._bound)
+        self._audits += 1
+        self._cusum = max(self._cusum + math.log(likelihood_ratio(loss, drifted, self._bound)), 0)
+        if self._cusum > ALARM:
+            self.alarms += 1
+            self._restart()
+
+
+def likelihood_ratio(loss: float, mean: float, bound: float) -> float:
+    """Of a mean loss against one at the bound: the return of Kelly's bet on that mean.
+
+    It is linear in the loss, so the bet is fair at the bound for partial losses too.
+    """
+    return loss * mean / bound + (1 - loss) * (1 - mean) / (1 - bound)
