@@ -106,7 +106,8 @@ def parser(
     parser.add_argument("data", type=Path, help="one stream's folder, or a folder of them")
     if train_rows:
         parser.add_argument("--train-rows", type=int, default=1000)
-    parser.add_argument("--test-rows", type=int, default=test_rows)
+    if test_rows:
+        parser.add_argument("--test-rows", type=int, default=test_rows)
     if minutes:
         parser.add_argument("--minutes", type=float, default=20.0)
     parser.add_argument("--out", type=Path, default=BENCH / "results")

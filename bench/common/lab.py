@@ -112,8 +112,11 @@ class DaemonControl:
     async def review(self) -> None:
         await self._call(requests.Review())
 
-    async def start_cycle(self, minutes: float | None = None) -> None:
-        await self._call(requests.Train(agent=self.agent, minutes=minutes))
+    async def start_cycle(self, minutes: float | None = None, *, quick: bool = False) -> None:
+        await self._call(requests.Train(agent=self.agent, minutes=minutes, quick=quick))
+
+    async def status(self) -> Row:
+        return (await self._call(requests.Status()))["agents"][self.agent]
 
     async def cycle(self) -> JobState | None:
         """The latest job. None if there was none since a start."""
