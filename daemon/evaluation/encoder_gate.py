@@ -91,6 +91,8 @@ def decide(evidence: Evidence, *, replaces_one: bool) -> tuple[bool, str]:
     cheaper = evidence.tokens < CHEAPER * evidence.incumbent_tokens
     if evidence.lead > 0:
         return True, "a gain"
+    if evidence.lead == 0 and evidence.tested < PROVEN_AT:  # its threshold then has a floor
+        return True, "a tie, on few tasks"
     if evidence.lead == 0:
         return cheaper or replaces_one, "a tie, and much faster" if cheaper else "a tie"
     by_chance = sign_flip_test([-gain for gain in evidence.gains]) >= CHANCE

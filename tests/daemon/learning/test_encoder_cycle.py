@@ -260,8 +260,9 @@ async def test_it_says_what_it_did_not_read(open_agent):
     ("fixed", "broke", "tested", "tokens", "promoted"),
     [
         (1, 0, 3, 100, True),
-        (0, 0, 3, 100, False),
-        (0, 0, 3, 10, True),
+        (0, 0, 30, 100, False),
+        (0, 0, 3, 100, True),
+        (0, 0, 30, 10, True),
         (0, 1, 10, 10, False),
         (1, 3, 30, 10, True),
         (1, 3, 30, 100, False),
