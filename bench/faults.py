@@ -53,7 +53,9 @@ async def measure(testbed: Testbed, kills: int, seed: int, *, real: bool) -> dic
             await _until(lambda: not any(reader.waiting(agent, 1) for agent in agents))
             await _until(lambda: not reader.unsent(1))
     figures = audit(sender, entries(testbed.folder), testbed.orders.read_text().split())
-    whole = not verify(testbed.folder).problems
+    if problems := verify(testbed.folder).problems:
+        print(*problems, sep="\n", file=sys.stderr)
+    whole = not problems
     return (
         figures | {"unreceipted": len(sender.pending), "verify": int(whole), "kills": kills} | done
     )

@@ -20,6 +20,7 @@ from habitd.store.events import (
 from habitd.store.renames import OWNER
 
 REAL = "invention IS NULL"
+IS_ENCODER = "id GLOB 'e*'"  # of a row of `adapters`
 
 
 @dataclass(frozen=True)
@@ -54,9 +55,12 @@ class Cycles:
         """Id, SHA-256 and base of each adapter or encoder that is still promoted, newest first."""
         query = (
             "SELECT id, sha256, base FROM adapters"
-            " WHERE agent = ? AND part = ? AND state = 'promoted' ORDER BY seq DESC"
+            f" WHERE agent = ? AND ({IS_ENCODER}) = ? AND state = 'promoted' ORDER BY seq DESC"
         )
-        return [(id, sha256, base) for id, sha256, base in self._db.execute(query, (agent, part))]
+        return [
+            (id, sha256, base)
+            for id, sha256, base in self._db.execute(query, (agent, part == "encoder"))
+        ]
 
     def encoder(self, agent: str, id: str) -> tuple[Judged, int, float, str]:
         """A promoted encoder's verdict, `saw`, `held_out_below` and `form`."""
@@ -94,7 +98,7 @@ class Cycles:
     def outcomes(self, agent: str) -> dict[str, int]:
         """How many adapters are in each state, and how many cycles `failed`."""
         query = (
-            "SELECT state, count(*) FROM adapters WHERE agent = :a AND part = 'adapter'"
+            f"SELECT state, count(*) FROM adapters WHERE agent = :a AND NOT {IS_ENCODER}"
             " GROUP BY state"
             " UNION ALL SELECT 'failed', count(error) FROM cycles WHERE agent = :a"
         )

@@ -36,9 +36,6 @@ MIGRATIONS = (
     CREATE INDEX events_renaming ON events (seq) WHERE kind = 'rename';
     """,
     """
-    ALTER TABLE adapters ADD COLUMN part TEXT NOT NULL DEFAULT 'adapter';  -- or 'encoder'
-    DROP INDEX adapters_by_state;
-    CREATE INDEX adapters_by_state ON adapters (agent, part, state, seq, id, sha256, base);
     ALTER TABLE tasks ADD COLUMN upstream TEXT;  -- its answer, which makes the task graded
     ALTER TABLE tasks ADD COLUMN upstream_seq INTEGER;
     CREATE INDEX tasks_verified ON tasks (agent, graded_seq)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from itertools import zip_longest
 
 from habitd.store import adapters, chain, views
+from habitd.store.cycles import IS_ENCODER
 from habitd.store.folder import Folder
 from habitd.store.migrations import FORMAT
 from habitd.store.renames import LOGGED, Renames
@@ -38,7 +39,7 @@ def verify(folder: Folder, *, files: bool = True) -> Findings:
 def damaged_adapters(db: sqlite3.Connection, folder: Folder) -> list[str]:
     """A message for each adapter, encoder or retriever file that could be served and is damaged."""
     query = (
-        "SELECT agent, id, sha256, iif(part = 'encoder', ?, ?) FROM adapters"
+        f"SELECT agent, id, sha256, iif({IS_ENCODER}, ?, ?) FROM adapters"
         " WHERE state = 'promoted' UNION ALL"
         " SELECT agent, id, json_extract(retriever, '$.sha256'), ? FROM adapters"
         " WHERE retriever IS NOT NULL AND state NOT IN ('rolled back', 'erased')"

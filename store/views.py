@@ -123,7 +123,7 @@ def changes(seq: int, at: float, event: events.Event) -> Iterator[Statement]:
             yield _insert("cycles", seq=seq, at=at, **event.model_dump(exclude={"kind"}))
         case events.Trained():
             facts = {"state": "candidate", "trained": event.model_dump_json()}
-            facts |= event.model_dump(include={"sha256", "base", "part"})
+            facts |= event.model_dump(include={"sha256", "base"})
             facts |= {"retriever": event.retriever.model_dump_json()} if event.retriever else {}
             yield _insert("adapters", seq=seq, agent=event.agent, id=event.adapter, at=at, **facts)
         case events.JobExported():

@@ -111,7 +111,7 @@ def test_an_answer_that_is_taken_is_taken_again(output, shop, answer, said):
 
 
 def read_mentors_reply(path):
-    (reply := openai._Reply()).add(path.read_bytes(), "message")
+    (reply := openai.ReplyCollector()).add(path.read_bytes(), "message")
     return advisors._read(reply.whole(), ())
 
 

@@ -50,7 +50,7 @@ def test_every_event_with_an_id_belongs_to_a_task():
 
 def test_the_traced_fields_of_each_event():
     def blank(kind):
-        outputs = {"expected": Text("")} if "expected" in kind.model_fields else {}
+        outputs = {name: Text("") for name in ("expected", "output") if name in kind.model_fields}
         return kind.model_construct(**dict.fromkeys(kind.model_fields) | outputs)
 
     found = {
@@ -63,6 +63,7 @@ def test_the_traced_fields_of_each_event():
         "Stepped": {"step"},
         "Continued": {"step", "output"},
         "Answered": {"output", "partial", "error"},
+        "Audited": {"output"},
         "Graded": {"expected", "comment"},
         "Observed": {"text", "subject"},
         "Noted": {"text", "input"},

@@ -65,7 +65,7 @@ class EqualModels:
     """Held-out tasks that every deployment gets right four times in five, independently."""
 
     def __init__(self, held_out, our_tokens):
-        self.tasks = [SimpleNamespace(seq=seq) for seq in range(held_out)]
+        self.tasks = [SimpleNamespace(seq=seq, upstream=False) for seq in range(held_out)]
         self._rng = random.Random(0)
         self._trials = {
             gguf: [Trial(Outcome(usage=Usage(tokens)), score) for score in (0, 1)]
@@ -102,7 +102,7 @@ class GradedModels:
     """Held-out tasks of any difficulty, on which ours scores higher by `gain` on average."""
 
     def __init__(self, held_out, gain):
-        self.tasks = [SimpleNamespace(seq=seq) for seq in range(held_out)]
+        self.tasks = [SimpleNamespace(seq=seq, upstream=False) for seq in range(held_out)]
         self._gain, self._rng = gain, random.Random(0)
 
     async def run(self, deployment, tasks):

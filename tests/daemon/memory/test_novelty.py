@@ -97,10 +97,10 @@ async def say(core, *texts, tools=({"name": "on"}, {"name": "off"}), **options):
 
 async def test_a_chat_gets_no_call_for_an_outsider_unless_it_demands_one(home, models):
     declined = await say(home, OUTSIDER)
-    assert (declined.call, declined.outcome.output, declined.unsure) == (None, REPLY, True)
+    assert (declined.call, declined.outcome.output, declined.marks["unsure"]) == (None, REPLY, True)
     assert not models.policy.requests
     demanded = await say(home, OUTSIDER, tool_choice="required")
-    assert (demanded.call.tool, demanded.unsure) == ("on", True)
+    assert (demanded.call.tool, demanded.marks["unsure"]) == ("on", True)
 
 
 @pytest.mark.parametrize("reward", [0, 1])
@@ -109,7 +109,7 @@ async def test_a_plain_reply_takes_a_grade_and_a_correction(home, reward):
     await review(home)
     assert (await ask(home, OUTSIDER))["output"] == ON
     again = await say(home, OUTSIDER)
-    assert again.outcome.output == REPLY
+    assert (again.outcome.output == REPLY) == bool(reward)  # a rejected reply is not repeated
     await grade(home, again.id, expected=ON)
     await review(home)
     assert (await say(home, ITS_LIKE)).call.tool == "on"

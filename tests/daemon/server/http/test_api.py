@@ -28,6 +28,7 @@ async def test_task_feedback_task(daemon):
         "unsure": False,
         "adapter": None,
         "memories": [],
+        "route": "full",
     }
     receipt = await http.post(FEEDBACK, json={"id": "1", "expected": "hi"})
     assert receipt.json() == {"id": "1", "kind": "feedback"}
