@@ -5,6 +5,7 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict, SerializerFunctionWrapHandler, model_serializer
 
 from habitd.store.events import Trained, Update
+from habitd.store.records import Record
 
 
 class Report(BaseModel):
@@ -48,7 +49,7 @@ class RetrieverReport(Report):
     reason: str = ""
 
 
-class EncoderReport(Report):
+class EncoderReport(Record):
     reason: str
     id: str | None = None  # None if none was trained
     promoted: bool = False
