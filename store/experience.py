@@ -55,6 +55,11 @@ class Task:
         values |= blank | given | {"key": input_key(input), "withdrawn": False}
         return cls(**values)
 
+    @property
+    def has_verdict(self) -> bool:
+        """Whether it has a reward or an expected answer. Upstream's answer is neither."""
+        return bool(self.reward_seq or self.expected_seq)
+
     @cached_property
     def context(self) -> Context | None:
         """The turns of its chat outside which the feedback on this task does not hold."""

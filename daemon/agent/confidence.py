@@ -22,8 +22,8 @@ def features(format: OutputFormat, recall: Recall, outcome: Outcome) -> list[flo
     """The route's score, then the vote, similarity and lead of the neighbours that agree."""
     score = min(max(outcome.score, 1e-3), 1 - 1e-3)
     by_model = outcome.route in ("full", "brief")
-    own = [math.log(score / (1 - score)) / 4, 0, 0] if by_model else [0, 1, score]
-    own[0] += (outcome.route == "encoder") * math.log(score / (1 - score)) / 4
+    logit = math.log(score / (1 - score)) / 4
+    own = [logit, 0, 0] if by_model else [logit if outcome.route == "encoder" else 0, 1, score]
     if not (recall.neighbours and outcome.output):
         return [1, *own, 0, 0, 0]
     choice = format.choice(outcome.output)

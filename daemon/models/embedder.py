@@ -14,13 +14,13 @@ from zlib import crc32
 
 import cachetools
 import numpy as np
-import onnxruntime
 import safetensors.numpy
 from numpy.typing import NDArray
 from tokenizers import Tokenizer
 
 from habitd.daemon.models import coverage, encoder_files
 from habitd.daemon.models.encoder_files import TOKENIZER, Dense, Settings
+from habitd.daemon.models.onnx_session import open_session
 from habitd.store.adapters import sha256
 from habitd.store.errors import HabitError
 
@@ -131,9 +131,7 @@ class OnnxEmbedder:
         return new
 
     def _open(self, graph: Path | bytes, cached: int) -> None:
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = 1  # idle threads would spin on the policy's cores
-        self._session = onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
+        self._session = open_session(graph)
         cache = cachetools.LRUCache[bytes, Vector](cached)
         self._recent = cachetools.cached(cache, _digest, threading.Lock())(self._embed)
 

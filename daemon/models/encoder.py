@@ -6,17 +6,18 @@ from pathlib import Path
 from statistics import median
 
 import numpy as np
-import onnxruntime
 from numpy.typing import NDArray
 from tokenizers import Tokenizer
 
 from habitd.daemon.models.coverage import MULTILINGUAL, covers
 from habitd.daemon.models.download import fetch
+from habitd.daemon.models.encoder_files import TOKENIZER
+from habitd.daemon.models.onnx_session import open_session
 
 SMALL = "sentence-transformers/all-MiniLM-L6-v2"
 DEEP = "sentence-transformers/all-MiniLM-L12-v2"  # tags better, classifies no better, is slower
 LONG = 400  # characters of the median text
-TOKENIZER, POOLING = "tokenizer.json", "1_Pooling/config.json"
+POOLING = "1_Pooling/config.json"
 WINDOW = 128  # tokens that are read at once
 SHAPES = 6
 
@@ -52,9 +53,7 @@ class OnnxEncoder:
     """One file holds the weights, the tokenizer and `inventory`, which names the outputs."""
 
     def __init__(self, path: Path) -> None:
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = 1  # idle threads would spin on the policy's cores
-        self._session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+        self._session = open_session(path)
         stored = self._session.get_modelmeta().custom_metadata_map
         self.tokenizer = Tokenizer.from_str(stored["tokenizer"])
         self.inventory: str = stored["inventory"]

@@ -254,7 +254,7 @@ class Intake:
         if pending:
             return pending != [task.id]
         alike = self._reader.graded_alike(task.agent, task.key)
-        alike = [one for one in alike if one.reward_seq or one.expected_seq]  # not upstream's
+        alike = [one for one in alike if one.has_verdict]
         return task in alike and max(alike, key=lambda t: t.graded_seq or 0).id != task.id
 
     def _append(

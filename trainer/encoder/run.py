@@ -17,7 +17,8 @@ from tokenizers import Tokenizer
 
 from habitd.daemon.config.job import EncoderJob, OnProgress, Progress, fold_file
 from habitd.daemon.config.report import TrainingReport
-from habitd.daemon.models.encoder import TOKENIZER, WINDOW, windows
+from habitd.daemon.models.encoder import WINDOW, windows
+from habitd.daemon.models.encoder_files import TOKENIZER
 from habitd.daemon.outputs.frames import Frame, Inventory
 from habitd.daemon.text import unslug
 from habitd.store import adapters

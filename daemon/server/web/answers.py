@@ -122,7 +122,7 @@ class Answers:
     def _twins(self, task: Task) -> list[Task]:
         """The tasks with this input that the owner graded, if that holds in this task's chat."""
         alike = self._reader.graded_alike(task.agent, task.key)
-        graded = [one for one in alike if one.reward_seq or one.expected_seq]
+        graded = [one for one in alike if one.has_verdict]
         return surely_holding(graded, earlier_turns(task))
 
     def _repeats_upstream(self, task: Task) -> bool:
