@@ -9,6 +9,7 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 from habitd.daemon.outputs.base import Invalid, OutputFormat
+from habitd.daemon.outputs.sql_schema import Schema
 from habitd.store.errors import Unavailable
 from habitd.store.folder import read_only
 from habitd.store.outputs import Output, Text
@@ -39,6 +40,15 @@ _COLUMNS = (
     "SELECT t.name, c.name FROM sqlite_master t, pragma_table_info(t.name) c"
     " WHERE t.type IN ('table', 'view') AND t.name NOT GLOB 'sqlite_*' ORDER BY t.name, c.cid"
 )
+_KEYS = (
+    "SELECT t.name, c.name FROM sqlite_master t, pragma_table_info(t.name) c"
+    " WHERE t.type = 'table' AND c.pk GROUP BY t.name HAVING count(*) = 1"
+)
+_FOREIGN_KEYS = (
+    'SELECT t.name, k."from", k."table", k."to"'
+    " FROM sqlite_master t, pragma_foreign_key_list(t.name) k"
+    " WHERE t.type = 'table' GROUP BY t.name, k.id HAVING count(*) = 1"
+)
 
 
 class Database:
@@ -46,6 +56,7 @@ class Database:
 
     def __init__(self, path: Path) -> None:
         self._path = path
+        self._schema, self._revision = Schema(), -1
 
     def tables(self, patience: float = PATIENCE) -> dict[str, list[str]]:
         tables: dict[str, list[str]] = {}
@@ -53,6 +64,16 @@ class Database:
             for table, column in db.execute(_COLUMNS):
                 tables.setdefault(table, []).append(column)
         return tables
+
+    def schema(self) -> Schema:
+        """The schema now, or as it was last read if the database is locked."""
+        with suppress(Unavailable):
+            if (revision := self.revision()) != self._revision:
+                tables = self.tables(patience=0)
+                with self._connect(patience=0) as db:
+                    keys, links = dict(db.execute(_KEYS)), db.execute(_FOREIGN_KEYS).fetchall()
+                self._schema, self._revision = Schema.of(tables, keys, links), revision
+        return self._schema
 
     def revision(self) -> int:
         with self._connect(patience=0) as db:
@@ -123,12 +144,16 @@ class SqlFormat(OutputFormat):
     def __init__(self, database: Database | None) -> None:
         self._database = database
 
+    @property
+    def schema(self) -> Schema:
+        return self._database.schema() if self._database else Schema()
+
     def grammar(self, known: Collection[str], rejected: Collection[Output] = ()) -> str:
         return r"answer: /(SELECT|WITH|select|with)\s([^;']|'[^']*')+;?/"
 
     def check(self, answer: Output) -> Output:
         query = str(super().check(answer))
-        _check_reads_only(query)
+        check_reads_only(query)
         if self._database:
             self._database.compile(query)
         return Text(query)
@@ -177,7 +202,7 @@ def _outermost(query: str) -> Iterator[tuple[str, int]]:
             yield found[1].lower(), found.start()
 
 
-def _check_reads_only(query: str) -> None:
+def check_reads_only(query: str) -> None:
     """Judges by the tokens alone, since without a database the dialect is unknown."""
     found = tokens(query)
     while found[-1:] == [";"]:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from habitd.daemon.outputs.base import Invalid
 from habitd.daemon.outputs.sql import Database, quoted
+from habitd.daemon.outputs.sql_schema import singular
 
 SAMPLED = 2000  # rows of a table
 MOST_TABLES, MOST_COLUMNS = 40, 24
@@ -70,10 +71,6 @@ def referent(column: Column, tables: Sequence[Table]) -> Table | None:
             if by_id or (by_name and key.words in table.titles):
                 return table
     return None
-
-
-def singular(noun: str) -> str:
-    return re.sub(r"ies$", "y", noun) if noun.endswith("ies") else re.sub(r"(?<![sui])s$", "", noun)
 
 
 def plural(noun: str) -> str:
