@@ -45,6 +45,7 @@ class Scope:
     tasks: set[str] = field(default_factory=set)
     invented: set[str] = field(default_factory=set)
     memories: set[str] = field(default_factory=set)
+    rules: list[str] = field(default_factory=list)  # that go only because their task does
     answers: dict[str, Answered] = field(default_factory=dict)  # of tasks that stay
     adapters: dict[str, Trained] = field(default_factory=dict)
     jobs: list[str] = field(default_factory=list)  # exported, so their copies are out of reach
@@ -209,6 +210,8 @@ class _Tracer:
                 return self._private.found_in(event.comment)
             case events.Noted() if self._erases_note(seq, event):
                 scope.memories.add(memory_id(seq))
+                if event.rules and seq not in scope.seeds:
+                    scope.rules.append(memory_id(seq))
                 return True
             case events.MemoryEdited():
                 return not scope.memories.isdisjoint({event.memory, event.into})

@@ -9,6 +9,7 @@ from habitd.store.marks import Derived, Mark, Name, UserText, Without
 from habitd.store.migrations import UPGRADES
 from habitd.store.outputs import Output
 from habitd.store.records import Call, Record, Step
+from habitd.store.rules import Rule
 
 VERSION = len(UPGRADES) + 1  # stamped on each new event
 
@@ -16,11 +17,11 @@ TracedOutput: TypeAlias = Annotated[Output, Mark.TRACED]
 
 
 RouteName: TypeAlias = Literal[
-    "remembered", "tool", "encoder", "voted", "brief", "full", "upstream", "declined"
+    "remembered", "tool", "encoder", "voted", "brief", "full", "upstream", "declined", "rule"
 ]
 """The source of an answer: the same input's memory, a learnt tool, the fine-tuned encoder, the
-neighbours' vote, the model with a brief prompt, the model with its memories, or none: the input is
-outside the agent's job."""
+neighbours' vote, the model with a brief prompt, the model with its memories, upstream, none as the
+input is outside the agent's job, or an owner's rule."""
 Way: TypeAlias = Literal["local", "upstream", "audit", "fallback", "refused"]
 Part: TypeAlias = Literal["adapter", "encoder"]
 
@@ -253,6 +254,9 @@ class Noted(Record):
     decision: Decision | None = None
     view: Name | None = None  # set by a knowledge round; such a note is shown only once adopted
     stance: Stance | None = None  # every logged note of the owner has one
+    rules: Annotated[tuple[Rule, ...], Mark.DERIVED] = ()  # applied, in place of showing the text
+    rest: Derived | None = None  # the sentences of the text that gave no rule
+    dated: int | None = None  # of a note that takes another's place: that one's rank
 
 
 class MemoryEdited(Record):

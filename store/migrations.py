@@ -64,6 +64,7 @@ MIGRATIONS = (
     );
     CREATE INDEX comparisons_by_setup ON comparisons (agent, setup, seq);
     """,
+    "",  # notes have rules
 )
 """SQL scripts. The Nth leads to format N, which is kept in `PRAGMA user_version`."""
 
@@ -99,5 +100,10 @@ def _unchanged(event: dict[str, Any]) -> None:
     """For a version that only adds optional fields."""
 
 
-UPGRADES: tuple[Callable[[dict[str, Any]], None], ...] = (_add_stance, _unchanged, _unchanged)
+UPGRADES: tuple[Callable[[dict[str, Any]], None], ...] = (
+    _add_stance,
+    _unchanged,
+    _unchanged,
+    _unchanged,
+)
 """The Nth changes a decoded payload from version N to N + 1. Stored payloads never change."""

@@ -17,6 +17,7 @@ from habitd.store.events import (
 )
 from habitd.store.experience import HoldoutFilter, memory_id, split_hash
 from habitd.store.knowledge import Versions
+from habitd.store.rules import Rule
 from habitd.store.wording import plain
 
 
@@ -33,8 +34,27 @@ class Note:
     def draw(self) -> float | None:
         return None if self.noted.input is None else split_hash(self.noted.input)
 
+    @property
+    def rank(self) -> int:
+        """The event from which it counts. A rule outranks older rules and examples."""
+        return self.noted.dated or self.seq
+
+    @property
+    def rest(self) -> "Note | None":
+        """The sentences that gave no rule, as a tip."""
+        changes = {"text": self.noted.rest, "rules": (), "rest": None, "stance": None}
+        return Note(self.seq, self.noted.model_copy(update=changes)) if self.noted.rest else None
+
     def hidden_from(self, holdout: HoldoutFilter) -> bool:
         return self.draw is not None and holdout.hides(self.draw)
+
+
+@dataclass(frozen=True)
+class Held:
+    """A rule that holds for an input, with its note."""
+
+    note: Note
+    rule: Rule
 
 
 @dataclass(frozen=True)
@@ -57,6 +77,7 @@ class Catalogue:
     def __init__(self) -> None:
         self.notes: dict[str, Note] = {}
         self.standings: dict[str, Standing] = {}  # a trajectory has one only after a `MemoryEdited`
+        self.with_rules: list[Note] = []
         self.look_ups: list[LookedUp] = []
         self.versions = Versions()
         self._by_topic: dict[str, list[tuple[Note, Stance]]] = defaultdict(list)
@@ -77,6 +98,9 @@ class Catalogue:
         survivor = self.notes[self.survivor(note.id)]
         return Note(survivor.seq, note.noted) if note.noted.phrase else survivor
 
+    def comment_on(self, task: str) -> Note | None:
+        return next(reversed(self._comments.get(task, [])), None)
+
     def absorbed_by(self, memory: str) -> list[Note]:
         merged = (note for note in self.notes.values() if note.id != memory)
         return [note for note in merged if self.survivor(note.id) == memory]
@@ -91,6 +115,9 @@ class Catalogue:
                 if event.stance:
                     self._merge_or_retire(note, event.stance)
                     self._retire_other_values(note, event.stance)
+                if event.rules:
+                    self._replace_rules(note)
+                    self.with_rules.append(note)
             case MemoryEdited():
                 self.standings[event.memory] = self._standing_after(seq, event)
                 if event.action in ("pin", "restore") and event.memory in self.notes:
@@ -153,7 +180,10 @@ class Catalogue:
         for earlier, held in self._by_topic[stance.topic]:
             if (standing := self.standing(earlier.id)).state != "live":
                 continue
-            if plain(earlier.noted.text) == plain(note.noted.text):
+            same = plain(earlier.noted.text) == plain(note.noted.text)
+            if same and earlier.noted.rules != note.noted.rules:  # as its task was another
+                continue
+            if same:
                 twin = Standing("merged", False, earlier.id, "owner", "the same text", note.seq)
                 self.standings[note.id] = twin
                 continue
@@ -171,6 +201,19 @@ class Catalogue:
             if held.value != stance.value and standing.state == "live" and not standing.pinned:
                 self._retire(earlier, f"{note.id} is newer, and says otherwise", note.seq)
         self._by_slot[stance.slot].append((note, stance))
+
+    def _replace_rules(self, note: Note) -> None:
+        """An older note stays while any of its rules stands, and loses where both hold."""
+        for earlier in self.with_rules if self.standing(note.id).state == "live" else ():
+            standing, new = self.standing(earlier.id), note.noted.rules
+            gone = all(any(rule.replaces(old) for rule in new) for old in earlier.noted.rules)
+            if (
+                gone
+                and earlier.rank < note.rank
+                and standing.state == "live"
+                and not standing.pinned
+            ):
+                self._retire(earlier, f"the newer rule {note.id} replaced it", note.seq)
 
     def _retire(self, note: Note, reason: str, seq: int) -> None:
         self.standings[note.id] = Standing("retired", by="owner", reason=reason, since=seq)

@@ -71,6 +71,7 @@ def _note_changes(note: Noted, old: str, new: str) -> dict[str, object]:
             changes["text"] = advice.join(note.text.rsplit(note.advice, 1))
     else:
         changes["text"] = _reworded(note.text, names, old, new)
+    changes["rules"] = tuple(rule.renamed(old, new) for rule in note.rules)
     if note.stance:
         parts = note.stance.model_dump(include={"topic", "slot", "value"}, exclude_none=True)
         parts = {key: _reworded(text, names, old, fold(new)) for key, text in parts.items()}

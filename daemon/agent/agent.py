@@ -22,6 +22,7 @@ from habitd.daemon.models.runtime import Runtime
 from habitd.daemon.outputs.metrics import metric_for
 from habitd.daemon.outputs.sql import SqlFormat
 from habitd.daemon.outputs.tool_calls import ToolCallFormat
+from habitd.daemon.rules.conditions import Checker
 from habitd.daemon.text import shorten
 from habitd.daemon.tools.executor import ToolExecutor
 from habitd.daemon.tools.registry import AgentTools, Toolboxes
@@ -58,8 +59,9 @@ class Agent:
         self._taggers: dict[tuple[str, int], Tagger] = {}
         self._loading, form = asyncio.Lock(), self._form() if spec.has_encoder else None
         self.adapters = AdapterRegistry(name, runtime.base, self._setup, folder, reader, form)
+        refresh, checker = self.prompter.refresh, Checker(runtime.entailment)
         self.memory = AgentMemory(
-            name, spec, self.actions, self.adapters, reader, runtime.embedder, self.prompter.refresh
+            name, spec, self.actions, self.adapters, reader, runtime.embedder, refresh, checker
         )
 
     async def deployment(self, adapter: str | None) -> Deployment:

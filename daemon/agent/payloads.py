@@ -24,6 +24,7 @@ from habitd.store.outputs import Output
 from habitd.store.records import Record
 
 MOST_BYTES = 256 * 1024
+PATIENCE = 120  # seconds, for which the owner's own commands wait for a note's trial
 Arm = Literal["base", "neighbour", "memory", "adapter", "served"]
 ARMS: tuple[Arm, ...] = get_args(Arm)
 NoteLevel = Literal["tip", "skill"]
@@ -66,6 +67,7 @@ class FeedbackIn(Payload):
     reward: float | None = Field(None, ge=0, le=1)
     expected: JsonValue = None
     comment: NonBlank | None = None
+    wait: float = Field(4, ge=0, le=PATIENCE)  # seconds, for a comment's trial on history
 
     @model_validator(mode="after")
     def _says_something(self) -> Self:
@@ -87,6 +89,7 @@ class ForgetIn(Payload):
     subjects: list[Name] | None = Field(None, min_length=1)
     id: Name | None = None
     memory: Name | None = None
+    keep: list[Name] = Field(default_factory=list)  # rules that came of the erased tasks
     confirm: bool = False
 
     @model_validator(mode="after")
@@ -130,6 +133,8 @@ class MemoryContent(TypedDict):
     author: str
     text: str
     answer: NotRequired[JsonValue]  # of a trajectory
+    rule: NotRequired[str]  # of a tip that is applied, and not shown: its `rules` in words
+    rules: NotRequired[list[JsonValue]]
     task: str | None
     state: str
     invented: str | None  # how, if the agent set itself the task
@@ -159,6 +164,31 @@ class TaskFeedback(TypedDict):
 
 class MemoryDetail(MemoryEntry):
     sources: list[TaskFeedback]
+
+
+class ChangedAnswer(TypedDict):
+    id: str
+    input: str
+    before: JsonValue
+    after: JsonValue
+    verified: bool  # the change goes against an answer that the owner verified
+
+
+class NoteReport(TypedDict):
+    """What became of a new note, and what it changes in past answers."""
+
+    id: str | None  # None in a dry run
+    rule: str | None
+    rest: str | None  # the sentences that are not part of the rule
+    replaces: list[str]
+    problem: str | None
+    complete: bool  # the trial ended in time
+    answers: int
+    tried: int
+    changed: int
+    contradicted: int
+    changes: list[ChangedAnswer]
+    summary: str
 
 
 class LeftOut(TypedDict):

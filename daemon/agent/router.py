@@ -1,10 +1,12 @@
 """`answer`: the one way from an input to an output, live and in every measurement."""
 
+import asyncio
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from habitd.daemon.agent import obeying
 from habitd.daemon.agent.confidence import calibrated, features, uncalibrated
 from habitd.daemon.agent.generate import Actor
 from habitd.daemon.agent.routes import ROUTES, Encoder, Exact, Outcome, Query, Route, RouteContext
@@ -28,6 +30,7 @@ class Deployment:
     knowledge: Knowledge = Knowledge()  # the notes in force
     drafts: tuple[Note, ...] = ()  # unlogged notes, shown to each input that has their phrase
     memory: bool = True  # without it, no example or note is recalled
+    rules: bool = True
     thresholds: ThresholdsFitted | None = None
     confidence: ConfidenceFitted | None = None
     routes: tuple[Route, ...] = ROUTES
@@ -40,6 +43,16 @@ class Deployment:
 
 
 async def answer(query: Query, deployment: Deployment, policy: Policy) -> Outcome:
+    """The routes' answer, under the owner's rules that hold for the input."""
+    if not (query.recall.rules and deployment.rules):
+        return await _by_routes(query, deployment, policy)
+    outcome = obeying.decided(query) or await _by_routes(
+        obeying.narrowed(query), deployment, policy
+    )
+    return await asyncio.to_thread(obeying.obeyed, query, outcome)
+
+
+async def _by_routes(query: Query, deployment: Deployment, policy: Policy) -> Outcome:
     """Asks the routes in order. The first that is sure enough answers, or else the last."""
     actor = Actor(query.prompter, policy, deployment.gguf)
     context = RouteContext(query, actor, deployment.thresholds, deployment.encoder)

@@ -47,6 +47,8 @@ class Example(Record):
     shown: tuple[Memory, ...] = ()  # as serving would, but never its own input
     notes: tuple[Note, ...] = ()
     fresh: bool = True  # the parent adapter has not been trained on it
+    rules: tuple[str, ...] = ()  # the notes that gave it, or one that it shows, an answer
+    source: str | None = None  # if it was invented for a rule, the task that it was made from
 
 
 class DecisionExample(Record):
@@ -114,7 +116,9 @@ class TrainingJob(Record):
         seen = [memory for one in self.examples for memory in (one.memory, *one.shown)]
         used = {memory.id for memory in seen} | {id for one in self.quizzes for id in one.about}
         used |= {note.id for example in self.examples for note in example.notes}
-        return {memory.task for memory in seen}, used
+        used |= {id for example in self.examples for id in example.rules}
+        sources = {one.memory.task: one.source for one in self.examples}
+        return {sources.get(memory.task) or memory.task for memory in seen}, used
 
 
 class Labelled(Record):

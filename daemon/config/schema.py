@@ -50,14 +50,15 @@ class Model(Section):
     gguf: ConfigPath | None = None
     embedder: str = "Xenova/all-MiniLM-L6-v2"
     encoder: str = "auto"
+    entailment: str = "MoritzLaurer/mDeBERTa-v3-base-xnli-multilingual-nli-2mil7"
     threads: int = Field(0, ge=0)
     gpu_layers: Literal["auto"] | Annotated[int, Field(ge=0, le=10_000)] = "auto"
     timeout: float = Field(120, gt=0)
 
-    @field_validator("base", "embedder", "encoder")
+    @field_validator("base", "embedder", "encoder", "entailment")
     @classmethod
     def _folder_or_hub_id(cls, name: str, info: ValidationInfo) -> str:
-        return str(path) if (path := beside_config(Path(name), info)).is_dir() else name
+        return str(path) if name and (path := beside_config(Path(name), info)).is_dir() else name
 
     @property
     def cores(self) -> int:

@@ -22,7 +22,7 @@ async def deployment_for(agent: Agent, arm: Arm) -> Deployment:
         case "base":
             return Deployment(memory=False)
         case "neighbour":
-            return Deployment(knowledge=NO_KNOWLEDGE, routes=(LookUp(),))
+            return Deployment(knowledge=NO_KNOWLEDGE, routes=(LookUp(),), rules=False)
         case "memory":
             return await agent.deployment(None)
         case "adapter":

@@ -15,6 +15,7 @@ from habitd.daemon.agent.selection import default_context
 from habitd.daemon.memory.index import Index
 from habitd.daemon.memory.recall import RELEVANT, Offer, Recall
 from habitd.daemon.models.base import Policy
+from habitd.daemon.rules.effects import applied
 from habitd.daemon.tools.sandbox import Sandbox
 from habitd.store.experience import HoldoutFilter, Memory
 from habitd.store.records import Step
@@ -41,9 +42,10 @@ def cache_key(deployment: Deployment, recall: Recall) -> Hashable:
     Sharing trials by it also pairs two deployments exactly: where they see the same, they tie.
     """
     notes = ((offer.note.noted.text, offer.adopted) for offer in recall.offers)
+    rules = (one.note.id for one in recall.rules)
     routing = deployment.gguf, deployment.routes, deployment.thresholds, deployment.confidence
     encoder = deployment.encoder, deployment.encoder_threshold
-    return routing, encoder, recall.input, *(one.id for one in recall.neighbours), *notes
+    return routing, encoder, recall.input, *(one.id for one in recall.neighbours), *notes, *rules
 
 
 class Evaluator:
@@ -99,7 +101,14 @@ class Evaluator:
         # Tools give what they gave then: the world has moved on, and must not be changed again.
         query = self.agent.dry_run(recall, recorded=task.calls)
         outcome = await answer(query, deployment, self.policy)
-        score = await self.agent.grade(task.input, outcome.output, task.answer)
+        # A rule outranks the older answers that contradict it.
+        format, newer = self.agent.format, (o for o in recall.rules if o.note.rank > task.since)
+        right = applied(
+            [one.rule.then for one in newer], task.input, task.answer, format, recall.neighbours
+        )
+        score = await self.agent.grade(
+            task.input, outcome.output, right or outcome.output or task.answer
+        )
         return Trial(outcome, score if query.executor.faithful else 0, query.executor.steps)
 
     async def _play(self, deployment: Deployment, task: Memory, recall: Recall) -> Trial:

@@ -3,7 +3,7 @@
 import asyncio
 import math
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
@@ -15,6 +15,7 @@ from habitd.daemon.config.agent import Setting
 from habitd.daemon.config.job import DecisionExample, Example, TrainConfig, TrainingJob
 from habitd.daemon.config.report import TrainingReport
 from habitd.daemon.config.schema import Config
+from habitd.daemon.learning import rule_examples
 from habitd.daemon.learning.reflection.maintenance import KEEP, MERGE, RETIRE
 from habitd.daemon.memory.recall import Recall
 from habitd.daemon.models import download
@@ -102,6 +103,7 @@ async def _gather(
     """The examples and the decision examples. None is held out, or derives from what is."""
     prompter, spec = agent.prompter, agent.spec
     learnt = set(parent.tasks if parent else ())
+    absorbed = set(parent.notes if parent else ())
     # A tuned retriever knows each task by heart, and would make it look too easy.
     deployment = replace(await agent.deployment(parent.adapter if parent else None), retriever=None)
     examples, decisions = list[Example](), list[DecisionExample]()
@@ -114,13 +116,34 @@ async def _gather(
             recall = _for_training(task, recall)
             view = prompter.context(_without_twins(selection.select(prompter, recall, {})))
             fresh = not parent or task.task not in learnt or task.since > parent.saw
-            examples.append(Example(memory=task, shown=view.shown, notes=view.notes, fresh=fresh))
+            example = Example(memory=task, shown=view.shown, notes=view.notes, fresh=fresh)
+            examples += await _under_rules(agent, example, recall, absorbed)
             if spec.select and len(decisions) < MOST_SELECTIONS:
                 decisions += _on_selecting(agent, task, recall)
         await asyncio.sleep(0)
+    verified = [one.memory for one in examples if not one.memory.invention]
+    for note in agent.memory.notes.with_rules():
+        made = await asyncio.to_thread(list, rule_examples.invented(agent, note, verified, rng))
+        fitting = (one for one in made if _fits(prompter, one.memory))
+        examples += [one.model_copy(update={"fresh": note.id not in absorbed}) for one in fitting]
     decisions += _on_writing(agent, HoldoutFilter(share)) if spec.write else ()
     decisions += _on_maintaining(agent, HoldoutFilter(share)) if spec.maintain else ()
     return tuple(examples), tuple(decisions)
+
+
+async def _under_rules(
+    agent: Agent, example: Example, recall: Recall, absorbed: Collection[str]
+) -> list[Example]:
+    """The example, with the answers that newer rules give it and the memories that it shows."""
+    memories, used = list[Memory | None](), set[str]()
+    for memory in (example.memory, *example.shown):
+        held = await agent.memory.rules.holding(memory.input, memory.since)
+        memories.append(rule_examples.obeying(agent, memory, held, recall.neighbours))
+        used |= {one.note.id for one in held if memories[-1] != memory}
+    own, *shown = memories
+    fresh = example.fresh or bool(used.difference(absorbed))
+    changes = {"memory": own, "shown": (*filter(None, shown),), "rules": (*sorted(used),)}
+    return [example.model_copy(update=changes | {"fresh": fresh})] if own else []
 
 
 def _fits(prompter: Prompter, task: Memory) -> bool:

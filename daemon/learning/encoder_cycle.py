@@ -104,11 +104,12 @@ class EncoderCycle:
             await self.services.log.append(verdict.model_copy(update={"threshold": threshold}))
 
     async def trainable(self) -> list[Memory]:
-        """The verified tasks that are not held out. Raises TooLittleData."""
+        """The verified tasks that are not held out, nor due to a rule. Raises TooLittleData."""
         index, format = await self.agent.memory.current(), self.agent.format
         tasks: list[Memory] = []
         for page in index.trainable(self.evaluator.share, MOST_EXAMPLES, random.Random(0)):
-            tasks += [task for task in page if format.to_frame(task.answer)]
+            framed = (task for task in page if format.to_frame(task.answer))
+            tasks += [task for task in framed if not await self.agent.memory.rules.explains(task)]
             await asyncio.sleep(0)
         if len(tasks) < FEWEST or not self.evaluator.tasks:
             raise TooLittleData(

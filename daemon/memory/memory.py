@@ -1,7 +1,7 @@
 """One agent's memory, kept up to date with the log."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -14,10 +14,12 @@ from habitd.daemon.memory.novelty import NoveltyDetector
 from habitd.daemon.memory.projection import Projection
 from habitd.daemon.memory.recall import NEIGHBOURS, Recall
 from habitd.daemon.memory.reranker import POOL, reranked
+from habitd.daemon.memory.rules import RuleBook
 from habitd.daemon.memory.templates import TemplateFiller
 from habitd.daemon.memory.trajectories import Trajectories
 from habitd.daemon.models.embedder import Embedder
 from habitd.daemon.outputs.actions import ActionSpace
+from habitd.daemon.rules.conditions import Checker
 from habitd.store.events import MemoryEdited, Noted
 from habitd.store.experience import NO_HOLDOUT, HoldoutFilter, holding, lesson, memory_seq
 from habitd.store.knowledge import Knowledge, Versions
@@ -43,8 +45,10 @@ class AgentMemory:
         reader: Reader,
         embedder: Embedder,
         refresh_schema: Callable[[], bool],
+        checker: Checker,
     ) -> None:
         """`refresh_schema` rereads the database's tables, and returns whether they changed."""
+        self.checker = checker
         self._agent, self._spec, self._actions, self._registry = agent, spec, actions, registry
         self._refresh_schema = refresh_schema
         self._reader, self._embedder = reader, embedder
@@ -67,6 +71,7 @@ class AgentMemory:
         self.catalogue = Catalogue()
         self.trajectories = Trajectories(self._agent, actions, self._reader, self.catalogue)
         self.notes = NoteIndex(self.catalogue, self.trajectories, width)
+        self.rules = RuleBook(self.notes, actions.format, self.checker)
         self._index = Index(actions.format, self.trajectories, width, self._described)
         self._stats = MemoryStats(self._agent, self._reader, self.catalogue)
         self._templates = TemplateFiller(actions, self.notes, self._embedder)
@@ -124,6 +129,7 @@ class AgentMemory:
             recall = replace(recall, out_of_scope=not known)  # a learnt tool may have its wording
         if tuned:
             recall = await asyncio.to_thread(reranked, recall, tuned)
+        recall = await self.rules.with_rules(recall)
         if not spec.attribute:
             return recall
         adapter = self._registry.newest()
@@ -141,6 +147,10 @@ class AgentMemory:
     async def recall_nothing(self, input: str) -> Recall:
         vector = await self.embed(input)
         return (await self.current()).recall_nothing(input, vector)
+
+    def known_labels(self) -> Collection[str]:
+        """Those that feedback has named, as far as memory has caught up with the log."""
+        return self._index.choices(0)
 
     def value_of(self, memory: str, holdout: HoldoutFilter = NO_HOLDOUT) -> MemoryValue:
         return self._stats.value_of(memory, self._registry.newest(), holdout)

@@ -44,7 +44,8 @@ class NoteIndex:
 
     def refresh_always_shown(self) -> None:
         """Pinned notes always show, as do an owner's if few: a general rule resembles no task."""
-        standings = [(note, self._catalogue.standing(note.id)) for note in self._notes]
+        shown = (note for note in self._notes if not note.noted.rules)
+        standings = [(note, self._catalogue.standing(note.id)) for note in shown]
         owners = [n for n, s in standings if s.state == "live" and n.noted.author == "owner"]
         self._always = [note for note, standing in standings if standing.pinned]
         self._always += owners if len(owners) <= PER_LEVEL else []
@@ -76,7 +77,13 @@ class NoteIndex:
 
     def tips_and_skills(self) -> list[Note]:
         """The live tips and skills, oldest first."""
-        return [n for n in self._notes if n.noted.level != "tool" and self.state(n) == "live"]
+        notes = (n for n in self._notes if n.noted.level != "tool" and not n.noted.rules)
+        return [note for note in notes if self.state(note) == "live"]
+
+    def with_rules(self) -> list[Note]:
+        """The live notes that have rules, oldest first."""
+        live = (note for note in self._catalogue.with_rules if self.state(note) == "live")
+        return sorted(live, key=lambda note: note.rank)
 
     def known_value(self, kind: str, folded: str, holdout: HoldoutFilter) -> str | None:
         """A parameter's value, spelt as in the task that a tool was learnt from."""
@@ -114,6 +121,8 @@ class NoteIndex:
             group = "template" if template else group
             pinned = self._catalogue.standing(note.id).pinned
             full = counts[group] >= (TEMPLATES if template else PER_LEVEL) and not pinned
+            if noted.rules:  # which are applied, and not shown
+                continue
             if full or note.id in offers or not (written or adopted or noted.author == "owner"):
                 continue
             if note.hidden_from(holdout) or self.state(note, knowledge) != "live":

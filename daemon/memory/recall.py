@@ -9,8 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from habitd.store.experience import Lesson, Memory
-from habitd.store.notes import Note
+from habitd.store.notes import Held, Note
 from habitd.store.outputs import Output
+from habitd.store.rules import Effect
 from habitd.store.wording import has_phrase
 
 Choice = TypeVar("Choice", str, Output)
@@ -47,6 +48,7 @@ class Recall:
     established: Collection[str] = ()  # memories with enough graded picks to be left out at times
     failing: Collection[str] = ()  # those whose tasks have lately gone badly
     out_of_scope: bool = False  # the input is unlike anything that the agent is there for
+    rules: tuple[Held, ...] = ()  # that hold for the input, the newest last
 
     @classmethod
     def of_nothing(cls, input: str, known: Collection[str] = ()) -> "Recall":
@@ -56,6 +58,10 @@ class Recall:
     @property
     def ids(self) -> tuple[str, ...]:
         return (*(one.id for one in self.neighbours), *(one.note.id for one in self.offers))
+
+    @property
+    def effects(self) -> list[Effect]:
+        return [one.rule.then for one in self.rules]
 
     @property
     def advised(self) -> bool:

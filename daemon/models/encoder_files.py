@@ -62,7 +62,8 @@ def find(name: str) -> EncoderFiles:
         raise HabitError(f"cannot use the embedder {name}: {error}") from None
     folder = source
     if not _graph(source):
-        folder = download.converted(_converted(name, source), partial(_convert, name, source))
+        convert = partial(run_converter, _CONVERTER, f"the embedder {name}", source)
+        folder = download.converted(_converted(name, source), convert)
     return EncoderFiles(folder, _graph(folder) or folder / GRAPH, settings, dense)
 
 
@@ -89,13 +90,13 @@ def _converted(name: str, source: Path) -> Path:
     return download.cache_path(name, source, "onnx")
 
 
-def _convert(name: str, source: Path, target: Path) -> None:
+def run_converter(module: str, name: str, source: Path, target: Path) -> None:
     """In a process of its own, as it needs torch."""
-    command = [sys.executable, "-P", "-m", _CONVERTER, str(source), str(target)]
+    command = [sys.executable, "-P", "-m", module, str(source), str(target)]
     done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, check=False)
     if done.returncode:
         cause = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
-        raise HabitError(f"cannot convert the embedder {name}: {cause or 'it was killed'}")
+        raise HabitError(f"cannot convert {name}: {cause or 'it was killed'}")
 
 
 def _settings(folder: Path) -> tuple[Settings, tuple[Dense, ...]]:

@@ -15,6 +15,7 @@ from habitd.daemon.models import download
 from habitd.daemon.models.base import Completion, Delta, LivePolicy, Policy, Request, TokenCounter
 from habitd.daemon.models.embedder import Embedder, OnnxEmbedder
 from habitd.daemon.models.encoder import base_for
+from habitd.daemon.models.entailment import Entailment, OnnxEntailment
 from habitd.daemon.models.llama.supervisor import Supervisor
 from habitd.daemon.models.llama.vocabulary import Vocabulary
 from habitd.daemon.models.llama.worker import WorkerSettings
@@ -37,6 +38,7 @@ class Runtime:
     background: Policy
     beside_trainer: Policy  # like `background`, on the cores that a trainer leaves
     encoder_base: Callable[[Sequence[str], bool], Path] | None = None  # as `base_for`
+    entailment: Entailment | None = None
 
 
 @dataclass(frozen=True)
@@ -112,6 +114,7 @@ async def _local(config: Config) -> AsyncIterator[Runtime]:
                 background=LocalPolicy(background, template),
                 beside_trainer=LocalPolicy(beside, template),
                 encoder_base=partial(base_for, model.encoder),
+                entailment=_entailment(model),
             )
         finally:
             await asyncio.gather(live.close(), background.close(), beside.close())
@@ -139,7 +142,12 @@ async def _remote(config: Config, remote: Remote) -> AsyncIterator[Runtime]:
             background=Background(policy, shared),
             beside_trainer=Background(policy, shared),
             encoder_base=partial(base_for, config.model.encoder) if gguf else None,
+            entailment=_entailment(config.model),
         )
+
+
+def _entailment(model: Model) -> Entailment | None:
+    return OnnxEntailment(model.entailment) if model.entailment else None
 
 
 async def _gguf(model: Model) -> Path:

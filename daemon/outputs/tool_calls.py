@@ -50,6 +50,9 @@ class ToolCallFormat(OutputFormat):
     def joined(self, other: "ToolCallFormat") -> "ToolCallFormat":
         return ToolCallFormat(self._tools | other._tools)
 
+    def only(self, name: str) -> "ToolCallFormat":
+        return ToolCallFormat({name: self._tools[name]})
+
     def menu(self) -> str:
         return self._menu
 

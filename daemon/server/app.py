@@ -30,6 +30,7 @@ from habitd.daemon.models.runtime import Runtime
 from habitd.daemon.server.erasure import Eraser
 from habitd.daemon.server.renaming import Renamer
 from habitd.daemon.server.unused import Unused
+from habitd.daemon.tasks.advice import Advice
 from habitd.daemon.tasks.cascade.registry import Cascades
 from habitd.daemon.tasks.intake import Intake
 from habitd.daemon.tasks.worker import Workers
@@ -95,6 +96,7 @@ class Core:
         self.intake = Intake(config, log, reader)
         self.guard = CrashGuard(folder.attempts)
         self.cascades = Cascades(config, self.agents, runtime, log, reader, self.intake)
+        self.advice = Advice(config, log, reader, self.intake, self.cascades, runtime.background)
         self.workers = Workers(self.agents, log, reader, runtime.policy, self.guard, self.cascades)
         self.reviewer = Reviewer(self.agents, log, reader, runtime.background, self.guard)
         self.accuracy = OnlineAccuracy(reader)
@@ -138,6 +140,7 @@ class Core:
             stack.callback(core.projection.close)
             stack.push_async_callback(core.cascades.aclose)
             stack.push_async_callback(core.agents.aclose)
+            stack.push_async_callback(core.advice.aclose)
             core.renamer.recover()
             await core.eraser.recover()
             await core._load_memories()
@@ -173,6 +176,7 @@ class Core:
         parts = (self._indexing, self.projection, self.reviewer, self.eraser)
         failing = [*(part.problem for part in parts), *self.guard.problems.values()]
         failing += [source() for source in (self.folder.shortage, *self.warning_sources)]
+        failing += [one.memory.rules.problem for one in self.agents.values()]
         failing += [*self.unused.problems, *self.cascades.problems()]
         return [*skipped, *filter(None, failing), *self._toolboxes.problems()]
 

@@ -3,7 +3,7 @@
 import asyncio
 import shutil
 import time
-from collections.abc import AsyncIterator, Collection
+from collections.abc import AsyncIterator, Collection, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 
@@ -17,6 +17,7 @@ from habitd.daemon.config.schema import Retention
 from habitd.daemon.learning.reflection.reviewer import Reviewer
 from habitd.daemon.learning.scheduler import Scheduler
 from habitd.daemon.memory.projection import Projection
+from habitd.daemon.tasks import curation
 from habitd.daemon.tasks.intake import Intake
 from habitd.daemon.tasks.worker import Workers
 from habitd.daemon.text import shorten
@@ -28,7 +29,9 @@ from habitd.store.events import Erased
 from habitd.store.experience import memory_seq
 from habitd.store.folder import Folder
 from habitd.store.log import Log
+from habitd.store.notes import Note
 from habitd.store.reader import Reader
+from habitd.store.rules import described
 from habitd.store.seeds import Seeds
 
 logger = structlog.get_logger()
@@ -59,8 +62,13 @@ class Eraser:
         seeds = await self._find(names, asked)
         copies = await asyncio.to_thread(find.copies, self.folder, seeds)
         seeds += [one for one in copies if one[0] in names]
-        scopes = await (self.erase(seeds) if asked.confirm else self.plan(seeds))
-        return _describe(scopes, confirmed=asked.confirm)
+        if asked.keep:
+            notes = await self._rules(seeds, quotes=True)
+            if stray := {*asked.keep} - {note.id for note in notes}:
+                raise NotFound(f"{shorten(min(stray))} is no rule that this would erase")
+            if asked.confirm:
+                await self._keep([note for note in notes if note.id in asked.keep])
+        return await self._describe(seeds, asked.keep, confirm=asked.confirm)
 
     async def forget_expired(self, retention: Retention, *, confirm: bool) -> dict[str, JsonValue]:
         """As `forget`, for all that is past its retention, however much that is."""
@@ -71,9 +79,10 @@ class Eraser:
         return plan
 
     async def forget_events(self, seeds: Seeds, *, confirm: bool) -> dict[str, JsonValue]:
-        """As `forget`, for events that are of no use, so that an answer may go on quoting them."""
-        scopes = await (self.erase if confirm else self.plan)(seeds, quotes=False)
-        return _describe(scopes, confirmed=confirm)
+        """As `forget`, for events that are of no use: rules stay, and an answer may quote them."""
+        notes = await self._rules(seeds, quotes=False)
+        await self._keep(notes if confirm else [])
+        return await self._describe(seeds, [n.id for n in notes], confirm=confirm, quotes=False)
 
     @asynccontextmanager
     async def excluded(self, agents: Collection[str]) -> AsyncIterator[None]:
@@ -126,6 +135,7 @@ class Eraser:
         """Erases old tasks. A younger answer that quotes one expires in its own time."""
         expired, self.problem = await self._expired(retention), None
         if not expired.large:
+            await self._keep(await self._rules(expired.seeds, quotes=False))
             return await self.erase(expired.seeds, quotes=False)
         self.problem = (
             f"retention would erase {len(expired.seeds)} tasks and observations at once, and waits."
@@ -134,6 +144,38 @@ class Eraser:
         )
         logger.warning(self.problem)
         return []
+
+    async def _describe(
+        self, seeds: Seeds, kept: Collection[str], *, confirm: bool, quotes: bool = True
+    ) -> dict[str, JsonValue]:
+        live = {note.id: note for note in await self._live_rules() if note.id not in kept}
+        scopes = await (self.erase if confirm else self.plan)(seeds, quotes=quotes)
+        agents: dict[str, JsonValue] = {
+            one.agent: one.describe()
+            | {"rules": {id: described(live[id].noted.rules) for id in one.rules if id in live}}
+            for one in scopes
+        }
+        return {"erased": confirm and bool(scopes), "agents": agents}
+
+    async def _live_rules(self) -> list[Note]:
+        for agent in self.agents.values():
+            await agent.memory.current()
+        return [note for one in self.agents.values() for note in one.memory.notes.with_rules()]
+
+    async def _rules(self, seeds: Seeds, *, quotes: bool) -> list[Note]:
+        """The rules in force that would go with these tasks."""
+        if not (commented := [note for note in await self._live_rules() if note.noted.task]):
+            return []
+        going = {id for scope in await self.plan(seeds, quotes=quotes) for id in scope.rules}
+        return [note for note in commented if note.id in going]
+
+    async def _keep(self, notes: Sequence[Note]) -> None:
+        """Logs each rule again, in habitd's own words and with nothing of its task."""
+        for note in notes:
+            agent, text = self.agents[note.noted.agent], described(note.noted.rules)
+            bare = curation.owner_note(agent, text, "tip", None, None, None)
+            bare = curation.with_rules(agent, bare, note.noted.rules)
+            await self.log.append(bare.model_copy(update={"dated": note.rank}))
 
     async def _expired(self, retention: Retention) -> find.Expired:
         return await asyncio.to_thread(
@@ -229,8 +271,3 @@ class Eraser:
 
 def _tasks(scopes: list[Scope]) -> set[tuple[str, str]]:
     return {(one.agent, id) for one in scopes for id in one.tasks | one.invented}
-
-
-def _describe(scopes: list[Scope], *, confirmed: bool) -> dict[str, JsonValue]:
-    described: JsonValue = {one.agent: one.describe() for one in scopes}
-    return {"erased": confirmed and bool(scopes), "agents": described}

@@ -2,49 +2,115 @@
 
 from habitd.daemon.agent.agent import Agent
 from habitd.daemon.agent.payloads import EditAction, NoteLevel
+from habitd.daemon.fields import fields_of
+from habitd.daemon.rules.reading.case import Case
+from habitd.daemon.rules.reading.comment import Reading, from_json, is_json, read
 from habitd.daemon.text import shorten
-from habitd.store.errors import Conflict, NotFound, TooLarge
-from habitd.store.events import Asked, Graded, Imported, MemoryEdited, Noted
+from habitd.store.errors import Conflict, HabitError, NotFound, TooLarge
+from habitd.store.events import Graded, MemoryEdited, Noted
 from habitd.store.experience import Task, lesson, memory_seq
 from habitd.store.log import Log
 from habitd.store.notes import Note
 from habitd.store.phrasing import stance_to_log
 from habitd.store.reader import Reader
+from habitd.store.rules import Rule, described
+
+FIELDS_FROM = 20  # the latest examples, whose fields a rule may name
+
+
+def case_of(agent: Agent, reader: Reader, task: str | None, input: str | None = None) -> Case:
+    """What is known of the task that a note comments on, or with none, of the agent's inputs."""
+    on = reader.task(agent.name, task) if task else None
+    inputs = [one.input for one in reader.graded_before(agent.name, None, FIELDS_FROM)]
+    input = on.input if on else input or ""
+    return Case(
+        format=agent.format,
+        input=input,
+        wrong=on and on.episode and on.episode.output,
+        expected=on and on.expected,
+        labels=agent.memory.known_labels(),
+        fields={name for one in (input, *inputs) for name in fields_of(one)},
+        judges_meaning=bool(agent.memory.checker.entailment),
+    )
 
 
 def owner_note(
-    agent: Agent, text: str, level: NoteLevel = "tip", on: Task | Asked | Imported | None = None
+    agent: Agent,
+    text: str,
+    level: NoteLevel,
+    task: str | None,
+    input: str | None,
+    case: Case | None,
 ) -> Noted:
-    """A comment is found by the task that it was made on, as well as by its own words."""
-    return Noted(
+    """A comment is found by the input that it was made on, as well as by its own words.
+
+    With a `case`, a tip is read as rules. Raises Invalid if it is a rule in JSON that is faulty.
+    """
+    reading = Reading()
+    if case and level == "tip" and is_json(text):
+        reading = Reading(from_json(text, case))
+        text = described(reading.rules)
+    elif case and level == "tip":
+        reading = read(text, case)
+    noted = Noted(
         agent=agent.name,
         level=level,
         author="owner",
         text=text.strip(),
-        cue=f"{text}\n{on.input}" if on else text,
-        task=on and on.id,
-        input=on and on.input,
-        mentions=agent.actions.mentioned(text),
-        stance=stance_to_log(text, on.input if on else None),
+        cue=f"{text}\n{input}" if input else text,
+        task=task,
+        input=input,
+        stance=stance_to_log(text, input),
     )
+    return with_rules(agent, noted, reading.rules, reading.rest)
 
 
-async def add(
-    agent: Agent, log: Log, text: str, level: NoteLevel, *, instead_of: Note | None = None
-) -> str:
-    """Returns the new note's id, or the id of a note that already says the same."""
+def with_rules(
+    agent: Agent, noted: Noted, rules: tuple[Rule, ...], rest: str | None = None
+) -> Noted:
+    named = agent.actions.mentioned(
+        " ".join(filter(None, (rule.choice for rule in rules))) if rules else noted.text
+    )
+    return noted.model_copy(update={"rules": rules, "rest": rest, "mentions": named})
+
+
+async def draft(
+    agent: Agent, reader: Reader, text: str, level: NoteLevel, instead_of: Note | None = None
+) -> Noted:
+    """A note in another's place keeps that one's origin, by which it is recalled and erased."""
+    await agent.memory.current()
+    task, input = (instead_of.noted.task, instead_of.noted.input) if instead_of else (None, None)
     text = agent.as_stored(text)  # first, as a stance holds the words in a form of its own
-    noted, retired = owner_note(agent, text, level), []
-    if instead_of:  # the new note keeps the origin, by which it is recalled and erased
-        origin = instead_of.noted.model_dump(include={"task", "input"})
-        cue = f"{text}\n{origin['input']}" if origin["input"] else text
-        stance = stance_to_log(text, origin["input"])
-        noted = noted.model_copy(update=origin | {"cue": cue, "stance": stance})
-        retired = [MemoryEdited(agent=agent.name, memory=instead_of.id, action="retire")]
-    if not agent.prompter.pick_notes("", [Note(0, noted)]):
+    noted = owner_note(agent, text, level, task, input, case_of(agent, reader, task, input))
+    if not (noted.rules or agent.prompter.pick_notes("", [Note(0, noted)])):
         most = agent.prompter.room("")
         raise TooLarge(f"the {level} does not fit the {most} tokens that a prompt has for memories")
-    await log.append(*retired, noted := agent.as_stored(noted))
+    return agent.as_stored(noted)
+
+
+async def add(agent: Agent, log: Log, reader: Reader, text: str, level: NoteLevel) -> str:
+    """Returns the new note's id, or the id of a note that already says the same."""
+    return await log_note(agent, log, await draft(agent, reader, text, level))
+
+
+async def rewrite(agent: Agent, log: Log, reader: Reader, memory: str, text: str) -> str:
+    """A note's new text is a new note in the old one's place, as the log never changes."""
+    await agent.memory.current()
+    if isinstance(old := find(agent, reader, memory), Task):
+        raise HabitError("an example is changed by feedback on its task")
+    if old.noted.level == "tool":
+        raise HabitError("a learnt tool can only be retired")
+    pinned = agent.memory.catalogue.standing(old.id).pinned
+    noted = await draft(agent, reader, text, old.noted.level, old)
+    retired = MemoryEdited(agent=agent.name, memory=old.id, action="retire")
+    id = await log_note(agent, log, noted, retired)
+    if pinned:
+        await edit(agent, log, reader, id, "pin")
+    return id
+
+
+async def log_note(agent: Agent, log: Log, noted: Noted, *before: MemoryEdited) -> str:
+    await log.append(*before, noted := agent.as_stored(noted))
     await agent.memory.current()
     catalogue = agent.memory.catalogue
     return catalogue.survivor(

@@ -25,6 +25,7 @@ from habitd.store.history import History, Search
 from habitd.store.notes import Note
 from habitd.store.outputs import Output
 from habitd.store.reader import Reader
+from habitd.store.rules import described
 
 PAGE = 500
 EXPORT_PAGE = 200
@@ -52,7 +53,8 @@ class MemoryInspector:
         async for source in self._matches(search, level) if search else self._all(level):
             entry = self._entry(source)
             wanted = everything or entry["state"] in ("live", "stale", "too long")
-            if wanted and level in (None, entry["level"]) and (entry["invented"] or not invented):
+            levels = None, entry["level"], "rule" if "rule" in entry else None
+            if wanted and level in levels and (entry["invented"] or not invented):
                 listed.append(entry)
             if len(listed) == limit:
                 break
@@ -186,9 +188,11 @@ class MemoryInspector:
 
     def _note(self, note: Note) -> MemoryContent:
         state: str = self._memory.notes.state(note, knowledge := self._memory.knowledge())
-        if state == "live" and not self._agent.prompter.pick_notes("", [note]):
+        if state == "live" and not (
+            note.noted.rules or self._agent.prompter.pick_notes("", [note])
+        ):
             state = "too long"
-        return {
+        content: MemoryContent = {
             "level": note.noted.level,
             "author": note.noted.author,
             "text": note.noted.text,
@@ -197,6 +201,10 @@ class MemoryInspector:
             "invented": None,
             "adopted": note.id in knowledge.adopted,
         }
+        if rules := note.noted.rules:
+            content["rule"] = described(rules)
+            content["rules"] = [rule.model_dump(mode="json", exclude_none=True) for rule in rules]
+        return content
 
     def _trajectory(self, task: Task) -> MemoryContent:
         own = lesson([task]).memory

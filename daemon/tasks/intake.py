@@ -17,7 +17,7 @@ from habitd.daemon.agent.storing import AsStored
 from habitd.daemon.config.schema import Config, Limits
 from habitd.daemon.outputs.base import Invalid
 from habitd.daemon.outputs.text import TextFormat
-from habitd.daemon.tasks.curation import owner_note
+from habitd.daemon.tasks.curation import case_of, owner_note
 from habitd.daemon.text import shorten
 from habitd.store.errors import Busy, Conflict, HabitError, NotFound
 from habitd.store.events import Answered, Asked, ChatContext, Graded, Imported, Observed, Reply
@@ -153,14 +153,20 @@ class Intake:
             if chat and chat.json_schema is not None:
                 expected = for_caller(agent.prompter, chat).format.check(expected)
             expected = checked(agent, expected)
-        graded = Graded(agent=agent.name, **feedback.model_dump() | {"expected": expected})
+        graded = Graded(
+            agent=agent.name, **feedback.model_dump(exclude={"wait"}) | {"expected": expected}
+        )
         graded = agent.as_stored(graded)
         latest = self._feedback.get(place) or (stored and stored.feedback)
         if graded == latest and not (stored and self._overruled(stored)):
             return Receipt(feedback.id, self._log.append(), repeated=True)
+        notes = []
+        if graded.comment:  # a chat's follow-up is no rule, as nobody would see its trial
+            case = None if unattended else case_of(agent, self._reader, task.id, task.input)
+            case = case and replace(case, expected=graded.expected or case.expected)
+            notes.append(owner_note(agent, graded.comment, "tip", task.id, task.input, case))
         durable = self._append(self._feedback, [graded])
-        if graded.comment:  # in the same commit, so that it counts at once
-            self._log.append(owner_note(agent, graded.comment, on=task))
+        self._log.append(*notes)  # in the same commit, so that it counts at once
         return Receipt(feedback.id, durable)
 
     def meter(self, agent: Agent) -> None:

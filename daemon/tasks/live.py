@@ -46,7 +46,7 @@ class LiveTask:
 
         chat = task.framing
         if chat and chat.steps:
-            deployment, recall = after_tool_results(chat), Recall.of_nothing(task.input)
+            deployment, recall = after_tool_results(chat), await rules_alone(agent, task.input)
         else:
             deployment = await agent.in_service()
             recall = await agent.recall(task.input, deployment)
@@ -110,6 +110,11 @@ class LiveTask:
 def after_tool_results(chat: ChatContext) -> Deployment:
     """The base model alone, since memory and the adapter know only first answers."""
     return Deployment(routes=(AfterToolResults(chat.steps),))
+
+
+async def rules_alone(agent: Agent, input: str) -> Recall:
+    await agent.memory.current()
+    return await agent.memory.rules.with_rules(Recall.of_nothing(input))
 
 
 def answered(agent: Agent, task: Task, outcome: Outcome) -> Answered:

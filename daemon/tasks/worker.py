@@ -15,10 +15,9 @@ from habitd.daemon.agent.agent import Agent, AgentRegistry
 from habitd.daemon.agent.conversation import for_caller
 from habitd.daemon.agent.router import answer
 from habitd.daemon.agent.routes import Outcome
-from habitd.daemon.memory.recall import Recall
 from habitd.daemon.models.base import BATCH, Policy, StopReason
 from habitd.daemon.tasks.cascade.cascade import Cascade
-from habitd.daemon.tasks.live import LiveTask, after_tool_results, answered
+from habitd.daemon.tasks.live import LiveTask, after_tool_results, answered, rules_alone
 from habitd.store.crashes import CrashGuard
 from habitd.store.errors import HabitError, NotFound, Unavailable
 from habitd.store.events import Answered, ChatContext, Continued
@@ -87,7 +86,8 @@ class Worker:
         if self._stopping:
             raise Unavailable(STOPPING)
         prompter = for_caller(self._agent.prompter, chat).with_context(task.input, chat.earlier, ())
-        query = replace(self._agent.dry_run(Recall.of_nothing(task.input)), prompter=prompter)
+        recall = await rules_alone(self._agent, task.input)
+        query = replace(self._agent.dry_run(recall), prompter=prompter)
         async with self._busy:
             outcome = await answer(query, after_tool_results(chat), self._policy)
             self._agent.as_stored.check_call(outcome.output)

@@ -53,9 +53,11 @@ class Client:
         reward: float | None = None,
         expected: Any = None,
         comment: str | None = None,
-    ) -> None:
-        """It is on disk, and counts, when this returns."""
-        self._post(agent, "feedback", id=id, reward=reward, expected=expected, comment=comment)
+    ) -> dict[str, Any] | None:
+        """It is on disk, and counts, when this returns. Returns what became of the comment."""
+        said = {"id": id, "reward": reward, "expected": expected, "comment": comment}
+        note: dict[str, Any] | None = self._post(agent, "feedback", **said).get("note")
+        return note
 
     def close(self) -> None:
         self._http.close()

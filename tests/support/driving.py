@@ -27,7 +27,7 @@ async def teach(core, answers, agent="a"):
 
 
 async def add(core, text, agent="a", level="tip"):
-    return await curation.add(core.agents[agent], core.log, text, level)
+    return await curation.add(core.agents[agent], core.log, core.reader, text, level)
 
 
 async def edit_memory(core, memory, action, agent="a"):

@@ -41,6 +41,10 @@ def forget(
         bool, typer.Option("--unused", help="What --agent cannot use since the config changed.")
     ] = False,
     agent: Annotated[str | None, typer.Option(help="Look only at this agent.")] = None,
+    keep: Annotated[
+        list[str] | None,
+        typer.Option(metavar="RULE", help="A rule of yours that came of them. Can be repeated."),
+    ] = None,
     yes: Annotated[bool, typer.Option("--yes", help="Erase without asking.")] = False,
     as_json: AsJson = False,
 ) -> None:
@@ -51,7 +55,7 @@ def forget(
         )
     if expired and agent:
         raise typer.BadParameter("--expired is for all agents, and takes no --agent")
-    named = requests.Forget(agent=agent, subjects=subject, id=id, memory=memory)
+    named = requests.Forget(agent=agent, subjects=subject, id=id, memory=memory, keep=keep or [])
     request: requests.Request[requests.ErasurePlan] = requests.ForgetExpired() if expired else named
     if unused:
         if not agent:
@@ -106,6 +110,10 @@ def _describe(plan: requests.ErasurePlan) -> str:
         f"  exported jobs, whose copies you must delete: {len(scope['jobs'])}\n"
         f"  adapters: {some(scope['adapters'])}"
         + ("; the daemon will train a new one" if scope["retrain"] else "")
+        + "".join(
+            f"\n  your rule {id}, unless you add `--keep {id}`: {rule}"
+            for id, rule in scope["rules"].items()
+        )
         for agent, scope in plan["agents"].items()
     )
 

@@ -10,10 +10,12 @@ from habitd.daemon.agent.payloads import (
     MemoryDetail,
     MemoryEntry,
     NoteLevel,
+    NoteReport,
     TaskFeedback,
     Trace,
 )
 from habitd.daemon.cli.client import DaemonClient
+from habitd.daemon.cli.notes import show_report
 from habitd.daemon.cli.options import AgentName, AsJson, TaskId, call, show, through_core
 from habitd.daemon.cli.terminal import table
 from habitd.daemon.server.http import requests
@@ -24,7 +26,7 @@ memory = typer.Typer(help="Inspect and edit what an agent remembers.", no_args_i
 commands.add_typer(memory, name="memory")
 
 MemoryId = Annotated[str, typer.Argument(metavar="MEMORY", help="An id such as m12.")]
-Level = Literal["trajectory", "tip", "skill", "tool"]
+Level = Literal["trajectory", "rule", "tip", "skill", "tool"]
 
 
 @memory.command("list")
@@ -63,7 +65,8 @@ def list_(
 def show_(context: typer.Context, agent: AgentName, id: MemoryId, as_json: AsJson = False) -> None:
     """One memory, with the feedback behind it."""
     entry = call(context, requests.ShowMemory(agent=agent, id=id))
-    show(entry, as_json, *_describe_memory(entry))
+    as_edited = [f"  as JSON: {to_json(entry['rules'])}"] if "rules" in entry else []
+    show(entry, as_json, *_describe_memory(entry), *as_edited)
 
 
 @memory.command()
@@ -73,11 +76,43 @@ def add(
     text: Annotated[str, typer.Argument(help="What the agent should know.")],
     level: Annotated[NoteLevel, typer.Option(help="A warning, or a procedure.")] = "tip",
     pin: Annotated[bool, typer.Option("--pin", help="Show it with every task.")] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only try it on history.")] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Add a tip or a skill. It counts at once."""
-    entry = call(context, requests.AddNote(agent=agent, text=text, level=level, pin=pin))
-    show(entry, as_json, *_describe_memory(entry))
+    """Add a rule, a tip or a skill. It counts at once."""
+    if not dry_run:
+        _save(context, requests.AddNote(agent=agent, text=text, level=level, pin=pin), as_json)
+        return
+    report = call(context, requests.TryNote(agent=agent, text=text, level=level))
+    show({"note": report}, as_json, "Nothing was added.")
+    show_report(None if as_json else report)
+
+
+@memory.command("edit")
+def edit_(
+    context: typer.Context,
+    agent: AgentName,
+    id: MemoryId,
+    text: Annotated[str, typer.Argument(help="Its new words, or a rule's JSON.")],
+    as_json: AsJson = False,
+) -> None:
+    """Put a new rule, tip or skill in a note's place."""
+    _save(context, requests.RewriteNote(agent=agent, id=id, text=text), as_json)
+
+
+def _save(
+    context: typer.Context, request: requests.AddNote | requests.RewriteNote, as_json: bool
+) -> None:
+    async def work(client: DaemonClient) -> tuple[MemoryDetail, NoteReport]:
+        id = (await client.call(request))["id"]
+        report = await client.call(requests.TryNote(agent=request.agent, id=id))
+        return await client.call(
+            requests.ShowMemory(agent=request.agent, id=report["id"] or id)
+        ), report
+
+    entry, report = through_core(context, work)
+    show({**entry, "note": report}, as_json, *_describe_memory(entry))
+    show_report(None if as_json else report)
 
 
 def _add_edit(action: EditAction, help: str) -> None:
@@ -161,9 +196,12 @@ def _describe_trace(trace: Trace) -> Iterator[str]:
 
 def _describe_memory(entry: MemoryDetail) -> Iterator[str]:
     yield f"{entry['id']} ({_level(entry)}, {_state(entry)}): {_text(entry)}"
+    if "rule" in entry and entry["rule"] != entry["text"]:
+        yield f"  from your words: {entry['text']}"
     replays = ", fixed {fixed} and broke {broke} of {replays} replays" if entry["replays"] else ""
     usage = ("picked for {picked} graded tasks" + replays).format(**entry)
-    yield f"  value {_value(entry)}; {usage}"
+    if "rule" not in entry:
+        yield f"  value {_value(entry)}; {usage}"
     if entry["reason"] and entry["state"] != "live":
         yield f"  {entry['state']}: {entry['reason']}"
     for source in entry["sources"]:
@@ -180,7 +218,7 @@ def _describe_task(task: TaskFeedback) -> str:
 def _level(entry: MemoryEntry) -> str:
     if entry["author"] == "upstream":
         return "upstream's, unverified"
-    return "invented" if entry["invented"] else entry["level"]
+    return "invented" if entry["invented"] else "rule" if "rule" in entry else entry["level"]
 
 
 def _state(entry: MemoryEntry) -> str:
@@ -194,4 +232,8 @@ def _value(entry: MemoryEntry) -> str:
 
 
 def _text(entry: MemoryEntry) -> str:
-    return f"{entry['text']} -> {to_json(entry['answer'])}" if "answer" in entry else entry["text"]
+    return (
+        f"{entry['text']} -> {to_json(entry['answer'])}"
+        if "answer" in entry
+        else entry.get("rule", entry["text"])
+    )

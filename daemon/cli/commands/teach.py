@@ -5,9 +5,10 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-from habitd.daemon.agent.payloads import Preview, json_of
+from habitd.daemon.agent.payloads import PATIENCE, Preview, json_of
 from habitd.daemon.cli import batches
 from habitd.daemon.cli.client import DaemonClient
+from habitd.daemon.cli.notes import show_report
 from habitd.daemon.cli.options import (
     AgentName,
     AsJson,
@@ -83,7 +84,7 @@ def feedback(
     expected: Annotated[
         str | None, typer.Option(help="The right answer; JSON for json, and for a call.")
     ] = None,
-    comment: Annotated[str | None, typer.Option(help="A remark, which becomes a tip.")] = None,
+    comment: Annotated[str | None, typer.Option(help="It becomes a rule, or else a tip.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Grade a task's answer, or correct it."""
@@ -99,7 +100,13 @@ def feedback(
             raise HabitError(f"--expected must be JSON for this agent; {error}") from None
         task = await client.call(requests.ResolveTask(agent=agent, id=id))
         receipt = await client.send(
-            agent, "feedback", id=task, reward=reward, expected=answer, comment=comment
+            agent,
+            "feedback",
+            id=task,
+            reward=reward,
+            expected=answer,
+            comment=comment,
+            wait=comment and PATIENCE,
         )
         if not client.to_daemon:  # a daemon does this by itself
             await client.call(requests.Review())
@@ -109,6 +116,7 @@ def feedback(
     show(receipt, as_json, f"Stored the feedback on {receipt['id']}.")
     if not as_json:
         _show_rows(receipt.get("preview"))
+        show_report(receipt.get("note"))
 
 
 async def _with_rows(

@@ -33,7 +33,7 @@ def in_prompts(agent: Agent, knowledge: Knowledge) -> list[Note]:
     memory, found = agent.memory, []
     for note in memory.catalogue.notes.values():
         template = note.noted.routine and not note.noted.routine.calls
-        if template or memory.catalogue.standing(note.id).pinned:
+        if template or note.noted.rules or memory.catalogue.standing(note.id).pinned:
             continue
         if is_known_to_help(agent, note, knowledge) and memory.notes.state(note) == "live":
             found.append(note)

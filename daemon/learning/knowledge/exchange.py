@@ -9,6 +9,9 @@ from habitd.daemon.agent.agent import Agent
 from habitd.daemon.agent.payloads import NonBlank, Payload, parse
 from habitd.daemon.learning.knowledge.archive import is_known_to_help
 from habitd.daemon.memory.templates import describe_template, generalise
+from habitd.daemon.rules.reading.case import Case
+from habitd.daemon.rules.reading.comment import from_json
+from habitd.daemon.text import to_json
 from habitd.store.errors import HabitError, TooLarge
 from habitd.store.events import MemoryEdited, Noted, Revised
 from habitd.store.experience import Memory
@@ -32,6 +35,8 @@ class Entry(Payload):
     phrase: NonBlank | None = None
     advice: NonBlank | None = None
     mentions: list[str] = Field(default_factory=list)
+    rules: list[JsonValue] = Field(default_factory=list)
+    rest: NonBlank | None = None
     answer: JsonValue = None
     calls: list[Call] = Field(default_factory=list)
 
@@ -97,6 +102,7 @@ def _entry(agent: Agent, note: Note) -> Entry:
     noted = note.noted
     fields = noted.model_dump(include={"level", "author", "text", "input", "phrase", "advice"})
     fields |= {"mentions": [*noted.mentions]}
+    fields |= noted.model_dump(mode="json", include={"rules", "rest"})
     if noted.routine:
         fields |= {"answer": noted.routine.model_dump()["answer"], "calls": [*noted.routine.calls]}
     return Entry(**fields, pinned=agent.memory.catalogue.standing(note.id).pinned)
@@ -109,6 +115,10 @@ def _noted(agent: Agent, entry: Entry) -> Noted:
     noted = Noted(
         agent=agent.name, level=entry.level, input=entry.input, mentions=mentions, **fields
     )
+    if entry.rules and (entry.level, entry.author) == ("tip", "owner"):
+        case = Case(format=agent.format, judges_meaning=bool(agent.memory.checker.entailment))
+        rules = from_json(to_json(entry.rules), case)
+        return noted.model_copy(update={"rules": rules, "rest": entry.rest})
     in_prompt = entry.calls or entry.level != "tool"
     if in_prompt and not agent.prompter.pick_notes("", [Note(0, noted)]):
         raise TooLarge(f"the {entry.level} does not fit the room that a prompt has for memories")

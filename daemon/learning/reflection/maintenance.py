@@ -106,7 +106,7 @@ async def refutations(agent: Agent) -> AsyncIterator[MemoryEdited]:
     await memory.current()
     for note in [note for note in memory.catalogue.notes.values() if note.noted.author == "owner"]:
         standing = memory.catalogue.standing(note.id)
-        if standing.state == "live" and not standing.pinned:
+        if standing.state == "live" and not (standing.pinned or note.noted.rules):
             reason = await _refutation(agent, note)
             # A note that others were merged into speaks of their tasks too.
             if reason and not memory.catalogue.absorbed_by(note.id):

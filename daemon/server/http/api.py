@@ -79,7 +79,11 @@ class _Api:
         await self._core.intake.check_feedback(agent, feedback)
         receipt = self._core.intake.feedback(agent, feedback)
         await receipt.durable
-        return JSONResponse({"id": receipt.id, "kind": "feedback"})
+        reply: dict[str, object] = {"id": receipt.id, "kind": "feedback"}
+        advice, sees = self._core.advice, "operate" in self._access.caller(request).rights
+        if feedback.comment and (note := await advice.on_comment(agent, receipt.id, feedback.wait)):
+            reply["note"] = note if sees else note | {"changes": []}  # which quote others' tasks
+        return JSONResponse(reply)
 
     async def train(self, request: Request) -> Response:
         self._core.scheduler.start(agent := self._agent(request, "operate", proof=True), TrainJob())

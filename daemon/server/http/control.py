@@ -200,10 +200,24 @@ class Control:
     @handles(requests.AddNote)
     async def _add_note(self, asked: requests.AddNote) -> MemoryDetail:
         agent, core = self._agents[asked.agent], self._core
-        id = await curation.add(agent, core.log, _text(asked.text), asked.level)
+        id = await curation.add(agent, core.log, core.reader, _text(asked.text), asked.level)
         if asked.pin:
             await curation.edit(agent, core.log, core.reader, id, "pin")
         return await self._inspector(asked.agent).show(id)
+
+    @handles(requests.RewriteNote)
+    async def _rewrite_note(self, asked: requests.RewriteNote) -> MemoryDetail:
+        agent, core = self._agents[asked.agent], self._core
+        id = await curation.rewrite(agent, core.log, core.reader, _id(asked.id), _text(asked.text))
+        return await self._inspector(asked.agent).show(id)
+
+    @handles(requests.TryNote)
+    async def _try_note(self, asked: requests.TryNote) -> payloads.NoteReport:
+        agent, core = self._agents[asked.agent], self._core
+        if asked.id:
+            return await core.advice.on_note(agent, _id(asked.id), payloads.PATIENCE)
+        draft = await curation.draft(agent, core.reader, _text(asked.text), asked.level)
+        return await core.advice.on_draft(agent, draft)
 
     @handles(requests.EditMemory)
     async def _edit_memory(self, asked: requests.EditMemory) -> MemoryDetail:

@@ -5,14 +5,16 @@ import json
 import time
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from starlette.exceptions import HTTPException
 from starlette.responses import Response, StreamingResponse
 
+from habitd.daemon.agent import obeying
 from habitd.daemon.agent.conversation import for_caller
 from habitd.daemon.agent.payloads import MOST_BYTES, TaskIn, parse
+from habitd.daemon.agent.routes import Outcome, Query
 from habitd.daemon.models.base import Usage
 from habitd.daemon.models.openai import HttpError
 from habitd.daemon.models.upstream import UpstreamModel
@@ -22,7 +24,7 @@ from habitd.daemon.server.http.chat import ChatIn, ChatResult, as_task, result_o
 from habitd.daemon.server.http.transcript import Transcript
 from habitd.daemon.tasks.cascade.cascade import Cascade, Plan
 from habitd.daemon.tasks.cascade.ledger import NO_AGENT, Ledger, digest
-from habitd.daemon.tasks.live import LiveTask, outcome_of
+from habitd.daemon.tasks.live import LiveTask, answered, outcome_of, rules_alone
 from habitd.daemon.text import storable
 from habitd.store.errors import HabitError, TooLarge, Unavailable
 from habitd.store.events import Answered, ChatContext, Way
@@ -67,13 +69,14 @@ class Relay:
             elif _can_be_replayed(core.reader.task(task.agent, task.id)):
                 return None
         if cascade and self.plan and self.plan.local:
-            task, answered = self.plan.live.task, cascade.serve(self.plan, self._second_opinion)
-            await core.intake.finished(task, answered)
+            task, episode = self.plan.live.task, cascade.serve(self.plan, self._second_opinion)
+            await core.intake.finished(task, episode)
             assert task.framing
-            return result_of(cascade.agent, task.id, outcome_of(answered), task.framing, answered)
+            return result_of(cascade.agent, task.id, outcome_of(episode), task.framing, episode)
         start = time.monotonic()
         try:
-            return await self._relay()
+            ruled = await self._ruled(size, key)
+            return await (self._under_rules(*ruled) if ruled else self._relay())
         except HttpError as refusal:
             return Response(refusal.body, refusal.status, media_type="application/json")
         except Unavailable as outage:
@@ -116,7 +119,7 @@ class Relay:
     async def _relay(self) -> Response:
         transcript = Transcript(self.plan.live.task.id if self.plan else None)
         start, headers = time.monotonic(), {"x-habitd-route": "upstream"}
-        first, chunks = await self._open()
+        first, chunks = await self._open(self.body)
         if not self.body.get("stream"):
             whole = transcript.whole(first + b"".join([chunk async for chunk in chunks]))
             self._record("upstream", start, transcript.usage(self.body))
@@ -139,10 +142,51 @@ class Relay:
 
         return StreamingResponse(events(), headers=headers, media_type="text/event-stream")
 
-    async def _open(self) -> tuple[bytes, AsyncGenerator[bytes, None]]:
+    async def _ruled(self, size: int, key: str | None) -> tuple[Query, Task] | None:
+        """The request as a query, in whichever turn of its chat, if any rule holds for it."""
+        if not self.cascade or size > MOST_BYTES:
+            return None
+        if self.plan:
+            live = self.plan.live
+            return (live.query, live.task) if live.query.recall.rules else None
+        await (agent := self.cascade.agent).memory.current()
+        with suppress(HabitError):
+            if agent.memory.notes.with_rules():
+                task = _unlogged(self.cascade, *as_task(parse(ChatIn, self.body), key)[:2])
+                query = agent.dry_run(await rules_alone(agent, task.input))
+                query = replace(query, prompter=for_caller(agent.prompter, task.framing))
+                return (query, task) if query.recall.rules else None
+        return None
+
+    async def _under_rules(self, query: Query, task: Task) -> Response | ChatResult:
+        """Upstream's reply is read whole, so that the rules can edit it."""
+        assert self.cascade and task.framing
+        agent, start, transcript = self.cascade.agent, time.monotonic(), Transcript(None)
+        if not (outcome := obeying.decided(query)):
+            body = {key: value for key, value in self.body.items() if not key.startswith("stream")}
+            if (tool := obeying.chosen(query)) and self.body.get("tools"):
+                body["tool_choice"] = {"type": "function", "function": {"name": tool}}
+            first, chunks = await self._open(body)
+            transcript.whole(first + b"".join([chunk async for chunk in chunks]))
+            self._record("upstream", start, usage := transcript.usage(body))
+            try:
+                said = transcript.output(query.prompter)
+            except Invalid as fault:
+                raise HTTPException(
+                    502, f"a rule holds, and upstream's reply is unusable: {fault}"
+                ) from None
+            outcome = Outcome(output=said, route="upstream", confidence=UNKNOWN, usage=usage)
+        outcome = await asyncio.to_thread(obeying.obeyed, query, outcome)
+        episode = answered(agent, task, outcome).model_copy(update={"unsure": False})
+        if self.plan and agent.as_stored(outcome.output) == outcome.output:
+            self.cascade.compare(self.plan, outcome.output)
+            await self.core.intake.finished(task, episode)
+        return result_of(agent, task.id, outcome, task.framing, episode)
+
+    async def _open(self, body: dict[str, Any]) -> tuple[bytes, AsyncGenerator[bytes, None]]:
         """The first bytes of the reply, after which it is too late to fall back, and the rest."""
         self.ledger.admit(self.model.spec)
-        chunks = self.model.forward(self.body)
+        chunks = self.model.forward(body)
         try:
             return await anext(chunks, b""), chunks
         except HabitError:
@@ -151,12 +195,14 @@ class Relay:
 
     async def _second_opinion(self) -> Output | None:
         start, transcript = time.monotonic(), Transcript(None)
-        first, chunks = await self._open()
+        first, chunks = await self._open(self.body)
         read = transcript.feed if self.body.get("stream") else transcript.whole
         read(first + b"".join([chunk async for chunk in chunks]))
         self._record("audit", start, transcript.usage(self.body))
         with suppress(Invalid):
-            return self._output(transcript)
+            assert self.plan
+            said = Outcome(output=self._output(transcript))
+            return (await asyncio.to_thread(obeying.obeyed, self.plan.live.query, said)).output
         return None
 
     async def _learn(self, transcript: Transcript) -> None:
@@ -169,10 +215,10 @@ class Relay:
             error = storable(f"upstream's reply was passed on, and is not learnt: {fault}")
             said = {"output": None, "error": error, "partial": storable(transcript.reply.text)}
         about = {"agent": task.agent, "id": task.id, "baseline": self.plan.live.baseline}
-        answered = Answered(**about, route="upstream", confidence=UNKNOWN, **said, **vars(usage))
-        self.cascade.compare(self.plan, answered.output)
+        episode = Answered(**about, route="upstream", confidence=UNKNOWN, **said, **vars(usage))
+        self.cascade.compare(self.plan, episode.output)
         with suppress(Unavailable):  # a full disk need not cost the caller its answer
-            await self.core.intake.finished(task, answered)
+            await self.core.intake.finished(task, episode)
 
     def _output(self, transcript: Transcript) -> Output:
         assert self.plan and self.cascade

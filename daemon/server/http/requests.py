@@ -6,7 +6,7 @@ Every command imports this module, so it must not import the core.
 from functools import cache
 from typing import Any, Generic, TypeVar
 
-from pydantic import ConfigDict, PositiveFloat, TypeAdapter, with_config
+from pydantic import ConfigDict, Field, PositiveFloat, TypeAdapter, with_config
 from typing_extensions import TypedDict
 
 from habitd.daemon.agent.payloads import (
@@ -16,6 +16,7 @@ from habitd.daemon.agent.payloads import (
     MemoryDetail,
     MemoryEntry,
     NoteLevel,
+    NoteReport,
     Payload,
     Preview,
     Score,
@@ -82,6 +83,7 @@ class ErasureScope(TypedDict):
     observations: int
     invented: int
     memories: int
+    rules: dict[str, str]
     answers: list[str]
     adapters: list[str]
     jobs: list[str]
@@ -100,6 +102,7 @@ class Forget(Request[ErasurePlan]):
     subjects: list[str] | None = None
     id: str | None = None
     memory: str | None = None
+    keep: list[str] = Field(default_factory=list)
     confirm: bool = False
 
 
@@ -226,6 +229,19 @@ class AddNote(AgentRequest[MemoryDetail]):
     text: str
     level: NoteLevel = "tip"
     pin: bool = False
+
+
+class RewriteNote(AgentRequest[MemoryDetail]):
+    id: str
+    text: str
+
+
+class TryNote(AgentRequest[NoteReport]):
+    """Tries a logged note on history, or else a text as it would be added."""
+
+    id: str | None = None
+    text: str = ""
+    level: NoteLevel = "tip"
 
 
 class EditMemory(AgentRequest[MemoryDetail]):

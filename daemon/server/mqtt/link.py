@@ -4,12 +4,22 @@ import asyncio
 import json
 import sqlite3
 from collections.abc import Awaitable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 import structlog
 
-from habitd.daemon.agent.payloads import FeedbackIn, TaskIn, decode_payload, json_of, parse, task_of
+from habitd.daemon.agent.agent import Agent
+from habitd.daemon.agent.payloads import (
+    PATIENCE,
+    FeedbackIn,
+    TaskIn,
+    decode_payload,
+    json_of,
+    parse,
+    task_of,
+)
 from habitd.daemon.server.app import Core
 from habitd.daemon.server.mqtt.connection import WINDOW, Connection, MqttMessage, connect
 from habitd.daemon.server.mqtt.home_assistant import Devices
@@ -153,6 +163,8 @@ class Session:
                 return Arrival(message, agent, kind, receipt.id, receipt, reply)
             await intake.check_feedback(known, feedback := parse(FeedbackIn, body))
             receipt = intake.feedback(known, feedback)
+            if feedback.comment and not receipt.repeated:
+                self._tasks.create_task(self._report(known, receipt))
             return Arrival(message, agent, kind, receipt.id, receipt)
         except sqlite3.Error:  # our fault, so it stays unacknowledged
             raise
@@ -161,6 +173,14 @@ class Session:
                 log.exception("a message failed", topic=message.topic[:200])
             id = body.get("id") if isinstance(body, dict) else None
             return Arrival(message, agent, kind, id, reply=reply, error=str(error) or repr(error))
+
+    async def _report(self, agent: Agent, receipt: Receipt) -> None:
+        """Tells what became of a comment. The changed answers are others' tasks, and not listed."""
+        with suppress(HabitError):
+            await receipt.durable
+            if note := await self._core.advice.on_comment(agent, receipt.id, PATIENCE):
+                body = {"id": receipt.id, "note": note | {"changes": []}}
+                await self._outbox.publish(agent.name, "note", body)
 
     def _reply_for(self, message: MqttMessage) -> Reply:
         """Checks the response topic, lest a sender make habitd publish where only habitd may."""

@@ -53,19 +53,13 @@ def origin(source: Note | Task, reader: Reader) -> dict[str, Any]:
     return {"how": how, "at": reader.logged_at(since), "instead_of": replaced}
 
 
-async def change(core: Core, agent: Agent, asked: Change) -> None:
-    """A note's new text is a new note in the old one's place, as the log never changes."""
+async def change(core: Core, agent: Agent, asked: Change) -> dict[str, str]:
+    """Returns the id of the memory, which a new text changes."""
     if asked.id and asked.action:
-        return await curation.edit(agent, core.log, core.reader, asked.id, asked.action)
-    await agent.memory.current()
-    old = curation.find(agent, core.reader, asked.id) if asked.id else None
-    if isinstance(old, Task):
-        raise HabitError("an example is changed by feedback on its task")
-    level = old.noted.level if old else "tip"
-    if not asked.text or level == "tool":
-        raise HabitError("a note needs `text`, and a learnt tool can only be retired")
-    pinned = old and agent.memory.catalogue.standing(old.id).pinned
-    id = await curation.add(agent, core.log, asked.text, level, instead_of=old)
-    if pinned:
-        await curation.edit(agent, core.log, core.reader, id, "pin")
-    return None
+        await curation.edit(agent, core.log, core.reader, asked.id, asked.action)
+        return {"id": asked.id}
+    if not asked.text:
+        raise HabitError("a note needs `text`")
+    if asked.id:
+        return {"id": await curation.rewrite(agent, core.log, core.reader, asked.id, asked.text)}
+    return {"id": await curation.add(agent, core.log, core.reader, asked.text, "tip")}

@@ -11,7 +11,16 @@ from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
 from habitd.daemon.agent.agent import Agent
-from habitd.daemon.agent.payloads import FeedbackIn, IdIn, Name, NoteIn, Payload, json_of, parse
+from habitd.daemon.agent.payloads import (
+    PATIENCE,
+    FeedbackIn,
+    IdIn,
+    Name,
+    NoteIn,
+    Payload,
+    json_of,
+    parse,
+)
 from habitd.daemon.config.network import Right
 from habitd.daemon.server.app import Core
 from habitd.daemon.server.http import requests
@@ -122,6 +131,14 @@ def page_routes(core: Core, access: Access, control: Control) -> list[Route]:
     @route("POST", "teach")
     async def memory(agent: Agent, request: Request) -> Any:
         return await memories.change(core, agent, await _body(memories.Change, request))
+
+    @route("POST", "teach")
+    async def try_note(agent: Agent, request: Request) -> Any:
+        return await core.advice.on_note(agent, (await _body(IdIn, request)).id, PATIENCE)
+
+    @route("POST", "teach")
+    async def try_comment(agent: Agent, request: Request) -> Any:
+        return await core.advice.on_comment(agent, (await _body(IdIn, request)).id, PATIENCE)
 
     @route("POST", "teach")
     async def examples(agent: Agent, request: Request) -> Any:

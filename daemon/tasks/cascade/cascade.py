@@ -20,12 +20,13 @@ from habitd.daemon.agent.students import REPEATED, WITHOUT_THE_MODEL
 from habitd.daemon.config.endpoint import Upstream
 from habitd.daemon.evaluation.risk import RiskMonitor
 from habitd.daemon.models.base import BATCH, Policy, Usage
+from habitd.daemon.models.openai import ReplyCollector
 from habitd.daemon.models.remote import TokenEstimator
 from habitd.daemon.models.runtime import Runtime
 from habitd.daemon.models.upstream import UpstreamModel
 from habitd.daemon.outputs.base import Invalid
 from habitd.daemon.outputs.json import parse_json
-from habitd.daemon.tasks.cascade.ledger import Ledger, digest
+from habitd.daemon.tasks.cascade.ledger import NO_AGENT, Ledger, digest
 from habitd.daemon.tasks.intake import Intake
 from habitd.daemon.tasks.live import LiveTask
 from habitd.store.errors import HabitError, Unavailable
@@ -87,7 +88,7 @@ class Cascade:
         if self.agent.spec.max_steps > 1:  # a second answer would run its tools again
             return plan
         proposal = await self._propose(live)
-        if proposal and proposal.route == "remembered" and proposal.confidence > REPEATED:
+        if proposal and proposal.route in ("remembered", "rule") and proposal.confidence > REPEATED:
             return replace(plan, proposal=proposal, local=True)  # the owner's word
         if live.query.recall.out_of_scope or live.observed:
             return plan
@@ -144,6 +145,16 @@ class Cascade:
         self, way: Way, start: float, chat: ChatContext | None, usage: Usage = Usage()
     ) -> None:
         self.ledger.record(self.spec, self.agent.name, way, start, prompt_digest(chat), usage)
+
+    async def consult(self, brief: str, question: str) -> str:
+        """Upstream's reply to a question of habitd's own, within the budget. Raises HabitError."""
+        start, reply = time.monotonic(), ReplyCollector()
+        messages = [{"role": "system", "content": brief}, {"role": "user", "content": question}]
+        self.ledger.admit(self.spec)
+        chunks = self.model.forward({"model": self.spec.model, "messages": messages})
+        reply.add(b"".join([chunk async for chunk in chunks]), "message")
+        self.ledger.record(self.spec, NO_AGENT, "upstream", start, "", reply.usage or Usage())
+        return reply.text
 
     def revision(self) -> int | None:
         """A number that each erasure and rename changes. None while an erasure is committed."""

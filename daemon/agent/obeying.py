@@ -1,0 +1,48 @@
+"""Holds an answer to the rules in its recall, whichever route gives it."""
+
+import copy
+from dataclasses import replace
+
+from habitd.daemon.agent.conversation import usable_by_caller
+from habitd.daemon.agent.routes import Outcome, Query
+from habitd.daemon.outputs.tool_calls import ToolCallFormat
+from habitd.daemon.rules import effects
+from habitd.store.events import ChatContext
+
+
+def chosen(query: Query) -> str | None:
+    """The label or tool that the rules demand, unless the owner has rejected it for this input."""
+    format, recall = query.prompter.format, query.recall
+    name = effects.choice(recall.effects, format)
+    return name if name and effects.outright(name, format) not in recall.lesson.rejected else None
+
+
+def decided(query: Query) -> Outcome | None:
+    """The answer, if the rules leave nothing for a model to do."""
+    if not (name := chosen(query)) or query.prompter.actions.acts:
+        return None
+    output = effects.outright(name, query.prompter.format)
+    return output and Outcome(output=output, route="rule", score=1, confidence=1)
+
+
+def narrowed(query: Query) -> Query:
+    """The query, with only the tool that the rules demand. Its cached instructions stay."""
+    name, format = chosen(query), query.prompter.format
+    if not (name and isinstance(format, ToolCallFormat)):
+        return query
+    prompter = copy.copy(query.prompter)
+    prompter.format = format.only(name)
+    recall = usable_by_caller(prompter.format, query.recall, ChatContext())
+    return replace(query, prompter=prompter, recall=recall)
+
+
+def obeyed(query: Query, outcome: Outcome) -> Outcome:
+    """The outcome after the rules' effects, with their notes first among its memories. Blocks."""
+    recall = query.recall
+    output = outcome.output and effects.applied(
+        recall.effects, recall.input, outcome.output, query.prompter.format, recall.neighbours
+    )
+    if not output or output in recall.lesson.rejected:
+        return outcome
+    picked = dict.fromkeys((*(one.note.id for one in reversed(recall.rules)), *outcome.picked))
+    return replace(outcome, output=output, picked=(*picked,))

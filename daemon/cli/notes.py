@@ -1,0 +1,25 @@
+"""Prints what became of a new note."""
+
+from habitd.daemon.agent.payloads import NoteReport
+from habitd.daemon.cli.terminal import say, table
+from habitd.daemon.text import abridged, as_text
+
+WIDEST = 60  # characters of a cell
+
+
+def show_report(report: NoteReport | None) -> None:
+    if not report:
+        return
+    say(report["summary"])
+    rows = [
+        (
+            one["id"],
+            *(abridged(as_text(one[key]), WIDEST) for key in ("input", "before", "after")),
+            "verified" * one["verified"],
+        )
+        for one in report["changes"]
+    ]
+    if rows:
+        table(("task", "input", "was", "becomes", "goes against"), rows)
+    if more := report["changed"] - len(rows):
+        say(f"And {more} more.")

@@ -1,0 +1,108 @@
+"""Splits a comment into sentences, and a sentence into its condition and its consequence.
+
+Quoted words become one private character each, so that no pattern looks inside them.
+"""
+
+# ruff: noqa: RUF001
+
+import re
+from dataclasses import dataclass
+from typing import Self
+
+QUOTE = "[\ue000-\ue0ff]"
+_FIRST, _PLAIN = 0xE000, str.maketrans({"’": "'", "–": "-", "—": " - ", "→": "->"})
+_QUOTED = re.compile(
+    r"[\"“„«»`]([^\"“”„«»`]+)[\"”“»«`]|(?<!\w)['‘‚](\S.*?)['’‘](?!\w)|([\ue000-\ue0ff])"
+)
+
+
+def any_of(*lists: str) -> str:
+    """A pattern for any of these whole words. An underscore joins the words of a phrase."""
+    found = sorted(" ".join(lists).split(), key=len, reverse=True)
+    return rf"(?<![\w'])(?:{'|'.join(found).replace('_', ' ')})(?![\w'])"
+
+
+IF = any_of(
+    "(?:only_)?if when(?:ever)? any_?time every_time each_time as_soon_as in_case once",
+    "(?:immer_|nur_)?wenn falls sobald sofern",
+)
+UNLESS = any_of("unless except(?:_for|_if|_when)? but_not außer(?:_wenn|_bei)? es_sei_denn,?")
+FOR = any_of("for bei[m]? für on in with ab to an")
+NOT = any_of("not no never don'?t doesn'?t isn'?t nicht nie(?:mals)? kein(?:e[nmr]?)? ohne")
+PRONOUN = any_of(
+    "i we you they he she it someone somebody anyone people ich wir sie er es jemand man"
+)
+IMPERATIVE = any_of(
+    "always never please just don'?t do_not use set make put send route say write add include",
+    "mention tell offer start begin open end close sign call turn switch book assume default",
+    "immer nie(?:mals)? bitte (?:nimm|mach|setz|stell|schick|schreib|sag|nutz|verwend|erwähn)e?",
+    "(?:start|beginn|beend|schalt|nenn|füg|unterschreib)e?",
+)
+_INTERJECTION = any_of(
+    "ha ok(?:ay)? no(?=[,.!]) nope wrong also so btw fyi and from_now_on in_future going_forward",
+    "rule note remember(?=[,:]) nein falsch ab_(?:jetzt|sofort) künftig in_zukunft übrigens und",
+)
+_BECAUSE = any_of(
+    "because since(?=_[a-z]) so_that so_they so_we so_i otherwise as_(?:they|we|it|that)",
+    "no_matter regardless whatever around_here weil denn damit sonst egal unabhängig",
+)
+_ASIDE = rf"\s*(?:\([^)]*\)|,?\s*{_BECAUSE}.*|, da .*)"
+_END = re.compile(
+    r"(?<![\d\s])(?<!\bz\.B)(?<!\be\.g)(?<!\b[NnDM]r)[.!]+(?:\s+|$)|[;\n]|(?<=\d{3})\. "
+)
+_THEN = r"\s*(?:,?\s*\b(?:then|dann)\b|,(?!\d)|:(?!\d|/)|[-=]+>|\?| [-=] )\s*"
+
+
+@dataclass(frozen=True)
+class Sentence:
+    masked: str
+    quotes: tuple[str, ...]
+
+    @classmethod
+    def all_of(cls, comment: str) -> list[Self]:
+        quotes: list[str] = []
+
+        def mask(found: re.Match[str]) -> str:
+            quotes.append(next(filter(None, found.groups())).strip())
+            ends = re.search(r"[.!]$", quotes[-1]) and re.match(
+                r" [A-Z]\w+ ", comment[found.end() :]
+            )
+            return chr(_FIRST + len(quotes) - 1) + "." * bool(ends)
+
+        parts = _END.split(_QUOTED.sub(mask, comment, count=256).translate(_PLAIN))
+        return [cls(" ".join(part.split()), (*quotes,)) for part in parts if part.strip()]
+
+    @property
+    def gist(self) -> str:
+        """Without interjections, reasons and brackets."""
+        opened = re.sub(rf"^(?:{_INTERJECTION}[\s,:!-]*)+", "", self.masked, flags=re.I)
+        return re.sub(_ASIDE, "", opened, flags=re.I).strip(" .")
+
+    def spelt(self, masked: str, mark: str = "") -> str:
+        """A part of it with its quoted words, each between two `mark`s."""
+        return re.sub(QUOTE, lambda one: mark + self.quotes[ord(one[0]) - _FIRST] + mark, masked)
+
+    def quoted(self, masked: str) -> list[str]:
+        return [self.spelt(one) for one in re.findall(QUOTE, masked)]
+
+
+def split(gist: str) -> tuple[str, str]:
+    """The condition, which is empty if no word marks one, and the consequence."""
+    strong = re.match(f"{IF}|{UNLESS}", gist, re.I)
+    if not strong and (later := re.search(f"{IF}|{UNLESS}", gist, re.I)):
+        return without_remark(gist[later.start() :]), gist[: later.start()].strip(" ,")
+    breaks = [*re.finditer(_THEN, gist)]
+    opens = rf"{IMPERATIVE}|{PRONOUN}|(?:the|der|die|das|ist|geht|soll|muss)\b"
+    found = next((one for one in breaks if re.match(opens, gist[one.end() :], re.I)), None)
+    if strong or re.match(FOR, gist, re.I):
+        verbs = re.finditer(rf"({PRONOUN}|\bto)? (?={IMPERATIVE})", gist, re.I)
+        found = found or next(iter(breaks), None) or next((v for v in verbs if not v[1]), None)
+        if found:
+            return gist[: found.start()], gist[found.end() :]
+    return "", gist
+
+
+def without_remark(clause: str) -> str:
+    """A clause that ends its sentence, less a remark that follows it."""
+    remark = rf" - .*|, (?:{PRONOUN}|(?:that|those|these|das|not|nicht|please|bitte)\b).*"
+    return re.sub(remark, "", clause, flags=re.I).strip(" ,")
