@@ -78,13 +78,15 @@ class Meaning(_Condition):
 class Choose(Record):
     kind: Literal["choose"] = "choose"
     name: Phrase  # a label or a tool
+    instead_of: Phrase | None = None  # only where the answer would be this one
 
     @property
     def slot(self) -> Hashable:
         return self.kind
 
     def __str__(self) -> str:
-        return f"choose {_quoted(self.name)}"
+        other = f" in place of {_quoted(self.instead_of)}" if self.instead_of else ""
+        return f"choose {_quoted(self.name)}{other}"
 
 
 class Argument(Record):
@@ -176,10 +178,9 @@ class Rule(Record):
         return None
 
     def renamed(self, old: str, new: str) -> Self:
-        if self.choice != old:
-            return self
-        key = "name" if isinstance(self.then, Choose) else "tool"
-        return self.model_copy(update={"then": self.then.model_copy(update={key: new})})
+        keys = ("name", "instead_of") if isinstance(self.then, Choose) else ("tool",)
+        changes = {key: new for key in keys if getattr(self.then, key, None) == old}
+        return self.model_copy(update={"then": self.then.model_copy(update=changes)})
 
     def replaces(self, older: "Rule") -> bool:
         """Whether it gives the same case another effect, or the same effect another limit."""

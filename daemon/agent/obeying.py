@@ -8,12 +8,13 @@ from habitd.daemon.agent.routes import Outcome, Query
 from habitd.daemon.outputs.tool_calls import ToolCallFormat
 from habitd.daemon.rules import effects
 from habitd.store.events import ChatContext
+from habitd.store.outputs import Output
 
 
-def chosen(query: Query) -> str | None:
+def chosen(query: Query, answer: Output | None = None) -> str | None:
     """The label or tool that the rules demand, unless the owner has rejected it for this input."""
     format, recall = query.prompter.format, query.recall
-    name = effects.choice(recall.effects, format)
+    name = effects.choice(recall.effects, format, answer)
     return name if name and effects.outright(name, format) not in recall.lesson.rejected else None
 
 
@@ -25,15 +26,20 @@ def decided(query: Query) -> Outcome | None:
     return output and Outcome(output=output, route="rule", score=1, confidence=1)
 
 
-def narrowed(query: Query) -> Query:
+def narrowed(query: Query, answer: Output | None = None) -> Query:
     """The query, with only the tool that the rules demand. Its cached instructions stay."""
-    name, format = chosen(query), query.prompter.format
+    name, format = chosen(query, answer), query.prompter.format
     if not (name and isinstance(format, ToolCallFormat)):
         return query
     prompter = copy.copy(query.prompter)
     prompter.format = format.only(name)
     recall = usable_by_caller(prompter.format, query.recall, ChatContext())
     return replace(query, prompter=prompter, recall=recall)
+
+
+def needs_another_tool(query: Query, answer: Output | None) -> bool:
+    format, name = query.prompter.format, chosen(query, answer)
+    return bool(answer and name and format.tools and name != format.choice(answer))
 
 
 def obeyed(query: Query, outcome: Outcome) -> Outcome:

@@ -49,6 +49,8 @@ async def answer(query: Query, deployment: Deployment, policy: Policy) -> Outcom
     outcome = obeying.decided(query) or await _by_routes(
         obeying.narrowed(query), deployment, policy
     )
+    if obeying.needs_another_tool(query, outcome.output):
+        outcome = await _by_routes(obeying.narrowed(query, outcome.output), deployment, policy)
     return await asyncio.to_thread(obeying.obeyed, query, outcome)
 
 

@@ -93,7 +93,7 @@ def _answer(
 ) -> Output | None:
     """A call to another tool takes those of the old call's arguments that it has."""
     format, asked, answer = agent.format, [one.rule.then for one in held], edited.answer
-    if isinstance(answer, Calls) and (tool := effects.choice(asked, format)):
+    if isinstance(answer, Calls) and (tool := effects.choice(asked, format, answer)):
         declared, given = effects.parameters(format)[tool], answer.calls[0].arguments
         fixed = {one.name: one.value for one in asked if isinstance(one, Argument)}
         kept = {name: value for name, value in (given | fixed).items() if name in declared}

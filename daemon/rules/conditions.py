@@ -1,6 +1,5 @@
 """Whether a rule's conditions hold for an input."""
 
-from habitd.store.wording import length
 import datetime
 import operator
 from collections.abc import Callable
@@ -15,6 +14,7 @@ from habitd.daemon.rules.quantities import Quantity, in_digits, in_unit, measure
 from habitd.daemon.rules.terms import has_term
 from habitd.store.errors import HabitError
 from habitd.store.rules import Condition, Date, Meaning, Number, Rule, Words
+from habitd.store.wording import length
 
 ENTAILED = 0.5  # the probability from which a meaning holds
 COMPARE: dict[str, Callable[[Any, Any], bool]] = {

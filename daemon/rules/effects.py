@@ -61,9 +61,14 @@ def check(effect: Effect, format: OutputFormat) -> None:
             raise Invalid(f"this agent's answers cannot take the effect `{effect.kind}`")
 
 
-def choice(effects: Iterable[Effect], format: OutputFormat) -> str | None:
-    """The label or tool of the last effect that chooses one which the format has."""
-    names = [one.name for one in effects if isinstance(one, Choose) and format.has_classes]
+def choice(
+    effects: Iterable[Effect], format: OutputFormat, answer: Output | None = None
+) -> str | None:
+    """The label or tool that the last such effect chooses: in any case, or for this answer."""
+    if not format.has_classes:
+        return None
+    own = None, answer and format.choice(answer)
+    names = [one.name for one in effects if isinstance(one, Choose) and one.instead_of in own]
     declared = format.descriptions()
     return next((name for name in reversed(names) if name in declared or not declared), None)
 
@@ -79,7 +84,7 @@ def applied(
 
     None if they choose another tool, whose arguments only a model can fill in.
     """
-    if (chosen := choice(effects, format)) and chosen != format.choice(answer):
+    if (chosen := choice(effects, format, answer)) and chosen != format.choice(answer):
         if not (bare := outright(chosen, format)):
             return None
         answer = bare

@@ -8,13 +8,14 @@ from habitd.store.wording import words
 SHORTEST_STEM = 3
 IN_COMPOUNDS = 7  # letters, from which a stem is also found at either end of a longer word
 
+_PLAIN = str.maketrans("äöü", "aou")
 _ENDING = re.compile(r"(?:ations?|ungen|ung|ing|ies|ied|e[dnrsm]|e|y|(?<!s)s)$")
 
 
 @lru_cache(maxsize=8192)
 def stem(word: str) -> str:
     """Of a case-folded word: "cancelled" and "cancels" both give "cancel"."""
-    bare = _ENDING.sub("", word.translate(str.maketrans("äöü", "aou")))
+    bare = _ENDING.sub("", re.sub("([aou])e(?=.)", r"\1", word.translate(_PLAIN)))
     if len(bare) < SHORTEST_STEM or not word.isalpha():
         return word
     return re.sub(r"(?<=...)(.)\1$", r"\1", bare)
@@ -24,10 +25,10 @@ def stems(text: str) -> tuple[str, ...]:
     return tuple(map(stem, words(text)))
 
 
-def has_term(text: str, term: str) -> bool:
+def has_term(text: str, term: str, *, compounds: bool = True) -> bool:
     wanted, found = stems(term), stems(text)
     if not wanted:  # only signs, such as "!!!"
         return term in text
-    if len(wanted) == 1 and len(only := wanted[0]) >= IN_COMPOUNDS and only.isalpha():
+    if compounds and len(wanted) == 1 and len(only := wanted[0]) >= IN_COMPOUNDS and only.isalpha():
         return any(one.startswith(only) or one.endswith(only) for one in found)
     return f" {' '.join(wanted)} " in f" {' '.join(found)} "

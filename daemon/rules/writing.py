@@ -25,7 +25,7 @@ measure such as kg, what is counted, or null)
 {"kind": "meaning", "statement": "the customer wants to cancel"}
 
 Effects:
-{"kind": "choose", "name": "a label or tool"}
+{"kind": "choose", "name": "a label or tool", "instead_of": null}
 {"kind": "argument", "name": "room", "value": "hall", "default": false, "tool": null} (a default \
 holds only where the input gives no value)
 {"kind": "include", "text": "words", "place": "anywhere"} (or start, or end)

@@ -47,7 +47,7 @@ async def of_rules(agent: Agent, reader: Reader, note: Note, impact: Impact) -> 
     def changed(past: Memory) -> JsonValue:
         asked = [one.rule.then for one in agent.memory.rules.holding_of([note], past.input)]
         if not (after := effects.applied(asked, past.input, past.answer, format, examples)):
-            return {"name": effects.choice(asked, format)}
+            return {"name": effects.choice(asked, format, past.answer)}
         same_rows = agent.spec.output == "sql" and asked and agent.metric(after, past.answer) == 1
         return None if after == past.answer or same_rows else after.value
 

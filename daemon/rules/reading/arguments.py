@@ -1,7 +1,7 @@
 """Finds the arguments' values and defaults that a sentence asks for, and the tool they go with."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 
 from pydantic import JsonValue
 
@@ -9,6 +9,7 @@ from habitd.daemon.rules.effects import arguments_of, parameters
 from habitd.daemon.rules.quantities import in_digits, measure, quantities
 from habitd.daemon.rules.reading.case import Case
 from habitd.daemon.rules.reading.sentences import (
+    ALWAYS,
     FOR,
     IF,
     IMPERATIVE,
@@ -36,6 +37,9 @@ _DEFAULT = (
 _MEANS = any_of(
     "(?:i|we)_mean means? stands_for is_short_for meine_ich meinen_wir bedeutet heißt steht_für"
 )
+_CALLED = (
+    r"(?:mit )?(.+?) (?:is what (?:we|i) call|is our (?:name|word) for|ist(?=.* gemeint)) (.+)"
+)
 _IS = any_of(
     "is are gets? should must needs? go(?:es)? always ist sind bekomm(?:t|en) immer soll\\w*"
 )
@@ -46,7 +50,9 @@ def find(gist: str, sentence: Sentence, case: Case) -> tuple[list[Effect], str] 
     default, alias = re.search(_DEFAULT, gist, re.I), re.search(f"{_MEANS}|=", gist, re.I)
     clause, said = split(gist)
     if default:
-        clause, said = "", gist
+        clause, said = "" if re.search(_DEFAULT, clause, re.I) else clause, gist
+    elif named := re.fullmatch(_CALLED, gist, re.I):
+        alias, clause, said = named, f"the word {named[1]}", named[2]
     elif alias and not clause:
         clause, said = f"the word {gist[: alias.start()]}", gist[alias.end() :]
         clause = re.sub(rf"(?<=^the word )(?:by|with|mit|{IF}(?: i say)?) ", "", clause, flags=re.I)
@@ -59,9 +65,11 @@ def find(gist: str, sentence: Sentence, case: Case) -> tuple[list[Effect], str] 
             Argument(name=name, value=value, default=True, tool=tool)
             for name, value in values.items()
             for tool in _tools_meant(name, said, case)
-        ], ""
+        ], clause
+    if not (clause or re.search(ALWAYS, sentence.masked, re.I)) or _is_a_name(clause, values):
+        return None  # as in "it should be express", or "the quantity is 5"
     effects: list[Effect] = [Argument(name=name, value=value) for name, value in values.items()]
-    if tool := _tool_asked_for(said, values, case, alias=bool(alias)):
+    if tool := _tool_asked_for(said, values, case, alias=bool(alias) or not split(gist)[0]):
         given = arguments_of(case.expected)[1] if case.expected else {}
         fixed = {name: one for name, one in given.items() if not _has(case.input, one)} | values
         return [
@@ -69,6 +77,14 @@ def find(gist: str, sentence: Sentence, case: Case) -> tuple[list[Effect], str] 
             *(Argument(name=n, value=v, tool=tool) for n, v in fixed.items()),
         ], clause
     return (effects, clause) if effects else None
+
+
+def _is_a_name(clause: str, names: Collection[str]) -> bool:
+    return any(
+        {*stems(clause)} - {*stems("the it der die das")} <= {*stems(name)}
+        for name in names
+        if clause
+    )
 
 
 def _subject(gist: str) -> tuple[str, str]:
@@ -134,7 +150,7 @@ def _listed(value: JsonValue) -> list[JsonValue]:
 def _has(text: str, value: JsonValue) -> bool:
     if isinstance(value, int | float) and not isinstance(value, bool):
         return any(one.value == value for one in quantities(in_digits(text), ids=True))
-    return isinstance(value, str) and bool(value) and has_term(text, value)
+    return isinstance(value, str) and bool(value) and has_term(text, value, compounds=False)
 
 
 def _own_words(tool: str, *others: str) -> set[str]:
@@ -162,5 +178,5 @@ def _tool_asked_for(
     # An input that gives none of the call's values is a phrase for the whole call.
     whole = not any(_has(case.input, one) for one in arguments_of(case.expected)[1].values())
     if values:
-        return tool if (described and mistaken) or (whole and (described or not alias)) else None
+        return tool if (described and mistaken) or (whole and not alias) else None
     return tool if said and (mistaken or described) else None

@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection
 
 from habitd.daemon.rules.reading.sentences import (
+    ALWAYS,
     FOR,
     IF,
     NOT,
@@ -15,7 +16,7 @@ from habitd.daemon.rules.reading.sentences import (
 from habitd.daemon.rules.terms import stems
 from habitd.daemon.text import unslug
 
-_TOWARDS = any_of("to as for under into with an zu[mr]? als nach unter in bei") + "|[-=]*>|=|:"
+_TOWARDS = any_of("to as for under into with an zu[mr]? als nach unter in bei für") + "|[-=]*>|=|:"
 _LEAD = any_of(
     "should must needs? ha(?:s|ve) be is are gets? go(?:es)? belongs? counts? means? always just",
     "(?:send|route|put|file|mark|tag|flag|give|pass|hand|forward|escalate|classify|treat)(?:e?d)?",
@@ -27,6 +28,17 @@ _LEAD = any_of(
     "das es die de[rnm] ein(?:e[nr]?)? fall sache macht übernimmt abteilung kategorie",
 )
 _DENIED = rf"(?:{NOT}|instead of|rather than|(?:an)?statt)(?: (?:{_TOWARDS}|{_LEAD}))* ?$"
+_LINKS = (
+    any_of(
+        "is are means? go(?:es)? belongs? counts? should must needs? ha(?:s|ve) gets? to as always use",
+        r"ist sind geh\w+ komm\w+ soll\w* m[uü]ss\w* an zu[mr]? als immer bitte it's that's handle[sd]",
+    )
+    + "|[>=:?]"
+)
+_SENDS = any_of(
+    "please always just send route put file mark tag flag give pass hand forward escalate classify",
+    "treat label use pick choose should be i want bitte immer (?:schick|leit|nimm|gib|markier)e?",
+)
 _THERE = any_of("there that_(?:label|team|way) dorthin dahin")
 
 
@@ -35,35 +47,38 @@ def find(
 ) -> tuple[str, str] | None:
     """The name, and the rest of the sentence, which is the condition."""
     places = [
-        (
-            name == expected,
-            bool(re.search(rf"(?:{_TOWARDS}) ?(?:\w{{,3}} )?$", gist[:start])),
-            start,
-            end,
-            name,
-        )
+        (start, end, name)
         for name in names
         for start, end in _places(gist, sentence, name)
         if not re.search(_DENIED, gist[:start], re.I)
     ]
     if not places and expected and (there := re.search(_THERE, gist, re.I)):
-        places = [(True, True, *there.span(), expected)]
+        places = [(*there.span(), expected)]
     if not places or re.match(r"(?:please |bitte )?(?:never|don'?t|do not|nie)\b", gist, re.I):
         return None
-    *_, start, end, name = max(places, key=lambda p: (*p[:2], p[3], -p[2]))
-    before, after = _without_lead(gist[:start]), gist[end:]
-    if later := re.search(rf"{IF}|{UNLESS}|{FOR}", after, re.I):
-        remark = re.search(r",| - ", after[: later.start()])
-        marked = (
-            re.match(f"{IF}|{UNLESS}", later[0], re.I) and len(after[: later.start()].split()) < 4
-        )
-        after = without_remark(after[later.start() :]) if marked or not remark else ""
-    elif not before:  # "finance handles anything over 500"
-        after = without_remark(re.sub(rf"^(?:{_LEAD}|{_TOWARDS}|\s)+", "", after, flags=re.I))
-    else:
-        after = ""
+
+    def likelihood(place: tuple[int, int, str]) -> tuple[bool, bool, int, int]:
+        start, end, name = place
+        led = re.search(rf"(?:{_TOWARDS}) ?(?:\w{{,3}} )?$", gist[:start])
+        return name == expected, bool(led), end, -start
+
+    start, end, name = max(places, key=likelihood)
+    before = re.sub(rf"(?>{_LEAD}|{_TOWARDS}|[\s?-])*+$", "", gist[:start], flags=re.I)
+    lead, before = gist[len(before) : start], re.sub(rf"^(?>{_SENDS} )*", "", before, flags=re.I)
+    if not re.search(f"{_LINKS}|{IF}|{ALWAYS}", f"{lead} {gist[end:]}" if before else gist, re.I):
+        before = before if re.match(f"{IF}|{FOR}|{ALWAYS}", before, re.I) else ""
+    after = _later_condition(gist[end:], alone=not before)
     joint = " " if re.match(UNLESS, after, re.I) else " and "
-    return name, joint.join(filter(None, (before, re.sub(rf"^{IF}", "", after, flags=re.I))))
+    return name, joint.join(filter(None, (before.strip(" ,"), after)))
+
+
+def _later_condition(after: str, *, alone: bool) -> str:
+    """As in "finance, if it is over 500", or if it is `alone`, "finance handles all refunds"."""
+    if marked := re.match(rf"\W*(?:\w+,? ){{,3}}?(?:{IF}|(?={UNLESS}))", after, re.I):
+        return without_remark(after[marked.end() :])
+    owns = rf" (?:{_LEAD} )*?(?:handles|gets|takes|for|übernimmt|macht|für|bei) "
+    found = re.match(owns, after, re.I) if alone else None
+    return without_remark(after[found.end() :]) if found else ""
 
 
 def _places(gist: str, sentence: Sentence, name: str) -> list[tuple[int, int]]:
@@ -79,18 +94,3 @@ def _places(gist: str, sentence: Sentence, name: str) -> list[tuple[int, int]]:
     return [
         (a, b) for a, b in spans if wanted and stems(unslug(sentence.spelt(gist[a:b]))) == wanted
     ]
-
-
-def _without_lead(before: str) -> str:
-    """Less the words that lead up to the name. A comma ends them, as a German verb precedes it."""
-    before = re.sub(rf"(?:{_LEAD}|{_TOWARDS}|[\s?-])*$", "", before, flags=re.I)
-    before = (
-        re.sub(rf"^(?:{_LEAD} )*(?={IF}|\w)", "", before, flags=re.I)
-        if _opens_with_verb(before)
-        else before
-    )
-    return before.strip(" ,")
-
-
-def _opens_with_verb(text: str) -> bool:
-    return not re.match(r"(?:the|an?|this|it|they|i|all|die|das|de[rnm]|ein\w*|one) ", text, re.I)

@@ -4,6 +4,7 @@ import re
 from itertools import product
 
 from habitd.daemon.fields import fields_of
+from habitd.daemon.rules.effects import arguments_of
 from habitd.daemon.rules.quantities import AMOUNT
 from habitd.daemon.rules.reading import limits
 from habitd.daemon.rules.reading.case import Case
@@ -21,7 +22,7 @@ _ARTICLE = any_of(
 )
 _ANYTHING = any_of(
     "(?:any|every|some)(?:thing|one|body) it they them stuff things? ones? that which who there",
-    "(?:e-?)?mails? messages? tickets? texts? inputs? requests? questions? cases? reviews? tasks?",
+    "(?:e-?)?mails? messages? tickets? texts? inputs? requests? [ei]nquir(?:y|ies) questions? cases? reviews? tasks?",
     "repl(?:y|ies) answers? responses? customers? users? people i we you is are was be has have",
     "alles was etwas es sie ich jemand nachricht(?:en)? anfragen? antwort(?:en)? kunden? ist sind",
     "always immer please bitte field feld just only nur",
@@ -36,7 +37,7 @@ _LITERALLY = any_of(
     "(?:the_)?(?:key)?words? phrase contain(?:s|ing)? includ(?:es|ing) i_say mention(?:s|ing|ed)?",
     "says? writes? with nam(?:es|ing) appears? comes_up shows_up",
     "(?:das_)?(?:stich)?wort mit enthält erwähnt(?:_wird)? vorkommt kommt_vor auftaucht steht sage",
-    "schreibt genannt(?:_wird)? fällt drin",
+    "schreibt genannt(?:_wird)? fällt drin die_rede(?:_ist)?",
 )
 _ABOUT = any_of(
     "about regarding concerning related_to to_do_with involving re",
@@ -47,12 +48,21 @@ _IS = any_of(
 )
 _SUBJECT = any_of(
     "i we they he she some(?:one|body) anyone people who (?:the|an?)_(?:customer|user|person)",
-    "is are was has have wants? can asks? ich wir jemand wer man sich ist sind will hat wird",
+    "is are was has have wants? can asks? ich wir mir jemand wer man sich ist sind will hat wird",
 )
+_POINTS = any_of(  # a remark on one answer, which states no case
+    "here this_(?:one|time) right correct wrong i_(?:think|guess|meant|said) actually rather better",
+    "hier diesmal richtige? falsch eher ich_(?:denke|glaube|meinte)",
+)
+_RELATIVE = r"^(?:\w+,? ){1,3}(?:where|in which|wo|in de(?:nen|r|m)|bei denen) "
+_ADDRESS = r"\S*@\S+\w|\b[\w-]+\.[a-z]{2,}\b"
+_MOOD = r"(\w+(?:y|ed|ful|ive|ous|[ae]nt)|upset|rude|new) (?:customers?|people|users?|clients?)"
 _OR = r"\s*(?:,?\s*\b(?:or|oder|bzw)\b\.?|,|/)\s*"
 _AND = r",? (?:and|und|but|aber) "
 _GERMAN = r"[äöüß]|\b(?:de[rnms]|die|das|ein\w*|oder|und|wenn|geht|bei|ich|alles|immer|zum?r?)\b"
-_GERMAN_SUBJECT = r"(?:ich|wir|er|sie|es|man|jemand|etwas|(?:de[rn]|die|das|eine?) [A-ZÄÖÜ]\w+)"
+_GERMAN_SUBJECT = (
+    r"(?:ich|wir|mir|uns|er|sie|es|man|jemand|etwas|(?:de[rn]|die|das|eine?) [A-ZÄÖÜ]\w+)"
+)
 MOST_WORDS = 3  # of a term; more are a statement
 MOST_ALTERNATIVES = 8
 
@@ -71,7 +81,7 @@ def read(clause: str, sentence: Sentence, case: Case) -> Alternatives:
 
 
 def _trimmed(text: str, *patterns: str) -> str:
-    filler = rf"(?:{'|'.join(patterns)}|[\s,:=?])+"
+    filler = rf"(?>{'|'.join(patterns)}|[\s,:=?])++"
     return re.sub(rf"^{filler}|{filler}$", "", text, flags=re.I)
 
 
@@ -81,6 +91,7 @@ class _Reader:
 
     def clause(self, text: str) -> Alternatives:
         text = re.sub(rf"^\W*?{IF}", "", text, flags=re.I).strip(" ,:")
+        text = re.sub(_RELATIVE, "", text, flags=re.I)
         if not _trimmed(text, _ARTICLE, _ANYTHING, FOR):
             return [[]]
         if limit := limits.find(text, self._case):
@@ -88,14 +99,18 @@ class _Reader:
         parts = re.split(_AND, text, maxsplit=1)
         if parts[1:] and any(map(self._is_exact, parts)) and all(map(self._is_clause, parts)):
             return _all_of(*map(self.clause, parts))
-        return self._field(text) or self._topic(text) or self._statement(text)
+        if re.search(_POINTS, text, re.I) and not re.search(IF, self._sentence.masked, re.I):
+            return []
+        if mood := re.fullmatch(_MOOD, text, re.I):
+            text = f"the customer is {mood[1]}"
+        return self._field(mood[0] if mood else text) or self._topic(text) or self._statement(text)
 
     def _limited(self, limit: limits.Limit) -> Alternatives:
         """What is left beside the limit is its field, what it measures, or a further condition."""
         own, *others = sorted(re.split(_AND, f" {limit.rest} "), key=lambda p: "  " not in p)
         found: Alternatives = [[*one] for one in limit.alternatives]
         units = " ".join(one.unit or "" for one in found[0] if isinstance(one, Number))
-        if field := self._named_field(f"{own} {units}") or self._counted_field(found[0]):
+        if field := self._named_field(units) or self._named_field(own) or self._counted_field(found[0]):
             found = [[one.model_copy(update={"field": field[0]}) for one in found[0]]]
             own = " ".join(word for word in own.split() if not has_term(word, field[0]))
         about = _trimmed(own, IF, FOR, _ARTICLE, _ANYTHING, _BEARER, _LITERALLY, _ABOUT, _IS)
@@ -126,10 +141,9 @@ class _Reader:
             said = re.sub(NOT, "", named[1], flags=re.I)
             terms = self._terms(_trimmed(said, _ARTICLE, _ANYTHING, _IS, _LITERALLY, FOR, "from"))
             value = fields_of(self._case.input).get(named[0], "")
-            explicit = re.search(f"{QUOTE}|=|{_IS}|{_LITERALLY}", text, re.I) and len(value) < 80
-            if terms and (any(has_term(value, term) for term in terms) or (explicit and not value)):
-                return [[Words(any=terms, field=named[0], negated=negated)]]
-            if terms and explicit and (negated or len(words(value)) <= MOST_WORDS):
+            stated = re.search(f"{QUOTE}|=|{_IS}|{_LITERALLY}", text, re.I)
+            short = len(words(value)) <= MOST_WORDS
+            if terms and (any(has_term(value, term) for term in terms) or (stated and short)):
                 return [[Words(any=terms, field=named[0], negated=negated)]]
         for name, value in fields_of(self._case.input).items():
             short = len(words(value)) <= MOST_WORDS and len(value) > 1
@@ -140,7 +154,7 @@ class _Reader:
     def _topic(self, text: str) -> Alternatives:
         """Words that must stand in the input, or a subject that it may also put in other words."""
         literal, negated = re.search(_LITERALLY, text, re.I), bool(re.search(NOT, text, re.I))
-        if quoted := self._sentence.quoted(text):
+        if quoted := self._sentence.quoted(text) or re.findall(_ADDRESS, text):
             both = re.search(rf"{QUOTE}{_AND}{QUOTE}", text) and literal
             groups = [(one,) for one in quoted] if both else [(*quoted,)]
             return [[Words(any=terms, negated=negated) for terms in groups]]
@@ -148,9 +162,12 @@ class _Reader:
         fillers = _ARTICLE, _ANYTHING, _LITERALLY, _ABOUT, FOR, any_of("from von geht asks? it's")
         subject = _trimmed(text, *fillers)
         unmarked = not (literal or re.search(_ABOUT, text, re.I))
-        if re.search(_SUBJECT, text if unmarked else subject, re.I):
+        has_verb = unmarked or re.search(_ABOUT, subject, re.I)  # "complains about it"
+        if re.search(_SUBJECT, text if has_verb else subject, re.I):
             return []
         terms, input = self._terms(subject), self._case.input
+        if values := self._values_in(subject, terms):
+            return [[Words(any=values)]]
         names = all(re.search(r"[\d@]|\B[A-Z]|^[A-Z]{2}", term) for term in terms)
         occurs = any(has_term(input, term) for term in terms) or not input or negated
         if terms and (names or (occurs and literal) or not self._case.judges_meaning):
@@ -161,21 +178,26 @@ class _Reader:
         statement = f"{'Es geht um' if german else 'This is about'} {subject}."
         return [[Meaning(statement=statement, or_words=terms)]]
 
+    def _values_in(self, subject: str, terms: tuple[str, ...]) -> tuple[str, ...]:
+        """If it names an argument of the corrected call, as "trips to Paris or Rome" does, those."""
+        given = arguments_of(self._case.expected)[1].values() if self._case.expected else ()
+        for value in (one for one in given if isinstance(one, str) and one):
+            if has_term(self._case.input, value) and has_term(subject, value):
+                return tuple(value if has_term(term, value) else term for term in terms or [value])
+        return ()
+
     def _statement(self, text: str) -> Alternatives:
-        said = re.sub(
-            rf"^(?:{FOR} )?(?:{_ANYTHING},? )?(?:where|wo|in denen) ", "", text, flags=re.I
-        )
-        said = re.sub(r"^(?:any|every)(?:one|body)\b|^wer\b", _someone, said, flags=re.I)
+        said = re.sub(r"^(?:any|every)(?:one|body)\b|^wer\b", _someone, text, flags=re.I)
         said = re.sub(r"(?<=\w) who |(?<=\w), die ", " ", said)
         # German puts the verb last after "wenn", which the model reads less well.
-        if re.search(r"\b(?:wenn|falls|sobald|wer)\b", self._sentence.masked, re.I):
+        if re.search(r"\b(?:wenn|falls|sobald|wer|denen)\b", self._sentence.masked, re.I):
             said = re.sub(rf"^({_GERMAN_SUBJECT}) (.+) (\w+)$", r"\1 \3 \2", said)
         usable = self._case.judges_meaning and len(words(said)) > 1
         return [[Meaning(statement=self._sentence.spelt(said, '"'))]] if usable else []
 
     def _terms(self, text: str) -> tuple[str, ...]:
         """The short terms of a list. None if one is too long to be a term."""
-        parts = (_trimmed(one, _ARTICLE) for one in re.split(f"{_OR}|{_AND}", text))
+        parts = (_trimmed(one, _ARTICLE, _LITERALLY) for one in re.split(f"{_OR}|{_AND}", text))
         terms = self._sentence.quoted(text) or [*filter(None, parts)]
         short = re.search(QUOTE, text) or all(len(one.split()) <= MOST_WORDS for one in terms)
         return (*terms,) if short else ()

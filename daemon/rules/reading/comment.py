@@ -69,11 +69,20 @@ def is_json(text: str) -> bool:
 def _rules(sentence: Sentence, case: Case) -> list[Rule]:
     if not (found := _effects(sentence, case)):
         return []
-    asked, clause = found
+    asked, clause = [_in_place_of_the_wrong(one, case) for one in found[0]], found[1]
     for effect in asked:
         effects.check(effect, case.format)
     alternatives = clauses.read(clause, sentence, case)
     return [Rule(when=(*when,), then=effect) for when in alternatives for effect in asked]
+
+
+def _in_place_of_the_wrong(effect: Effect, case: Case) -> Effect:
+    """A wrong call with the right values was well understood, so only its like are redirected."""
+    if not (isinstance(effect, Choose) and case.wrong and case.expected):
+        return effect
+    (tool, given), (right, wanted) = map(effects.arguments_of, (case.wrong, case.expected))
+    shared = any(wanted.get(name) == value for name, value in given.items())
+    return effect.model_copy(update={"instead_of": tool}) if shared and tool != right else effect
 
 
 def _effects(sentence: Sentence, case: Case) -> tuple[list[Effect], str] | None:

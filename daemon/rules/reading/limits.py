@@ -4,6 +4,7 @@ import datetime
 import re
 from dataclasses import dataclass
 
+from habitd.daemon.fields import fields_of
 from habitd.daemon.rules.conditions import COMPARE
 from habitd.daemon.rules.dates import dates
 from habitd.daemon.rules.quantities import AMOUNT, Quantity, in_digits, measure, quantities
@@ -82,7 +83,7 @@ def _number(clause: str, case: Case) -> Limit | None:
     for one in quantities(clause, ids=True):
         opening = re.sub(r"(?:[€$£¥]|eur|usd|chf) ?$", "", clause[: one.start], flags=re.I)
         tail = re.match(
-            rf"(?: ?(?!{_NO_UNIT})(?:[€$£%]|°[cf]?|[^\W\d]+))?", clause[one.end :], re.I
+            rf"(?:[ -]?(?!{_NO_UNIT})(?:[€$£%]|°[cf]?|[^\W\d]+))?", clause[one.end :], re.I
         )
         assert tail
         rest, unit = (
@@ -93,7 +94,7 @@ def _number(clause: str, case: Case) -> Limit | None:
         for trailing, pattern in _AFTER_A_NUMBER.items():
             if found := re.match(rf" ?(?:{pattern})(?: (?!{_NO_UNIT})(\w+))?", rest, re.I):
                 op, rest, unit = trailing, rest[found.end() :], unit or found[1] or ""
-        if op:
+        if op := op or ("=" if f"{one.value:g}" in fields_of(case.input).values() else None):
             units = [unit] if unit else _implied_units(op, one, clause, case)
             numbers = [Number(op=op, value=one.value, unit=unit) for unit in units]
             alternatives = [*numbers, *_as_age(numbers[0], clause)]

@@ -38,6 +38,10 @@ IMPERATIVE = any_of(
     "immer nie(?:mals)? bitte (?:nimm|mach|setz|stell|schick|schreib|sag|nutz|verwend|erwähn)e?",
     "(?:start|beginn|beend|schalt|nenn|füg|unterschreib)e?",
 )
+ALWAYS = any_of(
+    "always every each all any\\w* every\\w+ from_now_on in_future going_forward never",
+    "immer stets alle[s]? jede[rsnm]? ab_(?:jetzt|sofort) künftig in_zukunft grundsätzlich nie",
+)
 _INTERJECTION = any_of(
     "ha ok(?:ay)? no(?=[,.!]) nope wrong also so btw fyi and from_now_on in_future going_forward",
     "rule note remember(?=[,:]) nein falsch ab_(?:jetzt|sofort) künftig in_zukunft übrigens und",

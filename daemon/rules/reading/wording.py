@@ -6,6 +6,7 @@ from typing import Literal
 
 from habitd.daemon.rules.reading.case import Case
 from habitd.daemon.rules.reading.sentences import (
+    ALWAYS,
     FOR,
     IMPERATIVE,
     NOT,
@@ -34,8 +35,8 @@ _STARTS = any_of(
     "anfang\\w* fange? anrede begrüß\\w*",
 )
 _WANTS = any_of(
-    "says? writes? use adds? includes? mentions? contains? tell offer point give put link always",
-    "(?:sag|schreib|nutz|benutz|verwend|erwähn|nenn|füg|ergänz|enthalt|biet|verweis)\\w* immer",
+    "says? writes? use adds? includes? mentions? contains? tell offer point give gets? put link always",
+    "(?:sag|schreib|nutz|benutz|verwend|erwähn|nenn|füg|ergänz|enthalt|biet|verweis|bekomm)\\w* immer",
     "hinweis\\w* angeben rein dazu",
 )
 _FOR_OLD = any_of("instead_of rather_than in_place_of not never (?:an)?statt anstelle_von nicht")
@@ -58,7 +59,13 @@ def find(gist: str, sentence: Sentence, case: Case) -> tuple[list[Effect], str] 
         said, sentence = _with_quotes(said, sentence)
     if not (effects := [*_effects(said, sentence)]):
         return None
-    return effects, clause or _subject(said)
+    clause = clause or _subject(said)
+    # "Say 'yes'" is about one answer, where "sign off with" or "always say" is about all.
+    general = clause or re.search(ALWAYS, sentence.masked, re.I)
+    effects = [
+        e for e in effects if general or not (isinstance(e, Include) and e.place == "anywhere")
+    ]
+    return (effects, clause) if effects and not re.search(r"\b(?:here|hier)\b", said) else None
 
 
 def _with_quotes(said: str, sentence: Sentence) -> tuple[str, Sentence]:
@@ -82,7 +89,11 @@ def _effects(said: str, sentence: Sentence) -> Iterator[Effect]:
     kind = None
     for place, text in enumerate(quotes):
         before, after = between[place], re.split(r",| and | und ", between[place + 1])[0]
-        kind = _kind(f"{before} {after}") or kind or _kind(between[-1])
+        kind = (
+            _kind(f"{before} {after}")
+            or kind
+            or _kind(between[-1].partition(",")[0])
+        )
         if place and re.search(rf"(?:{_FOR_OLD}) $", before, re.I):
             kind = "never"
         if kind:
@@ -108,8 +119,10 @@ def _kind(words: str) -> Literal["never", "start", "end", "anywhere"] | None:
 def _replacement(between: list[str], first: str, second: str) -> Exclude | None:
     opening, middle, ending = between
     drops = rf"{_FORBIDS}|{_FOR_OLD}|\b(?:replace|change|swap|ersetz\w*)"
+    if re.search(r"\b(?:and|und)\b", middle) and not re.search("instead|statt", ending):
+        return None
     if re.search(drops, f"{opening} {ending}", re.I) or re.fullmatch(r" ?[-=]+> ?", middle):
-        listed = re.search(r"\b(?:or|nor|and|oder|und|noch)\b|always|immer", middle, re.I)
+        listed = re.search(r"\b(?:or|nor|oder|noch)\b|always|immer", middle, re.I)
         new = re.search(_FOR_NEW, middle, re.I) or re.search(_FOR_OLD + "$", opening.strip(), re.I)
         return Exclude(text=first, instead=second) if new and not listed else None
     return Exclude(text=second, instead=first) if re.search(_FOR_OLD, middle, re.I) else None
