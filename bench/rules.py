@@ -2,7 +2,7 @@
 
 `habitd` states each test rule to a fresh daemon, and needs Mosquitto. `absorbed` states several,
 trains, and asks the adapter alone. `peer` puts each comment into a larger model's prompt. The
-agents and the rules are in bench/obeying/, and are model-labelled. A run resumes at its last rule.
+agents and the rules are in bench/obeying/, and are model-labelled. A run resumes where it stopped.
 """
 
 import argparse
@@ -12,10 +12,11 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
 from functools import cache
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from common.harness import BENCH, print_json, print_tables
+from common.harness import BENCH, cpu, print_json, with_interval
 from common.processes import llama_server
 from habitd.daemon.config.schema import Model
 from habitd.daemon.models import download
@@ -39,6 +40,7 @@ def options() -> argparse.Namespace:
     add("--rules", nargs="+", metavar="NAME", help="run only these")
     add("--minutes", type=float, default=5.0, help="of each cycle of `absorbed`")
     add("--peer", default=peer.MODEL, metavar="MODEL", help=f"on llama-server; {peer.MODEL}")
+    add("--peer-harm", action="store_true", help="ask it the near misses too, in twice the time")
     add("--verbose", action="store_true", help="print each miss of the development half")
     add("--out", type=Path, default=BENCH / "results")
     add("--json", action="store_true", help="print one object of named figures")
@@ -93,10 +95,10 @@ def with_peer(rules: Sequence[Rule], given: argparse.Namespace) -> list[Outcome]
             gguf = download.quantized(given.peer)
             return stack.enter_context(llama_server(gguf, None, Model().cores, peer.CONTEXT))
 
-        ordered = [rule for batch in batches(rules) for rule in batch]
-        outcomes = [*peer.outcomes(ordered, url, peer.PeerCache(given.out, given.peer))]
-    for outcome in outcomes:
-        print_misses(given, outcome.trials)
+        results, outcomes = peer.PeerCache(given.out, given.peer), []
+        for rule in chain(*batches(rules)):
+            outcomes.append(outcome := peer.outcome(rule, url, results, harm=given.peer_harm))
+            print_misses(given, outcome.trials)
     return outcomes
 
 
@@ -122,6 +124,21 @@ def tables(
     return {name: figures(groups[name]) for name in sorted(groups)}
 
 
+def print_table(measured: dict[str, Figures]) -> None:
+    found = dict.fromkeys(chain(*measured.values()))
+    names = [name for name in found if not name.endswith(("_low", "_high"))]
+
+    def cell(figures: Figures, name: str) -> str:
+        if f"{name}_low" in figures:
+            return with_interval(figures, name)
+        return f"{round(figures[name], 3):g}" if name in figures else ""
+
+    print(f"{cpu()}. Intervals are Wilson's, at 95%.\n")
+    print(f"| | {' | '.join(f'`{name}`' for name in names)} |\n|---|{'---|' * len(names)}")
+    for part, figures in measured.items():
+        print(f"| `{part}` | {' | '.join(cell(figures, name) for name in names)} |")
+
+
 def main() -> None:
     given, measured = options(), {}
     rules = chosen_rules(given)
@@ -143,7 +160,7 @@ def main() -> None:
     if given.json:
         print_json(measured, headlines)
     else:
-        print_tables(measured)
+        print_table(measured)
 
 
 if __name__ == "__main__":

@@ -6,7 +6,7 @@ corrected example follow, next to the input. A grammar or a schema holds it to t
 
 import json
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -15,13 +15,12 @@ from typing import Any
 from common.harness import ResultCache
 from common.processes import HTTP
 from habitd.daemon.fields import text_of
-from obeying.cases import Agent, Case, Row, Rule, key
+from obeying.cases import Agent, Row, Rule, key
 from obeying.trials import Outcome, to_ask, trials_of
 
 MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 CONTEXT, MOST_TOKENS = 2048, 80
 EXAMPLES = 12  # the first of an agent's, which have each label and tool
-HARM = ("near",)  # the ordinary inputs would double its time
 
 
 class PeerCache(ResultCache):
@@ -32,19 +31,15 @@ class PeerCache(ResultCache):
         self.folder.mkdir(parents=True, exist_ok=True)
 
 
-def outcomes(rules: Sequence[Rule], url: Callable[[], str], cache: PeerCache) -> Iterator[Outcome]:
-    """`url` starts the server, which a finished run does not need."""
+def outcome(rule: Rule, url: Callable[[], str], cache: PeerCache, *, harm: bool) -> Outcome:
+    """`url` starts the server, which a finished run does not need. `harm` asks the near misses."""
 
-    def answers(agent: Agent, rule: Rule | None, cases: Sequence[Case]) -> list[Any]:
-        return [ask(url(), agent, rule, case.input) for case in cases]
+    def answer(stated: Rule | None, input: str | Row) -> Any:
+        name = f"{rule.name}-{key(rule.agent, stated, input)}"
+        return cache.once(name, lambda: ask(url(), rule.agent, stated, input))
 
-    for rule in rules:
-        name = f"{rule.name}-{key(rule)}"
-        before = cache.once(f"{name}-before", partial(answers, rule.agent, None, rule.near))
-        by_input = {repr(case.input): one for case, one in zip(rule.near, before, strict=True)}
-        asked = to_ask(rule, HARM, lambda input, by_input=by_input: by_input[repr(input)])
-        work = partial(answers, rule.agent, rule, [case for _, case in asked])
-        yield Outcome(rule, trials_of(rule, asked, cache.once(f"{name}-{key(asked)}", work)))
+    asked = to_ask(rule, ("near",) if harm else (), partial(answer, None))
+    return Outcome(rule, trials_of(rule, asked, [answer(rule, case.input) for _, case in asked]))
 
 
 def ask(url: str, agent: Agent, rule: Rule | None, input: str | Row) -> Any:
