@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from common.harness import ResultCache, Stream
-from habitd.daemon.agent.payloads import Arm
+from habitd.daemon.agent.payloads import Arm, FeedbackIn, TaskIn
 from habitd.daemon.cli.client import DaemonClient, daemon_address
 from habitd.daemon.config.schema import Config
 from habitd.daemon.evaluation.gate import Evidence, GateDecision, decide
@@ -65,6 +65,14 @@ class Lab:
     async def add_tip(self, text: str) -> str:
         """Returns its id."""
         return (await self._call(requests.AddNote, text=text))["id"]
+
+    async def correct(self, input: Any, expected: Any, comment: str) -> None:
+        """Asks, and then gives feedback on the answer."""
+        intake = self.core.intake
+        await (task := intake.task(self.agent, TaskIn(input=input))).durable
+        await self.core.workers.finished(self.agent.name, task.id)
+        feedback = FeedbackIn(id=task.id, expected=expected, comment=comment)
+        await intake.feedback(self.agent, feedback).durable
 
     async def state_of(self, memory: str) -> str:
         return (await self._call(requests.ShowMemory, id=memory))["state"]

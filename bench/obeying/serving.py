@@ -1,5 +1,6 @@
 """States rules to a real daemon, each on a fresh copy of the agent's data folder."""
 
+import asyncio
 import json
 import shutil
 import sqlite3
@@ -7,19 +8,21 @@ import sys
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from common.harness import ResultCache, Stream
+from common.lab import Run, open_lab
 from common.processes import HTTP, daemon
 from habitd.daemon.cli.client import daemon_address
+from habitd.daemon.evaluation.gate import Evidence, GateDecision, decide
 from habitd.store.folder import Folder
 from obeying.cases import Agent, Case, Row, Rule, key, write_rows
 from obeying.trials import Outcome, Trial, to_ask, trials_of
 
-QUICK_MINUTES = 0.5
+QUICK_MINUTES, PASSES = 0.5, 8
 HARM = ("near", "ordinary")
 
 
@@ -37,7 +40,9 @@ class Owner:
         """Whether the comment became a rule. None if the reply does not say."""
         task = self._post("tasks", {"input": rule.input})
         correction = {} if rule.expected is None else {"expected": rule.expected}
-        reply = self._post("feedback", {"id": task["id"], "comment": rule.comment, **correction})
+        reply = self._post(
+            "feedback", {"id": task["id"], "comment": rule.comment, "wait": 0, **correction}
+        )
         return reply["note"].get("rule") is not None if reply.get("note") else None
 
     def _post(self, route: str, body: Row) -> Row:
@@ -68,7 +73,7 @@ class Taught:
             yield Outcome(rule, trials_of(rule, asked, after["answers"]), after["made_rule"])
 
     def cycle(self, rules: Sequence[Rule], minutes: float) -> Row:
-        """The adapter's own answers after a cycle. If none is `promoted`, the base model's."""
+        """The adapter's own answers after a cycle, whether or not the gate `promoted` it."""
         asked = [
             (rule, group, case)
             for rule in rules
@@ -76,7 +81,7 @@ class Taught:
             for case in getattr(rule, group)
         ]
         work = partial(self._train, rules, minutes, [case for *_, case in asked])
-        done = self.cache.once(f"absorbed-{key(rules, minutes)}", work)
+        done = self.cache.once(f"absorbed-{key(rules, minutes)}", lambda: asyncio.run(work()))
         pairs = zip(asked, done["answers"], strict=True)
         return done | {"trials": [Trial(*one, answer) for one, answer in pairs]}
 
@@ -88,16 +93,21 @@ class Taught:
         with self._owner() as owner:
             return {"made_rule": owner.state(rule), "answers": [owner.ask(c.input) for c in cases]}
 
-    def _train(self, rules: Sequence[Rule], minutes: float, cases: Sequence[Case]) -> Row:
-        with self._owner() as owner, tempfile.TemporaryDirectory() as folder:
+    async def _train(self, rules: Sequence[Rule], minutes: float, cases: Sequence[Case]) -> Row:
+        verdicts = []
+
+        def served_anyway(evidence: Evidence) -> GateDecision:
+            verdicts.append(decide(evidence))
+            return GateDecision(True, verdicts[-1].reason)
+
+        run, budget = Run(self.stream, self.cache, [], 0, PASSES), {"train": {"minutes": minutes}}
+        copy = {"copy_of": self.cache.data.name, "sections": budget}
+        async with open_lab(run, "absorbing", **copy) as lab:
             for rule in rules:
-                owner.state(rule)
-            habitd = partial(self.stream.habitd, owner.folder.root)
-            verdict = habitd("train", "--minutes", minutes)
-            rows, saved = write_rows(Path(folder, "rows.jsonl"), cases), Path(folder, "saved.jsonl")
-            habitd("eval", rows, "--arms", "adapter", "--save", saved)
-            answers = [json.loads(line)["output"] for line in saved.read_text().splitlines()]
-        return {"promoted": verdict["promoted"], "reason": verdict["reason"], "answers": answers}
+                await lab.correct(rule.input, rule.expected, rule.comment)
+            await lab.train(served_anyway)
+            scores = await lab.scores([case.row for case in cases], "adapter")
+        return asdict(verdicts[-1]) | {"answers": [one["output"] for one in scores]}
 
     @contextmanager
     def _owner(self) -> Iterator[Owner]:

@@ -23,7 +23,7 @@ def decided(query: Query) -> Outcome | None:
     if not (name := chosen(query)) or query.prompter.actions.acts:
         return None
     output = effects.outright(name, query.prompter.format)
-    return output and Outcome(output=output, route="rule", score=1, confidence=1)
+    return Outcome(output=output, route="rule", score=1, confidence=1) if output else None
 
 
 def narrowed(query: Query, answer: Output | None = None) -> Query:

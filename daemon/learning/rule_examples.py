@@ -40,7 +40,7 @@ def obeying(
     """The example under the rules that are newer. None if only a model could give its answer."""
     asked = [one.rule.then for one in held if one.note.rank > example.since]
     answer = effects.applied(asked, example.input, example.answer, agent.format, others)
-    return answer and replace(example, answer=answer)
+    return replace(example, answer=answer) if answer else None
 
 
 def invented(

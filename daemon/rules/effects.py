@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
+from typing import Any
 
 from pydantic import JsonValue
 
@@ -30,9 +31,9 @@ def is_prose(format: OutputFormat) -> bool:
 
 def parameters(format: OutputFormat) -> dict[str, dict[str, JsonValue]]:
     """The schema of each argument, by tool. A JSON object's keys are those of the tool ""."""
-    schemas = {tool.name: tool.parameters for tool in format.tools} or {
-        "": format.json_schema or {}
-    }
+    schemas: Mapping[str, Mapping[str, Any]] = {
+        tool.name: tool.parameters for tool in format.tools
+    } or {"": format.json_schema or {}}
     found = {tool: schema.get("properties") for tool, schema in schemas.items()}
     return {tool: named if isinstance(named, dict) else {} for tool, named in found.items()}
 

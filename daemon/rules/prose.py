@@ -10,12 +10,12 @@ from habitd.store.wording import is_unspaced
 _SIGN_OFF = re.compile(
     r"(?:^|(?<=[.!?\n]))\s*(?:(?:best|kind|warm|many|viele|liebe|beste|herzliche|schöne) )?"
     r"(?:best|regards|wishes|cheers|thanks|sincerely|yours|mit freundlichen grüßen|grü(?:ß|ss)e|"
-    r"gruß|mfg|lg|vg)(?:[,\n]\s*|\s+)(?-i:[A-Z])[\w.]*(?: (?-i:[A-Z])[\w.]*){,2}\W*$",
+    r"gruß|mfg|lg|vg)"
+    r"(?:(?:[,\n]\s*|\s+)(?-i:[A-Z])[\w.]*(?: (?-i:[A-Z])[\w.]*){,2}\W*|,?\s*)$",
     re.I,
 )
-_GREETING = re.compile(
-    r"\s*(?:hi|hello|hey|dear|hallo|liebe[rs]?|guten tag)\b[^,.!\n]{,30}[,!]\s*", re.I
-)
+_HELLO = r"(?:hi|hello|hey|dear|hallo|liebe[rs]?|guten tag)\b"
+_GREETING = re.compile(rf"\s*{_HELLO}[^,.!\n]{{,30}}[,!]\s*", re.I)
 
 
 def including(text: str, effect: Include) -> str:
@@ -25,6 +25,8 @@ def including(text: str, effect: Include) -> str:
         case "start":
             if re.match(rf"\W*{pattern}", text, re.I):
                 return text
+            if re.fullmatch(_HELLO, wanted, re.I) and re.match(rf"\s*{_HELLO}", text, re.I):
+                return re.sub(_HELLO, lambda _: wanted, text, count=1, flags=re.I)  # the name stays
             own = _GREETING.match(text) if _GREETING.match(f"{wanted},") else None
             stop = "" if not wanted[-1].isalnum() else "," if _GREETING.match(f"{wanted},") else "."
             return f"{wanted}{stop} {text[own.end() if own else 0 :]}".strip()
@@ -57,7 +59,7 @@ def excluding(text: str, effect: Exclude) -> str:
     opening = rf"(^\s*|[.!?]\s+|\n\s*){pattern}[\s,.!:;…–—-]*(.?)"
     while re.search(pattern, text, re.I):
         text = re.sub(opening, lambda found: found[1] + found[2].upper(), text, flags=re.I)
-        text = re.sub(rf",? ?{pattern}(?:,(?= ))?", "", text, flags=re.I)
+        text = re.sub(rf",? ?{pattern}", "", text, flags=re.I)
     return text.strip()
 
 

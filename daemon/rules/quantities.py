@@ -58,7 +58,7 @@ def in_digits(text: str) -> str:
     """The text with English and German number words as digits. "One" alone is seldom a number."""
     text = re.sub(r"\ban? (?=hundred|thousand|hour\b|day\b|week\b|month\b|year\b)", "one ", text)
     text = re.sub(r"\bone (?=hour|day|week|month|year)", "1 ", text)
-    return alpha2digit(alpha2digit(text, "en", 2), "de", 2)
+    return str(alpha2digit(alpha2digit(text, "en", 2), "de", 2))
 
 
 def quantities(text: str, *, ids: bool = False) -> list[Quantity]:

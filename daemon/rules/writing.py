@@ -47,8 +47,8 @@ def question(comment: str, case: Case, instructions: str) -> str:
             "fields": [*case.fields],
             "today": str(case.today),
             "task": abridged(case.input, MOST_CHARACTERS),
-            "answer": case.wrong and case.wrong.value,
-            "corrected": case.expected and case.expected.value,
+            "answer": case.wrong.value if case.wrong else None,
+            "corrected": case.expected.value if case.expected else None,
             "comment": comment,
         }
     )

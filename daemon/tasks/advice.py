@@ -46,7 +46,7 @@ class Advice:
         await agent.memory.current()
         catalogue = agent.memory.catalogue
         own = catalogue.comment_on(task)
-        return own and await self.on_note(agent, catalogue.survivor(own.id), seconds)
+        return await self.on_note(agent, catalogue.survivor(own.id), seconds) if own else None
 
     async def on_note(self, agent: Agent, id: str, seconds: float) -> NoteReport:
         """Reports within so many seconds. The larger model may go on writing after that."""
@@ -130,7 +130,9 @@ class Advice:
         """None if the agent has no larger model, or is kept local while others have one."""
         if cascade := self.cascades.get(agent.name):
             return await cascade.consult(writing.BRIEF, question)
-        async with Mentor.open(None if self.cascades else self.config.mentor) as mentor:
+        async with Mentor.open(
+            None if self.cascades or self.config.upstream else self.config.mentor
+        ) as mentor:
             if mentor and not (reply := await mentor.ask(writing.BRIEF, question)):
                 raise HabitError(mentor.report().problem or "it gave no answer")
         return reply if mentor else None

@@ -26,8 +26,8 @@ def case_of(agent: Agent, reader: Reader, task: str | None, input: str | None = 
     return Case(
         format=agent.format,
         input=input,
-        wrong=on and on.episode and on.episode.output,
-        expected=on and on.expected,
+        wrong=on.episode.output if on and on.episode else None,
+        expected=on.expected if on else None,
         labels=agent.memory.known_labels(),
         fields={name for one in (input, *inputs) for name in fields_of(one)},
         judges_meaning=bool(agent.memory.checker.entailment),

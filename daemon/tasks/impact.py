@@ -31,7 +31,7 @@ class Impact:
     changes: list[ChangedAnswer] = field(default_factory=list)
 
     def add(self, past: Memory, before: Output | None, after: JsonValue, *, verified: bool) -> None:
-        old = before and before.value
+        old = before.value if before else None
         self.changes.append(
             ChangedAnswer(
                 id=past.task, input=past.input, before=old, after=after, verified=verified
@@ -73,7 +73,9 @@ async def of_tip(agent: Agent, policy: Policy, note: Note, impact: Impact) -> No
         if before.output != after.output:
             scores = [await _score(agent, one.output, task.answer) for one in (before, after)]
             worse = scores[1] < scores[0] and not task.upstream
-            impact.add(task, before.output, after.output and after.output.value, verified=worse)
+            impact.add(
+                task, before.output, after.output.value if after.output else None, verified=worse
+            )
         impact.tried += 1
 
     for first in range(0, len(tasks), AT_ONCE):

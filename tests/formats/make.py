@@ -55,6 +55,7 @@ async def fill(core, models):
     await edit_memory(core, await add(core, "Be polite to Zoë."), "pin")
     await add(core, "Always sign with a name.")
     await add(core, "Never sign with a name.")
+    await add(core, "If it is over 500 euros, never write 'cheap'.")
     await ask(core, "where is the key?", id="kept", subject="owner")
     await grade(core, "kept", expected="under the mat", comment="keys lie under mats")
     await ask(core, "a private matter", id="erased", subject="guest")

@@ -148,6 +148,6 @@ class Sender:
 @asynccontextmanager
 async def sender(port, protocol=aiomqtt.ProtocolVersion.V5):
     async with aiomqtt.Client("127.0.0.1", port, protocol=protocol) as client:
-        for topic in ("+/result", "+/receipt", "+/error", "reply/me", "status"):
+        for topic in ("+/result", "+/receipt", "+/error", "+/note", "reply/me", "status"):
             await client.subscribe(f"habitd/{topic}", qos=1)
         yield Sender(client)

@@ -119,7 +119,7 @@ class Model:
         return Bytes().decode(self.requests[-1].prompt)
 
 
-def runtime(live, background, pauser, embedder, base="base-1"):
+def runtime(live, background, pauser, embedder, base="base-1", entailment=None):
     """A Runtime on two token models that read bytes."""
     # Slow to import, and a scripted worker starts often.
     from habitd.daemon.models.runtime import Foreground, Runtime
@@ -134,6 +134,7 @@ def runtime(live, background, pauser, embedder, base="base-1"):
         policy=Foreground(LocalPolicy(live, template), pauser),
         background=LocalPolicy(background, template),
         beside_trainer=LocalPolicy(background, template),
+        entailment=entailment,
     )
 
 
@@ -143,10 +144,12 @@ class Models:
     def __init__(self):
         self.policy, self.embedder, self.base = Model(), Words(), "base-1"
         self.teaches, self.jobs = "yes", []
+        self.entailment = None
 
     @asynccontextmanager
     async def load(self, config):
-        yield runtime(self.policy, self.policy, BackgroundPauser(), self.embedder, self.base)
+        pauser = BackgroundPauser()
+        yield runtime(self.policy, self.policy, pauser, self.embedder, self.base, self.entailment)
 
     async def trainer(self, job, folder, report, pauser, on_checkpoint):
         self.jobs.append(job)

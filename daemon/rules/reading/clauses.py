@@ -108,12 +108,20 @@ class _Reader:
     def _limited(self, limit: limits.Limit) -> Alternatives:
         """What is left beside the limit is its field, what it measures, or a further condition."""
         own, *others = sorted(re.split(_AND, f" {limit.rest} "), key=lambda p: "  " not in p)
+        head, _, tail = own.strip(" ").partition("  ") if own[1:2] != " " else ("", "", own)
         found: Alternatives = [[*one] for one in limit.alternatives]
         units = " ".join(one.unit or "" for one in found[0] if isinstance(one, Number))
-        if field := self._named_field(units) or self._named_field(own) or self._counted_field(found[0]):
+        if (
+            field := self._named_field(units)
+            or self._named_field(own)
+            or self._counted_field(found[0])
+        ):
             found = [[one.model_copy(update={"field": field[0]}) for one in found[0]]]
-            own = " ".join(word for word in own.split() if not has_term(word, field[0]))
-        about = _trimmed(own, IF, FOR, _ARTICLE, _ANYTHING, _BEARER, _LITERALLY, _ABOUT, _IS)
+            head = " ".join(word for word in head.split() if not has_term(word, field[0]))
+        tail = tail if re.search(f"{QUOTE}|{_LITERALLY}|{_ABOUT}", tail, re.I) else ""
+        about = _trimmed(
+            f"{head} {tail}", IF, FOR, _ARTICLE, _ANYTHING, _BEARER, _LITERALLY, _ABOUT, _IS
+        )
         subject = self.clause(about)
         if not (re.search(QUOTE, about) or self._is_in_input(subject)):
             subject = [[]]  # as in "if the room is colder than 16 degrees"
@@ -159,7 +167,7 @@ class _Reader:
             groups = [(one,) for one in quoted] if both else [(*quoted,)]
             return [[Words(any=terms, negated=negated) for terms in groups]]
         text = re.sub(rf"{NOT}|\bdoes\b", "", text, flags=re.I) if literal else text
-        fillers = _ARTICLE, _ANYTHING, _LITERALLY, _ABOUT, FOR, any_of("from von geht asks? it's")
+        fillers = _LITERALLY, _ARTICLE, _ANYTHING, _ABOUT, FOR, any_of("from von geht asks? it's")
         subject = _trimmed(text, *fillers)
         unmarked = not (literal or re.search(_ABOUT, text, re.I))
         has_verb = unmarked or re.search(_ABOUT, subject, re.I)  # "complains about it"
@@ -197,7 +205,7 @@ class _Reader:
 
     def _terms(self, text: str) -> tuple[str, ...]:
         """The short terms of a list. None if one is too long to be a term."""
-        parts = (_trimmed(one, _ARTICLE, _LITERALLY) for one in re.split(f"{_OR}|{_AND}", text))
+        parts = (_trimmed(one, _LITERALLY, _ARTICLE) for one in re.split(f"{_OR}|{_AND}", text))
         terms = self._sentence.quoted(text) or [*filter(None, parts)]
         short = re.search(QUOTE, text) or all(len(one.split()) <= MOST_WORDS for one in terms)
         return (*terms,) if short else ()

@@ -105,7 +105,7 @@ def _effects(sentence: Sentence, case: Case) -> tuple[list[Effect], str] | None:
 
 
 def _definitions(comment: str, format: SqlFormat, case: Case) -> tuple[Rule, ...]:
-    wrong, right = (one and str(one) for one in (case.wrong, case.expected))
+    wrong, right = (str(one) if one else None for one in (case.wrong, case.expected))
     return tuple(
         Rule(when=(Words(any=one.terms),), then=Define(definition=one))
         for one in define(comment, case.input, wrong, right, format)

@@ -97,7 +97,7 @@ def _number(clause: str, case: Case) -> Limit | None:
         if op := op or ("=" if f"{one.value:g}" in fields_of(case.input).values() else None):
             units = [unit] if unit else _implied_units(op, one, clause, case)
             numbers = [Number(op=op, value=one.value, unit=unit) for unit in units]
-            alternatives = [*numbers, *_as_age(numbers[0], clause)]
+            alternatives: list[Number | Date] = [*numbers, *_as_age(numbers[0], clause)]
             return Limit([[one] for one in alternatives], f"{clause[:start]} {rest}")
     return None
 

@@ -95,6 +95,8 @@ def split(gist: str) -> tuple[str, str]:
     strong = re.match(f"{IF}|{UNLESS}", gist, re.I)
     if not strong and (later := re.search(f"{IF}|{UNLESS}", gist, re.I)):
         return without_remark(gist[later.start() :]), gist[: later.start()].strip(" ,")
+    if phrase := re.match(rf"({FOR} {QUOTE}(?: (?:or|oder) {QUOTE})*)[,:]? (.+)", gist, re.I):
+        return phrase[1], phrase[2]
     breaks = [*re.finditer(_THEN, gist)]
     opens = rf"{IMPERATIVE}|{PRONOUN}|(?:the|der|die|das|ist|geht|soll|muss)\b"
     found = next((one for one in breaks if re.match(opens, gist[one.end() :], re.I)), None)

@@ -89,11 +89,7 @@ def _effects(said: str, sentence: Sentence) -> Iterator[Effect]:
     kind = None
     for place, text in enumerate(quotes):
         before, after = between[place], re.split(r",| and | und ", between[place + 1])[0]
-        kind = (
-            _kind(f"{before} {after}")
-            or kind
-            or _kind(between[-1].partition(",")[0])
-        )
+        kind = _kind(f"{before} {after}") or kind or _kind(between[-1].partition(",")[0])
         if place and re.search(rf"(?:{_FOR_OLD}) $", before, re.I):
             kind = "never"
         if kind:

@@ -3,6 +3,7 @@
 import { changed, get, post } from "./api.js";
 import { correction } from "./correction.js";
 import { actions, button, fault, h, keep, passage, pill, show } from "./dom.js";
+import { impact } from "./impact.js";
 import { resultOf } from "./result.js";
 import { trace } from "./trace.js";
 import { percent, when, worded } from "./words.js";
@@ -15,6 +16,7 @@ function marks(task) {
   if (!task.route) return pill("Uploaded");
   if (task.route === "upstream") return pill("Upstream");
   if (task.repeats_upstream) return pill("Upstream’s earlier answer");
+  if (task.route === "rule") return pill("Your rule", "good");
   if (task.route === "remembered") return pill("Remembered", "good");
   if (task.error) return null;
   if (task.confidence != null) return pill(`${percent(task.confidence)} likely right`, task.unsure ? "warn" : "");
@@ -41,6 +43,7 @@ function taught(agent, { id, route, expected, verdict, comment, taught_since, ha
 // The row stays in its place when it is graded, and then sends the event "graded".
 export function answerRow(agent, task) {
   const [lesson, verdict, editing] = [h("div", { class: "stack tight" }), h("span"), h("div", { class: "editing" })];
+  const tried = h("div", { class: "stack tight" });
   const right = button("Right", () => grade({ reward: 1 }), "right");
   const wrong = button("Wrong", () => grade({ reward: 0 }), "wrong");
   const correct = button("Correct…", edit, "correct");
@@ -54,6 +57,7 @@ export function answerRow(agent, task) {
     passage(task.input, "input"),
     said(agent, task),
     lesson,
+    tried,
     h("small", { class: "marks" }, when(task.at), marks(task), task.fallback && pill("Fallback: upstream unavailable", "warn"), verdict, why),
     buttons,
     editing,
@@ -76,12 +80,14 @@ export function answerRow(agent, task) {
   async function grade(feedback) {
     draw(await post(agent, "grade", { id: task.id, ...feedback }));
     if (editing.firstChild) close();
+    if (feedback.comment) impact(tried, agent, "try_comment", task.id);
     row.dispatchEvent(new Event("graded", { bubbles: true }));
     changed();
   }
 
   async function withdraw() {
     draw(await post(agent, "undo", { id: task.id }));
+    show(tried);
     row.focus();
     changed();
   }

@@ -3,6 +3,7 @@
 import { get, post } from "./api.js";
 import { correction } from "./correction.js";
 import { actions, button, form, h, labelled, options, show, textarea, toast } from "./dom.js";
+import { impact } from "./impact.js";
 import { LEVELS, memoryCard } from "./memory.js";
 import { pages } from "./pages.js";
 
@@ -13,8 +14,8 @@ const DONE = {
   restore: "Restored.",
 };
 
-function noteForm(place, name, text, send, cancel) {
-  const box = textarea(text, { required: true, rows: 2 });
+function noteForm(place, name, text, send, cancel, attributes) {
+  const box = textarea(text, { required: true, rows: 2, ...attributes });
   show(place, form(labelled(name, box), { send: () => send(box.value), cancel }));
   box.focus();
   box.select();
@@ -31,17 +32,21 @@ export function memories(root, agent) {
   const level = h("select", { "aria-label": "Kind", onchange: list.search }, options([["", "All kinds"], ...kinds]));
   const retired = h("input", { type: "checkbox", onchange: list.search });
   const adding = h("div", { class: "card" });
+  const tried = h("div", { class: "stack tight" });
   const add = button("Add a tip", () => noteForm(adding, "What should it keep in mind?", "", addTip, closeTip));
-  show(root, h("div", { class: "toolbar" }, search, level, h("label", {}, retired, "Retired too"), add), adding, list.node);
+  show(root, h("div", { class: "toolbar" }, search, level, h("label", {}, retired, "Retired too"), add), adding, tried, list.node);
 
   function closeTip() {
     show(adding);
     add.focus();
   }
 
+  const tryOut = (route, id) => impact(tried, agent, route, id, list.load);
+
   async function addTip(text) {
-    await post(agent, "memory", { text });
+    const { id } = await post(agent, "memory", { text });
     closeTip();
+    tryOut("try_note", id);
     await list.load(0);
   }
 
@@ -51,7 +56,8 @@ export function memories(root, agent) {
 
     async function save(route, body) {
       const at = [...item.parentNode.children].indexOf(item);
-      await post(agent, route, body);
+      const saved = await post(agent, route, body);
+      if (body.text || body.comment) tryOut(body.text ? "try_note" : "try_comment", saved.id);
       await list.load();
       (root.querySelectorAll(".list > li")[at] ?? search).focus({ preventScroll: true });
     }
@@ -67,8 +73,13 @@ export function memories(root, agent) {
       if (shape) correction(editing, agent, shape, memory.answer, { save: (said) => save("grade", { id: task, ...said }), cancel });
       else noteForm(editing, "Its new text", memory.text, (text) => save("memory", { id, text }), cancel);
     }, "quiet");
+    const editRule = button("Edit as JSON", () => {
+      buttons.hidden = true;
+      noteForm(editing, "Its rules", JSON.stringify(memory.rules, null, 2), (text) => save("memory", { id, text }), cancel, { class: "code", rows: 10 });
+    }, "quiet");
     const buttons = actions(
       memory.level !== "tool" && edit,
+      memory.rule && editRule,
       memory.pinned ? act("Unpin", "unpin") : act("Pin", "pin"),
       ["retired", "merged", "archived"].includes(memory.state) ? act("Restore", "restore") : act("Retire", "retire"),
     );

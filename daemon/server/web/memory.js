@@ -3,7 +3,7 @@
 import { h, passage, pill } from "./dom.js";
 import { count, when, worded } from "./words.js";
 
-export const LEVELS = { trajectory: "Example", tip: "Tip", skill: "Skill", tool: "Learnt tool" };
+export const LEVELS = { trajectory: "Example", rule: "Rule", tip: "Tip", skill: "Skill", tool: "Learnt tool" };
 const ORIGINS = {
   corrected: "Your correction",
   approved: "You marked it right",
@@ -29,6 +29,7 @@ export function memoryCard(memory) {
   const tested = replays > 0 && `· in ${count(replays, "test")} it fixed ${memory.fixed} and broke ${memory.broke}`;
   return [
     passage(memory.text, "input"),
+    memory.rule && memory.rule !== memory.text && passage(memory.rule, "answer"),
     memory.answer != null && passage(worded(memory.answer), "answer"),
     origin.instead_of != null && aside("In place of:", worded(origin.instead_of)),
     origin.on && aside("On the task:", origin.on),
@@ -36,7 +37,7 @@ export function memoryCard(memory) {
       "small",
       { class: "marks" },
       pill(ORIGINS[origin.how], ["corrected", "commented"].includes(origin.how) ? "good" : ""),
-      h("span", {}, `${when(origin.at)} · ${LEVELS[memory.level]} ${memory.id} `, tested),
+      h("span", {}, `${when(origin.at)} · ${LEVELS[memory.rule ? "rule" : memory.level]} ${memory.id} `, tested),
       memory.pinned && pill("Pinned", "good"),
       state !== "live" && pill(STATES[state] ?? state, "warn"),
     ),

@@ -13,6 +13,7 @@ const ROUTES = {
   brief: "The model answered from its training, without examples.",
   full: "The model answered.",
   upstream: "The upstream model answered.",
+  rule: "A rule of yours gave the answer.",
   declined: "It made no call.",
 };
 

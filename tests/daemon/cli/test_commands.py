@@ -189,3 +189,22 @@ def test_reward_alone_finds_an_answer_in_further_tries(habitd, tmp_path, models)
     assert (report["correct"], report["solved"]) == (0, 1)
     assert habitd("status")["agents"]["a"]["graded"] == 3
     assert "--feedback reward" in habitd("learn", "a", rows, "--tries", 2, status=2, as_json=False)
+
+
+def test_a_rule_is_tried_added_named_by_why_edited_and_kept(habitd, models):
+    models.policy.says = ["Ugh, no."]
+    habitd("ask", "a", "late?", "--id", "old")
+    tried = habitd("memory", "add", "a", "Never write 'Ugh'", "--dry-run", as_json=False)
+    assert "This changes 1 of your 1 answers" in tried
+    assert habitd("memory", "list", "a", "--level", "rule") == []
+
+    habitd("ask", "a", "why?", "--id", "t")
+    assert "late?" in habitd("feedback", "a", "t", "--comment", "Never write 'Ugh'", as_json=False)
+    assert habitd("ask", "a", "when?")["output"] == "No."
+    assert '(rule, live): Always: never write "Ugh"' in habitd("why", "a", "last", as_json=False)
+
+    [rule] = habitd("memory", "list", "a", "--level", "rule")
+    new = habitd("memory", "edit", "a", rule["id"], "Say 'Oh' instead of 'Ugh'")["id"]
+    assert f"--keep {new}" in habitd("forget", "--id", "t", as_json=False)
+    habitd("forget", "--id", "t", "--keep", new, "--yes")
+    assert habitd("ask", "a", "how?")["output"] == "Oh, no."

@@ -220,3 +220,11 @@ async def test_nothing_expired_or_retained_is_done_late_or_twice(core, owner):
         await owner.send("a/task", "", retain=True)  # as one clears a retained message
         await owner.ask("a", "the next")
     assert core.reader.counts("a").tasks == 2
+
+
+async def test_what_became_of_a_comment_follows_its_receipt(core, owner):
+    async with linked(core):
+        first = await owner.ask("a", "Küche?")
+        await owner.send("a/feedback", {"id": first["id"], "comment": "Never write 'Ugh'"})
+        assert await owner.next("a/receipt") == {"id": first["id"], "kind": "feedback"}
+        assert (await owner.next("a/note"))["note"]["rule"] == 'Always: never write "Ugh"'
