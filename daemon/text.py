@@ -50,6 +50,14 @@ def unslug(name: str) -> str:
     return re.sub(r"[_-]|(?<=[a-z])(?=[A-Z])", " ", name)
 
 
+def same_word(one: str, other: str) -> bool:
+    """Whether two folded words differ at most in their endings, as "refunds" and "refunded" do."""
+    shorter, longer = sorted((len(one), len(other)))
+    shared = next((at for at in range(shorter) if one[at] != other[at]), shorter)
+    stem = shared >= max(3, shorter - 2 * (shared > 3)) and longer - shared <= 3
+    return one == other or (stem and one.isalpha() and other.isalpha())
+
+
 def to_json(value: JsonValue) -> str:
     return json.dumps(value, ensure_ascii=False)
 

@@ -1,9 +1,10 @@
 """Builds an agent's prompts within its token budget."""
 
 import copy
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from datetime import date
 from typing import Self
 
 from habitd.daemon.agent.excerpt import Gaps, gaps, without
@@ -12,6 +13,7 @@ from habitd.daemon.memory.recall import Recall
 from habitd.daemon.models.base import Prompt, Request, Shape, TokenCounter, Turn
 from habitd.daemon.outputs.actions import ActionSpace
 from habitd.daemon.outputs.base import CALL, HOW_TO_CALL, OutputFormat
+from habitd.daemon.outputs.sql_guided import GuidedSqlFormat
 from habitd.daemon.text import abridged, to_json
 from habitd.store.errors import TooLarge, Unavailable
 from habitd.store.experience import Memory
@@ -44,9 +46,18 @@ class Prompter:
     """Fixed text comes first and memories last, so that the start stays in the KV cache."""
 
     def __init__(
-        self, name: str, spec: AgentSpec, tokens: TokenCounter, tools: Sequence[ToolSpec] = ()
+        self,
+        name: str,
+        spec: AgentSpec,
+        tokens: TokenCounter,
+        tools: Sequence[ToolSpec] = (),
+        *,
+        today: Callable[[], date] = date.today,
+        shows_data: bool = True,
     ) -> None:
+        """Without `shows_data`, no value of the agent's database goes into a prompt."""
         self.name, self.spec, self.tokens = name, spec, tokens
+        self._today, self._shows_data = today, shows_data
         self.actions = ActionSpace(spec, tools)
         self.format = self.actions.format
         self._earlier: Sequence[Turn] = ()
@@ -115,7 +126,7 @@ class Prompter:
 
     def room(self, input: str) -> int:
         """Tokens left for memories. Raises TooLarge if the input does not fit."""
-        needed, limit = self._size(self.shortened(input)), self.spec.max_prompt_tokens
+        needed, limit = self._size(self._hinted(input)), self.spec.max_prompt_tokens
         if not self.fits(input):
             raise TooLarge(
                 f"the input is too large for the context: the instructions leave it {self._free} "
@@ -158,7 +169,7 @@ class Prompter:
     ) -> Prompt:
         """Shows as much of the steps so far as fits. Raises TooLarge if the last one does not."""
         examples = [turn for memory in shown for turn in self._turns(memory)]
-        question = _question(self.shortened(input), notes)
+        question = _question(self._hinted(input), notes)
         if not steps:
             return self._render(examples, ([], question))
         for dialogue in _ever_shorter(question, steps):
@@ -177,6 +188,8 @@ class Prompter:
     ) -> Request:
         """The prompt, with a grammar that leaves out the `rejected` answers where it can."""
         known, calling = context.recall.known, may_call and self.actions.calls
+        if isinstance(self.format, GuidedSqlFormat):  # whose grammar admits their aliases
+            known = [str(one.answer) for one in (*context.shown, *context.recall.neighbours)]
         rules = self.format.grammar(known, rejected)
         return Request(
             agent=self.name,
@@ -251,6 +264,17 @@ class Prompter:
                 f"the instructions, schema and tools take {self._fixed_size} tokens, which leaves "
                 f"no room for a task: raise max_prompt_tokens ({self.spec.max_prompt_tokens})"
             )
+
+    def _hinted(self, input: str) -> str:
+        """The shortened input, after what the database says of it, in up to a third of the room."""
+        lines = [self.shortened(input)]
+        if isinstance(self.format, GuidedSqlFormat):
+            room = (self._free - self.tokens.count(lines[0])) // 3
+            for hint in self.format.hints(lines[0], self._today(), values=self._shows_data):
+                if (cost := self.tokens.count(f"{hint}\n")) <= room:
+                    room -= cost
+                    lines.insert(-1, hint)
+        return "\n".join(lines)
 
     def _turns(self, memory: Memory) -> list[Turn]:
         input = without(memory.input, self._example_gaps(memory.input))

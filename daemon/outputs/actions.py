@@ -7,6 +7,7 @@ from habitd.daemon.outputs.base import CALL, HOW_TO_CALL, Invalid, OutputFormat,
 from habitd.daemon.outputs.json import JsonFormat
 from habitd.daemon.outputs.label import LabelFormat
 from habitd.daemon.outputs.sql import QUERY, Database, SqlFormat
+from habitd.daemon.outputs.sql_guided import GuidedSqlFormat
 from habitd.daemon.outputs.text import TextFormat
 from habitd.daemon.outputs.tool import usable
 from habitd.daemon.outputs.tool_calls import ToolCallFormat, call_of
@@ -107,4 +108,4 @@ def _format_for(spec: AgentSpec, database: Database | None, reserved: str) -> Ou
             assert spec.tools
             return ToolCallFormat.of(read_json(spec.tools), str(spec.tools))
         case "sql":
-            return SqlFormat(database)
+            return GuidedSqlFormat(database) if database else SqlFormat(None)

@@ -4,7 +4,7 @@ import re
 import sqlite3
 import time
 from collections import deque
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
@@ -40,6 +40,7 @@ _COLUMNS = (
     "SELECT t.name, c.name FROM sqlite_master t, pragma_table_info(t.name) c"
     " WHERE t.type IN ('table', 'view') AND t.name NOT GLOB 'sqlite_*' ORDER BY t.name, c.cid"
 )
+_ALL_COLUMNS = _COLUMNS.replace("table_info", "table_xinfo")  # generated and hidden ones too
 _KEYS = (
     "SELECT t.name, c.name FROM sqlite_master t, pragma_table_info(t.name) c"
     " WHERE t.type = 'table' AND c.pk GROUP BY t.name HAVING count(*) = 1"
@@ -59,21 +60,23 @@ class Database:
         self._schema, self._revision = Schema(), -1
 
     def tables(self, patience: float = PATIENCE) -> dict[str, list[str]]:
-        tables: dict[str, list[str]] = {}
         with self._connect(patience) as db:
-            for table, column in db.execute(_COLUMNS):
-                tables.setdefault(table, []).append(column)
-        return tables
+            return _by_table(db.execute(_COLUMNS))
 
     def schema(self) -> Schema:
         """The schema now, or as it was last read if the database is locked."""
         with suppress(Unavailable):
             if (revision := self.revision()) != self._revision:
-                tables = self.tables(patience=0)
                 with self._connect(patience=0) as db:
+                    tables = _by_table(db.execute(_ALL_COLUMNS))
                     keys, links = dict(db.execute(_KEYS)), db.execute(_FOREIGN_KEYS).fetchall()
                 self._schema, self._revision = Schema.of(tables, keys, links), revision
         return self._schema
+
+    def views(self) -> set[str]:
+        query = "SELECT name FROM sqlite_master WHERE type = 'view'"
+        with self._connect(patience=0) as db:
+            return {name for (name,) in db.execute(query)}
 
     def revision(self) -> int:
         with self._connect(patience=0) as db:
@@ -134,6 +137,13 @@ class Database:
                 yield db
         except sqlite3.Error as error:
             raise Unavailable(f"cannot read the database {self._path}: {error}") from None
+
+
+def _by_table(pairs: Iterable[tuple[str, str]]) -> dict[str, list[str]]:
+    tables: dict[str, list[str]] = {}
+    for table, column in pairs:
+        tables.setdefault(table, []).append(column)
+    return tables
 
 
 def quoted(name: str) -> str:
@@ -223,10 +233,14 @@ def compared_literals(query: str) -> list[tuple[str, str]]:
     return [(column.lower(), text.replace("''", "'")) for column, text in found if column]
 
 
+def as_literal(text: str) -> str:
+    return "'" + text.replace("'", "''") + "'"
+
+
 def with_literals(query: str, new: Mapping[str, str]) -> str:
     def swap(literal: re.Match[str]) -> str:
         old = literal[1].replace("''", "'")
-        return "'" + new.get(old, old).replace("'", "''") + "'"
+        return as_literal(new.get(old, old))
 
     return re.sub(LITERAL, swap, query)
 

@@ -2,11 +2,11 @@
 
 from sqlglot import exp
 
+from habitd.daemon.outputs import sql_trees as trees
 from habitd.daemon.outputs.base import Invalid
-from habitd.daemon.outputs.definitions import trees
-from habitd.daemon.outputs.definitions.trees import Node
 from habitd.daemon.outputs.sql import SqlFormat
 from habitd.daemon.outputs.sql_schema import Schema
+from habitd.daemon.outputs.sql_trees import Node
 from habitd.daemon.text import shorten, unknown
 from habitd.store.definitions import Definition
 from habitd.store.outputs import Text

@@ -4,8 +4,8 @@ import re
 
 from sqlglot import exp
 
-from habitd.daemon.outputs.definitions.trees import Node, literals, written
 from habitd.daemon.outputs.definitions.wording import Wording
+from habitd.daemon.outputs.sql_trees import Node, literals, written
 
 _DATED = re.compile(r"(?i)'\d{4}(-\d\d|%|')|\b(date|datetime|strftime|julianday)\(|current_date")
 

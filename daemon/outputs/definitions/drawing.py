@@ -7,14 +7,17 @@ from itertools import takewhile
 
 from sqlglot import exp
 
+from habitd.daemon.outputs import sql_trees as trees
 from habitd.daemon.outputs.base import Invalid
-from habitd.daemon.outputs.definitions import conditions, trees, wording
+from habitd.daemon.outputs.definitions import conditions, wording
+from habitd.daemon.outputs.definitions.amending import amended
 from habitd.daemon.outputs.definitions.checking import check
 from habitd.daemon.outputs.definitions.formulas import spelt_out
-from habitd.daemon.outputs.definitions.trees import Node, conjuncts, written
 from habitd.daemon.outputs.definitions.wording import Wording
 from habitd.daemon.outputs.sql import SqlFormat
+from habitd.daemon.outputs.sql_guided import GuidedSqlFormat
 from habitd.daemon.outputs.sql_schema import Schema, singular
+from habitd.daemon.outputs.sql_trees import Node, conjuncts, written
 from habitd.store.definitions import Definition
 
 
@@ -27,7 +30,8 @@ def define(
 ) -> tuple[Definition, ...]:
     """The definitions that a comment on the answer to `input` makes. Each passes `check`.
 
-    The SQL comes from the corrected query, or else from a comment such as "x = SUM(y) where z".
+    The SQL comes from the corrected query, or else from a comment that spells it out, as
+    "x = SUM(y) where z" does, or else from the wrong query and the values that the comment names.
     """
     schema, question = format.schema, Wording.of(input)
     named = wording.defined_terms(comment)
@@ -38,7 +42,16 @@ def define(
             select = spelt_out(sentence, terms[0], schema)
             _add(found, _Correction(select, schema, sentence).whole(terms), format)
     with suppress(Invalid):
-        select, before = _select(corrected_query or "", schema), _parts(wrong_query, schema)
+        select, before = (
+            _select(corrected_query or wrong_query or "", schema),
+            _parts(wrong_query, schema),
+        )
+        if not corrected_query:
+            if any(map(question.find, found)) or not isinstance(format, GuidedSqlFormat):
+                raise Invalid("there is nothing more to draw")
+            wrong, select = select, amended(select, comment, question, format.values.get())
+            if select == wrong:
+                raise Invalid("the comment names no change")
         # "Amounts are cents" describes a column, and defines no word.
         columns = Wording.of(" ".join(conditions.column_names(select)))
         own = [one for one in asked if not columns.find(one[0][0])]

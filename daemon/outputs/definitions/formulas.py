@@ -4,8 +4,8 @@ import re
 
 from sqlglot import exp
 
+from habitd.daemon.outputs import sql_trees as trees
 from habitd.daemon.outputs.base import Invalid
-from habitd.daemon.outputs.definitions import trees
 from habitd.daemon.outputs.definitions.wording import Wording, name_words
 from habitd.daemon.outputs.sql import LITERAL
 from habitd.daemon.outputs.sql_schema import Schema, singular

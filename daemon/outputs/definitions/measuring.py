@@ -4,10 +4,11 @@ from dataclasses import dataclass
 
 from sqlglot import exp
 
-from habitd.daemon.outputs.definitions import conditions, trees, wording
-from habitd.daemon.outputs.definitions.trees import Node, conjuncts
+from habitd.daemon.outputs import sql_trees as trees
+from habitd.daemon.outputs.definitions import conditions, wording
 from habitd.daemon.outputs.definitions.wording import Wording
 from habitd.daemon.outputs.sql_schema import Schema
+from habitd.daemon.outputs.sql_trees import Node, conjuncts
 
 _COMPARISON = exp.GT | exp.GTE | exp.LT | exp.LTE | exp.Between
 

@@ -5,14 +5,16 @@ from dataclasses import replace
 from sqlglot import exp
 from sqlglot.errors import SqlglotError
 
+from habitd.daemon.outputs import sql_joins
+from habitd.daemon.outputs import sql_trees as trees
 from habitd.daemon.outputs.base import Invalid
-from habitd.daemon.outputs.definitions import conditions, joining, trees, wording
+from habitd.daemon.outputs.definitions import conditions, wording
 from habitd.daemon.outputs.definitions.checking import as_query
 from habitd.daemon.outputs.definitions.measuring import Measuring
-from habitd.daemon.outputs.definitions.trees import Node, conjuncts
 from habitd.daemon.outputs.definitions.wording import Wording
 from habitd.daemon.outputs.sql import SqlFormat
 from habitd.daemon.outputs.sql_schema import Link, Schema
+from habitd.daemon.outputs.sql_trees import Node, conjuncts
 from habitd.store.definitions import Definition
 from habitd.store.outputs import Text
 
@@ -111,12 +113,12 @@ class _Rewriter:
                 table.set("alias", exp.TableAlias(this=exp.to_identifier(table.alias_or_name)))
                 table.set("this", exp.to_identifier(known(self._tables[0])))
         for name in self._tables:
-            joining.join(select, known(name) or name, self._schema)
+            sql_joins.join(select, known(name) or name, self._schema)
 
     def _restrict(self, select: exp.Select) -> None:
         """Replaces the conditions that guess at the definition with its own."""
         self._join(select)
-        joining.follow_keys(select, self._schema)
+        sql_joins.follow_keys(select, self._schema)
         explained = not self._unexplained(select)
         for clause in ("where", "having"):
             old = conjuncts(select.args.get(clause))
@@ -125,7 +127,7 @@ class _Rewriter:
                 trees.set_conditions(select, clause, kept)
                 if clause == "having" and not kept and not self._rest.has(wording.GROUPING):
                     _ungroup(select)
-        joining.find_columns(select, self._schema)
+        sql_joins.find_columns(select, self._schema)
         where = conjuncts(select.args.get("where"))
         if missing := [one for one in self._wanted(select) if self._lacks(select, one, where)]:
             trees.set_conditions(select, "where", where + missing)
@@ -138,7 +140,7 @@ class _Rewriter:
             if explained
             else unnamed & inner
         )
-        joining.prune(select, spare - {*self._tables}, self._schema)
+        sql_joins.prune(select, spare - {*self._tables}, self._schema)
 
     def _wanted(self, select: exp.Select) -> list[Node]:
         filters = [self._for(select, one) for one in self._filters]
@@ -205,7 +207,7 @@ class _Rewriter:
 
     def _for(self, select: exp.Select, part: Node) -> Node:
         """A part of the definition, with the names that the query gives its tables."""
-        return trees.requalified(self._source, part, self._schema, joining.aliases(select))
+        return trees.requalified(self._source, part, self._schema, sql_joins.aliases(select))
 
 
 def _ungroup(select: exp.Select) -> None:

@@ -4,9 +4,8 @@ import re
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from difflib import SequenceMatcher
-from os.path import commonprefix
 
-from habitd.daemon.text import unslug
+from habitd.daemon.text import same_word, unslug
 from habitd.store.wording import COMMON, words
 
 
@@ -31,7 +30,11 @@ ARITHMETIC = _any_of(
 EXCLUDING = _any_of(
     "not non no outside except excluding without nicht kein keine keinen ohne außerhalb außer"
 )
-RESTRICTING = EXCLUDING | _any_of("only exclude ignore skip never leave nur nie niemals")
+DROPPING = _any_of(
+    "exclude excludes excluded ignore ignores ignored skip never leave minus less nie niemals"
+    " abzüglich ausschließen ignorieren ignoriere"
+)
+RESTRICTING = EXCLUDING | DROPPING | {"only", "nur"}
 GROUPING = _any_of("per each every by pro je nach jede jeder jedes jeden")
 PLACING = _any_of("in from for of at among aus für von vom bei im")
 ARTICLES = _any_of(
@@ -93,14 +96,6 @@ _KIND_OF_ROW = re.compile(
     r"(?i)\b(?:(?:is|are|means?) (?:an?|one|any\w*|every\w*|some\w+|those)|who|whose"
     r"|(?:ist|sind) (?:eine?r?|jede[rs]?|jemand|wer|alle))\b"
 )
-
-
-def same_word(one: str, other: str) -> bool:
-    """Whether two folded words differ at most in their endings, as "refunds" and "refunded" do."""
-    shared = len(commonprefix([one, other]))
-    shorter, longer = sorted((len(one), len(other)))
-    stem = shared >= max(3, shorter - 2 * (shared > 3)) and longer - shared <= 3
-    return one == other or (stem and one.isalpha() and other.isalpha())
 
 
 @dataclass(frozen=True)

@@ -74,7 +74,11 @@ class Cascade:
             update=spec.model_dump(include={"max_prompt_tokens", "max_output_tokens"})
         )
         self._prompter = Prompter(
-            agent.name, roomy, TokenEstimator(long_menus=True), agent.toolbox.tools
+            agent.name,
+            roomy,
+            TokenEstimator(long_menus=True),
+            agent.toolbox.tools,
+            shows_data=False,
         )
         self._monitors = LRUCache[str, RiskMonitor](MOST_SETUPS)
         self._background: set[asyncio.Task[None]] = set()

@@ -1,6 +1,7 @@
 import pytest
 
-from habitd.daemon.outputs.sql import Database, SqlFormat
+from habitd.daemon.outputs.sql import Database
+from habitd.daemon.outputs.sql_guided import GuidedSqlFormat
 from tests.support import shop
 
 
@@ -11,4 +12,4 @@ def database(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def format(database):
-    return SqlFormat(database)
+    return GuidedSqlFormat(database)

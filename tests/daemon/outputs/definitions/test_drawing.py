@@ -147,6 +147,23 @@ def test_what_defines_nothing_gives_nothing(format, comment, corrected):
     assert [one.filters for one in found] == [("orders.amount > 5",)] * ("> 5" in comment)
 
 
+@pytest.mark.parametrize(
+    ("comment", "meant"),
+    [
+        ("Exclude refunds; amounts are cents", [f'"revenue" means {REVENUE}']),
+        ("Amounts are in cents, and refunds don't count", [f'"revenue" means {REVENUE}']),
+        (
+            "Revenue is the sum of paid orders, without refunds",
+            ["\"revenue\" means SUM(orders.amount) where orders.status = 'paid'"],
+        ),
+        ("Revenue is what matters most", []),
+    ],
+)
+def test_a_comment_that_names_values_amends_the_wrong_query(format, comment, meant):
+    wrong = f"SELECT SUM(amount) {JOINED} WHERE country = 'Austria'"
+    assert drawn(comment, "Revenue in Austria", wrong, None, format) == meant
+
+
 def test_a_definition_needs_no_database():
     corrected = "SELECT SUM(amount) / 100.0 FROM orders WHERE status != 'refunded' AND year = 2025"
     found = drawn("Revenue excludes refunds", "Revenue in 2025", None, corrected, SqlFormat(None))

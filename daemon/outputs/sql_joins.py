@@ -4,8 +4,8 @@ from collections.abc import Collection
 
 from sqlglot import exp
 
+from habitd.daemon.outputs import sql_trees as trees
 from habitd.daemon.outputs.base import Invalid
-from habitd.daemon.outputs.definitions import trees
 from habitd.daemon.outputs.sql_schema import Schema
 
 
