@@ -6,15 +6,20 @@ the loss is known, that the loss is below `max_error`. By Ville's inequality, th
 δ that its wealth ever stands at 1/δ while the expected loss of its picks so far, in the weighted
 mean, is no lower. So the bound holds however often it is looked at, and while the student learns.
 The rules share δ equally. A CUSUM on the audits drops all evidence after a sudden change.
+
+A retrained student's scores may all be higher, and no better. So the loss is also followed by each
+score's rank among the recent ones, and no rule picks below the rank at which it reaches the bound.
 """
 
 import math
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 AIMS = (0.5, 0.7, 0.8)  # shares of `max_error`; a lower one is proved sooner
 THRESHOLDS_B = np.append(1 / (1 + np.exp(-np.linspace(12, -4, 81))), 0)  # falling, even in logits
+RANKED_AMONG = 200  # of the latest tasks, in the mean
 PRIOR_LOSS = 0.5  # so that a few lucky tasks set no threshold
 # A rule serves once its log-wealth is this far past the goal, so that a marginal one does not come
 # and go. Wealth beyond that is not kept, so that old evidence can be overturned.
@@ -38,6 +43,26 @@ class _Rule:
         self.proved = self.log_wealth >= (goal if self.proved else goal + RESERVE)
 
 
+class _LossCurve:
+    """The recent mean loss in bins of tasks, from the surest on."""
+
+    def __init__(self, bins: int, memory: float) -> None:
+        self._memory, (self._tasks_B, self._losses_B) = memory, np.zeros((2, bins))
+
+    def add(self, bin: int, loss: float, weight: float) -> None:
+        kept = 1 - weight / self._memory
+        self._tasks_B *= kept
+        self._losses_B *= kept
+        self._tasks_B[bin] += weight
+        self._losses_B[bin] += weight * loss
+
+    def last_within(self, *aims: float) -> list[int]:
+        """For each aim, the last bin yet seen up to which the mean loss is within it, or -1."""
+        [seen_S] = self._tasks_B.nonzero()
+        means_S = (self._losses_B[seen_S].cumsum() + PRIOR_LOSS) / self._tasks_B[seen_S].cumsum()
+        return [int(ok[-1]) if len(ok := seen_S[means_S <= aim]) else -1 for aim in aims]
+
+
 class RiskMonitor:
     """A pure function of the comparisons that it is given, in order."""
 
@@ -50,7 +75,9 @@ class RiskMonitor:
     def _restart(self) -> None:
         self.threshold: float | None = None  # the score from which a local answer is served
         self._rules = [_Rule(share * self._bound) for share in AIMS]
-        self._tasks_B, self._losses_B = np.zeros((2, len(THRESHOLDS_B)))
+        self._by_score = _LossCurve(len(THRESHOLDS_B), MEMORY / self._bound)
+        self._by_rank = _LossCurve(101, MEMORY / self._bound)
+        self._recent_B = np.zeros(len(THRESHOLDS_B))  # tasks by score, compared or not
         self._audits, self._cusum = 0, 0.0
 
     def admits(self, score: float) -> bool:
@@ -71,24 +98,26 @@ class RiskMonitor:
         for rule in self._rules:
             if score >= rule.threshold:
                 rule.bet(loss, weight, self._bound, self._goal)
-        self._move_thresholds(score, loss, weight)
+        self._move_thresholds(score, loss, weight, tasks=1 / self.audit_chance if audit else 1)
         proved = (rule.threshold for rule in self._rules if rule.proved)
         self.threshold = min(filter(math.isfinite, proved), default=None)
         if audit:
             self._watch_for_drift(loss)
 
-    def _move_thresholds(self, score: float, loss: float, weight: float) -> None:
-        """To the lowest score yet seen, from which on the recent mean loss is within the aim."""
-        kept, bin = 1 - weight * self._bound / MEMORY, np.count_nonzero(score < THRESHOLDS_B)
-        self._tasks_B *= kept
-        self._losses_B *= kept
-        self._tasks_B[bin] += weight
-        self._losses_B[bin] += weight * loss
-        [seen_S] = self._tasks_B.nonzero()
-        means_S = (self._losses_B[seen_S].cumsum() + PRIOR_LOSS) / self._tasks_B[seen_S].cumsum()
-        for rule in self._rules:
-            within = seen_S[means_S <= rule.aim]
-            rule.threshold = float(THRESHOLDS_B[within[-1]]) if len(within) else math.inf
+    def _move_thresholds(self, score: float, loss: float, weight: float, tasks: float) -> None:
+        """`tasks` is how many this comparison stands for."""
+        bin = int(np.count_nonzero(score < THRESHOLDS_B))
+        self._recent_B *= math.exp(-tasks / RANKED_AMONG)
+        self._recent_B[bin] += tasks
+        ranks_B = percent_above(self._recent_B)
+        self._by_score.add(bin, loss, weight)
+        self._by_rank.add(ranks_B[bin], loss, weight)
+        [last_rank] = self._by_rank.last_within(self._bound)
+        last_by_rank = int(ranks_B.searchsorted(last_rank, "right")) - 1
+        lasts = self._by_score.last_within(*(rule.aim for rule in self._rules))
+        for rule, last_by_score in zip(self._rules, lasts, strict=True):
+            last = min(last_by_score, last_by_rank)
+            rule.threshold = float(THRESHOLDS_B[last]) if last >= 0 else math.inf
 
     def _watch_for_drift(self, loss: float) -> None:
         drifted = self._bound + DRIFTED * (1 - self._bound)
@@ -97,6 +126,12 @@ class RiskMonitor:
         if self._cusum > ALARM:
             self.alarms += 1
             self._restart()
+
+
+def percent_above(tasks_B: NDArray[np.float64]) -> NDArray[np.intp]:
+    """For each bin, the whole percent of the tasks that are in earlier ones."""
+    up_to_B = tasks_B.cumsum()
+    return (np.concatenate(([0], up_to_B[:-1])) * (100 / up_to_B[-1])).astype(np.intp)
 
 
 def likelihood_ratio(loss: float, mean: float, bound: float) -> float:

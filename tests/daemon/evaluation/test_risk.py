@@ -1,8 +1,10 @@
+import math
 import random
 
+import numpy as np
 import pytest
 
-from habitd.daemon.evaluation.risk import RiskMonitor, likelihood_ratio
+from habitd.daemon.evaluation.risk import RiskMonitor, likelihood_ratio, percent_above
 
 
 def new(max_error=0.05):
@@ -56,6 +58,28 @@ def test_it_serves_the_scores_that_are_good_however_they_are_calibrated(lowest):
     assert not monitor.admits(lowest)
 
 
+def test_a_rank_is_the_share_of_higher_scores():
+    assert percent_above(np.array([0, 6, 0, 1, 1.0])).tolist() == [0, 0, 75, 75, 87]
+
+
+def logistic(mean):
+    return lambda rng: 1 / (1 + math.exp(-rng.gauss(mean, 2.2)))
+
+
+@pytest.mark.parametrize(
+    ("mean", "risk"),
+    [(6.0, lambda score: (1 - score) / (1 - 0.95 * score)), (2.0, lambda score: 1 - score)],
+    ids=["the scores rise and are no better", "the tasks get harder"],
+)
+def test_the_bound_holds_again_soon_after_the_scores_have_moved(mean, risk):
+    served = []
+    for rng in map(random.Random, range(4)):
+        feed(monitor := new(), rng, 7000, lambda score: 1 - score, logistic(3.0))
+        feed(monitor, rng, 500, risk, logistic(mean))
+        served += feed(monitor, rng, 2500, risk, logistic(mean))
+    assert len(served) > 3000 and sum(served) < 0.05 * len(served)
+
+
 def test_a_bad_start_is_not_held_against_a_student():
     monitor, rng = new(), random.Random(0)
     assert not feed(monitor, rng, 2000, lambda _: 0.3)
@@ -75,10 +99,11 @@ def test_tasks_that_always_go_upstream_count_as_audited_ones_do():
     assert monitor.audit_chance == 0.25
 
 
-@pytest.mark.parametrize("seed", range(5))
-def test_drift_sends_the_traffic_back_when_audits_are_rare(seed):
-    monitor, rng = new(), random.Random(seed)
-    feed(monitor, rng, 5000, lambda _: 0.01)
-    assert monitor.admits(0.5) and not monitor.alarms
-    assert len(feed(monitor, rng, 1000, lambda _: 1 / 3)) <= 300
-    assert monitor.threshold is None
+def test_drift_sends_the_traffic_back_when_audits_are_rare():
+    served = []
+    for rng in map(random.Random, range(5)):
+        feed(monitor := new(), rng, 5000, lambda _: 0.01)
+        assert monitor.admits(0.5) and not monitor.alarms
+        served.append(len(feed(monitor, rng, 1000, lambda _: 1 / 3)))
+        assert monitor.threshold is None
+    assert np.mean(served) <= 200 and max(served) <= 400
