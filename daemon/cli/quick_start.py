@@ -113,10 +113,9 @@ def teach(
         done = await jobs.follow(client, requests.QuickStart(agent=agent), QuickStartResult, bar)
         arms = {arm: batches.summarise(scores) for arm, scores in done.scores.items() if scores}
         metric = settings(context).agents[agent].graded_by
-        scored = {"metric": metric, "rows": len(done.scores.get("served", ())), "arms": arms}
-        return report | scored | {"cycle": done.cycle.model_dump()}, [
-            *jobs.describe_cycle(done.cycle)
-        ]
+        counts = {"rows": len(done.scores.get("served", ())), "rows_by_folds": done.by_folds}
+        scored = {"metric": metric, **counts, "arms": arms, "cycle": done.cycle.model_dump()}
+        return report | scored, [*jobs.describe_cycle(done.cycle)]
 
     return with_progress(context, work)
 
@@ -127,13 +126,23 @@ def print_report(report: dict[str, Any], cycle: list[str]) -> None:
     if not (arms := report["arms"]):
         say("There are too few examples for a score.")
         return
-    say("Each row is scored by what was learnt without it:")
+    say(how_scored(report["rows"], report["rows_by_folds"]))
     arm_table(report | {"arms": {ARMS[name]: arm for name, arm in arms.items()}}, costs=False)
     labels = [pair for pair in arms["served"]["labels"].items() if pair[1]["correct"] < 1]
     labels.sort(key=lambda pair: (pair[1]["correct"], -pair[1]["rows"]))
     if labels:
         say("")
         label_table("weakest", dict(labels[:WEAKEST]))
+
+
+def how_scored(rows: int, by_folds: int) -> str:
+    said = f"{rows} rows were scored, each by what was learnt without it"
+    if not by_folds:
+        return f"{said}:"
+    return (
+        f"{said}: {rows - by_folds} by the agent as it is served, and {by_folds} by an encoder "
+        "alone that learnt from a quarter fewer examples, which makes the score a little low."
+    )
 
 
 def next_command(options: GlobalOptions, agent: str, rows: Rows) -> str:

@@ -22,9 +22,11 @@ Scores = list[tuple[Memory, Score]]
 async def score_folds(
     evaluator: Evaluator, tasks: Sequence[Memory], encoders: Sequence[Path], saw: int
 ) -> Scores:
-    """Task N gets the answer of encoder N % folds, which was trained without it."""
+    """Task N gets the answer of encoder N % folds, which was trained without it, if it exists."""
     scores: Scores = []
     for fold, path in enumerate(encoders):
+        if not path.exists():
+            continue
         tagger = await asyncio.to_thread(Tagger, ServedEncoder(path.name, path, saw))
         deployment = replace(
             await evaluator.agent.deployment(None), encoder=tagger, routes=(Encoder(),)

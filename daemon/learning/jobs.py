@@ -55,7 +55,7 @@ class TrainJob:
 
 
 class QuickStartJob:
-    """Trains the encoder, and scores each example by what was learnt without it."""
+    """Trains the encoder, and scores examples by what was learnt without it."""
 
     async def run(self, services: Services, agent: Agent, report: OnProgress) -> QuickStartResult:
         await services.reviewer.try_to_catch_up()
@@ -69,12 +69,14 @@ class QuickStartJob:
         else:
             pages = index.trainable(cycle.evaluator.share, MOST_SCORED, random.Random(0))
             tasks = [*tasks, *(task for page in pages for task in page if not task.invention)]
+        by_folds = len(scores)
         seconds, progress = QUICK_SECONDS + start - time.monotonic(), stage(report, "scoring")
         scores += await score_until(cycle.evaluator, served, tasks, max(seconds, 20), progress)
         looked_up = await score_look_up(cycle.evaluator, [task for task, _ in scores])
         return QuickStartResult(
             cycle=CycleResult(reason="a quick start trains none", encoder=encoder),
             scores={"served": [s for _, s in scores], "neighbour": [s for _, s in looked_up]},
+            by_folds=by_folds,
         )
 
 

@@ -31,6 +31,7 @@ class CycleResult(Record):
 class QuickStartResult(Record):
     cycle: CycleResult
     scores: dict[Literal["served", "neighbour"], list[Score]]  # of the same rows
+    by_folds: int = 0  # how many of those a fold's encoder answered, and not the served agent
 
 
 class GeneratedTasks(Report):

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from itertools import product
 from pathlib import Path
 
 import torch
@@ -28,6 +29,7 @@ class Network(nn.Module):
         pooling = json.loads((base / POOLING).read_bytes()) if (base / POOLING).exists() else {}
         self._first_token = bool(pooling.get("pooling_mode_cls_token"))
         width, choices = self.body.config.hidden_size, len(inventory.choices)
+        self._inventory = inventory
         self._places = [slice(0, choices), *inventory.implied.values()]
         self.shapes = nn.Embedding(SHAPES, self.body.get_input_embeddings().embedding_dim)
         nn.init.zeros_(self.shapes.weight).requires_grad_(bool(inventory.slots))
@@ -58,6 +60,20 @@ class Network(nn.Module):
         return loss
 
     @torch.no_grad()
+    def go_on_from(self, earlier: "Network") -> None:
+        """Takes its body, and its heads' rows for the tags and implied values that both have."""
+        self.body.load_state_dict(earlier.body.state_dict())
+        self.shapes.load_state_dict(earlier.shapes.state_dict())
+        for head, old, names in (
+            (self.tags, earlier.tags, _tag_names),
+            (self.implied, earlier.implied, _implied_names),
+        ):
+            rows = {name: row for row, name in enumerate(names(earlier._inventory))}
+            for row, name in enumerate(names(self._inventory)):
+                if name in rows:
+                    head.weight[row], head.bias[row] = old.weight[rows[name]], old.bias[rows[name]]
+
+    @torch.no_grad()
     def start_centres(self, members: Sequence[Sequence[Tokens]]) -> None:
         """From a few texts of each choice."""
         if len(members) == 1:
@@ -81,3 +97,16 @@ class Network(nn.Module):
         hidden_BTD = self.body(inputs_embeds=inputs_BTE, attention_mask=real_BT).last_hidden_state
         mean_BD = (hidden_BTD * real_BT[..., None]).sum(1) / real_BT.sum(1, keepdim=True)
         return hidden_BTD[:, 0] if self._first_token else mean_BD, hidden_BTD
+
+
+def _tag_names(inventory: Inventory) -> list[tuple[str, str]]:
+    return [("", "outside"), *product(inventory.slots, ("beginning", "inside"))]
+
+
+def _implied_names(inventory: Inventory) -> list[tuple[str, str]]:
+    return [
+        (name, value)
+        for name, slot in inventory.slots.items()
+        if slot.implied is not None
+        for value in ("none", "other", *map(json.dumps, slot.implied))
+    ]

@@ -40,43 +40,52 @@ class Recipe:
 # Classes need little tuning, and more makes the body forget. Tags must be learnt from nothing.
 CLASSES = Recipe(batch=16, body_rate=1.5e-4, passes=5, fewest_steps=20)
 TAGS = Recipe(batch=8, body_rate=2e-4, passes=20, fewest_steps=200)
+MORE_TAGS = Recipe(batch=8, body_rate=1.5e-4, passes=10, fewest_steps=100)
 HEAD_RATE, CENTRE_RATE, WARM_UP = 3e-3, 1e-3, 10
 SEEDS = 5  # texts whose mean is a choice's first centre
-FOLD_SHARE = 0.5  # of the served encoder's time, for each fold
+FOLD_SHARE = 0.65  # of the time, for the fold from which a tagger goes on
 GPU_BYTES = 2 * 10**9
+
+Trained = tuple[Network, float]
+"""With its passes."""
 
 
 def run_encoder(
     job: EncoderJob, folder: Path, clock: Callable[[], float], report: OnProgress
 ) -> TrainingReport:
-    """Leaves the encoder in `folder`, and one for each fold beside it."""
+    """Leaves the encoder in `folder`, and beside it one for each fold that there was time for."""
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     torch.set_num_threads(job.threads)
     examples = [(one.input, Frame(one.choice, one.fields)) for one in job.examples]
-    runs = [
-        (
-            fold_file(fold),
-            [one for n, one in enumerate(examples) if n % job.folds != fold],
-            FOLD_SHARE,
-        )
-        for fold in range(job.folds)
-    ]
-    runs.append((adapters.ENCODER, examples, 1))
     # Loading counts against the budget, but may not use up more than half of it.
-    end, passes = max(job.seconds, clock() + job.seconds / 2), 0.0
-    for place, (name, own, share) in enumerate(runs):
-        start, left = clock(), sum(share for *_, share in runs[place:])
-        seconds = max((end - start) * share / left, job.seconds / 4 / len(runs))
+    begin = clock()
+    budget = max(job.seconds - begin, job.seconds / 2)
 
-        def progress(
-            done: float, start: float = start, seconds: float = seconds, place: int = place
-        ) -> float:
-            done = max(done, (clock() - start) / seconds)
-            report(Progress(stage="training the encoder", done=min((place + done) / len(runs), 1)))
+    def train(fold: int | None, share: float, earlier: Network | None = None) -> Trained:
+        """Without that fold, for at most that share of the budget."""
+        start = clock()
+
+        def progress(done: float) -> float:
+            done = max(done, (clock() - start) / (share * budget))
+            shown = (clock() - begin) / budget if job.folds else done
+            report(Progress(stage="training the encoder", done=min(shown, 1)))
             return done
 
-        passes = _train(job, own, folder / name, progress)
+        own = [one for n, one in enumerate(examples) if fold is None or n % job.folds != fold]
+        name = adapters.ENCODER if fold is None else fold_file(fold)
+        return _train(job, own, folder / name, progress, earlier)
+
+    if job.folds and any(frame.fields for _, frame in examples):
+        # Tags take all the time that there is, so the served encoder goes on from one fold's.
+        network, first = train(0, FOLD_SHARE)
+        passes = first + train(None, 1 - FOLD_SHARE, network)[1]
+    else:
+        passes = train(None, 1)[1]
+        each = clock() - begin
+        for fold in range(job.folds):
+            if clock() + each <= begin + budget:  # one that is cut short would score too low
+                train(fold, 1)
     return TrainingReport(
         minutes=round(clock() / 60, 2), fresh=len(examples), passes=round(passes, 2)
     )
@@ -87,8 +96,9 @@ def _train(
     examples: Sequence[tuple[str, Frame]],
     target: Path,
     progress: Callable[[float], float],
-) -> float:
-    """Writes one encoder, and returns its passes.
+    earlier: Network | None,
+) -> Trained:
+    """Writes one encoder, which starts from the weights of `earlier` if that is given.
 
     `progress` takes the share of the steps that is done, and returns that or the time's, if larger.
     """
@@ -102,6 +112,8 @@ def _train(
         network = Network(job.base, inventory).to(device)
     except Exception as error:  # both libraries raise plain ones
         raise HabitError(f"model.encoder cannot be loaded: {error}") from None
+    if earlier:
+        network.go_on_from(earlier)
     tokenizer.no_padding()
     tokenizer.enable_truncation(WINDOW)
     # A choice's name or description is one more of its examples.
@@ -114,7 +126,7 @@ def _train(
         [[windows(tokenizer, t)[0] for t in members[name][:SEEDS]] for name in inventory.choices]
     )
 
-    recipe = TAGS if inventory.slots else CLASSES
+    recipe = MORE_TAGS if earlier else TAGS if inventory.slots else CLASSES
     groups = {
         recipe.body_rate: [weight for weight in network.body.parameters() if weight.requires_grad],
         HEAD_RATE: [*network.tags.parameters(), *network.implied.parameters()],
@@ -136,7 +148,7 @@ def _train(
         torch.nn.utils.clip_grad_norm_(network.parameters(), 1.0, foreach=device.type != "mps")
         optimizer.step()
     _write(network.cpu(), tokenizer, inventory, target)
-    return step / in_pass
+    return network, step / in_pass
 
 
 def _write(network: Network, tokenizer: Tokenizer, inventory: Inventory, target: Path) -> None:

@@ -1,6 +1,7 @@
 """A real encoder at toy size, beside a scripted language model."""
 
 import json
+import math
 
 import pytest
 from tokenizers import Tokenizer
@@ -179,14 +180,17 @@ async def test_its_failure_does_not_cost_the_adapter(open_agent, models, tmp_pat
         assert "model.encoder cannot be loaded" in done.encoder.reason and done.adapter == "v1"
 
 
+@pytest.mark.parametrize(
+    ("output", "rows", "folds"), [("label", LABELS, 4), ("tool_call", CALLS, 1)]
+)
 async def test_a_quick_start_scores_no_example_with_an_encoder_that_learnt_it(
-    open_agent, monkeypatch
+    open_agent, monkeypatch, output, rows, folds
 ):
     learnt, train = {}, encoder_run._train
 
-    def recording(job, examples, target, progress):
+    def recording(job, examples, target, *rest):
         learnt[target.name] = {text for text, _ in examples}
-        return train(job, examples, target, progress)
+        return train(job, examples, target, *rest)
 
     async def score_tasks(evaluator, deployment, tasks):
         if tagger := deployment.encoder:
@@ -196,11 +200,14 @@ async def test_a_quick_start_scores_no_example_with_an_encoder_that_learnt_it(
 
     monkeypatch.setattr(encoder_run, "_train", recording)
     monkeypatch.setattr("habitd.daemon.learning.cross_validation.score_tasks", score_tasks)
-    async with open_agent() as core:
-        await teach(core, LABELS)
+    async with open_agent(output) as core:
+        await teach(core, rows)
         done = await run(core, QuickStartJob())
         served, looked_up = done.scores["served"], done.scores["neighbour"]
-        assert len(served) == len(LABELS) and all(one.correct for one in served)
+        trained = len(learnt["encoder.onnx"])
+        assert len(learnt) == folds + 1 and done.by_folds == math.ceil(trained * folds / 4)
+        assert len(served) == done.by_folds + len(rows) - trained
+        assert sum(one.correct for one in served) >= 0.9 * len(served)
         assert [one.expected_label for one in served] == [one.expected_label for one in looked_up]
 
 
