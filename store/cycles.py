@@ -21,6 +21,7 @@ from habitd.store.renames import OWNER
 
 REAL = "invention IS NULL"
 IS_ENCODER = "id GLOB 'e*'"  # of a row of `adapters`
+KEPT_ENCODERS = 3  # the one in service, and those that rollbacks can return to
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,14 @@ class Cycles:
             (id, sha256, base)
             for id, sha256, base in self._db.execute(query, (agent, part == "encoder"))
         ]
+
+    def prunable(self, agent: str) -> list[str]:
+        """The encoders whose files may be gone, as `KEPT_ENCODERS` later ones have been served."""
+        query = (
+            f"SELECT id FROM adapters WHERE agent = ? AND {IS_ENCODER} AND state != 'refused'"
+            " ORDER BY seq DESC LIMIT -1 OFFSET ?"
+        )
+        return [id for (id,) in self._db.execute(query, (agent, KEPT_ENCODERS))]
 
     def encoder(self, agent: str, id: str) -> tuple[Judged, int, float, str]:
         """A promoted encoder's verdict, `saw`, `held_out_below` and `form`."""

@@ -2,11 +2,13 @@
 
 import math
 import shutil
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 
 from habitd.store import adapters
+from habitd.store.cycles import KEPT_ENCODERS
 from habitd.store.events import ConfidenceFitted, Part, ThresholdsFitted, Trained
 from habitd.store.folder import Folder
 from habitd.store.reader import Reader
@@ -54,9 +56,9 @@ class AdapterRegistry:
         newest = self._reader.cycles.retrievers(self._agent)[:1]
         return " ".join([self._setup(), *(retriever.sha256 for _, retriever in newest)])
 
-    def confidence_setup(self) -> str:
-        """As `setup`, for confidence, which depends on the encoder too."""
-        encoder = self.encoder()
+    def confidence_setup(self, encoder: ServedEncoder | None = None) -> str:
+        """As `setup`, for confidence, which depends on the served encoder too."""
+        encoder = encoder or self.encoder()
         return f"{self.setup()} {encoder.id} {encoder.threshold}" if encoder else self.setup()
 
     def encoder(self) -> ServedEncoder | None:
@@ -70,11 +72,21 @@ class AdapterRegistry:
 
     def damaged_encoders(self) -> list[str]:
         """Why the newest promoted encoder is not served, if it is not."""
-        faults = (self._encoder_fault(id, sha256) for id, sha256, _ in self._encoders()[:1])
+        faults = (self._encoder_fault(id, sha256) for id, sha256, _ in islice(self._encoders(), 1))
         return [*filter(None, faults)]
 
-    def _encoders(self) -> list[tuple[str, str, str]]:
-        return self._reader.cycles.promoted(self._agent, "encoder") if self.form else []
+    def prune_encoders(self) -> None:
+        """Deletes the files of all but the newest few encoders that are still promoted."""
+        kept = {id for id, *_ in islice(self._encoders(), KEPT_ENCODERS)}
+        for id in {*self._reader.cycles.prunable(self._agent)} - kept:
+            shutil.rmtree(self.home(id), ignore_errors=True)
+
+    def _encoders(self) -> Iterator[tuple[str, str, str]]:
+        """Those that are promoted and not pruned, the newest first."""
+        cycles = self._reader.cycles
+        for id, sha256, base in cycles.promoted(self._agent, "encoder") if self.form else ():
+            if self.home(id).exists() or id not in cycles.prunable(self._agent):
+                yield id, sha256, base
 
     def _encoder_fault(self, id: str, sha256: str) -> str | None:
         return adapters.fault(self._folder, self._agent, id, sha256, adapters.ENCODER)
@@ -126,12 +138,12 @@ class AdapterRegistry:
 
         The adapter comes first. An adapter that was refused counts if this retriever is its.
         """
-        newest = self.newest()
+        newest, encoders = self.newest(), [id for id, *_ in self._encoders()]
         in_service = [
             one
             for one in self.all(None)
             if one.id == newest
-            or (self.form and one.trained.part == "encoder" and one.state == "promoted")
+            or one.id in encoders
             or (retriever and retriever.parent.name == one.id and one.state != "promoted")
         ]
         return [one.id for one in in_service[::-1] if one.trained.saw == in_service[-1].trained.saw]
@@ -151,8 +163,11 @@ class AdapterRegistry:
             )
         return Serving(thresholds=self.thresholds(None), skipped=tuple(skipped))
 
-    def confidence(self, adapter: str | None) -> ConfidenceFitted | None:
-        return self._reader.cycles.confidence(self._agent, self.confidence_setup(), adapter)
+    def confidence(
+        self, adapter: str | None, encoder: ServedEncoder | None = None
+    ) -> ConfidenceFitted | None:
+        """`encoder` is the served one, if the caller has looked it up already."""
+        return self._reader.cycles.confidence(self._agent, self.confidence_setup(encoder), adapter)
 
     def thresholds(self, adapter: str | None) -> ThresholdsFitted | None:
         return self._reader.cycles.thresholds(self._agent, self.setup(), adapter)

@@ -1,7 +1,9 @@
 """Queries on the views about requests that went upstream, or were answered in its place."""
 
 import sqlite3
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
+from operator import add
+from typing import Any
 
 
 @dataclass(frozen=True)
@@ -11,17 +13,27 @@ class Totals:
     seconds: float = 0.0
     cost: float = 0.0
 
+    def plus(self, *more: Any) -> "Totals":
+        return Totals(*map(add, astuple(self), more))
+
 
 class Traffic:
     def __init__(self, db: sqlite3.Connection) -> None:
         self._db = db
+        self._summed: dict[tuple[str, int], tuple[int, dict[str, Totals]]] = {}
 
     def by_way(self, agent: str) -> dict[str, Totals]:
+        """Reads only the rows that are new since the last call. Only a rename changes old ones."""
         query = (
-            "SELECT way, count(*), sum(prompt_tokens + output_tokens), sum(seconds), sum(cost)"
-            " FROM traffic WHERE agent = ? GROUP BY way"
+            "SELECT way, max(seq), count(*), sum(prompt_tokens + output_tokens), sum(seconds),"
+            " sum(cost) FROM traffic WHERE agent = ? AND seq > ? GROUP BY way"
         )
-        return {way: Totals(*sums) for way, *sums in self._db.execute(query, (agent,))}
+        [renames] = self._db.execute("SELECT count(*) FROM renames").fetchone()
+        last, totals = self._summed.get((agent, renames), (0, {}))
+        for way, seq, *sums in self._db.execute(query, (agent, last)).fetchall():
+            last, totals = max(last, seq), totals | {way: totals.get(way, Totals()).plus(*sums)}
+        self._summed[agent, renames] = last, totals
+        return totals
 
     def recent_ways(self, agent: str, most: int) -> list[str]:
         query = "SELECT way FROM traffic WHERE agent = ? ORDER BY seq DESC LIMIT ?"

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import zip_longest
 
 from habitd.store import adapters, chain, views
-from habitd.store.cycles import IS_ENCODER
+from habitd.store.cycles import IS_ENCODER, Cycles
 from habitd.store.folder import Folder
 from habitd.store.migrations import FORMAT
 from habitd.store.renames import LOGGED, Renames
@@ -45,7 +45,12 @@ def damaged_adapters(db: sqlite3.Connection, folder: Folder) -> list[str]:
         " WHERE retriever IS NOT NULL AND state NOT IN ('rolled back', 'erased')"
     )
     files = db.execute(query, (adapters.ENCODER, adapters.SERVED, adapters.RETRIEVER))
-    return [fault for one in files if (fault := adapters.fault(folder, *one))]
+    return [
+        fault
+        for agent, id, *file in files.fetchall()
+        if adapters.home(folder, agent, id).exists() or id not in Cycles(db).prunable(agent)
+        if (fault := adapters.fault(folder, agent, id, *file))
+    ]
 
 
 def _check_chain(db: sqlite3.Connection, recorded: chain.Head) -> Iterator[str]:

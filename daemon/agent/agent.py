@@ -77,9 +77,9 @@ class Agent:
     async def in_service(self) -> Deployment:
         """The deployment that answers live tasks now."""
         serving = self.adapters.serving()
-        confidence = self.adapters.confidence(serving.adapter)
-        deployment = await self.deployment(serving.adapter)
-        if encoder := self.adapters.encoder():
+        deployment, encoder = await self.deployment(serving.adapter), self.adapters.encoder()
+        confidence = self.adapters.confidence(serving.adapter, encoder)
+        if encoder:
             tagger, threshold = await self.tagger(encoder), encoder.threshold
             deployment = replace(deployment, encoder=tagger, encoder_threshold=threshold)
         return replace(deployment, thresholds=serving.thresholds, confidence=confidence)

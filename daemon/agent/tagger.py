@@ -1,14 +1,16 @@
 """An agent's encoder in use: from an input and its recall to likely answers."""
 
+import math
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import pairwise
 
 import numpy as np
 
 from habitd.daemon.memory.recall import Recall, ridge_weights, tally
+from habitd.daemon.models.base import BATCH
 from habitd.daemon.models.encoder import OnnxEncoder, Tokens, windows
 from habitd.daemon.outputs.base import Invalid, OutputFormat
 from habitd.daemon.outputs.frames import Inventory, Span
@@ -36,11 +38,13 @@ class Tagger:
     def __init__(self, served: ServedEncoder) -> None:
         self.id, self._served, self._encoder = served.id, served, OnnxEncoder(served.path)
         self._inventory = Inventory.model_validate_json(self._encoder.inventory)
+        self.fits_form = served.threshold < math.inf  # the agent's labels, tools or schema
         self._scores = lru_cache(maxsize=256)(self._read)
+        self._tokens = lru_cache(maxsize=BATCH)(partial(windows, self._encoder.tokenizer))
 
     def predict(self, format: OutputFormat, recall: Recall) -> Prediction | None:
         """None if the text is too long to tag, or close to an example that is yet to be learnt."""
-        if self._inventory.slots and len(windows(self._encoder.tokenizer, recall.input)) > TAGGED:
+        if self._inventory.slots and len(self._tokens(recall.input)) > TAGGED:
             return None
         close = recall.neighbours[:1] if recall.similarity_N[:1].sum() >= CLOSE else ()
         if any(self._contradicts(format, nearest) for nearest in close):
@@ -73,7 +77,7 @@ class Tagger:
         return Prediction(answers, {name: float(np.exp(one)) for name, one in choices.items()})
 
     def _windows(self, text: str) -> list[Tokens]:
-        parts = windows(self._encoder.tokenizer, text)
+        parts = self._tokens(text)
         most = min(TAGGED if self._inventory.slots else CLASSIFIED, len(parts))
         return [parts[round(place)] for place in np.linspace(0, len(parts) - 1, most)]
 

@@ -92,6 +92,7 @@ class EncoderCycle:
             report=figures.model_dump(),
         )
         await services.log.append(candidate, verdict)
+        agent.adapters.prune_encoders()
         counts = verdict.model_dump(include={"promoted", "reason", "threshold", "tested"})
         return EncoderReport(id=id, minutes=figures.minutes, **counts)
 

@@ -179,8 +179,7 @@ class Cascade:
         """The agent's own answer: by the routes that need no language model, unless given one."""
         deployment = replace(live.deployment, confidence=None)
         if not model:
-            served = self.agent.adapters.encoder()
-            threshold = 0 if served and served.threshold < math.inf else math.inf
+            threshold = 0 if deployment.encoder and deployment.encoder.fits_form else math.inf
             deployment = replace(deployment, routes=WITHOUT_THE_MODEL, encoder_threshold=threshold)
         with suppress(Unavailable):
             answered = await replace(live, deployment=deployment).answer(

@@ -14,6 +14,7 @@ from habitd.daemon.learning.jobs import QuickStartJob, TrainJob
 from habitd.daemon.models.encoder import WINDOW, windows
 from habitd.daemon.tasks.explain import MemoryInspector
 from habitd.store import backup
+from habitd.store.errors import Conflict
 from habitd.store.experience import HELD_OUT_SHARE, split_hash
 from habitd.store.folder import Folder
 from habitd.store.history import History
@@ -123,6 +124,28 @@ async def test_a_rollback_withdraws_all_of_a_cycle(open_agent, models):
         assert (agent.adapters.serving().adapter, agent.adapters.encoder().id) == (None, "e1")
         assert await core.scheduler.roll_back(agent) == "e1"
         assert (await routed(core, "go play 73 in attic"))[0] == "full"
+
+
+async def test_three_are_kept_for_rollbacks_and_older_ones_are_pruned(open_agent, tmp_path):
+    async with open_agent() as core:
+        agent = core.agents["a"]
+
+        def stored():
+            assert not verify(core.folder).problems and not core.warnings()
+            return sorted(path.parent.name for path in core.folder.root.rglob("*.onnx"))
+
+        await teach(core, LABELS)
+        for _ in range(4):
+            assert (await run(core, QUICK)).encoder.promoted
+        assert stored() == ["e2", "e3", "e4"]
+        assert [await core.scheduler.roll_back(agent) for _ in range(2)] == ["e4", "e3"]
+        await run(core, QUICK)
+        assert stored() == ["e2", "e3", "e4", "e5"]  # e2 is old, but next in line
+        assert await core.scheduler.roll_back(agent) == "e5" and agent.adapters.encoder().id == "e2"
+        assert await core.scheduler.roll_back(agent) == "e2" and not agent.adapters.encoder()
+        with pytest.raises(Conflict):
+            await core.scheduler.roll_back(agent)
+        assert stored()
 
 
 @pytest.mark.parametrize("key", ["encoder", "tune_retriever", "shortcuts"])
