@@ -30,6 +30,7 @@ class UpstreamModel:
         self._policy = RemotePolicy(
             Remote(url=spec.url, model=spec.model, extra=spec.extra), self._chat
         )
+        self.last_heard = 0.0  # when a request last passed or failed
         self._not_before = 0.0
 
     async def aclose(self) -> None:
@@ -50,6 +51,9 @@ class UpstreamModel:
         """Yields the reply as it arrives. Raises HttpError if the request itself is at fault."""
         with self._tracking_health():
             async with aclosing(self._chat.forward(body)) as chunks:
+                if (first := await anext(chunks, b"")).lstrip().startswith(b"<"):
+                    raise Unavailable("it answered with a web page")
+                yield first
                 async for chunk in chunks:
                     yield chunk
 
@@ -67,9 +71,10 @@ class UpstreamModel:
             # A server's own words may quote the request, and the problem is shown to others.
             cause = str(error).removeprefix("the remote model failed: ").partition(": ")[0]
             self.problem = f"upstream {self.spec.model} failed: {cause}"
-            self._not_before = time.monotonic() + REST_SECONDS
+            self.last_heard = time.monotonic()
+            self._not_before = self.last_heard + REST_SECONDS
             raise Unavailable(self.problem) from None
-        self.problem = None
+        self.problem, self.last_heard = None, time.monotonic()
 
 
 def as_option(text: str, options: tuple[str, ...]) -> str:

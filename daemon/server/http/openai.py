@@ -28,14 +28,18 @@ def openai_routes(core: Core, access: Access) -> list[Route]:
     def described(name: str) -> dict[str, Any]:
         return {"id": name, "object": "model", "created": 0, "owned_by": "habitd"}
 
+    def relayed() -> list[str]:
+        return [core.cascades.plain[0].spec.model] if core.cascades.plain else []
+
     async def models(request: Request) -> Response:
         (caller := access.caller(request)).needs("ask")
-        visible = [described(name) for name in core.agents if caller.sees(name)]
+        names = dict.fromkeys([*core.agents, *relayed()])
+        visible = [described(name) for name in names if caller.sees(name)]
         return JSONResponse({"object": "list", "data": visible})
 
     async def model(request: Request) -> Response:
         access.caller(request).needs("ask", name := request.path_params["agent"])
-        return JSONResponse(described(core.agents[name].name))
+        return JSONResponse(described(name if name in relayed() else core.agents[name].name))
 
     async def completions(request: Request) -> Response:
         (caller := access.caller(request)).needs("ask")
@@ -64,7 +68,7 @@ def openai_routes(core: Core, access: Access) -> list[Route]:
 
     return [
         Route("/v1/models", models),
-        Route("/v1/models/{agent}", model),
+        Route("/v1/models/{agent:path}", model),
         Route("/v1/chat/completions", completions, methods=["POST"]),
     ]
 

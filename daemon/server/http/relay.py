@@ -101,6 +101,7 @@ class Relay:
             asked, chat, _ = as_task(request, key)
             cascade.agent.as_stored.check_subject(asked.subject)
             alone = sum(one.role not in ("system", "developer") for one in request.messages) == 1
+            alone &= not self.body.get("logprobs")  # which a local answer would lack
             if alone and cascade.agent.as_stored(asked.input) == asked.input:
                 chat = chat.model_copy(update={"digest": prompt_of(self.body)})
                 return _unlogged(cascade, asked, chat)

@@ -28,6 +28,7 @@ class Transcript:
     readable: bool = True
     _rest: bytes = b""
     _ending: bytes = b""
+    _done: bool = False
 
     def whole(self, body: bytes) -> bytes:
         """A reply that was not streamed, as the caller gets it."""
@@ -40,6 +41,7 @@ class Transcript:
         for line in lines:
             if line.startswith(b"data:") and (data := line[5:].strip()) != b"[DONE]":
                 line = b"data: " + self._follow(data, "delta")
+            self._done |= line.replace(b" ", b"").startswith(b"data:[DONE]")
             if self.id and self.reply.finish_reason:
                 self._ending += line + b"\n"
             else:
@@ -47,6 +49,11 @@ class Transcript:
         return passed
 
     def ending(self) -> bytes:
+        """Raises HabitError if the stream stopped with no last word, and no error of its own."""
+        if self.readable and not (
+            self._done or self.reply.finish_reason or b"[DONE]" in self._rest
+        ):
+            raise HabitError("upstream's stream broke off")
         return self._ending + self._rest
 
     def usage(self, request: dict[str, Any]) -> Usage:

@@ -60,9 +60,10 @@ class Cascades(dict[str, Cascade]):
 
     def problems(self) -> list[str]:
         pairs = [(one.model, one.ledger) for one in self.values()] + [*filter(None, [self.plain])]
-        found = (
-            why for model, ledger in pairs for why in (model.problem, ledger.exhausted(model.spec))
-        )
+        # An idle agent's client does not know that an outage is over, so the last to ask speaks.
+        by_time = sorted(pairs, key=lambda pair: pair[0].last_heard)
+        faults = {(ledger.name, model.spec.key_file): model.problem for model, ledger in by_time}
+        found = (*faults.values(), *(ledger.exhausted(model.spec) for model, ledger in pairs))
         audits = (one.problem for one in self.values() if not one.model.problem)
         return [*dict.fromkeys(filter(None, (*found, *audits)))]
 

@@ -138,8 +138,14 @@ async def test_a_streamed_call_is_learnt_and_a_broken_stream_is_not(cascade, end
 
     parts = [delta(name="on", arguments=""), delta(arguments='{"name":'), delta(arguments='"fan"}')]
     async with cascade({"a": {}}) as (core, say):
-        for text, end in (("cut", []), ("fan on", [event(finish="tool_calls")])):
-            endpoint.reply = lambda _, end=end: (200, {}, parts + end)
+        endpoint.reply = lambda _: (200, {}, parts)
+        with pytest.raises(openai.APIError, match="broke off"):
+            [one async for one in await say(user("cut"), tools=TOOLS, stream=True)]
+        for text, end in (
+            ("no reason", b"data: [DONE]\n\n"),
+            ("fan on", event(finish="tool_calls")),
+        ):
+            endpoint.reply = lambda _, end=end: (200, {}, [*parts, end])
             assert [one async for one in await say(user(text), tools=TOOLS, stream=True)]
         learnt = [(one["text"], one["answer"]) for one in await memories(core)]
         assert learnt == [("fan on", {"name": "on", "arguments": {"name": "fan"}})]
@@ -230,6 +236,39 @@ async def test_when_upstream_fails(cascade, endpoint, models, fault, on_failure)
         assert any("upstream" in one for one in core.warnings()) and not core.outages()
         assert await memories(core) == []
         released.set()
+
+
+@pytest.mark.parametrize("stream", [False, True])
+async def test_a_web_page_in_place_of_a_reply_is_an_outage(cascade, endpoint, stream):
+    endpoint.reply = lambda _: (200, {}, "\n<html>Sign in</html>")
+    async with cascade(on_failure="refuse") as (_, say):
+        with pytest.raises(openai.InternalServerError, match="answered with a web page"):
+            await say(user("charged twice"), stream=stream)
+
+
+async def test_an_outage_is_over_once_any_agent_is_answered(cascade, endpoint):
+    endpoint.reply = lambda _: (500, {}, "{}")
+    async with cascade({"a": {}, "b": {}}) as (core, say):
+        await say(user("first"))
+        assert core.cascades.problems() == ["upstream big failed: it answered HTTP 500"]
+        endpoint.reply = by_topic
+        await say(user("second"), model="b")
+        assert not core.cascades.problems()
+
+
+async def test_a_request_for_logprobs_is_never_answered_locally(cascade):
+    async with cascade(max_error=0.5) as (core, say):
+        n = await until_local(core, say)
+        assert await route_of(core, say, n + 1, logprobs=True) == "upstream"
+        assert await route_of(core, say, n + 1) == "voted"
+
+
+async def test_upstreams_model_is_listed(daemon, endpoint):
+    upstream = endpoint.table | {"model": "maker/big:7b"}
+    async with daemon(upstream=upstream, agents={"a": {}}) as (_, http):
+        listed = (await http.get("/v1/models")).json()["data"]
+        assert [one["id"] for one in listed] == ["a", "maker/big:7b"]
+        assert (await http.get("/v1/models/maker/big:7b")).json() == listed[1]
 
 
 async def test_a_request_that_upstream_refuses_gets_its_own_error(cascade, endpoint):
