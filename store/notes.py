@@ -15,7 +15,7 @@ from habitd.store.events import (
     Revised,
     Stance,
 )
-from habitd.store.experience import HoldoutFilter, memory_id, split_hash
+from habitd.store.experience import HoldoutFilter, memory_id, memory_seq, split_hash
 from habitd.store.knowledge import Versions
 from habitd.store.rules import Rule
 from habitd.store.wording import plain
@@ -78,6 +78,7 @@ class Catalogue:
         self.notes: dict[str, Note] = {}
         self.standings: dict[str, Standing] = {}  # a trajectory has one only after a `MemoryEdited`
         self.with_rules: list[Note] = []
+        self._replacing: dict[tuple[str, int], list[str]] = defaultdict(list)  # by a note's rule
         self.look_ups: list[LookedUp] = []
         self.versions = Versions()
         self._by_topic: dict[str, list[tuple[Note, Stance]]] = defaultdict(list)
@@ -98,6 +99,18 @@ class Catalogue:
         survivor = self.notes[self.survivor(note.id)]
         return Note(survivor.seq, note.noted) if note.noted.phrase else survivor
 
+    def in_force(self, note: Note) -> Note:
+        """The note without those of its rules that a live, newer one replaces."""
+        if self.standing(note.id).pinned:
+            return note
+        kept = tuple(
+            rule
+            for place, rule in enumerate(note.noted.rules)
+            if all(self.standing(id).state != "live" for id in self._replacing[note.id, place])
+        )
+        whole = len(kept) == len(note.noted.rules)
+        return note if whole else Note(note.seq, note.noted.model_copy(update={"rules": kept}))
+
     def comment_on(self, task: str) -> Note | None:
         return next(reversed(self._comments.get(task, [])), None)
 
@@ -110,6 +123,8 @@ class Catalogue:
             case Noted():
                 note = Note(seq, event)
                 self.notes[note.id], self.standings[note.id] = note, Standing(since=seq)
+                if event.dated:
+                    self._retire_same_rank(note)
                 if event.author == "owner":
                     self._replace_comment(note)
                 if event.stance:
@@ -151,7 +166,9 @@ class Catalogue:
         for earlier in reversed(self._comments[task]):
             before = self.standing(earlier.id)
             same = plain(earlier.noted.text) == plain(note.noted.text)
-            if same or before.pinned or before.state == "retired":
+            old, new = ({rule.then.slot for rule in one.noted.rules} for one in (earlier, note))
+            adds = old and new and old.isdisjoint(new)  # a further rule, on another matter
+            if same or adds or before.pinned or before.state == "retired":
                 continue
             reason = f"a later comment on its task replaced it: {note.id}"
             self._retire_comment(earlier, reason, note.seq)
@@ -166,7 +183,11 @@ class Catalogue:
                 self._retire_comment(comment, "the feedback that it came with was undone", seq)
                 gone.add(comment.seq)
         for id, standing in self.standings.items():
-            if standing.state == "retired" and standing.since in gone:
+            if (
+                standing.state == "retired"
+                and standing.since in gone
+                and memory_seq(id) not in gone
+            ):
                 self.standings[id] = Standing(since=self.notes[id].seq)
 
     def _retire_comment(self, comment: Note, reason: str, seq: int) -> None:
@@ -181,8 +202,11 @@ class Catalogue:
             if (standing := self.standing(earlier.id)).state != "live":
                 continue
             same = plain(earlier.noted.text) == plain(note.noted.text)
-            if same and earlier.noted.rules != note.noted.rules:  # as its task was another
-                continue
+            repeats = same and earlier.noted.rules == note.noted.rules
+            if (earlier.noted.rules or note.noted.rules) and not (
+                repeats and self.with_rules[-1] is earlier
+            ):
+                continue  # rules replace each other by their own logic
             if same:
                 twin = Standing("merged", False, earlier.id, "owner", "the same text", note.seq)
                 self.standings[note.id] = twin
@@ -203,17 +227,20 @@ class Catalogue:
         self._by_slot[stance.slot].append((note, stance))
 
     def _replace_rules(self, note: Note) -> None:
-        """An older note stays while any of its rules stands, and loses where both hold."""
-        for earlier in self.with_rules if self.standing(note.id).state == "live" else ():
-            standing, new = self.standing(earlier.id), note.noted.rules
-            gone = all(any(rule.replaces(old) for rule in new) for old in earlier.noted.rules)
-            if (
-                gone
-                and earlier.rank < note.rank
-                and standing.state == "live"
-                and not standing.pinned
-            ):
+        """An older note is retired once none of its rules is left."""
+        if self.standing(note.id).state != "live":
+            return
+        for earlier in (one for one in self.with_rules if one.rank < note.rank):
+            for place, old in enumerate(earlier.noted.rules):
+                if any(rule.replaces(old) for rule in note.noted.rules):
+                    self._replacing[earlier.id, place].append(note.id)
+            if self.standing(earlier.id).state == "live" and not self.in_force(earlier).noted.rules:
                 self._retire(earlier, f"the newer rule {note.id} replaced it", note.seq)
+
+    def _retire_same_rank(self, note: Note) -> None:
+        for earlier in self.notes.values():
+            if earlier.rank == note.rank and earlier is not note:
+                self._retire(earlier, f"{note.id} took its place", note.seq)
 
     def _retire(self, note: Note, reason: str, seq: int) -> None:
         self.standings[note.id] = Standing("retired", by="owner", reason=reason, since=seq)

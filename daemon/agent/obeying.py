@@ -44,11 +44,12 @@ def needs_another_tool(query: Query, answer: Output | None) -> bool:
 
 def obeyed(query: Query, outcome: Outcome) -> Outcome:
     """The outcome after the rules' effects, with their notes first among its memories. Blocks."""
-    recall = query.recall
+    recall, format = query.recall, query.prompter.format
+    examples = [*filter(None, [recall.lesson.verified]), *recall.neighbours]
     output = outcome.output and effects.applied(
-        recall.effects, recall.input, outcome.output, query.prompter.format, recall.neighbours
+        recall.effects, recall.input, outcome.output, format, examples
     )
-    if not output or output in recall.lesson.rejected:
+    if not output or (output in recall.lesson.rejected and not effects.is_prose(format)):
         return outcome
     picked = dict.fromkeys((*(one.note.id for one in reversed(recall.rules)), *outcome.picked))
     return replace(outcome, output=output, picked=(*picked,))

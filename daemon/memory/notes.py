@@ -83,7 +83,7 @@ class NoteIndex:
     def with_rules(self) -> list[Note]:
         """The live notes that have rules, oldest first."""
         live = (note for note in self._catalogue.with_rules if self.state(note) == "live")
-        return sorted(live, key=lambda note: note.rank)
+        return sorted(map(self._catalogue.in_force, live), key=lambda note: note.rank)
 
     def known_value(self, kind: str, folded: str, holdout: HoldoutFilter) -> str | None:
         """A parameter's value, spelt as in the task that a tool was learnt from."""

@@ -12,6 +12,7 @@ from habitd.daemon.rules.conditions import Checker
 from habitd.store.errors import HabitError
 from habitd.store.experience import Memory
 from habitd.store.notes import Held, Note
+from habitd.store.rules import Rule
 
 
 class RuleBook:
@@ -31,14 +32,9 @@ class RuleBook:
         return await asyncio.to_thread(self.holding_of, notes, input) if notes else ()
 
     def holding_of(self, notes: Sequence[Note], input: str) -> tuple[Held, ...]:
-        """Blocks. A rule whose meaning cannot be judged does not hold, and is a `problem`."""
-        held = []
-        for note, rule in ((one, rule) for one in notes for rule in one.noted.rules):
-            try:
-                held += [Held(note, rule)] if self._checker.holds(rule, input) else []
-            except HabitError as error:
-                self.problem = f"the rule {note.id} of {note.noted.agent} is not applied: {error}"
-        return tuple(held)
+        """Blocks."""
+        pairs = ((note, rule) for note in notes for rule in note.noted.rules)
+        return tuple(Held(note, rule) for note, rule in pairs if self._holds(note, rule, input))
 
     async def explains(self, example: Memory) -> bool:
         """Whether an example owes its answer to a rule's condition, and so misleads elsewhere."""
@@ -47,7 +43,7 @@ class RuleBook:
 
     def _with_rules(self, recall: Recall, notes: Sequence[Note]) -> Recall:
         held = self.holding_of(notes, recall.input)
-        idle = [note for note in notes if note not in [one.note for one in held]]
+        idle = [note for note in notes if all(one.note is not note for one in held)]
         recall = recall.without([m.id for m in recall.neighbours if self._came_of(idle, m)])
         # What the owner has since said of this very input outranks a rule.
         if (taught := recall.lesson.verified) and not taught.invention:
@@ -64,12 +60,19 @@ class RuleBook:
     def _came_of(self, notes: Sequence[Note], example: Memory) -> bool:
         """Whether the example prompted one of the rules, or has obeyed it since."""
         source = example.origin or example.input
-        conditional = [note for note in notes if any(rule.when for rule in note.noted.rules)]
-        prompted = [note for note in conditional if note.noted.input == source]
-        older = [note for note in conditional if note.rank < example.since]
-        rules = [rule for note in prompted for rule in note.noted.rules]
-        rules += [one.rule for one in self.holding_of(older, source)]
-        answer, format = example.answer, self._format
         return any(
-            effects.applied([r.then], example.input, answer, format) == answer for r in rules
+            rule.when
+            and effects.shows(rule.then, example.answer, self._format)
+            and self._holds(note, rule, source)
+            for note in notes
+            if note.noted.input == source or note.rank < example.since
+            for rule in note.noted.rules
         )
+
+    def _holds(self, note: Note, rule: Rule, input: str) -> bool:
+        """A rule whose meaning cannot be judged does not hold, and is a `problem`."""
+        try:
+            return self._checker.holds(rule, input)
+        except HabitError as error:
+            self.problem = f"the rule {note.id} of {note.noted.agent} is not applied: {error}"
+            return False

@@ -54,7 +54,7 @@ class Checker:
                 return any(compare(one, condition.value) for one in _values(condition, text))
             case Date():
                 compare, day = COMPARE[condition.op], self.day(condition)
-                return any(compare(one.date, day) for one in dates(text, self.today()))
+                return any(compare(one.date, day) for one in _dates(text, self.today()))
             case Meaning():
                 if any(has_term(text, term) for term in condition.or_words):
                     return True
@@ -76,6 +76,9 @@ def _values(condition: Number, text: str) -> list[float]:
     return [value for _, value in in_unit(found, condition.unit)]
 
 
-@lru_cache(maxsize=64)
+_dates = lru_cache(maxsize=256)(dates)
+
+
+@lru_cache(maxsize=256)
 def _quantities(text: str, *, ids: bool) -> list[Quantity]:
     return quantities(in_digits(text), ids=ids)

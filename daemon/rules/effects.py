@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
+from jsonschema import Draft202012Validator
 from pydantic import JsonValue
 
 from habitd.daemon.outputs import definitions
@@ -16,7 +17,7 @@ from habitd.daemon.outputs.tool_calls import ToolCallFormat
 from habitd.daemon.rules.prose import excluding, including
 from habitd.daemon.rules.quantities import in_digits, in_unit, measure, quantities
 from habitd.daemon.rules.terms import has_term
-from habitd.daemon.text import unknown
+from habitd.daemon.text import shorten, unknown
 from habitd.store.experience import Memory
 from habitd.store.outputs import Calls, Json, Output, Text
 from habitd.store.records import Call
@@ -52,6 +53,9 @@ def check(effect: Effect, format: OutputFormat) -> None:
             names = {name for tool in tools if effect.tool in (None, tool) for name in tools[tool]}
             if effect.name not in names and (names or format.tools):
                 raise Invalid(unknown("argument", effect.name, names))
+            schemas = [one[effect.name] for one in tools.values() if effect.name in one]
+            if schemas and not any(_admits(one, effect.value) for one in schemas):
+                raise Invalid(f"{effect.name} cannot be {shorten(effect.value)}")
         case Define(), SqlFormat():
             definitions.check(effect.definition, format)
         case (Choose(), ToolCallFormat()) | (Argument(), TextFormat()):
@@ -60,6 +64,12 @@ def check(effect: Effect, format: OutputFormat) -> None:
             pass
         case _:
             raise Invalid(f"this agent's answers cannot take the effect `{effect.kind}`")
+
+
+def _admits(schema: JsonValue, value: JsonValue) -> bool:
+    """By its `type` and `enum`. Each answer is checked against all of the schema."""
+    own = schema if isinstance(schema, dict) else {}
+    return Draft202012Validator({k: own[k] for k in ("type", "enum") if k in own}).is_valid(value)
 
 
 def choice(
@@ -93,6 +103,20 @@ def applied(
         with suppress(Invalid):
             answer = format.check(_after(effect, input, answer, format, examples))
     return answer
+
+
+def shows(effect: Effect, answer: Output, format: OutputFormat) -> bool:
+    """Whether the answer has what the effect would put in."""
+    match effect:
+        case Choose():
+            return format.choice(answer) == effect.name
+        case Argument():
+            return arguments_of(answer)[1].get(effect.name) == effect.value
+        case Include():
+            return has_term(str(answer), effect.text)
+        case Define():
+            return _after(effect, "", answer, format, ()) == answer
+    return False
 
 
 def outright(chosen: str, format: OutputFormat) -> Output | None:
@@ -145,6 +169,8 @@ def _is_given(effect: Argument, value: JsonValue, input: str, examples: Sequence
     """
     if value is None or _quotes(input, effect.name, value):
         return value is not None
+    if any(one.input == input for one in examples):  # the owner gave it for this input
+        return True
     values = ((one.input, arguments_of(one.answer)[1].get(effect.name)) for one in examples)
     quoted = [
         _quotes(text, effect.name, one) for text, one in values if one not in (None, effect.value)

@@ -36,6 +36,7 @@ _MEASURES = {  # each with what it measures, and its size
 _SCALES = {"k": 1e3, "tsd": 1e3, "grand": 1e3, "mio": 1e6, "million": 1e6, "millionen": 1e6}
 AMOUNT = r"amounts?|totals?|sums?|prices?|costs?|values?|worth|betr[aä]g\w*|summen?|preise?|wert"
 _ID = r"#|\b(?:no|nr|number|\w*nummer|id|ref|invoice|ticket|room|zimmer|raum|rechnung)"
+_IN = r"\b(?:in|since|from|of|year|seit|von|Jahr) $"  # before a year
 _NUMBERED = "order|case|account|bestellung|auftrag"  # with four digits or more
 _QUANTITY = re.compile(
     rf"(?P<before>(?:{_CURRENCY}) ?)?(?:(?<=[€$£¥])|(?<![\w.,:/-]))(?P<digits>-?(?:"
@@ -66,6 +67,7 @@ def quantities(text: str, *, ids: bool = False) -> list[Quantity]:
     dated = {
         at for one in dates(text, datetime.date(2000, 1, 1)) for at in range(one.start, one.end)
     }
+    text = re.sub(rf"(?<=\d)-(?=[\d.,]+ ?(?:{_CURRENCY}))", "~", text, flags=re.I)  # a range
     found = (_quantity(text, match, ids=ids) for match in _QUANTITY.finditer(text))
     return [one for one in found if one and one.start not in dated]
 
@@ -100,7 +102,10 @@ def _quantity(text: str, match: re.Match[str], *, ids: bool) -> Quantity | None:
         re.search(rf"(?:{_ID})[.: ]*$", before, re.I)
         or (re.search(rf". (?:{_NUMBERED}) $", before, re.I) and match["digits"][3:].isdigit())
         or (unit and not match["gap"] and unit != "x")  # as in 4711A
-        or re.fullmatch(r"0\d+|(?:19|20)\d\d|\d{7,}", match["digits"])  # a code, or a year
+        or re.fullmatch(r"0\d+|\d{7,}", match["digits"])  # a code
+        or (
+            re.fullmatch(r"(?:19|20)\d\d", match["digits"]) and (not unit or re.search(_IN, before))
+        )
     ):
         return None
     value = _value(match["digits"]) * _SCALES.get((match["scale"] or "").casefold(), 1)

@@ -5,22 +5,25 @@ from functools import lru_cache
 
 from habitd.store.wording import words
 
-SHORTEST_STEM = 3
 IN_COMPOUNDS = 7  # letters, from which a stem is also found at either end of a longer word
 
 _PLAIN = str.maketrans("äöü", "aou")
-_ENDING = re.compile(r"(?:ations?|ungen|ung|ing|ies|ied|e[dnrsm]|e|y|(?<!s)s)$")
+_PLURALS = {r"(?<=..)ies$": "y", r"(?:(?<=ss|[cs]h)|(?<=x))es$|(?<=..[^s])s$": ""}
+_ENDING = re.compile(r"(?:(?<=...)(?:ation|ungen|ung|ing|e[dnrm])|(?<=.....)(?:ied|e|y))$")
 
 
 @lru_cache(maxsize=8192)
 def stem(word: str) -> str:
     """Of a case-folded word: "cancelled" and "cancels" both give "cancel"."""
-    bare = _ENDING.sub("", re.sub("([aou])e(?=.)", r"\1", word.translate(_PLAIN)))
-    if len(bare) < SHORTEST_STEM or not word.isalpha():
+    if not word.isalpha():
         return word
-    return re.sub(r"(?<=...)(.)\1$", r"\1", bare)
+    plain = re.sub("([aou])e(?=.)", r"\1", word.translate(_PLAIN))
+    for plural, singular in _PLURALS.items():
+        plain = re.sub(plural, singular, plain)
+    return re.sub(r"(?<=...)(.)\1$", r"\1", _ENDING.sub("", plain))
 
 
+@lru_cache(maxsize=512)
 def stems(text: str) -> tuple[str, ...]:
     return tuple(map(stem, words(text)))
 
@@ -29,6 +32,8 @@ def has_term(text: str, term: str, *, compounds: bool = True) -> bool:
     wanted, found = stems(term), stems(text)
     if not wanted:  # only signs, such as "!!!"
         return term in text
+    if term.isupper() and len(term) == 2:  # "IT" is not "it"
+        return bool(re.search(rf"\b{re.escape(term)}\b", text))
     if compounds and len(wanted) == 1 and len(only := wanted[0]) >= IN_COMPOUNDS and only.isalpha():
         return any(one.startswith(only) or one.endswith(only) for one in found)
     return f" {' '.join(wanted)} " in f" {' '.join(found)} "

@@ -54,10 +54,15 @@ def question(comment: str, case: Case, instructions: str) -> str:
     )
 
 
-def read_reply(reply: str, case: Case, checker: Checker) -> tuple[Rule, ...]:
-    """Raises Invalid unless it has rules that fit the agent, and the correction if any. Blocks."""
+def read_reply(reply: str, case: Case, checker: Checker) -> tuple[Rule, ...] | None:
+    """Raises Invalid unless it has rules that fit the agent, and the correction if any. Blocks.
+
+    None if it finds no rule, where a correction has borne out any that the patterns found.
+    """
     if not (found := re.search(r"\[.*\]", reply.rpartition("</think>")[2], re.S)):
         raise Invalid("it wrote no list of rules")
+    if not found[0][1:-1].strip():
+        return None if case.expected else ()
     rules = from_json(found[0], case)
     if case.expected:
         asked = [rule.then for rule in rules if checker.holds(rule, case.input)]

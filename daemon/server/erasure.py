@@ -25,7 +25,7 @@ from habitd.store import adapters
 from habitd.store import seeds as find
 from habitd.store.erasure import Scope, Search, update_tombstones
 from habitd.store.errors import Conflict, HabitError, NotFound, Unavailable
-from habitd.store.events import Erased
+from habitd.store.events import Erased, MemoryEdited
 from habitd.store.experience import memory_seq
 from habitd.store.folder import Folder
 from habitd.store.log import Log
@@ -109,6 +109,7 @@ class Eraser:
                 searches = self._searches_for(held, quotes=quotes)
                 if planned := await self._search(searches):
                     self._stage = "Erasing"
+                    await self._keep_retired(planned)
                     await self.projection.catch_up()
                     planned = await self._commit(searches, planned)
             self._stage = "Rewriting the log"
@@ -176,6 +177,20 @@ class Eraser:
             bare = curation.owner_note(agent, text, "tip", None, None, None)
             bare = curation.with_rules(agent, bare, note.noted.rules)
             await self.log.append(bare.model_copy(update={"dated": note.rank}))
+
+    async def _keep_retired(self, scopes: Sequence[Scope]) -> None:
+        """A rule must not come back because the one that replaced it is erased."""
+        for scope in (one for one in scopes if one.agent in self.agents):
+            await (memory := self.agents[scope.agent].memory).current()
+            for note in memory.catalogue.with_rules:
+                held = memory.catalogue.standing(note.id)
+                if (
+                    held.state == "retired"
+                    and held.since in scope.events
+                    and note.seq not in scope.events
+                ):
+                    about = {"agent": scope.agent, "memory": note.id, "reason": held.reason}
+                    await self.log.append(MemoryEdited(**about, action="retire"))
 
     async def _expired(self, retention: Retention) -> find.Expired:
         return await asyncio.to_thread(

@@ -16,7 +16,7 @@ from habitd.daemon.tasks.impact import Impact
 from habitd.daemon.tasks.intake import Intake
 from habitd.daemon.text import shorten
 from habitd.store.errors import HabitError, NotFound
-from habitd.store.events import MemoryEdited, Noted
+from habitd.store.events import Noted
 from habitd.store.log import Log
 from habitd.store.notes import Note
 from habitd.store.reader import Reader
@@ -40,6 +40,7 @@ class Advice:
     cascades: Cascades
     policy: Policy
     _settling: dict[tuple[str, str], asyncio.Task[Settled]] = field(default_factory=dict)
+    _settled: set[tuple[str, str]] = field(default_factory=set)  # so that each is sent once
 
     async def on_comment(self, agent: Agent, task: str, seconds: float) -> NoteReport | None:
         """As `on_note`, for a task's latest comment. None if that has been erased."""
@@ -82,7 +83,10 @@ class Advice:
 
     async def _settle(self, agent: Agent, note: Note) -> Settled:
         """Logs the note anew if its rules change, unless it has gone meanwhile."""
+        if note.noted.dated or (agent.name, note.id) in self._settled:
+            return Settled(note)
         new = await self._reread(agent, note)
+        self._settled.add((agent.name, note.id))
         if new.note == note:
             return new
         await self.log.append()
@@ -91,11 +95,8 @@ class Advice:
         standing, erasing = catalogue.standing(note.id), self.intake.is_erasing(agent.name)
         if erasing or note.id not in catalogue.notes or standing.state != "live":
             return Settled(note)
-        retired = MemoryEdited(
-            agent=agent.name, memory=note.id, action="retire", reason="it was read anew"
-        )
         id = await curation.log_note(
-            agent, self.log, new.note.noted.model_copy(update={"dated": note.rank}), retired
+            agent, self.log, new.note.noted.model_copy(update={"dated": note.rank})
         )
         if standing.pinned:
             await curation.edit(agent, self.log, self.reader, id, "pin")
@@ -112,7 +113,9 @@ class Advice:
                 ):
                     rules = await asyncio.to_thread(writing.read_reply, reply, case, checker)
                     noted = (
-                        noted if rules == noted.rules else curation.with_rules(agent, noted, rules)
+                        noted
+                        if rules is None or rules == noted.rules
+                        else curation.with_rules(agent, noted, rules)
                     )
             except HabitError as error:
                 problem = f"the larger model wrote no rule: {error}"
@@ -139,13 +142,12 @@ class Advice:
 
 
 def _report(agent: Agent, settled: Settled, found: Impact, *, complete: bool) -> NoteReport:
-    note, standings = settled.note, agent.memory.catalogue.standings.items()
-    retired = [id for id, one in standings if one.state == "retired" and one.since == note.seq]
+    note = settled.note
     report = NoteReport(
         id=note.id,
         rule=described(note.noted.rules) or None,
         rest=note.noted.rest,
-        replaces=retired,
+        replaces=[one.id for one in impact.replaced_by(agent, note)],
         problem=settled.problem,
         complete=complete,
         answers=found.answers,

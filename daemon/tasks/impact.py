@@ -15,7 +15,7 @@ from habitd.daemon.outputs.base import Invalid
 from habitd.daemon.rules import effects
 from habitd.store.experience import HoldoutFilter, Memory, input_key
 from habitd.store.notes import Note
-from habitd.store.outputs import Output
+from habitd.store.outputs import Json, Output
 from habitd.store.reader import Reader
 
 LATEST = 500  # graded tasks, and as many that were run, on which a rule is tried
@@ -39,21 +39,49 @@ class Impact:
         )
 
 
+def replaced_by(agent: Agent, note: Note) -> list[Note]:
+    """The notes that it has retired; or if it is not logged, those that it would."""
+    catalogue, new = agent.memory.catalogue, note.noted.rules
+    if note.id not in catalogue.notes:
+        live = agent.memory.notes.with_rules()
+        return [n for n in live if all(any(r.replaces(old) for r in new) for old in n.noted.rules)]
+    return [
+        one
+        for one in catalogue.notes.values()
+        if (held := catalogue.standing(one.id)).state == "retired"
+        and held.since in (note.seq, note.rank)
+        and one.rank != note.rank
+    ]
+
+
 async def of_rules(agent: Agent, reader: Reader, note: Note, impact: Impact) -> None:
-    """Applies the rules to the latest answers. A call to another tool is shown by its name."""
-    history, format = [*_history(agent, reader, note)], agent.format
+    """Compares the latest answers under the new rules with those under the ones they replace.
+
+    A call to another tool is shown by its name, and an answer that is left to the model as null.
+    """
+    history, format, replaced = (
+        [*_history(agent, reader, note)],
+        agent.format,
+        replaced_by(agent, note),
+    )
     impact.answers, examples = len(history), [past for past, verified in history if verified]
 
-    def changed(past: Memory) -> JsonValue:
-        asked = [one.rule.then for one in agent.memory.rules.holding_of([note], past.input)]
-        if not (after := effects.applied(asked, past.input, past.answer, format, examples)):
-            return {"name": effects.choice(asked, format, past.answer)}
-        same_rows = agent.spec.output == "sql" and asked and agent.metric(after, past.answer) == 1
-        return None if after == past.answer or same_rows else after.value
+    def under(notes: list[Note], past: Memory) -> Output | None:
+        """None if none of them holds."""
+        asked = [one.rule.then for one in agent.memory.rules.holding_of(notes, past.input)]
+        after = effects.applied(asked, past.input, past.answer, format, examples)
+        if after and agent.spec.output == "sql" and asked and agent.metric(after, past.answer) == 1:
+            return past.answer
+        return (
+            (after or Json({"name": effects.choice(asked, format, past.answer)})) if asked else None
+        )
 
     for past, verified in history:
-        if (after := await asyncio.to_thread(changed, past)) is not None:
-            impact.add(past, past.answer, after, verified=verified)
+        old, new = [await asyncio.to_thread(under, notes, past) for notes in (replaced, [note])]
+        before, after = old or past.answer, new or (past.answer if verified or not old else None)
+        if before != after:
+            against = verified and after != past.answer
+            impact.add(past, before, after.value if after else None, verified=against)
         impact.tried += 1
 
 

@@ -51,7 +51,8 @@ async def export_notes(agent: Agent) -> list[dict[str, Any]]:
     notes = memory.catalogue.notes
     return [
         _entry(agent, note).model_dump(mode="json", exclude_defaults=True)
-        for note in notes.values()  # a merged one too, as it is found by a cue of its own
+        # A merged one too, as it is found by a cue of its own.
+        for note in sorted(notes.values(), key=lambda note: note.rank)
         if _is_exported(agent, notes[memory.catalogue.survivor(note.id)])
     ]
 

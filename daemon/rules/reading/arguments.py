@@ -26,7 +26,8 @@ from habitd.store.wording import COMMON
 
 _SAID = any_of(
     "says? said given? gives named? names specif(?:y|ies|ied) mention(?:s|ed)? stated? told tell",
-    "picks? asks? asked sag(?:e|t)? gesagt genannt nenn(?:e|t) angebe angegeben angaben?",
+    "picks? asks? asked sag(?:e|t)? gesagt genannt nenn(?:e|t) angebe angegeben \\w*angaben?",
+    "(?:da)?steht else anderes",
 )
 _NONE = any_of("no nobody no_one not don'?t doesn'?t isn'?t without kein\\w* nichts? ohne niemand")
 _DEFAULT = (
@@ -50,7 +51,9 @@ def find(gist: str, sentence: Sentence, case: Case) -> tuple[list[Effect], str] 
     default, alias = re.search(_DEFAULT, gist, re.I), re.search(f"{_MEANS}|=", gist, re.I)
     clause, said = split(gist)
     if default:
-        clause, said = "" if re.search(_DEFAULT, clause, re.I) else clause, gist
+        start = gist.find(clause)
+        within = default.start() < start + len(clause) and default.end() > start
+        clause, said = "" if within else clause, gist
     elif named := re.fullmatch(_CALLED, gist, re.I):
         alias, clause, said = named, f"the word {named[1]}", named[2]
     elif alias and not clause:
@@ -71,7 +74,9 @@ def find(gist: str, sentence: Sentence, case: Case) -> tuple[list[Effect], str] 
     effects: list[Effect] = [Argument(name=name, value=value) for name, value in values.items()]
     if tool := _tool_asked_for(said, values, case, alias=bool(alias) or not split(gist)[0]):
         given = arguments_of(case.expected)[1] if case.expected else {}
-        fixed = {name: one for name, one in given.items() if not _has(case.input, one)} | values
+        fixed = {
+            name: one for name, one in given.items() if not has_value(case.input, one)
+        } | values
         return [
             Choose(name=tool),
             *(Argument(name=n, value=v, tool=tool) for n, v in fixed.items()),
@@ -103,14 +108,15 @@ def _values(said: str, case: Case) -> Iterator[tuple[str, JsonValue]]:
     if case.expected:
         wrong = arguments_of(case.wrong)[1] if case.wrong else {}
         given = arguments_of(case.expected)[1].items()
-        repeated = [(name, value) for name, value in given if _has(said, value)]
+        repeated = [(name, value) for name, value in given if has_value(said, value)]
         # A value of the input itself is only asked for if the words have no other.
         yield from (
-            [pair for pair in repeated if not _has(case.input, pair[1])]
+            [pair for pair in repeated if not has_value(case.input, pair[1])]
             or [
                 (name, value)
                 for name, value in given
-                if has_term(said, unslug(name)) and (value != wrong.get(name) or _has(said, value))
+                if has_term(said, unslug(name))
+                and (value != wrong.get(name) or has_value(said, value))
             ]
             or repeated
         )
@@ -127,7 +133,7 @@ def _values(said: str, case: Case) -> Iterator[tuple[str, JsonValue]]:
         spelt = re.search(
             rf"\b{re.escape(unslug(name))}\b\W*(?:(?:to|is|auf|ist) )?([\w@.-]+)\W*$", said, re.I
         )
-        if found := [one for one in options if _has(said, one)]:
+        if found := [one for one in options if has_value(said, one)]:
             yield name, found[-1]
         elif numeric and numbers:
             yield name, int(numbers[-1]) if numbers[-1].is_integer() else numbers[-1]
@@ -147,13 +153,13 @@ def _listed(value: JsonValue) -> list[JsonValue]:
     return value if isinstance(value, list) else []
 
 
-def _has(text: str, value: JsonValue) -> bool:
+def has_value(text: str, value: JsonValue) -> bool:
     if isinstance(value, int | float) and not isinstance(value, bool):
         return any(one.value == value for one in quantities(in_digits(text), ids=True))
     return isinstance(value, str) and bool(value) and has_term(text, value, compounds=False)
 
 
-def _own_words(tool: str, *others: str) -> set[str]:
+def own_words(tool: str, *others: str) -> set[str]:
     """The stems of a tool's name that say something, and are in none of the other names."""
     common = {stem for name in (*others, *COMMON) for stem in stems(unslug(name))}
     return {stem for stem in stems(unslug(tool)) if len(stem) > 2} - common
@@ -162,7 +168,7 @@ def _own_words(tool: str, *others: str) -> set[str]:
 def _tools_meant(argument: str, said: str, case: Case) -> list[str | None]:
     """Those with the argument that the words speak of, or else None for all."""
     tools = [tool for tool, declared in parameters(case.format).items() if argument in declared]
-    meant = [tool for tool in tools if _own_words(tool, argument) & {*stems(said)}]
+    meant = [tool for tool in tools if own_words(tool, argument) & {*stems(said)}]
     return [*meant] if 0 < len(meant) < len(tools) else [None]
 
 
@@ -174,9 +180,9 @@ def _tool_asked_for(
         named = [one for one in parameters(case.format) if one and has_term(said, unslug(one))]
         return named[0] if len(named) == 1 and not alias else None
     mistaken = not case.wrong or arguments_of(case.wrong)[0] != tool
-    described = bool(_own_words(tool, *values) & {*stems(said)})
+    described = bool(own_words(tool, *values) & {*stems(said)})
     # An input that gives none of the call's values is a phrase for the whole call.
-    whole = not any(_has(case.input, one) for one in arguments_of(case.expected)[1].values())
+    whole = not any(has_value(case.input, one) for one in arguments_of(case.expected)[1].values())
     if values:
         return tool if (described and mistaken) or (whole and not alias) else None
     return tool if said and (mistaken or described) else None

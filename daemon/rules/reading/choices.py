@@ -16,7 +16,9 @@ from habitd.daemon.rules.reading.sentences import (
 from habitd.daemon.rules.terms import stems
 from habitd.daemon.text import unslug
 
-_TOWARDS = any_of("to as for under into with an zu[mr]? als nach unter in bei für") + "|[-=]*>|=|:"
+_TOWARDS = (
+    any_of("to as for under into with ans? zu[mr]? als nach unter ins? bei für vom") + "|[-=]*>|=|:"
+)
 _LEAD = any_of(
     "should must needs? ha(?:s|ve) be is are gets? go(?:es)? belongs? counts? means? always just",
     "(?:send|route|put|file|mark|tag|flag|give|pass|hand|forward|escalate|classify|treat)(?:e?d)?",
@@ -30,13 +32,14 @@ _LEAD = any_of(
 _DENIED = rf"(?:{NOT}|instead of|rather than|(?:an)?statt)(?: (?:{_TOWARDS}|{_LEAD}))* ?$"
 _LINKS = (
     any_of(
-        "is are means? go(?:es)? belongs? counts? should must needs? ha(?:s|ve) gets? to as always use",
+        "is are means? go(?:es)? belongs? counts? should must needs? ha(?:s|ve) gets? to as always",
+        "use under ans ins vom",
         r"ist sind geh\w+ komm\w+ soll\w* m[uü]ss\w* an zu[mr]? als immer bitte it's that's handle[sd]",
     )
     + "|[>=:?]"
 )
 _SENDS = any_of(
-    "please always just send route put file mark tag flag give pass hand forward escalate classify",
+    "please pls always just send route put file mark tag flag give pass hand forward escalate classify",
     "treat label use pick choose should be i want bitte immer (?:schick|leit|nimm|gib|markier)e?",
 )
 _THERE = any_of("there that_(?:label|team|way) dorthin dahin")
@@ -76,7 +79,7 @@ def _later_condition(after: str, *, alone: bool) -> str:
     """As in "finance, if it is over 500", or if it is `alone`, "finance handles all refunds"."""
     if marked := re.match(rf"\W*(?:\w+,? ){{,3}}?(?:{IF}|(?={UNLESS}))", after, re.I):
         return without_remark(after[marked.end() :])
-    owns = rf" (?:{_LEAD} )*?(?:handles|gets|takes|for|übernimmt|macht|für|bei) "
+    owns = rf" (?:{_LEAD} )*?(?:handles?|gets?|takes?|for|übernimmt|macht|für|bei) "
     found = re.match(owns, after, re.I) if alone else None
     return without_remark(after[found.end() :]) if found else ""
 

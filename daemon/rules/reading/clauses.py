@@ -21,7 +21,7 @@ _ARTICLE = any_of(
     "de[rnms] die das ein(?:e[nmr]?)? alle jede[rsn]? unsere? meine?",
 )
 _ANYTHING = any_of(
-    "(?:any|every|some)(?:thing|one|body) it they them stuff things? ones? that which who there",
+    "(?:any|every|some)(?:thing|one|body) it they them stuff (?:that_)?(?:kind|sort)_of_things? things? ones? that which who there",
     "(?:e-?)?mails? messages? tickets? texts? inputs? requests? [ei]nquir(?:y|ies) questions? cases? reviews? tasks?",
     "repl(?:y|ies) answers? responses? customers? users? people i we you is are was be has have",
     "alles was etwas es sie ich jemand nachricht(?:en)? anfragen? antwort(?:en)? kunden? ist sind",
@@ -52,7 +52,7 @@ _SUBJECT = any_of(
 )
 _POINTS = any_of(  # a remark on one answer, which states no case
     "here this_(?:one|time) right correct wrong i_(?:think|guess|meant|said) actually rather better",
-    "hier diesmal richtige? falsch eher ich_(?:denke|glaube|meinte)",
+    "(?:any|every)thing_s?he sowas so_etwas why hier diesmal richtige? falsch eher ich_(?:denke|glaube|meinte)",
 )
 _RELATIVE = r"^(?:\w+,? ){1,3}(?:where|in which|wo|in de(?:nen|r|m)|bei denen) "
 _ADDRESS = r"\S*@\S+\w|\b[\w-]+\.[a-z]{2,}\b"
@@ -80,6 +80,12 @@ def read(clause: str, sentence: Sentence, case: Case) -> Alternatives:
     return alternatives if len(alternatives) <= MOST_ALTERNATIVES else []
 
 
+def limit_alone(sentence: Sentence, case: Case) -> Alternatives:
+    """The sentence's comparison, with its field, whatever else the sentence says."""
+    limit = limits.find(sentence.masked, case)
+    return _Reader(sentence, case).in_field(limit, limit.rest)[0] if limit else []
+
+
 def _trimmed(text: str, *patterns: str) -> str:
     filler = rf"(?>{'|'.join(patterns)}|[\s,:=?])++"
     return re.sub(rf"^{filler}|{filler}$", "", text, flags=re.I)
@@ -101,6 +107,12 @@ class _Reader:
             return _all_of(*map(self.clause, parts))
         if re.search(_POINTS, text, re.I) and not re.search(IF, self._sentence.masked, re.I):
             return []
+        text = re.sub(
+            r"^(is|are) ((?:the|an?) \w+|\w+) (?=\w)",
+            lambda m: f"{m[2]} {m[1].lower()} ",
+            text,
+            flags=re.I,
+        )
         if mood := re.fullmatch(_MOOD, text, re.I):
             text = f"the customer is {mood[1]}"
         return self._field(mood[0] if mood else text) or self._topic(text) or self._statement(text)
@@ -109,15 +121,8 @@ class _Reader:
         """What is left beside the limit is its field, what it measures, or a further condition."""
         own, *others = sorted(re.split(_AND, f" {limit.rest} "), key=lambda p: "  " not in p)
         head, _, tail = own.strip(" ").partition("  ") if own[1:2] != " " else ("", "", own)
-        found: Alternatives = [[*one] for one in limit.alternatives]
-        units = " ".join(one.unit or "" for one in found[0] if isinstance(one, Number))
-        if (
-            field := self._named_field(units)
-            or self._named_field(own)
-            or self._counted_field(found[0])
-        ):
-            found = [[one.model_copy(update={"field": field[0]}) for one in found[0]]]
-            head = " ".join(word for word in head.split() if not has_term(word, field[0]))
+        found, field = self.in_field(limit, own)
+        head = " ".join(word for word in head.split() if not (field and has_term(word, field)))
         tail = tail if re.search(f"{QUOTE}|{_LITERALLY}|{_ABOUT}", tail, re.I) else ""
         about = _trimmed(
             f"{head} {tail}", IF, FOR, _ARTICLE, _ANYTHING, _BEARER, _LITERALLY, _ABOUT, _IS
@@ -126,6 +131,15 @@ class _Reader:
         if not (re.search(QUOTE, about) or self._is_in_input(subject)):
             subject = [[]]  # as in "if the room is colder than 16 degrees"
         return _all_of(found, subject, *map(self.clause, others))
+
+    def in_field(self, limit: limits.Limit, beside: str) -> tuple[Alternatives, str]:
+        """The limit, in the field that its unit or the words beside it name; and that field."""
+        found: Alternatives = [[*one] for one in limit.alternatives]
+        units = " ".join(one.unit or "" for one in found[0] if isinstance(one, Number))
+        named = self._named_field(units) or self._named_field(beside)
+        if not (field := named or self._counted_field(found[0])):
+            return found, ""
+        return [[one.model_copy(update={"field": field[0]}) for one in found[0]]], field[0]
 
     def _counted_field(self, parts: list[Condition]) -> tuple[str, str] | None:
         """The input's one numeric field, if the limit's number could be nowhere else."""
@@ -144,9 +158,10 @@ class _Reader:
 
     def _field(self, text: str) -> Alternatives:
         """As in "the plan is gold", or "gold customers" where the input's plan is gold."""
-        negated = bool(re.search(NOT, text, re.I))
+        denial = rf"{NOT}(?!\W*$)"  # a last "no" is the value
+        negated = bool(re.search(denial, text, re.I))
         if named := self._named_field(text):
-            said = re.sub(NOT, "", named[1], flags=re.I)
+            said = re.sub(denial, "", named[1], flags=re.I)
             terms = self._terms(_trimmed(said, _ARTICLE, _ANYTHING, _IS, _LITERALLY, FOR, "from"))
             value = fields_of(self._case.input).get(named[0], "")
             stated = re.search(f"{QUOTE}|=|{_IS}|{_LITERALLY}", text, re.I)
@@ -173,6 +188,13 @@ class _Reader:
         has_verb = unmarked or re.search(_ABOUT, subject, re.I)  # "complains about it"
         if re.search(_SUBJECT, text if has_verb else subject, re.I):
             return []
+        if (
+            unmarked
+            and re.search(IF, self._sentence.masked, re.I)
+            and len(words(subject)) > 2
+            and not re.search(_OR, subject)
+        ):
+            return []  # "if a dog ate chocolate"
         terms, input = self._terms(subject), self._case.input
         if values := self._values_in(subject, terms):
             return [[Words(any=values)]]

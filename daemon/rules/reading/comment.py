@@ -11,10 +11,24 @@ from habitd.daemon.outputs.definitions import define
 from habitd.daemon.outputs.label import LabelFormat
 from habitd.daemon.outputs.sql import SqlFormat
 from habitd.daemon.rules import effects
-from habitd.daemon.rules.reading import arguments, choices, clauses, wording
+from habitd.daemon.rules.conditions import Checker
+from habitd.daemon.rules.reading import arguments, choices, clauses, correction, wording
 from habitd.daemon.rules.reading.case import Case
 from habitd.daemon.rules.reading.sentences import Sentence
-from habitd.store.rules import Choose, Define, Effect, Meaning, Rule, Words
+from habitd.daemon.rules.terms import has_term
+from habitd.store.rules import (
+    Choose,
+    Condition,
+    Define,
+    Effect,
+    Exclude,
+    Include,
+    Meaning,
+    Rule,
+    Words,
+    described,
+)
+from habitd.store.secrets import placeholder_in
 
 LONGEST = 1000  # characters of a comment that is read
 MOST_RULES = 16  # of one note
@@ -33,14 +47,13 @@ def read(comment: str, case: Case) -> Reading:
         return Reading()
     if isinstance(case.format, SqlFormat):
         return Reading(_definitions(comment, case.format, case))
-    rules, rest = list[Rule](), list[str]()
-    for sentence in Sentence.all_of(comment):
-        found: list[Rule] = []
-        with suppress(Invalid, ValidationError):  # such as a label with no condition
-            found = _rules(sentence, case)
-        rules += found
-        rest += [] if found or not sentence.gist else [sentence.spelt(sentence.masked, '"') + "."]
-    if not 0 < len(rules) <= MOST_RULES:
+    sentences = Sentence.all_of(comment)
+    found = {one: _rules(one, case) if one.is_general else [] for one in sentences}
+    rules = [_anchored(rule, case) for own in found.values() for rule in own]
+    rest = [one.spelt(one.masked, '"') + "." for one in sentences if one.gist and not found[one]]
+    if case.expected and not (rules and _agree(rules, case)):
+        rules, rest = _by_correction([one for one in sentences if one.is_general], case), []
+    if not 0 < len(rules) <= MOST_RULES or placeholder_in(described(rules)):
         return Reading()
     return Reading((*rules,), " ".join(rest) or None)
 
@@ -67,13 +80,64 @@ def is_json(text: str) -> bool:
 
 
 def _rules(sentence: Sentence, case: Case) -> list[Rule]:
-    if not (found := _effects(sentence, case)):
-        return []
-    asked, clause = [_in_place_of_the_wrong(one, case) for one in found[0]], found[1]
+    with suppress(Invalid, ValidationError):  # such as a label with no condition
+        if found := _effects(sentence, case):
+            return _combined(found[0], clauses.read(found[1], sentence, case), case)
+    return []
+
+
+def _by_correction(sentences: list[Sentence], case: Case) -> list[Rule]:
+    with suppress(Invalid, ValidationError):
+        if sentences:
+            whole = Sentence(". ".join(one.gist for one in sentences), sentences[0].quotes)
+            asked = correction.effects_of(whole, case)
+            rules = _combined(asked, correction.conditions_of(whole, asked, case), case)
+            return rules if _agree(rules, case) else []
+    return []
+
+
+def _combined(asked: list[Effect], alternatives: clauses.Alternatives, case: Case) -> list[Rule]:
+    asked = [_in_place_of_the_wrong(one, case) for one in asked]
     for effect in asked:
         effects.check(effect, case.format)
-    alternatives = clauses.read(clause, sentence, case)
     return [Rule(when=(*when,), then=effect) for when in alternatives for effect in asked]
+
+
+def _anchored(rule: Rule, case: Case) -> Rule:
+    """A subject such as "wifi problems" is also found by its words that the input has: "wifi"."""
+
+    def anchored(one: Condition) -> Condition:
+        if not isinstance(one, Meaning) or one.negated:
+            return one
+        shared = [words for term in one.or_words for words in correction.shared_words(term, case)]
+        own = shared[0].any if len(shared) == 1 else ()
+        return one.model_copy(update={"or_words": (*dict.fromkeys((*one.or_words, *own)),)})
+
+    return rule.model_copy(update={"when": (*map(anchored, rule.when),)})
+
+
+def _agree(rules: list[Rule], case: Case) -> bool:
+    """Whether the rules fit the correction, if every meaning is taken to hold for its input.
+
+    None may undo it, and if any would bring it about, one of those must hold.
+    """
+    assert case.expected
+    checker, expected = Checker(None, lambda: case.today), case.expected
+
+    def holds(rule: Rule) -> bool:
+        plain = tuple(one for one in rule.when if not isinstance(one, Meaning))
+        return checker.holds(rule.model_copy(update={"when": plain}), case.input)
+
+    def undoes(effect: Effect) -> bool:
+        if isinstance(effect, Include | Exclude):
+            had, has = (has_term(str(one or ""), effect.text) for one in (case.wrong, expected))
+            return had != has and has == isinstance(effect, Exclude)
+        return effects.applied([effect], case.input, expected, case.format) != expected
+
+    meant = [rule for rule in rules if effects.shows(rule.then, expected, case.format)]
+    if any(holds(rule) and undoes(rule.then) for rule in rules):
+        return False
+    return not meant or any(map(holds, meant))
 
 
 def _in_place_of_the_wrong(effect: Effect, case: Case) -> Effect:

@@ -39,7 +39,7 @@ IMPERATIVE = any_of(
     "(?:start|beginn|beend|schalt|nenn|füg|unterschreib)e?",
 )
 ALWAYS = any_of(
-    "always every each all any\\w* every\\w+ from_now_on in_future going_forward never",
+    "always every each (?<!after_)all any\\w* every\\w+ from_now_on in_future going_forward never",
     "immer stets alle[s]? jede[rsnm]? ab_(?:jetzt|sofort) künftig in_zukunft grundsätzlich nie",
 )
 _INTERJECTION = any_of(
@@ -47,10 +47,18 @@ _INTERJECTION = any_of(
     "rule note remember(?=[,:]) nein falsch ab_(?:jetzt|sofort) künftig in_zukunft übrigens und",
 )
 _BECAUSE = any_of(
-    "because since(?=_[a-z]) so_that so_they so_we so_i otherwise as_(?:they|we|it|that)",
+    "because bc since(?=_[a-z]) so_that so_they so_we so_i otherwise as_(?:they|we|it|that)",
     "no_matter regardless whatever around_here weil denn damit sonst egal unabhängig",
 )
-_ASIDE = rf"\s*(?:\([^)]*\)|,?\s*{_BECAUSE}.*|, da .*)"
+_REVOKES = any_of(
+    r"no_longer used_to nicht_mehr(?!_als) (?:not|\w+n't)(?=.*_(?:go|be)_.*any_?more)",
+    "just_because nur_weil",
+)
+_ONCE = any_of(
+    "this_(?:one|time) one-off today after_all already could_be probably was were had said",
+    "ausnahmsweise diesmal heute schon wahrscheinlich war hatte gesagt (?<=,_)so (?<=[a-z]_)so",
+)
+_ASIDE = rf"\s*(?:\([^)]*\)|,?\s*{_BECAUSE}.*|, da .*|,? don't (?:make|create|open) [^,]*(?=,))"
 _END = re.compile(
     r"(?<![\d\s])(?<!\bz\.B)(?<!\be\.g)(?<!\b[NnDM]r)[.!]+(?:\s+|$)|[;\n]|(?<=\d{3})\. "
 )
@@ -81,6 +89,15 @@ class Sentence:
         """Without interjections, reasons and brackets."""
         opened = re.sub(rf"^(?:{_INTERJECTION}[\s,:!-]*)+", "", self.masked, flags=re.I)
         return re.sub(_ASIDE, "", opened, flags=re.I).strip(" .")
+
+    @property
+    def is_general(self) -> bool:
+        """Whether it may state a rule: it is no question, retraction or remark on one task."""
+        if self.masked.endswith("?") or re.search(_REVOKES, self.masked, re.I):
+            return False
+        marked = re.search(f"{IF}|{ALWAYS}|{QUOTE}|those|sowas", self.masked, re.I)
+        once = re.search(_ONCE, self.gist, re.I)
+        return not once or bool(marked and not once[0].startswith(("this", "one", "ausnahm")))
 
     def spelt(self, masked: str, mark: str = "") -> str:
         """A part of it with its quoted words, each between two `mark`s."""

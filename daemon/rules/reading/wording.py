@@ -22,13 +22,14 @@ _FORBIDS = (
     + "|"
     + any_of(
         "stop avoid drop skip cut ban(?:ned)? forbidden remove lose hate quit without leave_out",
+        "can'?t cannot rid_of too",
         "vermeide\\w* verboten tabu weg(?:lassen)? streich\\w* verzichte\\w* raus schluss_mit",
     )
 )
 _ENDS = any_of(
     "sign(?:s|ed|ing)?(?:[_-]?off)? signature end(?:s|ing)? clos(?:es?|ing) finish(?:es)? append",
     "last_line bottom unterschreib\\w* unterschrift beende\\w* ende[nt]? (?:ab)?schl(?:uss|ieß)\\w*",
-    "grußformel verabschiede\\w*",
+    "unter_jede\\w* grußformel verabschiede\\w*",
 )
 _STARTS = any_of(
     "start(?:s|ing|en?)? begin(?:s|n\\w*)? open(?:s|ing)? greet(?:ing)? lead_with first",
@@ -44,6 +45,9 @@ _FOR_NEW = (
     any_of("with to by use say write it's but sondern durch lieber schreibe? sage?") + "|[-=]+>"
 )
 _ADDRESS = r"[\w.+-]+@[\w.-]+\w|https?://\S*[\w/]|\b(?:[\w-]+\.)+[a-z]{2,}(?:/\S*\w)?|\+?\d[\d /-]{5,}\d|\b[A-Z]{3,}\d+\b"
+_OUR_WORD = (
+    r"\b(?:we say|we call them|wir sagen|es heißt) (\w+),? (?:and |und )?(?:not|nicht) (\w+)$"
+)
 _SIGNS = {"exclamation (?:mark|point)s?": "!", "ausrufezeichen": "!"}
 _UNQUOTED = (
     r"(?:sign(?: off)?|end|close|start|begin|open|unterschreibe?|beende|beginne)\b[\w ]*? (?:with|as|mit):? ((?-i:[A-Z]).{,40})$",
@@ -65,11 +69,18 @@ def find(gist: str, sentence: Sentence, case: Case) -> tuple[list[Effect], str] 
     effects = [
         e for e in effects if general or not (isinstance(e, Include) and e.place == "anywhere")
     ]
-    return (effects, clause) if effects and not re.search(r"\b(?:here|hier)\b", said) else None
+    return (
+        (effects, clause) if effects and not re.search(rf"{QUOTE} (?:here|hier)\b", said) else None
+    )
 
 
 def _with_quotes(said: str, sentence: Sentence) -> tuple[str, Sentence]:
     """Treats as quoted what could only be meant word for word, such as an address."""
+    if pair := re.search(_OUR_WORD, said, re.I):
+        first, second = (chr(0xE000 + len(sentence.quotes) + place) for place in (0, 1))
+        return f"say {first} not {second}", Sentence(
+            sentence.masked, (*sentence.quotes, *pair.groups())
+        )
     for pattern in (*_SIGNS, f"({_ADDRESS})", *_UNQUOTED):
         if found := re.search(pattern, said, 0 if _ADDRESS in pattern else re.I):
             start, end = found.span(found.lastindex or 0)
@@ -89,8 +100,11 @@ def _effects(said: str, sentence: Sentence) -> Iterator[Effect]:
     kind = None
     for place, text in enumerate(quotes):
         before, after = between[place], re.split(r",| and | und ", between[place + 1])[0]
+        previous = kind
         kind = _kind(f"{before} {after}") or kind or _kind(between[-1].partition(",")[0])
         if place and re.search(rf"(?:{_FOR_OLD}) $", before, re.I):
+            kind = "never" if previous else None
+        if re.search(r"\bis (?:way )?too\b", after):
             kind = "never"
         if kind:
             yield Exclude(text=text) if kind == "never" else Include(text=text, place=kind)
@@ -115,13 +129,18 @@ def _kind(words: str) -> Literal["never", "start", "end", "anywhere"] | None:
 def _replacement(between: list[str], first: str, second: str) -> Exclude | None:
     opening, middle, ending = between
     drops = rf"{_FORBIDS}|{_FOR_OLD}|\b(?:replace|change|swap|ersetz\w*)"
-    if re.search(r"\b(?:and|und)\b", middle) and not re.search("instead|statt", ending):
+    if re.search(r"\b(?:and|und)\b(?! (?:not|nicht) $)", middle) and not re.search(
+        "instead|statt", ending
+    ):
         return None
     if re.search(drops, f"{opening} {ending}", re.I) or re.fullmatch(r" ?[-=]+> ?", middle):
         listed = re.search(r"\b(?:or|nor|oder|noch)\b|always|immer", middle, re.I)
         new = re.search(_FOR_NEW, middle, re.I) or re.search(_FOR_OLD + "$", opening.strip(), re.I)
         return Exclude(text=first, instead=second) if new and not listed else None
-    return Exclude(text=second, instead=first) if re.search(_FOR_OLD, middle, re.I) else None
+    wanted = re.search(f"{_WANTS}|call|it's|^\\W*$", opening, re.I) and re.search(
+        _FOR_OLD, middle, re.I
+    )
+    return Exclude(text=second, instead=first) if wanted else None
 
 
 def _subject(said: str) -> str:

@@ -160,29 +160,39 @@ class Relay:
         return None
 
     async def _under_rules(self, query: Query, task: Task) -> Response | ChatResult:
-        """Upstream's reply is read whole, so that the rules can edit it."""
+        """Upstream's reply is read whole. One that is no answer of the agent's is passed on."""
         assert self.cascade and task.framing
-        agent, start, transcript = self.cascade.agent, time.monotonic(), Transcript(None)
-        if not (outcome := obeying.decided(query)):
-            body = {key: value for key, value in self.body.items() if not key.startswith("stream")}
-            if (tool := obeying.chosen(query)) and self.body.get("tools"):
-                body["tool_choice"] = {"type": "function", "function": {"name": tool}}
-            first, chunks = await self._open(body)
-            transcript.whole(first + b"".join([chunk async for chunk in chunks]))
-            self._record("upstream", start, usage := transcript.usage(body))
-            try:
-                said = transcript.output(query.prompter)
-            except Invalid as fault:
-                raise HTTPException(
-                    502, f"a rule holds, and upstream's reply is unusable: {fault}"
-                ) from None
-            outcome = Outcome(output=said, route="upstream", confidence=UNKNOWN, usage=usage)
+        agent, free = self.cascade.agent, self.body.get("tool_choice") in (None, "auto", "required")
+        outcome = obeying.decided(query) if free else None
+        if not outcome:
+            reply, outcome = await self._whole(query, obeying.chosen(query) if free else None)
+            if outcome and free and obeying.needs_another_tool(query, outcome.output):
+                reply, outcome = await self._whole(query, obeying.chosen(query, outcome.output))
+            if not outcome:
+                return reply
         outcome = await asyncio.to_thread(obeying.obeyed, query, outcome)
         episode = answered(agent, task, outcome).model_copy(update={"unsure": False})
         if self.plan and agent.as_stored(outcome.output) == outcome.output:
             self.cascade.compare(self.plan, outcome.output)
             await self.core.intake.finished(task, episode)
         return result_of(agent, task.id, outcome, task.framing, episode)
+
+    async def _whole(self, query: Query, tool: str | None) -> tuple[Response, Outcome | None]:
+        """Upstream's reply as it came, and as an answer. With a `tool`, it must call that."""
+        start, transcript, body = time.monotonic(), Transcript(None), {**self.body}
+        if tool and body.get("tools"):
+            body["tool_choice"] = {"type": "function", "function": {"name": tool}}
+        first, chunks = await self._open(body)
+        raw, streams = first + b"".join([chunk async for chunk in chunks]), body.get("stream")
+        (transcript.feed if streams else transcript.whole)(raw)
+        self._record("upstream", start, usage := transcript.usage(body))
+        kind = "text/event-stream" if streams else "application/json"
+        reply = Response(raw, headers={"x-habitd-route": "upstream"}, media_type=kind)
+        try:
+            said = transcript.output(query.prompter)
+        except Invalid:
+            return reply, None
+        return reply, Outcome(output=said, route="upstream", confidence=UNKNOWN, usage=usage)
 
     async def _open(self, body: dict[str, Any]) -> tuple[bytes, AsyncGenerator[bytes, None]]:
         """The first bytes of the reply, after which it is too late to fall back, and the rest."""

@@ -10,7 +10,7 @@ from habitd.daemon.learning.knowledge import exchange
 from habitd.daemon.tasks import curation
 from habitd.store.errors import HabitError, NotFound
 from tests.support.driving import add, ask, edit_memory, grade, memories, teach, train
-from tests.support.endpoint import saying
+from tests.support.endpoint import calling, event, saying
 
 LABELS = ["billing", "finance", "legal"]
 INBOX = {
@@ -231,7 +231,8 @@ async def test_a_definition_composes_with_a_new_grouping(daemon, shop, models):
 @pytest.mark.parametrize("earlier", [[], [("user", "hi"), ("assistant", "hello")]])
 @pytest.mark.parametrize("stream", [False, True])
 async def test_upstreams_reply_is_held_to_a_rule(daemon, endpoint, earlier, stream):
-    endpoint.reply = lambda _: saying("Ugh, it is late.")
+    streamed = 200, {}, [event("Ugh, it "), event("is late."), event(finish="stop")]
+    endpoint.reply = lambda asked: streamed if asked.get("stream") else saying("Ugh, it is late.")
     async with daemon(agents={"a": {}}, upstream=endpoint.table) as (core, http):
         await add(core, "Never write 'Ugh'")
         assert await output(core, "when?") == "It is late."
@@ -315,3 +316,72 @@ async def test_retention_keeps_a_rule(daemon):
         await core.eraser.forget_expired(Retention(days=1e-9), confirm=True)
         assert not core.reader.task("a", "t")
         assert await output(core, "800 euros") == "finance"
+
+
+async def test_a_reply_that_rules_cannot_edit_is_passed_on(daemon, endpoint):
+    endpoint.reply = lambda _: saying("It is la", "length")
+    async with daemon(agents={"a": {}}, upstream=endpoint.table) as (core, http):
+        await add(core, "Never write 'Ugh'")
+        body = {"model": "a", "messages": [{"role": "user", "content": "why?"}]}
+        reply = await http.post("/v1/chat/completions", json=body)
+    assert reply.json()["choices"][0]["finish_reason"] == "length"
+
+
+async def test_upstream_is_asked_again_for_the_tool_that_a_rule_demands(daemon, endpoint, office):
+    def reply(asked):
+        forced = asked.get("tool_choice", {"function": {"name": "order"}})["function"]["name"]
+        return calling(forced, '{"item": "pens"}')
+
+    endpoint.reply = reply
+    then = {"kind": "choose", "name": "ask_approval", "instead_of": "order"}
+    listed = json.loads(office["agents"]["a"]["tools"].read_text())
+    async with daemon(**office, upstream=endpoint.table) as (core, http):
+        await add(core, json.dumps({"when": [{"kind": "words", "any": ["pens"]}], "then": then}))
+        body = {"model": "a", "messages": [{"role": "user", "content": "get pens"}]}
+        tools = [{"type": "function", "function": one} for one in listed]
+        said = (await http.post("/v1/chat/completions", json=body | {"tools": tools})).json()
+    assert said["choices"][0]["message"]["tool_calls"][0]["function"]["name"] == "ask_approval"
+
+
+async def test_a_thumbs_down_and_a_further_comment_leave_a_rule_in_force(daemon, models):
+    models.policy.says = ["Ugh, late."]
+    async with daemon() as (core, http):
+        await comment(http, core, "when?", "Never write 'Ugh'", None)
+        await comment(http, core, "when?", "Also sign off with 'Best, Mo'", None)
+        await ask(core, "why?", id="u")
+        await grade(core, "u", reward=0)
+        assert await output(core, "why?") == "Late. Best, Mo"
+
+
+async def test_a_new_limit_replaces_one_rule_of_a_note_and_a_restated_rule_wins(open_core):
+    async with open_core(**INBOX) as core:
+        await add(core, f"{OVER_500} Anything with 'court' goes to legal.")
+        await add(core, "Over 1000 euros is finance")
+        assert [await output(core, one) for one in ("800 euros", "court")] == ["billing", "legal"]
+        await add(core, "Anything with 'fine' goes to legal")
+        assert await output(core, "a fine of 2000 euros") == "legal"
+        await add(core, "Over 1000 euros is finance")
+        assert await output(core, "a fine of 2000 euros") == "finance"
+
+
+async def test_a_replaced_rule_is_in_the_trial_and_is_not_revived_by_an_erasure(daemon):
+    async with daemon(**INBOX) as (core, http):
+        await teach(core, BILLS)
+        await add(core, OVER_500)
+        note = await comment(http, core, "1950 euros?", "Over 1000 euros is finance")
+        assert (note["changed"], note["contradicted"]) == (19, 0)
+        await core.eraser.forget("a", ForgetIn(id="t", confirm=True))
+        assert await output(core, "800 euros") == "billing"
+
+
+async def test_undoing_a_rule_that_the_larger_model_wrote_brings_back_the_older(daemon, endpoint):
+    limit = {"kind": "number", "op": ">=", "value": 1000, "unit": "money"}
+    rule = {"when": [limit], "then": {"kind": "choose", "name": "finance"}}
+    endpoint.reply = lambda _: saying(json.dumps([rule]))
+    async with daemon(**INBOX, mentor=endpoint.table) as (core, http):
+        older = await add(core, OVER_500)
+        for _ in range(2):
+            note = await comment(http, core, "1950 euros?", "Over 1000 euros is finance")
+        assert (note["replaces"], len(endpoint.heard)) == ([older], 1)
+        await curation.withdraw_feedback(core.agents["a"], core.log, core.reader, "t")
+        assert [one["id"] for one in await memories(core, "rule")] == [older]

@@ -1,5 +1,7 @@
 """Comments as owners type them, all model-written, and the rules that they must give."""
 
+# ruff: noqa: E501
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -116,7 +118,7 @@ def test_words_that_must_or_must_not_appear(comment, rule):
 @pytest.mark.parametrize(
     ("format", "expected", "comments"),
     [
-        (LABELS, "billing", "this is billing|Wrong, that should be billing|Never send refunds to billing|Be more careful with billing|The right answer is billing|I think billing fits better here|good catch, definitely billing|Not delivery."),
+        (LABELS, "billing", "this is billing|Wrong, that should be billing|Never send refunds to billing|Be more careful with billing|The right answer is billing|I think billing fits better here|good catch, definitely billing|Not delivery.|Over 500 euros no longer goes to billing|Should x go to billing?|x was about billing after all"),
         (TOOLS, call("order", shipping="express"), "It should be express|The shipping is express|I meant express|This is an order, not a trip"),
         (TEXT, "Paris", "Be friendlier|The answer is 'Paris'|Say 'I don't know' here|Our website is tea.example|Ann's number is 555 123456, don't use the old one"),
     ],
@@ -125,6 +127,22 @@ def test_a_remark_on_one_answer_is_no_rule(format, expected, comments):
     assert {one: rules(format, one, "x", expected) for one in comments.split("|")} == dict.fromkeys(
         comments.split("|"), ""
     )
+
+
+@pytest.mark.parametrize(
+    ("format", "comment", "input", "expected", "wrong", "rule"),
+    [
+        (LABELS, "This mentions Okta. Those always go to legal.", "Okta expired", "legal", "sales", "If 'Okta': choose 'legal'"),
+        (LABELS, "Hundesteuer ist nicht Sales sondern Finance", "Zur Hundesteuer", "finance", "sales", "If 'Hundesteuer': choose 'finance'"),
+        (TOOLS, "toner and ink we get express", "Order ink", call("order", shipping="express"), call("order"), "If 'ink' or 'toner': set 'shipping' to 'express'"),
+        (TEXT, "I never want to see that 'As an AI' again", "x", "Yes.", "As an AI, yes.", "Always: never write 'As an AI'"),
+        (LABELS, "Over 500 euros goes to finance", "a fine of 900 euros", "legal", "sales", ""),
+    ],
+)  # fmt: skip
+def test_the_correction_explains_a_comment_and_is_never_contradicted(
+    format, comment, input, expected, wrong, rule
+):
+    assert rules(format, comment, input, expected, wrong) == rule
 
 
 def test_the_sentences_that_give_no_rule_are_kept():
