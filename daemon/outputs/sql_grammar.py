@@ -19,9 +19,9 @@ _KEYWORDS = re.findall(
     r"\w+",
     "select distinct all where group by having order asc desc nulls first last limit offset union"
     " intersect except and or not in is isnull notnull null like glob regexp match escape between"
-    " exists case when then else end cast collate nocase binary rtrim on using inner left right full"
-    " outer cross natural true false over partition filter rows range groups unbounded preceding"
-    " following current row exclude no others ties values current_date current_time"
+    " exists case when then else end cast collate nocase binary rtrim on using inner left right"
+    " full outer cross natural true false over partition filter rows range groups unbounded"
+    " preceding following current row exclude no others ties values current_date current_time"
     " current_timestamp rowid",
 )
 _CLAUSES = ("from", "join", "as", "with", "window")  # each has a rule of its own
@@ -43,7 +43,8 @@ listed: COMMA sources GAP
 compared: (word | TEXT) (EQUALS | SPACE /(?i:like)/ SPACE) /"[^"]*"/ GAP?
 opening: /(?i:with)/ SPACE | defined /(?i:group|order|having)/ SPACE | steps unlisted
 defined: steps last GAP | defined step
-unlisted: (FROM SPACE (sources COMMA)?) /(?i:json_each|json_tree|sqlite_|pragma_)/ | /(?i:with|window)/ SPACE
+unlisted: FROM SPACE (sources COMMA)? BUILT_IN | /(?i:with|window)/ SPACE
+BUILT_IN: /(?i:json_each|json_tree|sqlite_|pragma_)/
 FROM: /(?i:from|join)/
 AS: /(?i:as)/
 GAP: /[ \t\n(),+*\/%<>=!|&~-]+/
@@ -68,7 +69,7 @@ def query_grammar(schema: Schema, aliases: Collection[str]) -> str:
         rf"{_names([table])}\.({_names(names)}|\*|(?i:rowid))"
         for table, names in schema.tables.items()
     )
-    short = sorted({one for table in schema.tables for one in _abbreviations(table)})
+    short = {a for table in schema.tables for a in _abbreviations(table) if not schema.table(a)}
     terminals = {
         "KEYWORD": _any_of(_KEYWORDS),
         "UNRESERVED": f"(?i:{_other_than(_RESERVED)})",
@@ -76,14 +77,14 @@ def query_grammar(schema: Schema, aliases: Collection[str]) -> str:
         "TABLE": _names(schema.tables),
         "COLUMN": _names(columns),
         "OWN_COLUMN": "|".join(owned),
-        "ABBREVIATION": _any_of(short),
+        "ABBREVIATION": _any_of({"t", *short}),
         "ALIAS": rf"{_any_of({*aliases, *_USUAL_ALIASES})}[0-9]*",
     }
     return _RULES + "\n".join(f"{name}: /{pattern}/" for name, pattern in terminals.items())
 
 
 def aliases_in(queries: Iterable[str]) -> set[str]:
-    """The names that the queries put after AS, after a parenthesis, or before a dot, less digits."""
+    """The names after AS, after a parenthesis or before a dot, less their final digits."""
     defining = re.compile(r"(?i)(?:\bas\s+|\)\s*(?!as\b))([^\W\d]\w*)|([^\W\d]\w*)\.")
     found = (defining.findall(re.sub(r"'[^']*'", "", query)) for query in queries)
     names = {(a or b).lower().rstrip(digits) for pairs in found for a, b in pairs}

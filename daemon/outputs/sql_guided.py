@@ -1,6 +1,7 @@
 """SQL for a known database, which guides the model before, while and after it writes."""
 
 import re
+from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from datetime import date
@@ -88,10 +89,13 @@ class GuidedSqlFormat(SqlFormat):
         return Text(text)
 
     def repair(self, input: str, answer: Output, neighbours: Sequence[Memory]) -> Output:
-        """Spells each compared text as its column does."""
+        """Spells each compared text as its column does, unless its columns disagree."""
         known, query = self.values.get(), str(answer)
-        spelt = {text: known.spelling(column, text) for column, text in compared_literals(query)}
-        return Text(with_literals(query, {old: new for old, new in spelt.items() if new}))
+        pairs = {
+            (text, known.spelling(name, text) or text) for name, text in compared_literals(query)
+        }
+        spellings = Counter(text for text, _ in pairs)
+        return Text(with_literals(query, {old: new for old, new in pairs if spellings[old] == 1}))
 
 
 def _is_named(name: str, said: str) -> bool:

@@ -43,7 +43,7 @@ def follow_keys(select: exp.Select, schema: Schema) -> None:
     names = aliases(select)
     real = {alias.lower(): table for table, alias in names.items()}
     for equality in filter(trees.is_join, trees.own(select, exp.EQ)):
-        pair = {real.get(side.table.lower()) for side in equality.iter_expressions()}
+        pair = {real.get(side.table.lower()) for side in equality.find_all(exp.Column)}
         links = [one for one in schema.links if {one.table.lower(), one.parent.lower()} == pair]
         if len(links) == 1 and len(pair) == 2 and isinstance(equality.parent, exp.Join):
             child = exp.column(links[0].column, names[links[0].table.lower()])

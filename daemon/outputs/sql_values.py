@@ -3,7 +3,6 @@
 import re
 import threading
 import time
-import unicodedata
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -11,6 +10,7 @@ from difflib import get_close_matches
 from functools import lru_cache
 from itertools import accumulate
 from typing import NamedTuple
+from unicodedata import combining, normalize
 
 from habitd.daemon.outputs.base import Invalid
 from habitd.daemon.outputs.sql import Database, quoted
@@ -54,7 +54,8 @@ class Values:
     def spelling(self, column: str, text: str) -> str | None:
         """How the columns of that name spell the text, if they have it in any case or accents."""
         holders = self._holders.get(" ".join(_words(text)), ())
-        found = [held for one, held in holders if one.name.lower() == column.lower()]
+        named = (held for one, held in holders if one.name.lower() == column.lower())
+        found = [held for held in named if _folded(held) == _folded(text)]  # A+ is not A-
         return text if text in found else next(iter(found), None)
 
     def _mentioned(self, question: str) -> list[tuple[Column, str]]:
@@ -119,8 +120,9 @@ def read_values(database: Database) -> Values:
         if re.search(r"(?i)pass(wor|wd|$)|secret|token|hash|api_?key", column.name):
             continue
         query = (
-            f"SELECT v, count(*) FROM (SELECT {quoted(column.name)} AS v FROM {quoted(column.table)}"
-            f" LIMIT {rows}) WHERE typeof(v) = 'text' AND length(v) <= {LONGEST_TEXT} GROUP BY v"
+            f"SELECT v, count(*) FROM (SELECT {quoted(column.name)} AS v"
+            f" FROM {quoted(column.table)} LIMIT {rows})"
+            f" WHERE typeof(v) = 'text' AND length(v) <= {LONGEST_TEXT} GROUP BY v"
         )
         with suppress(Invalid):
             counted = database.run(query, rows, patience=0)[1]
@@ -135,12 +137,14 @@ def read_values(database: Database) -> Values:
 
 
 def _words(text: str) -> list[str]:
-    """Folded, and without accents."""
-    if not text.isascii():
-        text = "".join(
-            c for c in unicodedata.normalize("NFKD", text) if not unicodedata.combining(c)
-        )
-    return re.findall(r"[^\W_]+", fold(text))
+    return re.findall(r"[^\W_]+", _folded(text))
+
+
+def _folded(text: str) -> str:
+    """In lower case, and without accents."""
+    if text.isascii():
+        return text.lower()
+    return fold("".join(c for c in normalize("NFKD", text) if not combining(c)))
 
 
 def _places(words: int) -> Iterator[range]:

@@ -33,7 +33,7 @@ def amended(select: exp.Select, comment: str, question: Wording, values: Values)
         wanted = [text for text, left_out in named.items() if not left_out]
         if chosen := wanted or [*named]:
             name = exp.column(column.name, table.alias_or_name)
-            test = name.isin(*chosen) if wanted else name.isin(*chosen).not_()
+            test: trees.Node = name.isin(*chosen) if wanted else name.isin(*chosen).not_()
             if len(chosen) == 1:
                 test = name.eq(chosen[0]) if wanted else name.neq(chosen[0])
             others = [c for c in where if column.name.lower() not in conditions.column_names(c)]

@@ -74,7 +74,8 @@ class Measuring:
         select, rest = guess.parent_select, self.question.without([self.term])
         nested = select and select.parent_select
         kind: type[exp.AggFunc] | None = None
-        if isinstance(theirs, exp.Avg) and rest.has(wording.AVERAGE) and not nested:
+        averaged = isinstance(theirs, exp.Avg) and rest.has(wording.AVERAGE)
+        if (averaged or self._follows(wording.AVERAGE)) and not nested:
             kind = exp.Avg
         elif isinstance(theirs, exp.Max | exp.Min) and self._follows(wording.EXTREME):
             kind = None if labelled else type(theirs)
@@ -119,8 +120,8 @@ class Measuring:
             return 0 if counted else 1 if conditions.names_column(rest, node) else 3
         if calls or self._is_made_up(node):
             return 1 if conditions.names_column(rest, node) else 2
-        alone = node.parent_select and node.parent_select.expressions == [node]
-        return int(bool(alone and node.is_star and not node.parent_select.args.get("order")))
+        select = node.parent_select if node.is_star else None
+        return int(bool(select and select.expressions == [node] and not select.args.get("order")))
 
     def _is_made_up(self, node: Node) -> bool:
         return any(trees.is_made_up(one, self.schema) for one in trees.own(node, exp.Column))

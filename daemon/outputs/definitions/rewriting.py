@@ -13,7 +13,8 @@ from habitd.daemon.outputs.definitions.checking import as_query
 from habitd.daemon.outputs.definitions.measuring import Measuring
 from habitd.daemon.outputs.definitions.wording import Wording
 from habitd.daemon.outputs.sql import SqlFormat
-from habitd.daemon.outputs.sql_schema import Link, Schema
+from habitd.daemon.outputs.sql_guided import GuidedSqlFormat
+from habitd.daemon.outputs.sql_schema import Link
 from habitd.daemon.outputs.sql_trees import Node, conjuncts
 from habitd.store.definitions import Definition
 from habitd.store.outputs import Text
@@ -28,7 +29,7 @@ def apply(definition: Definition, input: str, query: str, format: SqlFormat) -> 
     try:
         tree = trees.parse(query, format.schema)
         before = tree.copy()
-        if not _Rewriter(definition, input, format.schema).rewrite(tree) or tree == before:
+        if not _Rewriter(definition, input, format).rewrite(tree) or tree == before:
             return query
         return str(format.check(Text(trees.written(tree))))
     except (Invalid, SqlglotError, RecursionError):
@@ -36,7 +37,11 @@ def apply(definition: Definition, input: str, query: str, format: SqlFormat) -> 
 
 
 class _Rewriter:
-    def __init__(self, definition: Definition, input: str, schema: Schema) -> None:
+    def __init__(self, definition: Definition, input: str, format: SqlFormat) -> None:
+        schema = format.schema
+        self._enumerations = (
+            format.values.get().enumerations if isinstance(format, GuidedSqlFormat) else {}
+        )
         self._tables = [table.lower() for table in definition.tables]
         self._source = as_query(definition, schema)
         measure, *rest = self._source.expressions
@@ -75,8 +80,11 @@ class _Rewriter:
     def _is_of_something_else(self, tree: Node) -> bool:
         """Whether the question has just the "new" of "new order", as in "new customers"."""
         place = self._question.find(self._term)
-        if not place or not any(term.startswith(f"{self._term} ") for term in self._terms):
+        nouns = [term.split()[-1] for term in self._terms if term.startswith(f"{self._term} ")]
+        if not place or not nouns:
             return False
+        if not Wording.of(nouns[0]).names(self._tables[0]):  # as in "low stock"
+            return not self._question.find(nouns[0])
         after = Wording.of(" ".join(self._question.said[place.stop :][:1]))
         values = (Wording.of(one.name) for one in trees.literals(tree) if " " in one.name)
         if any(value.find(" ".join([self._term, *after.said])) for value in values):
@@ -119,7 +127,7 @@ class _Rewriter:
         """Replaces the conditions that guess at the definition with its own."""
         self._join(select)
         sql_joins.follow_keys(select, self._schema)
-        explained = not self._unexplained(select)
+        explained, unused = not self._unexplained(select), self._unused(select)
         for clause in ("where", "having"):
             old = conjuncts(select.args.get(clause))
             kept = [one for one in old if not self._is_guess(one, explained)]
@@ -127,20 +135,43 @@ class _Rewriter:
                 trees.set_conditions(select, clause, kept)
                 if clause == "having" and not kept and not self._rest.has(wording.GROUPING):
                     _ungroup(select)
+        for condition in self._forgotten(select):
+            select.where(condition, copy=False)
         sql_joins.find_columns(select, self._schema)
         where = conjuncts(select.args.get("where"))
         if missing := [one for one in self._wanted(select) if self._lacks(select, one, where)]:
             trees.set_conditions(select, "where", where + missing)
+        sql_joins.prune(select, self._spare(select, explained, unused), self._schema)
+
+    def _spare(self, select: exp.Select, explained: bool, unused_before: set[str]) -> set[str]:
+        """The tables whose join would only repeat rows, if nothing else refers to them."""
+        others = trees.tables(select).keys() - {*self._tables}
+        if self._measuring:
+            return others
         inner = {t.name.lower() for one in self._filters for t in one.find_all(exp.Table)}
-        unnamed = {name for name in trees.tables(select) if not self._rest.names(name)}
-        spare = (
-            trees.tables(select).keys()
-            if self._measuring
-            else unnamed
-            if explained
-            else unnamed & inner
-        )
-        sql_joins.prune(select, spare - {*self._tables}, self._schema)
+        orphaned = self._unused(select) - unused_before
+        unnamed = {name for name in others if not self._rest.names(name)}
+        return unnamed if explained else unnamed & (inner | orphaned)
+
+    def _unused(self, select: exp.Select) -> set[str]:
+        """The tables that only joins refer to."""
+        columns = trees.columns_from(select, select, self._schema)
+        used = {table.name.lower() for one, table in columns if not one.find_ancestor(exp.Join)}
+        return trees.tables(select).keys() - used
+
+    def _forgotten(self, select: exp.Select) -> list[Node]:
+        """A filter for each enumerated value that the question names, and the query leaves out."""
+        tree = select.root()
+        if len([*tree.find_all(exp.Select)]) > 1 or self._rest.has(wording.EXCLUDING):
+            return []
+        columns = {name for part in (tree, self._source) for name in conditions.column_names(part)}
+        texts = Wording.of(" ".join(one.name for one in trees.literals(tree)))
+        found: list[Node] = []
+        for column, held in self._enumerations.items():
+            asked = [t for t in held if self._rest.find(t) and Wording.of(t).content]
+            if len(asked) == 1 and column.name.lower() not in columns and not texts.find(asked[0]):
+                found.append(exp.column(column.name).eq(asked[0]))
+        return found if len({one.expression for one in found}) == len(found) else []
 
     def _wanted(self, select: exp.Select) -> list[Node]:
         filters = [self._for(select, one) for one in self._filters]

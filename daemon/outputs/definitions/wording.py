@@ -64,8 +64,9 @@ FUNCTION_WORDS = COMMON.union(
         " wie was wer wo wann welche welcher welches welchen welchem viel hoch groß ist sind war"
         " waren hat haben hatte hatten gibt gab es wir uns ich mir zeige zeig nenne liste gib alle"
         " aller allen jede jeder jedes jeden pro je nach mit und oder am an auf zu zum zur"
-        " insgesamt gesamt gesamte gesamten letzte letzten letztes letzter diese diesem diesen dieses"
-        " dieser seit vor bis zwischen bitte gemacht beträgt betrug lautet kommen wurde wurden nur"
+        " insgesamt gesamt gesamte gesamten letzte letzten letztes letzter diese diesem diesen"
+        " dieses dieser seit vor bis zwischen bitte gemacht beträgt betrug lautet kommen"
+        " wurde wurden nur"
     ),
 )
 

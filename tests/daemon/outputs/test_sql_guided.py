@@ -51,9 +51,11 @@ def admits(format, query, known=()):
         "SELECT status, SUM(amount) AS takings FROM orders GROUP BY 1 ORDER BY takings DESC",
         "SELECT status, COUNT(*) howmany FROM orders GROUP BY status HAVING howmany > 1",
         "SELECT AVG(t.total) FROM (SELECT SUM(amount) AS total FROM orders GROUP BY buyer) t",
-        "SELECT CAST(amount AS REAL), CASE WHEN id IN (1, 2) THEN 'a' ELSE '' END AS kind FROM orders",
+        "SELECT CAST(amount AS REAL), CASE WHEN id IN (1, 2) THEN 'a' ELSE '' END AS kind"
+        " FROM orders",
         "SELECT RANK() OVER (PARTITION BY buyer ORDER BY amount) place FROM orders",
-        "SELECT id FROM orders WHERE placed >= date('now', '-1 day') AND status IS DISTINCT FROM 'x'",
+        "SELECT id FROM orders WHERE placed >= date('now', '-1 day')"
+        " AND status IS DISTINCT FROM 'x'",
         "WITH best(who) AS (SELECT buyer FROM orders) SELECT who FROM best",
         "SELECT name FROM sqlite_master",
         "SELECT name FROM customers LEFT JOIN orders USING (id)\nWHERE NOT closed LIMIT 3",
@@ -167,6 +169,13 @@ def test_values_are_read_again_when_they_are_old_and_secrets_never(format, path,
     while not format.hints("Portugal", TODAY) and time.monotonic() < deadline:
         time.sleep(0.05)
     assert format.hints("Portugal", TODAY) == ["'Portugal' is a value of customers.country."]
+
+
+@pytest.mark.parametrize("test", ["grade = 'a-'", "grade = 'A+' OR mark = 'A+'"])
+def test_a_text_keeps_its_signs_and_a_spelling_that_one_column_has(format, path, test):
+    change(path, "CREATE TABLE exams (grade, mark); INSERT INTO exams VALUES ('A+', 'a+')")
+    query = Text(f"SELECT * FROM exams WHERE {test}")
+    assert format.repair("", query, []) == query
 
 
 def test_a_locked_database_still_guides(format, path):

@@ -54,7 +54,8 @@ def test_the_questions_own_filter_stays_out_of_a_measure(format, comment, questi
         (
             "an active customer is one who isn't closed and has logged in at least 3 times",
             "Average logins of the top 3 active customers in France",
-            "SELECT AVG(logins) FROM customers WHERE closed = 0 AND logins >= 3 AND country = 'France'",
+            "SELECT AVG(logins) FROM customers WHERE closed = 0 AND logins >= 3"
+            " AND country = 'France'",
             '"active customer" or "active" means the rows of customers'
             " where customers.closed = 0 and customers.logins >= 3",
         ),
@@ -62,7 +63,8 @@ def test_the_questions_own_filter_stays_out_of_a_measure(format, comment, questi
             "DACH means Germany and Austria",
             "Units sold in DACH",
             f"SELECT SUM(quantity) {JOINED} WHERE c.country IN ('Germany', 'Austria')",
-            "\"dach\" means the rows of customers where customers.country IN ('Germany', 'Austria')",
+            '"dach" means the rows of customers'
+            " where customers.country IN ('Germany', 'Austria')",
         ),
         (
             "Margin is what is left of the price after the cost",
@@ -79,13 +81,15 @@ def test_the_questions_own_filter_stays_out_of_a_measure(format, comment, questi
         (
             "A regular is someone with five orders or more",
             "How many regulars are there?",
-            "SELECT COUNT(*) FROM (SELECT buyer, COUNT(*) n FROM orders GROUP BY buyer HAVING n >= 5)",
+            "SELECT COUNT(*) FROM (SELECT buyer, COUNT(*) n FROM orders"
+            " GROUP BY buyer HAVING n >= 5)",
             REGULARS,
         ),
         (
             "Ladenhüter sind Produkte ohne Bestellung",
             "Welche Ladenhüter haben wir?",
-            "SELECT name FROM products p WHERE NOT EXISTS (SELECT 1 FROM orders WHERE product_id = p.id)",
+            "SELECT name FROM products p WHERE NOT EXISTS (SELECT 1 FROM orders"
+            " WHERE product_id = p.id)",
             '"ladenhüter" means the rows of products'
             " where NOT EXISTS(SELECT 1 FROM orders WHERE product_id = products.id)",
         ),

@@ -19,6 +19,7 @@ ACTIVE = Definition(
     filters=("customers.closed = 0", "customers.logins >= 3"),
 )
 NEW = Definition(terms=("new order", "new"), tables=("orders",), filters=("status = 'open'",))
+LOW = Definition(terms=("low stock", "low"), tables=("products",), filters=("stock < 9",))
 OFTEN = "(SELECT buyer FROM orders GROUP BY buyer HAVING COUNT(*) >= 5)"
 REGULAR = Definition(terms=("regular",), tables=("customers",), filters=(f"id IN {OFTEN}",))
 
@@ -126,6 +127,11 @@ CASES = {
         ),
     ],
     ACTIVE: [
+        (
+            "Count the customers on the pro plan that are active",
+            f"{COUNT} {BOTH} WHERE plan = 'pro' AND status = 'active'",
+            f"{COUNT} customers WHERE plan = 'pro' AND {LIVE}",
+        ),
         ("Count active customers", f"{COUNT} customers", f"{COUNT} customers WHERE {LIVE}"),
         (
             "Which pro customers are active?",
@@ -158,11 +164,19 @@ CASES = {
             f"SELECT name FROM customers WHERE country = 'Austria' AND {LIVE}",
         ),
     ],
+    LOW: [
+        (
+            "How many toys are low on stock?",
+            f"{COUNT} products WHERE stock < 20",
+            f"{COUNT} products WHERE stock < 9 AND category = 'toys'",
+        ),
+    ],
     NEW: [
         (
             "Customers without new orders",
             "SELECT name FROM customers WHERE id NOT IN (SELECT buyer FROM orders)",
-            "SELECT name FROM customers WHERE id NOT IN (SELECT buyer FROM orders WHERE status = 'open')",
+            "SELECT name FROM customers WHERE id NOT IN (SELECT buyer FROM orders"
+            " WHERE status = 'open')",
         ),
     ],
     REGULAR: [
@@ -203,6 +217,7 @@ def test_two_definitions_compose(database, format):
         (REVENUE, "Revenue", "SELECT SUM("),
         (REVENUE, "Revenue", "DELETE FROM orders"),
         (REVENUE, "Revenue", f"SELECT {'(' * 500}1{')' * 500}"),
+        (LOW, "Products with a low price", "SELECT name FROM products WHERE price < 3000"),
         (NEW, "How many new products are there?", f"{COUNT} products"),
         (NEW, "Orders from New Zealand", f"{COUNT} {BOTH} WHERE country = 'New Zealand'"),
     ],
