@@ -24,6 +24,10 @@ def parse(query: str, schema: Schema) -> Node:
         raise Invalid(f"it is not valid SQL: {str(error).partition('. Line')[0]}") from None
     if not all(select.expressions for select in tree.find_all(exp.Select)):
         raise Invalid("it is not valid SQL: it selects nothing")
+    if any(
+        one.args.get("joins") and not one.args.get("from_") for one in tree.find_all(exp.Select)
+    ):
+        raise Invalid("it is not valid SQL: it has JOIN without FROM")
     for column in [*tree.find_all(exp.Column)]:
         compared = isinstance(column.parent, exp.Predicate) and column.arg_key != "this"
         if compared and not column.table and column.this.args.get("quoted"):

@@ -4,35 +4,42 @@ import re
 
 from sqlglot import exp
 
+from habitd.daemon.outputs import sql_joins
 from habitd.daemon.outputs import sql_trees as trees
 from habitd.daemon.outputs.definitions import conditions, wording
 from habitd.daemon.outputs.definitions.wording import Wording
-from habitd.daemon.outputs.sql_values import Values
+from habitd.daemon.outputs.sql_guided import GuidedSqlFormat
+from habitd.store.wording import COMMON, words
 
 _CLAUSE_END = re.compile(
     r"(?i)[.;,!]|\b(?:but|aber)\b|(?=\b(?:without|excluding|except|ohne|außer)\b)"
 )
+_STORING = re.compile(r"(?i)\bstored?\b(?=[^.;,]*\bcents?\b)")  # a verb, whatever a column holds
 _LEAVING_OUT = wording.EXCLUDING | wording.DROPPING
 
 
-def amended(select: exp.Select, comment: str, question: Wording, values: Values) -> exp.Select:
+def amended(
+    select: exp.Select, comment: str, question: Wording, format: GuidedSqlFormat
+) -> exp.Select:
     """The query with a filter for each enumerated value that only the comment names, in euros
     if the comment speaks of cents."""
-    select, tables = select.copy(), trees.tables(select)
-    clauses = [Wording.of(part.replace("n't", " not")) for part in _CLAUSE_END.split(comment)]
+    select = select.copy()
+    clauses = [
+        Wording.of(part.replace("n't", " not"))
+        for part in _CLAUSE_END.split(_STORING.sub("", comment))
+    ]
     where = trees.conjuncts(select.args.get("where"))
-    for column, texts in values.enumerations.items():
-        if not (table := tables.get(column.table.lower())):
-            continue
+    for column, texts in format.values.get().enumerations.items():
         named = {
             text: clause.has(_LEAVING_OUT)
             for text in texts
             for clause in clauses
-            if clause.find(text) and not question.find(text)
+            if _names(clause, text) and not question.find(text)
         }
         wanted = [text for text, left_out in named.items() if not left_out]
         if chosen := wanted or [*named]:
-            name = exp.column(column.name, table.alias_or_name)
+            sql_joins.join(select, column.table, format.schema)
+            name = exp.column(column.name, sql_joins.aliases(select)[column.table.lower()])
             test: trees.Node = name.isin(*chosen) if wanted else name.isin(*chosen).not_()
             if len(chosen) == 1:
                 test = name.eq(chosen[0]) if wanted else name.neq(chosen[0])
@@ -51,3 +58,10 @@ def amended(select: exp.Select, comment: str, question: Wording, values: Values)
                     )
                 )
     return select
+
+
+def _names(clause: Wording, text: str) -> bool:
+    """Whether it leaves out the value, as "no refunds" does, or has just that word."""
+    exactly = f" {' '.join(words(text))} " in f" {' '.join(clause.said)} "
+    restricts = clause.has(wording.RESTRICTING) and clause.find(text)
+    return bool(restricts or exactly) and not COMMON.issuperset(words(text))

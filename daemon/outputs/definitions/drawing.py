@@ -49,7 +49,7 @@ def define(
         if not corrected_query:
             if any(map(question.find, found)) or not isinstance(format, GuidedSqlFormat):
                 raise Invalid("there is nothing more to draw")
-            wrong, select = select, amended(select, comment, question, format.values.get())
+            wrong, select = select, amended(select, comment, question, format)
             if select == wrong:
                 raise Invalid("the comment names no change")
         # "Amounts are cents" describes a column, and defines no word.
@@ -161,7 +161,7 @@ class _Correction:
                 and rest.has(asks)
                 and not said.has(asks)
             ):
-                return call.this if call is measure else _with_sum(measure, call)
+                return call.this if call is measure else _unwrapped(measure, call)
         return measure
 
     def _table_named(self, term: str) -> str | None:
@@ -268,7 +268,7 @@ def _unaliased(item: Node) -> Node:
     return item.this if isinstance(item, exp.Alias) else item
 
 
-def _with_sum(measure: Node, call: Node) -> Node:
-    """Puts SUM in the place of `call`, within the measure."""
-    call.replace(exp.Sum(this=call.this))
+def _unwrapped(measure: Node, call: Node) -> Node:
+    """Puts the argument of `call` in its place, within the measure."""
+    call.replace(exp.paren(call.this) if isinstance(call.this, exp.Binary) else call.this)
     return measure

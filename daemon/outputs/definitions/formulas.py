@@ -1,12 +1,13 @@
 """The query that a sentence spells out, as in "margin is price minus cost"."""
 
 import re
+from contextlib import suppress
 
 from sqlglot import exp
 
 from habitd.daemon.outputs import sql_trees as trees
 from habitd.daemon.outputs.base import Invalid
-from habitd.daemon.outputs.definitions.wording import Wording, name_words
+from habitd.daemon.outputs.definitions.wording import EXCLUDING, Wording, name_words
 from habitd.daemon.outputs.sql import LITERAL
 from habitd.daemon.outputs.sql_schema import Schema, singular
 
@@ -43,10 +44,24 @@ _OPERATORS = {
 def spelt_out(sentence: str, term: str, schema: Schema) -> exp.Select:
     """A SELECT of a measure or of `*`, with conditions. Raises Invalid if a word is left over."""
     body = re.split(_VERB, sentence, maxsplit=1, flags=re.IGNORECASE)[-1].strip(" `")
-    try:
-        return _query(body, sentence, schema)
-    except Invalid:
-        return _query(_in_sql(body, term, schema), sentence, schema)
+    for wording in (body, _in_sql(body, term, schema)):
+        with suppress(Invalid):
+            return _query(wording, sentence, schema)
+    return _query(_one_comparison(_in_sql(body, term, schema), term, schema), sentence, schema)
+
+
+def _one_comparison(body: str, term: str, schema: Schema) -> str:
+    """The test in "takes > 5 days to ship", if that names one column and little else."""
+    said = Wording.of(body)
+    columns = {name for names in schema.tables.values() for name in names if name_words(name)}
+    named = [name for name in columns if all(map(said.find, name_words(name)))]
+    known = [*term.split(), *schema.tables, *(word for name in named for word in name_words(name))]
+    tests = re.findall(rf"(?:{_SIGN})\s*{_NUMBER}", body)
+    doubtful = said.has({*EXCLUDING, "and", "or", "euro", "euros", "eur", "dollars"})
+    doubtful = doubtful or bool({*"€$£%"} & {*body})  # the column may have another unit
+    if len(named) != 1 or len(tests) != 1 or doubtful or len(said.without(known).content) > 1:
+        raise Invalid("it is no formula")
+    return f"{named[0]} {tests[0]}"
 
 
 def _in_sql(body: str, term: str, schema: Schema) -> str:

@@ -84,12 +84,12 @@ _DEFINING = [
         rf"(?:mit|unter|als) {_TERM} (?:mein|versteh|gilt|gelt|zähl|ist |sind )",
         rf"(?:define|treat|count|calculate|compute|read) {_TERM} as ",
         r".*\b(?:counts? as|(?:is|are) called|we call (?:that|them|those|it)|nennen wir"
-        rf"|(?:gilt|gelten|zählt|zählen) als) {_TERM}(?:$|,| (?:if|when) )",
+        rf"|(?:gilt|gelten|zählt|zählen) als) {_TERM}(?:$|,| (?:if|when|once) )",
         r"(?:\w+ )?(?P<noun>\w+) (?:is|are|ist|sind) (?:only |nur )?(?!counted|one)(?P<term>[\w-]+)"
         r",? (?:only )?(?:if|when|once|wenn|sobald) ",
         rf"(?:for|für|beim?) {_TERM}(?:,| (?:use|only|always|nur|immer|zähl\w+) )",
         rf"{_TERM}\s*(?:[=:]| (?:is|are|means?|refers?|stands?|equals?|counts?|includes?|excludes?"
-        r"|covers?|has|have|should|must|never|only|always|does|ist|sind|hei(?:ß|ss)(?:t|en)"
+        r"|covers?|takes?|has|have|should|must|never|only|always|does|ist|sind|hei(?:ß|ss)(?:t|en)"
         r"|bedeute[tn]|meint|steht|umfasst|zählt|zählen|hat|haben|berechnet|ergibt)\b)",
     )
 ]

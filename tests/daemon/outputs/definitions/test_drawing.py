@@ -122,6 +122,8 @@ def test_a_definition_is_drawn_from_the_corrected_query(
         ("A bulk order is an order with a quantity of 7 or more", "orders.quantity >= 7"),
         ("Slow orders are those with more than 5 ship days", "orders.ship_days > 5"),
         ("An order is slow if ship_days is over 5", "orders.ship_days > 5"),
+        ("A late order takes more than 5 days to ship", "orders.ship_days > 5"),
+        ("Ein Stammkunde hat mindestens 8 Logins.", "customers.logins >= 8"),
         ("Knapp heißt stock unter 5", "products.stock < 5"),
         ("Margin is price minus cost", "products.price - products.cost"),
         (
@@ -159,6 +161,10 @@ def test_what_defines_nothing_gives_nothing(format, comment, corrected):
         (
             "Revenue is the sum of paid orders, without refunds",
             ["\"revenue\" means SUM(orders.amount) where orders.status = 'paid'"],
+        ),
+        (
+            "Revenue counts only toys",
+            ["\"revenue\" means SUM(orders.amount) where products.category = 'toys'"],
         ),
         ("Revenue is what matters most", []),
     ],
