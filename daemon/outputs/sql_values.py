@@ -43,12 +43,13 @@ class Values:
             singular(word) for column in texts for name in column for word in _words(unslug(name))
         }
         self._holders: dict[str, list[tuple[Column, str]]] = defaultdict(list)
-        self._by_start: dict[str, list[str]] = defaultdict(list)
+        self._buckets: dict[str, list[str]] = defaultdict(list)
         for column, held in texts.items():
             for text in held:
                 self._holders[" ".join(_words(text))].append((column, text))
         for phrase in self._holders:
-            self._by_start[phrase[:2]].append(phrase)
+            for key in _buckets(phrase):
+                self._buckets[key].append(phrase)
         self.mentioned = lru_cache(maxsize=256)(self._mentioned)
 
     def spelling(self, column: str, text: str) -> str | None:
@@ -79,10 +80,10 @@ class Values:
             return phrase if not all(plain) or is_code else None
         if exact or plain[0] or plain[-1] or len(said) > 3 or not phrase[0].isalpha():
             return None
-        similar = self._by_start.get(phrase[:2], [])
+        similar = [one for key in _buckets(phrase) for one in self._buckets.get(key, [])[:1000]]
         few = (one for one in similar if self._holders[one][0][0] in self.enumerations)
         inflected = [one for one in few if same_word(one, phrase)]
-        near = get_close_matches(phrase, similar[:2000], 1, NEAR) if len(phrase) > 5 else []
+        near = get_close_matches(phrase, similar, 1, NEAR) if len(phrase) > 5 else []
         return next(iter(inflected or near), None)
 
 
@@ -145,6 +146,11 @@ def _folded(text: str) -> str:
     if text.isascii():
         return text.lower()
     return fold("".join(c for c in normalize("NFKD", text) if not combining(c)))
+
+
+def _buckets(phrase: str) -> tuple[str, str]:
+    """A near spelling is looked for among the texts that share two of its outer letters."""
+    return phrase[:2], f"{phrase[:1]}…{phrase[-1:]}"
 
 
 def _places(words: int) -> Iterator[range]:

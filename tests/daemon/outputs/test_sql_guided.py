@@ -105,6 +105,7 @@ def test_the_grammar_follows_the_schema_whatever_its_names(format, path):
         ("How many products are there?", []),
         ("who lives in new zealand", ["'New Zealand' is a value of customers.country."]),
         ("Anyone from Germny?", ["'Germany' is a value of customers.country."]),
+        ("Anyone from Asutria?", ["'Austria' is a value of customers.country."]),
         ("Find jorg o'neill", ["'Jörg O''Neill' is a value of customers.name."]),
         ("How many refunds?", ["'refunded' is a value of orders.status."]),
         (
