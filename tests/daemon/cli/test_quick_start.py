@@ -45,6 +45,11 @@ def test_one_command_makes_a_working_agent_and_a_second_changes_nothing(habitd, 
     assert config.read_text() == after
 
 
+def test_it_says_how_many_rows_were_scored_and_by_what():
+    assert quick_start.how_scored(30, 0).startswith("30 rows were scored, each by what")
+    assert "30 by the agent as it is served, and 42 by an encoder" in quick_start.how_scored(72, 42)
+
+
 def test_a_new_config_has_just_that_agent(habitd, tmp_path, monkeypatch):
     monkeypatch.setattr(quick_start, "_embedder_for", lambda rows: MULTILINGUAL)
     calls = [{"input": "dim it", "expected": {"name": "dim", "arguments": {"level": 3}}}]

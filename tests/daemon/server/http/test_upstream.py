@@ -263,6 +263,22 @@ async def test_a_request_for_logprobs_is_never_answered_locally(cascade):
         assert await route_of(core, say, n + 1) == "voted"
 
 
+async def test_the_totals_follow_new_requests_and_a_rename(cascade):
+    async def counted(core, name):
+        await core.log.append()
+        return core.cascades.describe(name)["requests"]["upstream"]
+
+    async with cascade() as (core, say):
+        for n in (1, 2):
+            await route_of(core, say, n)
+            assert await counted(core, "a") == await counted(core, "a") == n
+    async with cascade({"b": LABEL}) as (core, say):
+        await say(user("one"), user("two"), model="b")
+        assert await counted(core, "b") == 1
+        await core.renamer.agent("a", "b")
+        assert await counted(core, "b") == 3
+
+
 async def test_upstreams_model_is_listed(daemon, endpoint):
     upstream = endpoint.table | {"model": "maker/big:7b"}
     async with daemon(upstream=upstream, agents={"a": {}}) as (_, http):
