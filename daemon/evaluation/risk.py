@@ -131,7 +131,7 @@ class RiskMonitor:
 def percent_above(tasks_B: NDArray[np.float64]) -> NDArray[np.intp]:
     """For each bin, the whole percent of the tasks that are in earlier ones."""
     up_to_B = tasks_B.cumsum()
-    return (np.concatenate(([0], up_to_B[:-1])) * (100 / up_to_B[-1])).astype(np.intp)
+    return np.asarray(np.concatenate(([0], up_to_B[:-1])) * (100 / up_to_B[-1]), np.intp)
 
 
 def likelihood_ratio(loss: float, mean: float, bound: float) -> float:
