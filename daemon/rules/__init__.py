@@ -1,1 +1,1 @@
-"""An owner's rules: reading them from comments, testing their conditions, applying their effects."""
+"""An owner's rules: reading them from comments, testing conditions, and applying effects."""

@@ -162,11 +162,8 @@ def _report(agent: Agent, settled: Settled, found: Impact, *, complete: bool) ->
 
 def _sentences(report: NoteReport, note: Note) -> list[str]:
     rule, tried, changed = report["rule"], report["tried"], report["changed"]
-    said = [
-        f"Rule: {rule}."
-        if rule
-        else f"This is no rule, so it stays a {note.noted.level}: the model reads it, and may not follow it."
-    ]
+    stays = f"This is no rule, so it stays a {note.noted.level}, which the model may not follow."
+    said = [f"Rule: {rule}." if rule else stays]
     said += [f"Not part of the rule: {report['rest']}"] if report["rest"] else []
     said += [f"{report['problem'][0].upper()}{report['problem'][1:]}."] if report["problem"] else []
     said += [f"It replaces {', '.join(report['replaces'])}."] if report["replaces"] else []

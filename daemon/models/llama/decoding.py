@@ -86,16 +86,20 @@ class Decoding:
         """Writes the tokens that the grammar forces, which need no step of the model."""
         matcher = self._matcher
         while not self.done:
-            if matcher.is_error():
-                raise HabitError(f"the output's grammar failed: {matcher.get_error()[:300]}")
+            self._check_grammar()
             forced = [self.request.stop] if matcher.is_stopped() else matcher.compute_ff_tokens()
             if not forced:
                 return
             self._write(forced)
 
+    def _check_grammar(self) -> None:
+        if self._matcher.is_error():
+            raise HabitError(f"the output's grammar failed: {self._matcher.get_error()[:300]}")
+
     def _choose(self, model_V: Logits) -> None:
         request, written = self.request, self.tokens
         allowed_V = np.frombuffer(self._matcher.compute_logit_bias(), np.uint8)[: len(model_V)] > 0
+        self._check_grammar()
         logits_V = np.where(allowed_V, model_V, -np.inf)
         for token, bonus in vote_bonus(request.biases, written).items():
             logits_V[token] += bonus

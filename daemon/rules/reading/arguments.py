@@ -97,7 +97,7 @@ def _subject(gist: str) -> tuple[str, str]:
     if re.match(IMPERATIVE, gist, re.I):
         marks = [*re.finditer(any_of("for bei für") + "|" + r"\bon (?=\w+s\b)", gist, re.I)]
         return (gist[marks[-1].end() :], gist[: marks[-1].start()]) if marks else ("", gist)
-    if verb := re.search(rf"{_IS}|[-=]+>|:", gist, re.I):
+    if verb := re.search(rf"(?:we )?{_IS}|[-=]+>|:", gist, re.I):
         return re.sub(rf"^{FOR} ", "", gist[: verb.start()], flags=re.I), gist[verb.end() :]
     quoted = re.match(QUOTE, gist)
     return (quoted[0], gist[1:]) if quoted else ("", "")

@@ -26,7 +26,8 @@ _LEAD = any_of(
     "it it's that's that this them those these they the an? our please now all team i want",
     "category department queue tool job case matter one of from_now_on",
     "geh(?:t|en) gehör(?:t|en) komm(?:t|en) ist sind soll(?:en)? m[uü]ss(?:en)? immer bitte sofort",
-    "(?:schick|leit|nimm|gib|nutz|verwend|markier)(?:e|en)? weiter(?:leiten)? einordnen direkt dann",
+    "(?:schick|leit|nimm|gib|nutz|verwend|markier)(?:e|en)? weiter(?:leiten)?",
+    "einordnen direkt dann",
     "das es die de[rnm] ein(?:e[nr]?)? fall sache macht übernimmt abteilung kategorie",
 )
 _DENIED = rf"(?:{NOT}|instead of|rather than|(?:an)?statt)(?: (?:{_TOWARDS}|{_LEAD}))* ?$"
@@ -34,12 +35,14 @@ _LINKS = (
     any_of(
         "is are means? go(?:es)? belongs? counts? should must needs? ha(?:s|ve) gets? to as always",
         "use under ans ins vom",
-        r"ist sind geh\w+ komm\w+ soll\w* m[uü]ss\w* an zu[mr]? als immer bitte it's that's handle[sd]",
+        r"ist sind geh\w+ komm\w+ soll\w* m[uü]ss\w* an",
+        r"zu[mr]? als immer bitte it's that's handle[sd]",
     )
     + "|[>=:?]"
 )
 _SENDS = any_of(
-    "please pls always just send route put file mark tag flag give pass hand forward escalate classify",
+    "please pls always just send route put file",
+    "mark tag flag give pass hand forward escalate classify",
     "treat label use pick choose should be i want bitte immer (?:schick|leit|nimm|gib|markier)e?",
 )
 _THERE = any_of("there that_(?:label|team|way) dorthin dahin")

@@ -14,24 +14,28 @@ from habitd.store.rules import Condition, Meaning, Number, Words
 from habitd.store.wording import words
 
 Alternatives = list[list[Condition]]
-"""The clause holds if any one does, with all of its conditions. With none, it was not understood."""
+"""A clause holds if all conditions of any one do. With none, it was not understood."""
 
 _ARTICLE = any_of(
     "an? the any all every each some our my their this these those such",
     "de[rnms] die das ein(?:e[nmr]?)? alle jede[rsn]? unsere? meine?",
 )
 _ANYTHING = any_of(
-    "(?:any|every|some)(?:thing|one|body) it they them stuff (?:that_)?(?:kind|sort)_of_things? things? ones? that which who there",
-    "(?:e-?)?mails? messages? tickets? texts? inputs? requests? [ei]nquir(?:y|ies) questions? cases? reviews? tasks?",
+    "(?:any|every|some)(?:thing|one|body) it they them stuff (?:that_)?(?:kind|sort)_of_things?",
+    "things? ones? that which who there",
+    "(?:e-?)?mails? messages? tickets? texts? inputs?",
+    "requests? [ei]nquir(?:y|ies) questions? cases? reviews? tasks?",
     "repl(?:y|ies) answers? responses? customers? users? people i we you is are was be has have",
     "alles was etwas es sie ich jemand nachricht(?:en)? anfragen? antwort(?:en)? kunden? ist sind",
     "always immer please bitte field feld just only nur",
 )
 _BEARER = any_of(  # what a number or a date belongs to
     AMOUNT.replace("|", " "),
-    "orders? invoices? bills? purchases? payments? claims? charges? bookings? groups? part(?:y|ies)",
+    "orders? invoices? bills? purchases? payments?",
+    "claims? charges? bookings? groups? part(?:y|ies)",
     "dates? dated placed made bought quantity numbers? involv(?:es|ing) at by of from than ago old",
-    "rechnung(?:en)? bestellung(?:en)? zahlung(?:en)? k[aä]ufe? datum von vom liegt beträgt geht um",
+    "rechnung(?:en)? bestellung(?:en)? zahlung(?:en)? k[aä]ufe? datum",
+    "von vom liegt beträgt geht um",
 )
 _LITERALLY = any_of(
     "(?:the_)?(?:key)?words? phrase contain(?:s|ing)? includ(?:es|ing) i_say mention(?:s|ing|ed)?",
@@ -51,8 +55,10 @@ _SUBJECT = any_of(
     "is are was has have wants? can asks? ich wir mir jemand wer man sich ist sind will hat wird",
 )
 _POINTS = any_of(  # a remark on one answer, which states no case
-    "here this_(?:one|time) right correct wrong i_(?:think|guess|meant|said) actually rather better",
-    "(?:any|every)thing_s?he sowas so_etwas why hier diesmal richtige? falsch eher ich_(?:denke|glaube|meinte)",
+    "here this_(?:one|time) right correct",
+    "wrong i_(?:think|guess|meant|said) actually rather better",
+    "(?:any|every)thing_s?he sowas so_etwas why hier",
+    "diesmal richtige? falsch eher ich_(?:denke|glaube|meinte)",
 )
 _RELATIVE = r"^(?:\w+,? ){1,3}(?:where|in which|wo|in de(?:nen|r|m)|bei denen) "
 _ADDRESS = r"\S*@\S+\w|\b[\w-]+\.[a-z]{2,}\b"
@@ -209,7 +215,7 @@ class _Reader:
         return [[Meaning(statement=statement, or_words=terms)]]
 
     def _values_in(self, subject: str, terms: tuple[str, ...]) -> tuple[str, ...]:
-        """If it names an argument of the corrected call, as "trips to Paris or Rome" does, those."""
+        """Its terms, if one is a value of the corrected call, as in "trips to Paris or Rome"."""
         given = arguments_of(self._case.expected)[1].values() if self._case.expected else ()
         for value in (one for one in given if isinstance(one, str) and one):
             if has_term(self._case.input, value) and has_term(subject, value):

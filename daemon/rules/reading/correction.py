@@ -22,7 +22,7 @@ _FUNCTION_WORDS = COMMON.union(
     words(
         "also get gets got go goes need needs should those these just like into out up new use der"
         " die das den dem des ein eine einen einem einer und oder ist sind hat haben ich wir sie es"
-        " mit von vom für auf aus bei zu zum zur im am ins nicht bitte immer wie wenn mein meine uns"
+        " mit von vom für auf aus bei zu zum zur im am ins nicht bitte immer wie wenn meine uns"
     )
 )
 _LIST = r"(?:,| or| and| oder| und) "

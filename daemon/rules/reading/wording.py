@@ -28,7 +28,8 @@ _FORBIDS = (
 )
 _ENDS = any_of(
     "sign(?:s|ed|ing)?(?:[_-]?off)? signature end(?:s|ing)? clos(?:es?|ing) finish(?:es)? append",
-    "last_line bottom unterschreib\\w* unterschrift beende\\w* ende[nt]? (?:ab)?schl(?:uss|ieß)\\w*",
+    "last_line bottom unterschreib\\w*",
+    "unterschrift beende\\w* ende[nt]? (?:ab)?schl(?:uss|ieß)\\w*",
     "unter_jede\\w* grußformel verabschiede\\w*",
 )
 _STARTS = any_of(
@@ -36,21 +37,27 @@ _STARTS = any_of(
     "anfang\\w* fange? anrede begrüß\\w*",
 )
 _WANTS = any_of(
-    "says? writes? use adds? includes? mentions? contains? tell offer point give gets? put link always",
-    "(?:sag|schreib|nutz|benutz|verwend|erwähn|nenn|füg|ergänz|enthalt|biet|verweis|bekomm)\\w* immer",
+    "says? writes? use adds? includes? mentions? contains?",
+    "tell offer point give gets? put link always",
+    "(?:sag|schreib|nutz|benutz|verwend|erwähn|nenn|füg|ergänz|enthalt|biet|verweis|bekomm)\\w*",
+    "immer",
     "hinweis\\w* angeben rein dazu",
 )
 _FOR_OLD = any_of("instead_of rather_than in_place_of not never (?:an)?statt anstelle_von nicht")
 _FOR_NEW = (
     any_of("with to by use say write it's but sondern durch lieber schreibe? sage?") + "|[-=]+>"
 )
-_ADDRESS = r"[\w.+-]+@[\w.-]+\w|https?://\S*[\w/]|\b(?:[\w-]+\.)+[a-z]{2,}(?:/\S*\w)?|\+?\d[\d /-]{5,}\d|\b[A-Z]{3,}\d+\b"
+_ADDRESS = (
+    r"[\w.+-]+@[\w.-]+\w|https?://\S*[\w/]|"
+    r"\b(?:[\w-]+\.)+[a-z]{2,}(?:/\S*\w)?|\+?\d[\d /-]{5,}\d|\b[A-Z]{3,}\d+\b"
+)
 _OUR_WORD = (
     r"\b(?:we say|we call them|wir sagen|es heißt) (\w+),? (?:and |und )?(?:not|nicht) (\w+)$"
 )
 _SIGNS = {"exclamation (?:mark|point)s?": "!", "ausrufezeichen": "!"}
 _UNQUOTED = (
-    r"(?:sign(?: off)?|end|close|start|begin|open|unterschreibe?|beende|beginne)\b[\w ]*? (?:with|as|mit):? ((?-i:[A-Z]).{,40})$",
+    r"(?:sign(?: off)?|end|close|start|begin|open|unterschreibe?|beende|beginne)\b"
+    r"[\w ]*? (?:with|as|mit):? ((?-i:[A-Z]).{,40})$",
     r"\b(?:the word|das wort) (\w+)",
     r"\b(?:never|don'?t|do not|stop) (?:say(?:ing)?|writ(?:e|ing)) (?!that|in\b|an?\b|so\b)(\w+)$",
 )

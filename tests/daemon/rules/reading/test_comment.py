@@ -134,7 +134,7 @@ def test_a_remark_on_one_answer_is_no_rule(format, expected, comments):
     [
         (LABELS, "This mentions Okta. Those always go to legal.", "Okta expired", "legal", "sales", "If 'Okta': choose 'legal'"),
         (LABELS, "Hundesteuer ist nicht Sales sondern Finance", "Zur Hundesteuer", "finance", "sales", "If 'Hundesteuer': choose 'finance'"),
-        (TOOLS, "toner and ink we get express", "Order ink", call("order", shipping="express"), call("order"), "If 'ink' or 'toner': set 'shipping' to 'express'"),
+        (TOOLS, "toner and ink we get express", "Order ink", call("order", item="ink", shipping="express"), call("order", item="ink"), "If 'toner' or 'ink': set 'shipping' to 'express'"),
         (TEXT, "I never want to see that 'As an AI' again", "x", "Yes.", "As an AI, yes.", "Always: never write 'As an AI'"),
         (LABELS, "Over 500 euros goes to finance", "a fine of 900 euros", "legal", "sales", ""),
     ],
