@@ -155,8 +155,7 @@ async def test_no_word_list_changes_what_new_notes_mean(no_word_lists, tmp_path)
 
 async def test_an_added_edited_or_imported_note_logs_its_stance(core):
     agent, tea = core.agents["a"], await add(core, "I like tea")
-    instead_of = agent.memory.catalogue.notes[tea]
-    await curation.add(agent, core.log, "I hate milk", "tip", instead_of=instead_of)
+    await curation.rewrite(agent, core.log, core.reader, tea, "I hate milk")
     rows = [{"level": "tip", "text": "Never do this"}]
     await exchange.import_notes(
         agent, core.log, [*rows, rows[0] | {"text": "Hm", "author": "agent"}]
