@@ -189,7 +189,7 @@ async def test_the_owners_word_outranks_upstreams(cascade, endpoint):
 async def test_a_task_goes_there_with_the_owners_lessons_and_is_held_to_its_form(cascade, endpoint):
     async with cascade({"a": LABEL | {"labels": ["billing", "delivery"]}}) as (core, _):
         await teach(core, {"invoice for a lost parcel": "delivery"})
-        await add(core, "An invoice for postage is delivery.")
+        await add(core, "Mind the postage on an invoice.")
         endpoint.reply = lambda _: saying("**Billing.**")
         first = await ask(core, "invoice for postage paid twice")
         assert (first["output"], first["route"], first["unsure"]) == ("billing", "upstream", False)
@@ -197,7 +197,7 @@ async def test_a_task_goes_there_with_the_owners_lessons_and_is_held_to_its_form
         endpoint.reply = lambda _: saying("No idea.")
         assert "no valid answer" in (await ask(core, "invoice for postage"))["error"]
         prompt = json.dumps(endpoint.heard[-1][2])
-        assert "a lost parcel" in prompt and "postage is delivery" in prompt
+        assert "a lost parcel" in prompt and "Mind the postage" in prompt
         assert "paid twice" not in prompt  # its own answer
 
 
