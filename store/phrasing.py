@@ -7,13 +7,7 @@ from collections import defaultdict
 
 from habitd.store.events import Stance
 from habitd.store.wording import COMMON, SHORT, length, plain, points_at_a_task, stance, words
-
-
-def _any(*lists: str) -> str:
-    """A pattern for any of these words. An underscore joins the words of a phrase."""
-    found = sorted(" ".join(lists).split(), key=len, reverse=True)
-    return f"(?:{'|'.join(found).replace('_', ' ')})"
-
+from habitd.store.wording import alternation as _any
 
 _REFERS = _any(
     "it its them they their that those this these he him his she her there one same again too also",

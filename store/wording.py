@@ -60,6 +60,12 @@ COMMON = frozenset(
 )
 
 
+def alternation(*lists: str) -> str:
+    """A pattern for any of these words. An underscore joins the words of a phrase."""
+    found = sorted(" ".join(lists).split(), key=len, reverse=True)
+    return f"(?:{'|'.join(found).replace('_', ' ')})"
+
+
 def has_phrase(text: str, phrase: str) -> bool:
     return not phrase or f" {' '.join(words(phrase))} " in f" {' '.join(words(text))} "
 

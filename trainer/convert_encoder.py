@@ -3,14 +3,13 @@
 Reads only safetensors, and runs none of the model's own code. Exits with the cause of a failure.
 """
 
-import sys
 from pathlib import Path
 
 import torch
 from transformers import AutoConfig, AutoModel, AutoModelForTextEncoding, AutoTokenizer
 
 from habitd.daemon.models.encoder_files import GRAPH, TOKENIZER
-from habitd.trainer.encoder.onnx_export import export
+from habitd.trainer.encoder.onnx_export import as_command, export
 
 
 class TokenVectors(torch.nn.Module):
@@ -45,7 +44,4 @@ def convert(source: Path, target: Path) -> None:
 
 
 if __name__ == "__main__":
-    try:
-        convert(*map(Path, sys.argv[1:]))
-    except Exception as error:  # transformers raises all kinds
-        sys.exit(" ".join(str(error).split())[:300])
+    as_command(convert)

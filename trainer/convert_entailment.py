@@ -4,7 +4,6 @@ Reads only safetensors, and runs none of the model's own code. Exits with the ca
 """
 
 import logging
-import sys
 from pathlib import Path
 
 import torch
@@ -12,7 +11,7 @@ from onnxruntime.quantization import quantize_dynamic
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
 from habitd.daemon.models.encoder_files import GRAPH, TOKENIZER
-from habitd.trainer.encoder.onnx_export import export
+from habitd.trainer.encoder.onnx_export import as_command, export
 
 
 class Entailed(torch.nn.Module):
@@ -50,7 +49,4 @@ def convert(source: Path, target: Path) -> None:
 
 
 if __name__ == "__main__":
-    try:
-        convert(*map(Path, sys.argv[1:]))
-    except Exception as error:  # transformers raises all kinds
-        sys.exit(" ".join(str(error).split())[:300])
+    as_command(convert)

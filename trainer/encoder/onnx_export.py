@@ -1,7 +1,8 @@
 """Writes a torch module as an ONNX file."""
 
+import sys
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 import torch
@@ -28,3 +29,11 @@ def export(
             dynamic_axes={name: {1: "tokens"} for name in by_token},
             dynamo=False,  # which would need onnxscript, and takes many times as long
         )
+
+
+def as_command(convert: Callable[[Path, Path], None]) -> None:
+    """Converts the folders on the command line. Exits with the cause of a failure, in one line."""
+    try:
+        convert(*map(Path, sys.argv[1:]))
+    except Exception as error:  # transformers raises all kinds
+        sys.exit(" ".join(str(error).split())[:300])

@@ -106,6 +106,8 @@ class _Reader:
         text = re.sub(_RELATIVE, "", text, flags=re.I)
         if not _trimmed(text, _ARTICLE, _ANYTHING, FOR):
             return [[]]
+        if re.search(rf"\b(?:like|similar to|wie) {QUOTE}", text, re.I):
+            return []  # a likeness is for recall to find
         if limit := limits.find(text, self._case):
             return self._limited(limit)
         parts = re.split(_AND, text, maxsplit=1)

@@ -9,6 +9,8 @@ import re
 from dataclasses import dataclass
 from typing import Self
 
+from habitd.store.wording import alternation
+
 QUOTE = "[\ue000-\ue0ff]"
 _FIRST, _PLAIN = 0xE000, str.maketrans({"’": "'", "–": "-", "—": " - ", "→": "->"})
 _QUOTED = re.compile(
@@ -17,9 +19,8 @@ _QUOTED = re.compile(
 
 
 def any_of(*lists: str) -> str:
-    """A pattern for any of these whole words. An underscore joins the words of a phrase."""
-    found = sorted(" ".join(lists).split(), key=len, reverse=True)
-    return rf"(?<![\w'])(?:{'|'.join(found).replace('_', ' ')})(?![\w'])"
+    """An `alternation` that matches only whole words."""
+    return rf"(?<![\w']){alternation(*lists)}(?![\w'])"
 
 
 IF = any_of(

@@ -118,7 +118,7 @@ def test_words_that_must_or_must_not_appear(comment, rule):
 @pytest.mark.parametrize(
     ("format", "expected", "comments"),
     [
-        (LABELS, "billing", "this is billing|Wrong, that should be billing|Never send refunds to billing|Be more careful with billing|The right answer is billing|I think billing fits better here|good catch, definitely billing|Not delivery.|Over 500 euros no longer goes to billing|Should x go to billing?|x was about billing after all"),
+        (LABELS, "billing", "this is billing|Wrong, that should be billing|Never send refunds to billing|Be more careful with billing|The right answer is billing|I think billing fits better here|good catch, definitely billing|Not delivery.|For mails like 'pay me', use billing|Over 500 euros no longer goes to billing|Should x go to billing?|x was about billing after all"),
         (TOOLS, call("order", shipping="express"), "It should be express|The shipping is express|I meant express|This is an order, not a trip"),
         (TEXT, "Paris", "Be friendlier|The answer is 'Paris'|Say 'I don't know' here|Our website is tea.example|Ann's number is 555 123456, don't use the old one"),
     ],
