@@ -24,7 +24,7 @@ from habitd.store.outputs import Output
 from habitd.store.records import Record
 
 MOST_BYTES = 256 * 1024
-PATIENCE = 120  # seconds, for which the owner's own commands wait for a note's trial
+PATIENCE = 120  # the most seconds for which a note's trial is waited for
 Arm = Literal["base", "neighbour", "memory", "adapter", "served"]
 ARMS: tuple[Arm, ...] = get_args(Arm)
 NoteLevel = Literal["tip", "skill"]

@@ -1,9 +1,17 @@
-"""Prints what became of a new note."""
+"""Prints what became of a new note, and declares how long a command waits for that."""
 
-from habitd.daemon.agent.payloads import NoteReport
+from typing import Annotated
+
+import typer
+
+from habitd.daemon.agent.payloads import PATIENCE, NoteReport
 from habitd.daemon.cli.terminal import say, table
 from habitd.daemon.text import abridged, as_text
 
+Wait = Annotated[
+    float, typer.Option(min=0, max=PATIENCE, help="Seconds for a new note's trial on history.")
+]
+WAIT = 30
 WIDEST = 60  # characters of a cell
 
 

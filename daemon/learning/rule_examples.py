@@ -70,9 +70,9 @@ def invented(
             if not _keeps(replace(source, answer=answer), met):
                 continue
             made += 1
-            pair = [(met, answer)] + [(missed, source.answer)] * (
-                _keeps(source, missed) and not book.holding_of(notes, missed)
-            )
+            pair = [(met, answer)]
+            if _keeps(source, missed) and not book.holding_of(notes, missed):
+                pair.append((missed, source.answer))
             for side, (input, output) in enumerate(pair):
                 memory = Memory(note.seq, f"{note.id}-{place}-{made}-{side}", input, output)
                 yield Example(memory=memory, rules=(note.id,), source=source.task)
@@ -80,11 +80,8 @@ def invented(
 
 def _keeps(source: Memory, edited: str) -> bool:
     """Whether the edited input still has each number that the answer took from the source's."""
-    numbers = (
-        {one.value for one in quantities(text)}
-        for text in (source.input, str(source.answer), edited)
-    )
-    given, quoted, left = numbers
+    texts = source.input, str(source.answer), edited
+    given, quoted, left = ({one.value for one in quantities(text)} for text in texts)
     return given & quoted <= left
 
 

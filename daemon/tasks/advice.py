@@ -20,7 +20,7 @@ from habitd.store.events import Noted
 from habitd.store.log import Log
 from habitd.store.notes import Note
 from habitd.store.reader import Reader
-from habitd.store.rules import Meaning, described
+from habitd.store.rules import Meaning, Rule, described
 
 LISTED = 50  # changed answers
 
@@ -95,47 +95,44 @@ class Advice:
         standing, erasing = catalogue.standing(note.id), self.intake.is_erasing(agent.name)
         if erasing or note.id not in catalogue.notes or standing.state != "live":
             return Settled(note)
-        id = await curation.log_note(
-            agent, self.log, new.note.noted.model_copy(update={"dated": note.rank})
-        )
+        noted = new.note.noted.model_copy(update={"dated": note.rank})
+        id = await curation.log_note(agent, self.log, noted)
         if standing.pinned:
             await curation.edit(agent, self.log, self.reader, id, "pin")
         return Settled(agent.memory.catalogue.notes[id], new.problem)
 
     async def _reread(self, agent: Agent, note: Note) -> Settled:
         """The note with the larger model's rules, and with none if a meaning cannot be judged."""
-        noted, checker, problem = note.noted, agent.memory.checker, None
-        if noted.level == "tip" and noted.text != described(noted.rules):
-            case = curation.case_of(agent, self.reader, noted.task)
-            try:
-                if reply := await self._ask(
-                    agent, writing.question(noted.text, case, agent.prompter.system)
-                ):
-                    rules = await asyncio.to_thread(writing.read_reply, reply, case, checker)
-                    noted = (
-                        noted
-                        if rules is None or rules == noted.rules
-                        else curation.with_rules(agent, noted, rules)
-                    )
-            except HabitError as error:
-                problem = f"the larger model wrote no rule: {error}"
-        conditions = (one for rule in noted.rules for one in rule.when)
-        if checker.entailment and any(isinstance(one, Meaning) for one in conditions):
-            try:
-                await asyncio.to_thread(
-                    checker.entailment.probability, noted.text, noted.text[:300]
-                )
-            except HabitError as error:
-                noted, problem = curation.with_rules(agent, noted, ()), str(error)
+        noted, judge, problem = note.noted, agent.memory.checker.entailment, None
+        try:
+            if (rules := await self._written(agent, noted)) is not None and rules != noted.rules:
+                noted = curation.with_rules(agent, noted, rules)
+        except HabitError as error:
+            problem = f"the larger model wrote no rule: {error}"
+        meanings = [one for rule in noted.rules for one in rule.when if isinstance(one, Meaning)]
+        try:
+            if judge and meanings:  # which loads its model
+                await asyncio.to_thread(judge.probability, noted.text, meanings[0].statement)
+        except HabitError as error:
+            noted, problem = curation.with_rules(agent, noted, ()), str(error)
         return Settled(Note(note.seq, noted), problem)
+
+    async def _written(self, agent: Agent, noted: Noted) -> tuple[Rule, ...] | None:
+        """The larger model's rules. It is not asked about those that were given as JSON."""
+        if noted.level != "tip" or noted.text == described(noted.rules):
+            return None
+        case = curation.case_of(agent, self.reader, noted.task)
+        reply = await self._ask(agent, writing.question(noted.text, case, agent.prompter.system))
+        if reply is None:
+            return None
+        return await asyncio.to_thread(writing.read_reply, reply, case, agent.memory.checker)
 
     async def _ask(self, agent: Agent, question: str) -> str | None:
         """None if the agent has no larger model, or is kept local while others have one."""
         if cascade := self.cascades.get(agent.name):
             return await cascade.consult(writing.BRIEF, question)
-        async with Mentor.open(
-            None if self.cascades or self.config.upstream else self.config.mentor
-        ) as mentor:
+        kept_local = self.cascades or self.config.upstream
+        async with Mentor.open(None if kept_local else self.config.mentor) as mentor:
             if mentor and not (reply := await mentor.ask(writing.BRIEF, question)):
                 raise HabitError(mentor.report().problem or "it gave no answer")
         return reply if mentor else None

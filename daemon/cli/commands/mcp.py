@@ -79,10 +79,10 @@ def server(config: Config, agents: list[str]) -> "MCPServer":
 
     @app.tool()
     async def remember(text: str, agent: str | None = None, pin: bool = False) -> dict[str, Any]:
-        """Store a short note. A pinned one is shown with every task."""
+        """Store a short note, as a `rule` if it is one. A pinned one is shown with every task."""
         async with connect(agent) as (client, name):
             note = await client.call(requests.AddNote(agent=name, text=text, pin=pin))
-        return {"id": note["id"]}
+        return {key: value for key, value in note.items() if key in ("id", "rule")}
 
     @app.tool()
     async def feedback(

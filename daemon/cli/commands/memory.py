@@ -15,7 +15,7 @@ from habitd.daemon.agent.payloads import (
     Trace,
 )
 from habitd.daemon.cli.client import DaemonClient
-from habitd.daemon.cli.notes import show_report
+from habitd.daemon.cli.notes import WAIT, Wait, show_report
 from habitd.daemon.cli.options import AgentName, AsJson, TaskId, call, show, through_core
 from habitd.daemon.cli.terminal import table
 from habitd.daemon.server.http import requests
@@ -77,11 +77,14 @@ def add(
     level: Annotated[NoteLevel, typer.Option(help="A warning, or a procedure.")] = "tip",
     pin: Annotated[bool, typer.Option("--pin", help="Show it with every task.")] = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only try it on history.")] = False,
+    wait: Wait = WAIT,
     as_json: AsJson = False,
 ) -> None:
     """Add a rule, a tip or a skill. It counts at once."""
     if not dry_run:
-        _save(context, requests.AddNote(agent=agent, text=text, level=level, pin=pin), as_json)
+        _save(
+            context, requests.AddNote(agent=agent, text=text, level=level, pin=pin), wait, as_json
+        )
         return
     report = call(context, requests.TryNote(agent=agent, text=text, level=level))
     show({"note": report}, as_json, "Nothing was added.")
@@ -94,21 +97,24 @@ def edit_(
     agent: AgentName,
     id: MemoryId,
     text: Annotated[str, typer.Argument(help="Its new words, or a rule's JSON.")],
+    wait: Wait = WAIT,
     as_json: AsJson = False,
 ) -> None:
     """Put a new rule, tip or skill in a note's place."""
-    _save(context, requests.RewriteNote(agent=agent, id=id, text=text), as_json)
+    _save(context, requests.RewriteNote(agent=agent, id=id, text=text), wait, as_json)
 
 
 def _save(
-    context: typer.Context, request: requests.AddNote | requests.RewriteNote, as_json: bool
+    context: typer.Context,
+    request: requests.AddNote | requests.RewriteNote,
+    wait: float,
+    as_json: bool,
 ) -> None:
     async def work(client: DaemonClient) -> tuple[MemoryDetail, NoteReport]:
         id = (await client.call(request))["id"]
-        report = await client.call(requests.TryNote(agent=request.agent, id=id))
-        return await client.call(
-            requests.ShowMemory(agent=request.agent, id=report["id"] or id)
-        ), report
+        report = await client.call(requests.TryNote(agent=request.agent, id=id, wait=wait))
+        settled = requests.ShowMemory(agent=request.agent, id=report["id"] or id)
+        return await client.call(settled), report
 
     entry, report = through_core(context, work)
     show({**entry, "note": report}, as_json, *_describe_memory(entry))

@@ -5,10 +5,10 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-from habitd.daemon.agent.payloads import PATIENCE, Preview, json_of
+from habitd.daemon.agent.payloads import Preview, json_of
 from habitd.daemon.cli import batches
 from habitd.daemon.cli.client import DaemonClient
-from habitd.daemon.cli.notes import show_report
+from habitd.daemon.cli.notes import WAIT, Wait, show_report
 from habitd.daemon.cli.options import (
     AgentName,
     AsJson,
@@ -85,6 +85,7 @@ def feedback(
         str | None, typer.Option(help="The right answer; JSON for json, and for a call.")
     ] = None,
     comment: Annotated[str | None, typer.Option(help="It becomes a rule, or else a tip.")] = None,
+    wait: Wait = WAIT,
     as_json: AsJson = False,
 ) -> None:
     """Grade a task's answer, or correct it."""
@@ -106,7 +107,7 @@ def feedback(
             reward=reward,
             expected=answer,
             comment=comment,
-            wait=comment and PATIENCE,
+            wait=comment and wait,
         )
         if not client.to_daemon:  # a daemon does this by itself
             await client.call(requests.Review())

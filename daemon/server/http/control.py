@@ -215,7 +215,7 @@ class Control:
     async def _try_note(self, asked: requests.TryNote) -> payloads.NoteReport:
         agent, core = self._agents[asked.agent], self._core
         if asked.id:
-            return await core.advice.on_note(agent, _id(asked.id), payloads.PATIENCE)
+            return await core.advice.on_note(agent, _id(asked.id), asked.wait)
         draft = await curation.draft(agent, core.reader, _text(asked.text), asked.level)
         return await core.advice.on_draft(agent, draft)
 

@@ -242,6 +242,7 @@ class TryNote(AgentRequest[NoteReport]):
     id: str | None = None
     text: str = ""
     level: NoteLevel = "tip"
+    wait: float = 0  # seconds, for a logged one
 
 
 class EditMemory(AgentRequest[MemoryDetail]):
