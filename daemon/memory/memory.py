@@ -70,7 +70,7 @@ class AgentMemory:
         self._surveyed = False
         self.catalogue = Catalogue()
         self.trajectories = Trajectories(self._agent, actions, self._reader, self.catalogue)
-        self.notes = NoteIndex(self.catalogue, self.trajectories, width)
+        self.notes = NoteIndex(self.catalogue, self.trajectories, actions, width)
         self.rules = RuleBook(self.notes, actions.format, self.checker)
         self._index = Index(actions.format, self.trajectories, width, self._described)
         self._stats = MemoryStats(self._agent, self._reader, self.catalogue)

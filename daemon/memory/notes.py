@@ -9,6 +9,10 @@ import numpy as np
 from habitd.daemon.memory.recall import RELEVANT, Offer
 from habitd.daemon.memory.search import Keywords, Matrix
 from habitd.daemon.memory.trajectories import Trajectories
+from habitd.daemon.outputs.actions import ActionSpace
+from habitd.daemon.rules.effects import is_prose
+from habitd.daemon.rules.terms import content_stems
+from habitd.daemon.text import unslug
 from habitd.store.events import Noted
 from habitd.store.experience import HoldoutFilter
 from habitd.store.knowledge import Knowledge
@@ -17,14 +21,17 @@ from habitd.store.vectors import Vector
 from habitd.store.wording import fold, has_phrase, plain, term_hashes, variation
 
 PER_LEVEL = 3
+CLOSE = 0.55  # the relevance from which a task is like one that was commented on
 TEMPLATES = 16  # tools that are tried on a task's values
 
 
 class NoteIndex:
     """A merged note is still found by its own cue, and its survivor is offered in its place."""
 
-    def __init__(self, catalogue: Catalogue, trajectories: Trajectories, width: int) -> None:
-        self._catalogue, self._trajectories = catalogue, trajectories
+    def __init__(
+        self, catalogue: Catalogue, trajectories: Trajectories, actions: ActionSpace, width: int
+    ) -> None:
+        self._catalogue, self._trajectories, self._actions = catalogue, trajectories, actions
         self._notes: list[Note] = []
         self._rows: dict[str, int] = {}
         self._matrix, self._keywords = Matrix(width), Keywords()
@@ -48,7 +55,8 @@ class NoteIndex:
         standings = [(note, self._catalogue.standing(note.id)) for note in shown]
         owners = [n for n, s in standings if s.state == "live" and n.noted.author == "owner"]
         self._always = [note for note, standing in standings if standing.pinned]
-        self._always += owners if len(owners) <= PER_LEVEL else []
+        general = [note for note in owners if not self._is_local(note)]
+        self._always += general if len(owners) <= PER_LEVEL else []
 
     def vector(self, note: Note) -> Vector:
         return self._matrix[self._rows[note.id]]
@@ -141,9 +149,24 @@ class NoteIndex:
         self, input: str, vector: Vector, holdout: HoldoutFilter
     ) -> Iterator[tuple[Note, float]]:
         for note, relevance in self.search(input, vector):
+            if self._is_local(note) and not self._concerns(note, input, relevance):
+                continue
             if not note.hidden_from(holdout) and has_phrase(input, note.noted.phrase or ""):
                 yield self._catalogue.as_survivor(note), relevance
         yield from ((note, 0.0) for note in self._always if not note.noted.phrase)
+
+    def _is_local(self, note: Note) -> bool:
+        """Whether it is a comment on a task with one right answer. Elsewhere it only misleads."""
+        noted = note.noted
+        return noted.author == "owner" and bool(noted.input) and not is_prose(self._actions.format)
+
+    def _concerns(self, comment: Note, input: str, relevance: float) -> bool:
+        """By a word of the comment; or if its own task had none, by being close to that."""
+        names = content_stems(" ".join(map(unslug, self._actions.names())))
+        said = content_stems(comment.noted.text) - names
+        if said & content_stems(input):
+            return True
+        return relevance >= CLOSE and said.isdisjoint(content_stems(comment.noted.input or ""))
 
 
 def _newer_read_first(input: str, best_first: Sequence[Offer]) -> list[Offer]:

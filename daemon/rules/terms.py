@@ -3,9 +3,16 @@
 import re
 from functools import lru_cache
 
-from habitd.store.wording import words
+from habitd.store.wording import COMMON, words
 
 IN_COMPOUNDS = 7  # letters, from which a stem is also found at either end of a longer word
+FUNCTION_WORDS = COMMON.union(
+    words(
+        "also get gets got go goes need needs should those these just like into out up new use der"
+        " die das den dem des ein eine einen einem einer und oder ist sind hat haben ich wir sie es"
+        " mit von vom für auf aus bei zu zum zur im am ins nicht bitte immer wie wenn meine uns"
+    )
+)
 
 _PLAIN = str.maketrans("äöü", "aou")
 _PLURALS = {r"(?<=..)ies$": "y", r"(?:(?<=ss|[cs]h)|(?<=x))es$|(?<=..[^s])s$": ""}
@@ -26,6 +33,10 @@ def stem(word: str) -> str:
 @lru_cache(maxsize=512)
 def stems(text: str) -> tuple[str, ...]:
     return tuple(map(stem, words(text)))
+
+
+def content_stems(text: str) -> set[str]:
+    return {stem(word) for word in words(text) if word not in FUNCTION_WORDS and not word.isdigit()}
 
 
 def has_term(text: str, term: str, *, compounds: bool = True) -> bool:

@@ -95,6 +95,9 @@ async def of_tip(agent: Agent, policy: Policy, note: Note, impact: Impact) -> No
     async def run(task: Memory) -> None:
         found = await agent.recall(task.input, served, HoldoutFilter(own=task.draw))
         without = found.without_derived_from(task).without([note.id])
+        if note.id in agent.memory.catalogue.notes and note.id not in found.ids:  # it is not shown
+            impact.tried += 1
+            return
         recalls = without, replace(without, offers=(Offer(note, RELEVANT), *without.offers))
         queries = (agent.dry_run(recall, task.calls) for recall in recalls)
         before, after = await asyncio.gather(*(answer(one, served, policy) for one in queries))

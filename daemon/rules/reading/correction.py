@@ -13,18 +13,11 @@ from habitd.daemon.rules import effects
 from habitd.daemon.rules.reading import arguments, clauses
 from habitd.daemon.rules.reading.case import Case
 from habitd.daemon.rules.reading.sentences import ALWAYS, IF, IMPERATIVE, QUOTE, UNLESS, Sentence
-from habitd.daemon.rules.terms import has_term, stem, stems
+from habitd.daemon.rules.terms import FUNCTION_WORDS, has_term, stem, stems
 from habitd.daemon.text import as_text, unslug
 from habitd.store.rules import Argument, Choose, Condition, Effect, Exclude, Include, Words
-from habitd.store.wording import COMMON, fold, words
+from habitd.store.wording import fold
 
-_FUNCTION_WORDS = COMMON.union(
-    words(
-        "also get gets got go goes need needs should those these just like into out up new use der"
-        " die das den dem des ein eine einen einem einer und oder ist sind hat haben ich wir sie es"
-        " mit von vom für auf aus bei zu zum zur im am ins nicht bitte immer wie wenn meine uns"
-    )
-)
 _LIST = r"(?:,| or| and| oder| und) "
 
 
@@ -73,7 +66,7 @@ def shared_words(said: str, case: Case, but: str = "") -> Iterator[Words]:
     def place(token: re.Match[str]) -> str | None:
         word = token[0]
         if (
-            fold(word) in _FUNCTION_WORDS
+            fold(word) in FUNCTION_WORDS
             or stem(fold(word)) in taken
             or not word[1:]
             or word.isdigit()
@@ -101,7 +94,7 @@ def shared_words(said: str, case: Case, but: str = "") -> Iterator[Words]:
         listed = [
             one
             for one in listed
-            if fold(one) not in _FUNCTION_WORDS and stem(fold(one)) not in taken
+            if fold(one) not in FUNCTION_WORDS and stem(fold(one)) not in taken
         ]
         yield Words(any=(phrase, *listed), field=field or None)
 

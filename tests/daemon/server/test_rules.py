@@ -385,3 +385,15 @@ async def test_undoing_a_rule_that_the_larger_model_wrote_brings_back_the_older(
         assert (note["replaces"], len(endpoint.heard)) == ([older], 1)
         await curation.withdraw_feedback(core.agents["a"], core.log, core.reader, "t")
         assert [one["id"] for one in await memories(core, "rule")] == [older]
+
+
+async def test_a_comment_that_stays_a_tip_is_shown_only_where_it_bears(daemon, models):
+    async with daemon(**INBOX) as (core, http):
+        await comment(http, core, "my yearly invoice", "Think twice about yearly billing.", None)
+        for input, shown in [
+            ("my invoice", False),
+            ("billing?", False),
+            ("a yearly invoice", True),
+        ]:
+            await ask(core, input)
+            assert ("Think twice" in models.policy.last_prompt) == shown

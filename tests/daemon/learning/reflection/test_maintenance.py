@@ -127,11 +127,11 @@ async def test_the_models_selection_reorders_the_examples(open_core, models):
 @pytest.mark.parametrize(
     ("tip", "state"),
     [
-        ('for "switch lamp", use door', "retired"),
-        ('for "switch lamp", use light', "live"),
-        ('for "switch lamp", never use door', "live"),
-        ('for "switch lamp", use kettle', "live"),  # it has no example yet
-        ('for "paint the wall", use door', "live"),
+        ('for tasks like "switch lamp", use door', "retired"),
+        ('for tasks like "switch lamp", use light', "live"),
+        ('for tasks like "switch lamp", never use door', "live"),
+        ('for tasks like "switch lamp", use kettle', "live"),  # it has no example yet
+        ('for tasks like "paint the wall", use door', "live"),
     ],
 )
 async def test_a_tip_that_later_feedback_refutes_retires_though_the_model_ignores_it(
