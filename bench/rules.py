@@ -19,6 +19,7 @@ from typing import Any
 from common.harness import BENCH, cpu, print_json, with_interval
 from common.processes import llama_server
 from habitd.daemon.config.schema import Model
+from habitd.daemon.logs import start_logging
 from habitd.daemon.models import download
 from obeying import peer, serving
 from obeying.cases import HALVES, Row, Rule, read_agents, read_rules
@@ -140,6 +141,7 @@ def print_table(measured: dict[str, Figures]) -> None:
 
 
 def main() -> None:
+    start_logging()
     given, measured = options(), {}
     rules = chosen_rules(given)
     if "habitd" in given.parts:

@@ -6,6 +6,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
+from pydantic import JsonValue
+
 from habitd.daemon.agent.agent import Agent
 from habitd.daemon.config.job import Example
 from habitd.daemon.fields import fields_of, name_key, text_of
@@ -64,25 +66,31 @@ def invented(
                 _edited(rule, source.input, note, checker, rng, holds=h) for h in (True, False)
             )
             held = book.holding_of(notes, met)
-            answer = _answer(agent, replace(source, input=met), held, examples)
+            answer = _answer(agent, _renumbered(source, met), held, examples)
             if Held(note, rule) not in held or not answer or answer == source.answer:
-                continue
-            if not _keeps(replace(source, answer=answer), met):
                 continue
             made += 1
             pair = [(met, answer)]
-            if _keeps(source, missed) and not book.holding_of(notes, missed):
-                pair.append((missed, source.answer))
+            if not book.holding_of(notes, missed):
+                pair.append((missed, _renumbered(source, missed).answer))
             for side, (input, output) in enumerate(pair):
                 memory = Memory(note.seq, f"{note.id}-{place}-{made}-{side}", input, output)
                 yield Example(memory=memory, rules=(note.id,), source=source.task)
 
 
-def _keeps(source: Memory, edited: str) -> bool:
-    """Whether the edited input still has each number that the answer took from the source's."""
-    texts = source.input, str(source.answer), edited
-    given, quoted, left = ({one.value for one in quantities(text)} for text in texts)
-    return given & quoted <= left
+def _renumbered(source: Memory, edited: str) -> Memory:
+    """The example with the edited input. An argument that quoted the edited number follows it."""
+    old, new = ([one.value for one in quantities(text)] for text in (source.input, edited))
+    moved = dict(zip(old, new, strict=True)) if len(old) == len(new) else {}
+
+    def follow(value: JsonValue) -> JsonValue:
+        if isinstance(value, dict):
+            return {name: follow(part) for name, part in value.items()}
+        if isinstance(value, int | float) and not isinstance(value, bool) and value in moved:
+            return int(moved[value]) if moved[value].is_integer() else moved[value]
+        return value
+
+    return replace(source, input=edited, answer=Output.of(follow(source.answer.value)))
 
 
 def _answer(

@@ -397,3 +397,18 @@ async def test_a_comment_that_stays_a_tip_is_shown_only_where_it_bears(daemon, m
         ]:
             await ask(core, input)
             assert ("Think twice" in models.policy.last_prompt) == shown
+
+
+async def test_an_invented_call_quotes_its_own_number_on_the_near_side(open_core, models, tmp_path):
+    count = {"properties": {"count": {"type": "integer"}}}
+    tools = [{"name": "order", "parameters": count}, {"name": "ask_approval"}]
+    (path := tmp_path / "tools.json").write_text(json.dumps(tools))
+    async with open_core(agents={"a": {"output": "tool_call", "tools": path}}) as core:
+        calls = {f"get {n} pens": {"name": "order", "arguments": {"count": n}} for n in range(40)}
+        await teach(core, calls)
+        await add(core, "More than 50 pens need ask_approval")
+        await train(core)
+    invented = [one.memory for one in models.jobs[0].examples if one.source]
+    near = [one for one in invented if one.answer.value["name"] == "order"]
+    assert len(near) == len(invented) / 2 == 12
+    assert all(one.input == f"get {one.answer.value['arguments']['count']} pens" for one in near)
