@@ -1,14 +1,37 @@
 """Work beside live tasks: child processes, asyncio tasks, and pausing both."""
 
 import asyncio
+import math
 import os
 import signal
 import sys
+import time
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass
 
 REPORT_RETRY = 0.1  # seconds
+OWED = 0.25  # seconds of running that each second of pause earns background processes
+PATIENCE, LONGEST_TURN = 5.0, 2.0  # seconds owed at which they get a turn, and its most
+
+
+@dataclass(frozen=True)
+class Deadline:
+    """A time on a clock. By default it never comes."""
+
+    at: float = math.inf
+    clock: Callable[[], float] = time.monotonic
+
+    @property
+    def left(self) -> float:
+        return self.at - self.clock()
+
+    @property
+    def passed(self) -> bool:
+        return self.left <= 0
+
+
+NO_DEADLINE = Deadline()
 
 
 async def spawn(module: str, *arguments: object, **environment: str) -> asyncio.subprocess.Process:
@@ -58,13 +81,15 @@ class BackgroundPauser:
     """Freezes background processes while the model decodes for a live task.
 
     A low priority is not enough: a model's threads wait for each other at every operation, so one
-    that loses its core for a moment stalls them all.
+    that loses its core for a moment stalls them all. Under a load that never lets up, they
+    still get a fifth of the time.
     """
 
     def __init__(self) -> None:
         self._children: list[_Child] = []
         self._timeouts: dict[asyncio.Timeout, float] = {}  # during a pause, the seconds left
         self._pauses, self._paused_at = 0, 0.0
+        self._lost, self._owed, self._resumed_at = 0.0, 0.0, 0.0  # the first is that of all pauses
         self._retry: asyncio.TimerHandle | None = None
         self._released = asyncio.Event()
         self._released.set()
@@ -86,9 +111,23 @@ class BackgroundPauser:
         try:
             yield
         finally:
+            if self._pauses == 1:
+                self._owed = self._owed_now()
             self._pauses -= 1
             if not self._pauses:
                 self._resume()
+
+    async def give_turn(self) -> None:
+        """To be awaited before a pause. Lets the processes run first, if they are owed much."""
+        while self._alive() and (excess := self._owed_now() - PATIENCE) > 0:
+            await (self.resumed() if self._pauses else asyncio.sleep(excess))
+
+    def deadline(self, seconds: float) -> Deadline:
+        """One that does not count pauses."""
+        return Deadline(self.clock() + seconds, self.clock)
+
+    def clock(self) -> float:
+        return (self._paused_at if self._pauses else time.monotonic()) - self._lost
 
     async def resumed(self) -> None:
         await self._released.wait()
@@ -103,8 +142,15 @@ class BackgroundPauser:
             finally:
                 del self._timeouts[timeout]
 
+    def _owed_now(self) -> float:
+        if self._pauses:
+            earned = OWED * (time.monotonic() - self._paused_at)
+            return min(self._owed + earned, PATIENCE + LONGEST_TURN)
+        return max(self._owed - (time.monotonic() - self._resumed_at), 0)
+
     def _freeze(self) -> None:
-        self._paused_at = now = asyncio.get_running_loop().time()
+        self._owed, now = self._owed_now(), asyncio.get_running_loop().time()
+        self._paused_at = time.monotonic()
         self._released.clear()
         self._signal(signal.SIGSTOP)
         for timeout in self._pending():
@@ -117,8 +163,10 @@ class BackgroundPauser:
             timeout.reschedule(now + self._timeouts[timeout])
         self._signal(signal.SIGCONT)
         self._released.set()
+        self._resumed_at = time.monotonic()
+        self._lost += (length := self._resumed_at - self._paused_at)
         for child in self._children:
-            child.unreported += now - self._paused_at
+            child.unreported += length
         self._report()
 
     def _report(self) -> None:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 Z = 1.959964  # 95%, two-sided
+STAKES_K = np.array([0.2, 0.35, 0.5, 0.7, 0.9])  # the shares of its wealth that each bettor stakes
 STEPS = 1000  # to which the sign-flip test rounds a gain of 1
 
 
@@ -51,6 +52,15 @@ def sign_flip_test(gains: Sequence[float]) -> float:
         chance_L[size:] += chance_L[:-size]
         chance_L /= 2
     return float(chance_L.sum())
+
+
+def e_value(gains: Sequence[float]) -> float:
+    """Evidence that the mean of paired gains, each from -1 to 1, is above 0: testing by betting.
+
+    If it is not, the chance that this ever reaches 1/p as gains are added is at most p (Ville).
+    """
+    log_wealth_K = np.log1p(np.outer(STAKES_K, gains)).sum(axis=1)
+    return float(np.exp(np.minimum(log_wealth_K, 100)).mean())
 
 
 def paired_interval(fixed: int, broke: int, total: int) -> tuple[float, float]:

@@ -21,7 +21,7 @@ from habitd.store.renames import OWNER
 
 REAL = "invention IS NULL"
 IS_ENCODER = "id GLOB 'e*'"  # of a row of `adapters`
-KEPT_ENCODERS = 3  # the one in service, and those that rollbacks can return to
+KEPT = 3  # adapters, and encoders: the one in service, and those that rollbacks can return to
 
 
 @dataclass(frozen=True)
@@ -32,6 +32,7 @@ class Backlog:
     since: float  # when the last cycle finished; if none has, the time of the first event
     failures: int = 0  # of cycles since then
     failed_at: float = 0.0
+    earlier: int = 0  # graded tasks that one has seen
     owed: bool = False  # the agent lost its adapter to an erasure, a rename or a new base model
 
 
@@ -64,12 +65,26 @@ class Cycles:
         ]
 
     def prunable(self, agent: str) -> list[str]:
-        """The encoders whose files may be gone, as `KEPT_ENCODERS` later ones have been served."""
+        """The adapters and encoders whose files may be gone.
+
+        Those are the refused with `KEPT` later ones, and the others once so many later ones have
+        been served for the same base model.
+        """
         query = (
-            f"SELECT id FROM adapters WHERE agent = ? AND {IS_ENCODER} AND state != 'refused'"
-            " ORDER BY seq DESC LIMIT -1 OFFSET ?"
+            "SELECT id FROM (SELECT id, state,"
+            f" row_number() OVER (PARTITION BY {IS_ENCODER} ORDER BY seq DESC) AS place,"
+            " sum(state != 'refused') OVER"
+            f" (PARTITION BY iif({IS_ENCODER}, '', base) ORDER BY seq DESC) AS served"
+            " FROM adapters WHERE agent = ?) WHERE iif(state = 'refused', place, served) > ?"
         )
-        return [id for (id,) in self._db.execute(query, (agent, KEPT_ENCODERS))]
+        return [id for (id,) in self._db.execute(query, (agent, KEPT))]
+
+    def is_split(self, agent: str, adapter: str) -> bool:
+        query = (
+            "SELECT json_extract(verdict, '$.open_test.split_since') FROM adapters"
+            " WHERE agent = ? AND id = ?"
+        )
+        return self._db.execute(query, (agent, adapter)).fetchone()[0] is not None
 
     def encoder(self, agent: str, id: str) -> tuple[Judged, int, float, str]:
         """A promoted encoder's verdict, `saw`, `held_out_below` and `form`."""
@@ -134,7 +149,9 @@ class Cycles:
         rebased = (
             base and self.promoted(agent) and not self._db.execute(query, (agent, base)).fetchone()
         )
-        return Backlog(graded, at, failures, failed_at, owed=bool(erased or rebased))
+        query = f"SELECT count(*) FROM tasks WHERE agent = ? AND graded_seq <= ? AND {REAL}"
+        [earlier] = self._db.execute(query, (agent, seq)).fetchone()
+        return Backlog(graded, at, failures, failed_at, earlier, owed=bool(erased or rebased))
 
     def last_run(self, agent: str, kind: Literal["practice", "evolution"]) -> float:
         query = "SELECT coalesce(max(at), 0) FROM sittings WHERE agent = ? AND kind = ?"

@@ -428,6 +428,19 @@ class Trained(Lineage):
     report: Annotated[dict[str, JsonValue], Mark.REPORT] = {}
 
 
+class OpenTest(Record):
+    """The evidence so far on an adapter that is neither proved nor refuted."""
+
+    against: Name | None  # the incumbent
+    tasks: tuple[int, ...]  # the seq of each that was tested; 0 for a quest
+    gains: tuple[float, ...]  # on each of them
+    likelihood_lead: float
+    owners_lead: float
+    tokens: int
+    incumbent_tokens: int
+    split_since: int | None = None  # from this event on, half of the tasks go to the incumbent
+
+
 class Judged(Record):
     """The gate's verdict. Promotion puts the adapter in service; refusal takes it out."""
 
@@ -443,6 +456,7 @@ class Judged(Record):
     reason: Annotated[str, Mark.REPORT]
     changed: dict[int, bool] = {}  # by the task's seq: true if fixed, false if broken
     threshold: float | None = None  # of an encoder: the probability from which it answers alone
+    open_test: OpenTest | None = None  # it is on probation if promoted, and else shadows
 
 
 class ThresholdsFitted(Record):

@@ -73,6 +73,15 @@ class Reader:
         where = "agent = ? AND (graded_seq IS NOT NULL OR withdrawn) AND changed_seq > ?"
         return self._tasks(f"{where} ORDER BY changed_seq LIMIT ?", agent, seq, limit)
 
+    def new_inputs(self, agent: str, seq: int, limit: int) -> list[Task]:
+        """The first graded tasks after event `seq`, less those whose input was graded before."""
+        where = (
+            f"agent = ?1 AND graded_seq > ?2 AND seq > ?2 AND {REAL} AND NOT EXISTS ("
+            "SELECT 1 FROM tasks other INDEXED BY tasks_by_key WHERE other.agent = ?1"
+            " AND other.key = tasks.key AND other.graded_seq < tasks.graded_seq)"
+        )
+        return self._tasks(f"{where} ORDER BY graded_seq LIMIT ?3", agent, seq, limit)
+
     def graded_before(self, agent: str, seq: int | None, limit: int) -> list[Task]:
         where = "agent = ? AND graded_seq < ? ORDER BY graded_seq DESC LIMIT ?"
         return self._tasks(where, agent, seq or 2**62, limit)

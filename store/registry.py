@@ -6,10 +6,12 @@ from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
+from typing import get_args
 
 from habitd.store import adapters
-from habitd.store.cycles import KEPT_ENCODERS
+from habitd.store.cycles import KEPT
 from habitd.store.events import ConfidenceFitted, Part, ThresholdsFitted, Trained
+from habitd.store.experience import split_hash
 from habitd.store.folder import Folder
 from habitd.store.reader import Reader
 
@@ -75,18 +77,28 @@ class AdapterRegistry:
         faults = (self._encoder_fault(id, sha256) for id, sha256, _ in islice(self._encoders(), 1))
         return [*filter(None, faults)]
 
-    def prune_encoders(self) -> None:
-        """Deletes the files of all but the newest few encoders that are still promoted."""
-        kept = {id for id, *_ in islice(self._encoders(), KEPT_ENCODERS)}
+    def prune(self) -> None:
+        """Deletes the files of old adapters and encoders, but not of the newest still promoted."""
+        kept = {id for part in get_args(Part) for id, *_ in islice(self._promoted(part), KEPT)}
+        kept |= {id for id, _ in self._reader.cycles.retrievers(self._agent)}
         for id in {*self._reader.cycles.prunable(self._agent)} - kept:
             shutil.rmtree(self.home(id), ignore_errors=True)
 
+    def is_pruned(self, id: str) -> bool:
+        return not self.home(id).exists() and id in self._reader.cycles.prunable(self._agent)
+
+    def gives_away(self, adapter: str, input: str) -> bool:
+        """Whether the adapter splits the traffic with its incumbent, which gets this input."""
+        split = self._reader.cycles.is_split(self._agent, adapter)
+        return split and split_hash(f"{adapter} {input}") < 0.5
+
+    def _promoted(self, part: Part = "adapter") -> Iterator[tuple[str, str, str]]:
+        """Id, SHA-256 and base of those that are promoted and not pruned, the newest first."""
+        promoted = self._reader.cycles.promoted(self._agent, part)
+        return (one for one in promoted if not self.is_pruned(one[0]))
+
     def _encoders(self) -> Iterator[tuple[str, str, str]]:
-        """Those that are promoted and not pruned, the newest first."""
-        cycles = self._reader.cycles
-        for id, sha256, base in cycles.promoted(self._agent, "encoder") if self.form else ():
-            if self.home(id).exists() or id not in cycles.prunable(self._agent):
-                yield id, sha256, base
+        return self._promoted("encoder") if self.form else iter(())
 
     def _encoder_fault(self, id: str, sha256: str) -> str | None:
         return adapters.fault(self._folder, self._agent, id, sha256, adapters.ENCODER)
@@ -130,7 +142,7 @@ class AdapterRegistry:
 
     def newest(self) -> str | None:
         """The last promoted adapter, servable or not. Adapters for this base come first."""
-        promoted = self._reader.cycles.promoted(self._agent)
+        promoted = [*self._promoted()]
         return min(promoted, key=lambda one: one[2] != self.base)[0] if promoted else None
 
     def last_change(self, retriever: Path | None) -> list[str]:
@@ -151,7 +163,7 @@ class AdapterRegistry:
     def serving(self, without: str | None = None) -> Serving:
         skipped, promoted = list[str](), self._reader.cycles.promoted(self._agent)
         for id, sha256, base in promoted:
-            if id == without or base != self.base:
+            if id == without or base != self.base or self.is_pruned(id):
                 continue
             if not (fault := adapters.fault(self._folder, self._agent, id, sha256)):
                 return Serving(id, self.gguf(id), self.thresholds(id), tuple(skipped))

@@ -11,6 +11,7 @@ from typing import Any, ClassVar
 from common.harness import ResultCache, Stream
 from habitd.daemon.agent.payloads import Arm, FeedbackIn, TaskIn
 from habitd.daemon.cli.client import DaemonClient, daemon_address
+from habitd.daemon.config.job import TrainingJob
 from habitd.daemon.config.schema import Config
 from habitd.daemon.evaluation.gate import Evidence, GateDecision, decide
 from habitd.daemon.learning.cycle import Cycle
@@ -98,6 +99,14 @@ class Lab:
     async def train(self, rule: Callable[[Evidence], GateDecision] = decide) -> Row:
         result = await Cycle(self.core.services, self.agent, rule=rule).run()
         return result.model_dump(mode="json")
+
+    async def candidate(self, minutes: float, edit: Callable[[TrainingJob], TrainingJob]) -> str:
+        """Trains an adapter on the edited job, and logs it with no verdict. Returns its id."""
+        cycle = Cycle(self.core.services, self.agent)
+        await self.core.services.reviewer.try_to_catch_up()
+        job, lineage = await cycle.build(minutes)
+        await self.core.log.append(trained := await cycle.train(edit(job), lineage))
+        return trained.adapter
 
     async def run(self, job: Job) -> Row:
         result = await job.run(self.core.services, self.agent, lambda _: None)

@@ -74,15 +74,23 @@ class Agent:
             knowledge=self.memory.versions.of(adapter),
         )
 
-    async def in_service(self) -> Deployment:
-        """The deployment that answers live tasks now."""
-        serving = self.adapters.serving()
-        deployment, encoder = await self.deployment(serving.adapter), self.adapters.encoder()
-        confidence = self.adapters.confidence(serving.adapter, encoder)
+    async def in_service(self, input: str | None = None) -> Deployment:
+        """The deployment that answers live tasks now. During a split, the one for this input."""
+        adapter = self.adapters.serving().adapter
+        if adapter and input is not None and self.adapters.gives_away(adapter, input):
+            adapter = self.adapters.serving(without=adapter).adapter
+        return await self.as_served(adapter)
+
+    async def as_served(self, adapter: str | None) -> Deployment:
+        """An adapter with the encoder in service, and with all that is calibrated for them."""
+        deployment, encoder = await self.deployment(adapter), self.adapters.encoder()
+        confidence = self.adapters.confidence(adapter, encoder)
         if encoder:
             tagger, threshold = await self.tagger(encoder), encoder.threshold
             deployment = replace(deployment, encoder=tagger, encoder_threshold=threshold)
-        return replace(deployment, thresholds=serving.thresholds, confidence=confidence)
+        return replace(
+            deployment, thresholds=self.adapters.thresholds(adapter), confidence=confidence
+        )
 
     async def tagger(self, encoder: ServedEncoder) -> Tagger:
         """Loads an encoder. Only that and the one in service stay loaded."""

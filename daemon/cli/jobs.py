@@ -44,7 +44,7 @@ def describe_estimate(cost: Estimate) -> str:
     source = "as in its last cycle" if cost.measured else "by calculation"
     return (
         f"Training {cost.parameters / 1e6:,.0f}M parameters on the {cost.device} needs about "
-        f"{cost.gigabytes} GB and {cost.minutes:g} minutes, and then the gate. "
+        f"{cost.gigabytes} GB and {cost.minutes:g} minutes, its gate included. "
         f"A pass over the examples takes about {cost.pass_minutes:g} minutes, {source}."
     )
 
@@ -58,7 +58,7 @@ def describe_cycle(cycle: CycleResult) -> Iterator[str]:
     if not cycle.adapter:
         yield f"No adapter was trained: {cycle.reason}."
         return
-    fate = "is now served" if cycle.promoted else "was refused"
+    fate = "is now served" if cycle.promoted else "was refused" + " for now" * cycle.shadows
     yield f"Adapter {cycle.adapter} {fate}. It {cycle.reason}."
     for name, part in cycle.training.parts.items():
         yield f"  {name}: {'' if part.ran else 'skipped, '}{part.detail}"

@@ -70,6 +70,10 @@ class Model(Section):
 
 class Train(TrainConfig):
     after_feedback: int = Field(200, ge=0)
+    # An owner who has chosen another `after_feedback` gets no earlier cycle unasked.
+    first_after: int = Field(
+        default_factory=lambda given: 30 * (given["after_feedback"] == 200), ge=0
+    )
     every_hours: float = Field(24, ge=0)
     encoder_share: float = Field(default_factory=lambda given: given["retriever_share"], ge=0, lt=1)
 

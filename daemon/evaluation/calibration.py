@@ -1,5 +1,6 @@
 """Fits, on held-out tasks, each shortcut's threshold and the model of confidence."""
 
+import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import groupby
@@ -7,8 +8,9 @@ from itertools import groupby
 from habitd.daemon.agent import confidence
 from habitd.daemon.agent.agent import Agent
 from habitd.daemon.agent.router import Deployment
+from habitd.daemon.background import Deadline
 from habitd.daemon.config.job import OnProgress, stage
-from habitd.daemon.evaluation.evaluator import Evaluator
+from habitd.daemon.evaluation.evaluator import ENOUGH, Evaluator
 from habitd.daemon.models.base import BATCH
 from habitd.store.events import ConfidenceFitted, ThresholdsFitted
 from habitd.store.experience import Memory
@@ -32,6 +34,34 @@ def lossless_threshold(trials: Iterable[tuple[float, float]]) -> float | None:
     return threshold
 
 
+async def answered_by(
+    deadline: Deadline, evaluator: Evaluator, deployment: Deployment, report: OnProgress
+) -> Evaluator:
+    """The evaluator of the tasks that there was time to answer, so that a fit on them is quick."""
+    done, tasks = list[Memory](), evaluator.tasks
+    arms = [replace(deployment, thresholds=None, confidence=None)]
+    if takes_shortcuts(evaluator.agent, tasks):
+        untested = _unfitted(evaluator.agent, deployment, saw=sys.maxsize)
+        arms.append(replace(arms[0], thresholds=untested, routes=deployment.routes[:-1]))
+    for batch in _batches(tasks, stage(report, "calibrating")):
+        if deadline.passed:
+            break
+        for arm in arms:
+            await evaluator.run(arm, batch)
+        done += batch
+    return evaluator.on(done)
+
+
+def _unfitted(agent: Agent, deployment: Deployment, saw: int) -> ThresholdsFitted:
+    adapter = deployment.adapter
+    fitted = ThresholdsFitted(
+        agent=agent.name, setup=agent.adapters.setup(), adapter=adapter, saw=saw
+    )
+    if trained := agent.adapters.trained(adapter):  # an adapter knows only what it was trained on
+        return fitted.model_copy(update=trained.model_dump(include={"saw", "held_out_below"}))
+    return fitted
+
+
 async def fit_thresholds(
     evaluator: Evaluator, deployment: Deployment, saw: int, report: OnProgress
 ) -> ThresholdsFitted:
@@ -39,13 +69,8 @@ async def fit_thresholds(
 
     `saw` is the log's position up to which the thresholds cover memories, if there is no adapter.
     """
-    agent, adapter = evaluator.agent, deployment.adapter
     no_shortcuts = replace(deployment, thresholds=None, confidence=None)
-    fitted = ThresholdsFitted(
-        agent=agent.name, setup=agent.adapters.setup(), adapter=adapter, saw=saw
-    )
-    if trained := agent.adapters.trained(adapter):  # an adapter knows only what it was trained on
-        fitted = fitted.model_copy(update=trained.model_dump(include={"saw", "held_out_below"}))
+    fitted = _unfitted(evaluator.agent, deployment, saw)
     progress = stage(report, "calibrating")
     for place, route in enumerate(deployment.routes):
         if route.name not in fitted.by_route:
@@ -89,14 +114,26 @@ async def fit_confidence(evaluator: Evaluator, report: OnProgress) -> Confidence
     )
 
 
-async def confidence_is_due(agent: Agent) -> bool:
-    """For an agent with `unsure_below`: at first, and when the held-out set has grown by half."""
-    if not agent.spec.unsure_below:
+def takes_shortcuts(agent: Agent, tasks: Sequence[Memory]) -> bool:
+    """Whether the agent may, and these tasks are enough to fit their thresholds."""
+    return agent.prompter.takes_shortcuts and len(tasks) >= ENOUGH
+
+
+async def calibration_is_due(agent: Agent) -> bool:
+    """Due for an adapter that its cycle had no time for.
+
+    For an agent with `unsure_below` also at first, and when the held-out set has grown by half.
+    """
+    if not (agent.spec.unsure_below or agent.adapters.serving().adapter):
         return False
     held_out = (await agent.memory.current()).held_out()
-    last = (await agent.in_service()).confidence
-    fitting = sum(agent.prompter.fits(task.input) for task in held_out)
-    return fitting >= max(FEWEST_HELD_OUT, 1.5 * last.held_out if last else 0)
+    fitting = [task for task in held_out if agent.prompter.fits(task.input)]
+    served = await agent.in_service()
+    if served.adapter and not served.thresholds and takes_shortcuts(agent, fitting):
+        return True
+    if last := served.confidence:
+        return bool(agent.spec.unsure_below) and len(fitting) >= 1.5 * last.held_out
+    return len(fitting) >= FEWEST_HELD_OUT
 
 
 def _batches(

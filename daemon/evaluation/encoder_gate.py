@@ -2,18 +2,23 @@
 
 import math
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 from habitd.daemon.agent.router import Deployment
 from habitd.daemon.agent.routes import Encoder
 from habitd.daemon.agent.tagger import Tagger
+from habitd.daemon.background import NO_DEADLINE, Deadline
+from habitd.daemon.evaluation.comparison import compare
 from habitd.daemon.evaluation.evaluator import Evaluator
-from habitd.daemon.evaluation.gate import CHEAPER, SIGNIFICANT, Evidence, compare
+from habitd.daemon.evaluation.gate import Evidence
 from habitd.daemon.evaluation.suite import EvalSuite
 from habitd.daemon.models.base import BATCH
 from habitd.daemon.stats import sign_flip_test
 from habitd.store.errors import HabitError
 from habitd.store.events import Judged
+from habitd.store.experience import Memory
 
 NEVER_ALONE = 2.0  # a threshold above any probability
 PRICE = 2.5  # tasks that the language model must gain, to be given all of them
@@ -22,6 +27,14 @@ CHANCE = 0.25  # the p-value from which a loss is put down to chance
 MOST_TESTED = 100  # tasks, if the language model has to answer each
 UNPROVEN, PROVEN_AT = 0.6, 20
 """The threshold's floor with no held-out task, and the number at which it has fallen to 0."""
+
+
+class NoAnswers(HabitError):
+    """The encoder answers none of the tasks."""
+
+
+def _floor(held_out: int) -> float:
+    return max(UNPROVEN * (1 - held_out / PROVEN_AT), 0.0)
 
 
 def best_threshold(trials: Sequence[tuple[float, float]], held_out: int) -> tuple[float, float]:
@@ -34,18 +47,26 @@ def best_threshold(trials: Sequence[tuple[float, float]], held_out: int) -> tupl
     for probability, gain in trials:
         if (net := net + gain - PRICE / held_out) > best:
             threshold, best = math.nextafter(probability, math.inf), net
-    return max(threshold, UNPROVEN * (1 - held_out / PROVEN_AT)), best - net
+    return threshold, best - net
 
 
-async def fit_threshold(evaluator: Evaluator, deployment: Deployment) -> float:
-    """Gives the language model the encoder's least certain tasks, for as long as that may pay."""
+async def fit_threshold(
+    evaluator: Evaluator,
+    deployment: Deployment,
+    held_out: int = 0,
+    deadline: Deadline = NO_DEADLINE,
+) -> float:
+    """Gives the language model the encoder's least certain tasks, for as long as that may pay.
+
+    `held_out` sets the floor, if the evaluator has only some of the held-out tasks.
+    """
     alone, tasks = replace(deployment, routes=(Encoder(),)), evaluator.tasks
     answered = zip(tasks, await evaluator.run(alone, tasks), strict=True)
     own = sorted(
         (one for one in answered if one[1].outcome.output), key=lambda x: x[1].outcome.score
     )
     if not own:
-        raise HabitError("it answers none of the held-out tasks, so it cannot be tested")
+        raise NoAnswers("it answers none of the held-out tasks, so it cannot be tested")
     steered, trials = (
         replace(deployment, encoder_threshold=NEVER_ALONE),
         list[tuple[float, float]](),
@@ -56,21 +77,34 @@ async def fit_threshold(evaluator: Evaluator, deployment: Deployment) -> float:
         pairs = zip(batch, theirs, strict=True)
         trials += [(ours.outcome.score, full.score - ours.score) for (_, ours), full in pairs]
         still_to_gain = sum(1 - ours.score for _, ours in own[start + BATCH :])
-        if best_threshold(trials, len(own))[1] >= min(HOPELESS, still_to_gain):
+        if deadline.passed or best_threshold(trials, len(own))[1] >= min(HOPELESS, still_to_gain):
             break
-    return best_threshold(trials, len(own))[0]
+    return max(best_threshold(trials, len(own))[0], _floor(held_out or len(own)))
+
+
+async def with_threshold(
+    evaluator: Evaluator, deployment: Deployment, tasks: Sequence[Memory]
+) -> Deployment:
+    """The deployment with its encoder's threshold fitted on these tasks, if it answers any."""
+    with suppress(NoAnswers):
+        threshold = await fit_threshold(evaluator.on(tasks), deployment, len(evaluator.tasks))
+        return replace(deployment, encoder_threshold=threshold)
+    return deployment
 
 
 async def judge_encoder(
-    evaluator: Evaluator, tagger: Tagger, report: Callable[[float], None]
+    evaluator: Evaluator,
+    tagger: Tagger,
+    report: Callable[[float], None],
+    deadline: Deadline = NO_DEADLINE,
 ) -> Judged:
-    """Compares what is in service with the same, but for this encoder at its best threshold."""
+    """Compares what is in service with the same, but for this encoder. Then fits its threshold."""
     theirs = replace(await evaluator.agent.in_service(), confidence=None)
-    ours = replace(theirs, encoder=tagger)
-    ours = replace(ours, encoder_threshold=await fit_threshold(evaluator, ours))
-    most = math.inf if theirs.encoder else MOST_TESTED
-    # As a tie would pass too, a lead need not be overwhelming to end the test.
-    evidence = await compare(EvalSuite(evaluator, None), ours, theirs, report, most, SIGNIFICANT)
+    ours = replace(theirs, encoder=tagger, encoder_threshold=_floor(len(evaluator.tasks)))
+    threshold = await fit_threshold(evaluator, ours, deadline=deadline)
+    suite, most = EvalSuite(evaluator, None), math.inf if theirs.encoder else MOST_TESTED
+    tune = partial(with_threshold, evaluator)
+    evidence = await compare(suite, ours, theirs, report, most, tune=tune, deadline=deadline)
     promoted, why = decide(evidence, replaces_one=bool(theirs.encoder))
     return Judged(
         agent=evaluator.agent.name,
@@ -82,13 +116,13 @@ async def judge_encoder(
         broke=evidence.broke,
         changed=evidence.changed,
         reason=f"{evidence.describe()}: {why}",
-        threshold=ours.encoder_threshold,
+        threshold=threshold,
     )
 
 
 def decide(evidence: Evidence, *, replaces_one: bool) -> tuple[bool, str]:
     """Whether to promote, and why. It need not gain if it is faster, or has newer examples."""
-    cheaper = evidence.tokens < CHEAPER * evidence.incumbent_tokens
+    cheaper = evidence.cheaper
     if evidence.lead > 0:
         return True, "a gain"
     if evidence.lead == 0 and evidence.tested < PROVEN_AT:  # its threshold then has a floor

@@ -1,6 +1,7 @@
 """Answers verified tasks under a deployment, as if they had never been graded, and scores them."""
 
 import asyncio
+import copy
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 
@@ -12,6 +13,7 @@ from habitd.daemon.agent.rollout import calls_of, play
 from habitd.daemon.agent.router import Deployment, answer
 from habitd.daemon.agent.routes import Outcome
 from habitd.daemon.agent.selection import default_context
+from habitd.daemon.evaluation.caching import CachingPolicy, ScoringPolicy
 from habitd.daemon.memory.index import Index
 from habitd.daemon.memory.recall import RELEVANT, Offer, Recall
 from habitd.daemon.models.base import Policy
@@ -30,6 +32,7 @@ class Trial:
     outcome: Outcome
     score: float  # by the agent's metric
     steps: Sequence[Step] = ()
+    log_likelihood: float | None = None  # of the right answer, if the language model answered
 
     @property
     def right(self) -> bool:
@@ -65,9 +68,15 @@ class Evaluator:
         self.agent, self.policy, self.share = agent, policy, index.held_out_share
         fitting = (task for task in held_out if agent.prompter.fits(task.input))
         self.tasks = sorted(fitting, key=lambda task: task.draw)
-        self._sandbox = sandbox
+        self._sandbox, self._caching = sandbox, CachingPolicy(policy)
         self._recalls: LRUCache[Hashable, Recall] = LRUCache(CACHED // 4)
         self._trials: LRUCache[Hashable, Trial] = LRUCache(CACHED)
+
+    def on(self, tasks: Sequence[Memory]) -> "Evaluator":
+        """The same for other tasks. The two share what they have computed."""
+        other = copy.copy(self)
+        other.tasks = [*tasks]
+        return other
 
     def can_check(self, task: Memory) -> bool:
         """Whether the task can be scored. An invented one with calls needs its sandbox."""
@@ -100,7 +109,10 @@ class Evaluator:
     async def _answer(self, deployment: Deployment, task: Memory, recall: Recall) -> Trial:
         # Tools give what they gave then: the world has moved on, and must not be changed again.
         query = self.agent.dry_run(recall, recorded=task.calls)
-        outcome = await answer(query, deployment, self.policy)
+        scoring = ScoringPolicy(
+            self._caching, self.agent.name, self.agent.format.write(task.answer)
+        )
+        outcome = await answer(query, deployment, scoring)
         # A rule outranks the older answers that contradict it.
         format, newer = self.agent.format, (o for o in recall.rules if o.note.rank > task.since)
         right = applied(
@@ -109,7 +121,9 @@ class Evaluator:
         score = await self.agent.grade(
             task.input, outcome.output, right or outcome.output or task.answer
         )
-        return Trial(outcome, score if query.executor.faithful else 0, query.executor.steps)
+        scored = outcome.route in ("brief", "full") and right == task.answer
+        likelihood = scoring.log_likelihood if scored else None
+        return Trial(outcome, score * query.executor.faithful, query.executor.steps, likelihood)
 
     async def _play(self, deployment: Deployment, task: Memory, recall: Recall) -> Trial:
         """Scores an invented task by the state of the sandbox after an episode."""

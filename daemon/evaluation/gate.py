@@ -1,35 +1,64 @@
-"""Paired tests on held-out tasks: of a deployment against the incumbent."""
+"""The evidence on a candidate against the incumbent, and what follows from it."""
 
 import math
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
-from habitd.daemon.agent.router import Deployment
-from habitd.daemon.evaluation.evaluator import ENOUGH, Trial, cache_key
-from habitd.daemon.evaluation.suite import EvalSet, EvalSuite
-from habitd.daemon.models.base import BATCH
-from habitd.daemon.stats import sign_flip_test
-from habitd.store.events import Update
+from habitd.daemon.evaluation.evaluator import Trial
+from habitd.daemon.stats import e_value
+from habitd.store.events import Judged, OpenTest, Update
 
-SIGNIFICANT = 0.05
-OVERWHELMING = 0.001  # strict enough that stopping early on it barely adds false promotions
-CHEAPER = 0.8  # of the incumbent's tokens, below which a tie is promoted
+PROVED, REFUTED = 20, 10  # e-values, which chance alone ever reaches one time in so many at most
+MOST_TESTED = 400  # tasks, after which a test ends either way
+CHEAPER = 0.8  # of the incumbent's tokens, below which a tie serves
+MARGIN = 0.5  # standard errors by which a candidate must lead, to serve on probation
+LIKELIHOOD_TASKS = 10  # the most that the mean gain in likelihood counts for, in tasks
+FEWEST_KEPT = 6  # right answers of the incumbent's, from which a candidate must keep half
 
 
 @dataclass
 class Evidence:
-    """How a candidate scored on each held-out task, against the incumbent."""
+    """How a candidate scored on each task that it has not seen, against the incumbent."""
 
-    held_out: int
+    held_out: int  # the tasks that there are, tested or not
     gains: list[float] = field(default_factory=list)  # its score less the incumbent's
+    tasks: list[int] = field(default_factory=list)  # the seq of each; 0 for a quest
+    likelihood_lead: float = 0  # the sum of its gains in the right answer's probability
     tokens: int = 0
     incumbent_tokens: int = 0
     owners_lead: float = 0  # the lead on the owner's own tasks
     successes: int = 0  # tasks that the incumbent got wholly right
     preserved: int = 0  # those of them that the candidate did too
     changed: dict[int, bool] = field(default_factory=dict)  # the owner's tasks: better, or worse
-    decisive: float = OVERWHELMING  # the p-value of a lead at which testing stops
+    one_sided: bool = False  # feedback favours a side, so only a split of the traffic can tell
+    kept: list[bool] = field(default_factory=list)  # then, of the incumbent's right answers
+
+    @classmethod
+    def of(cls, verdict: Judged | None, against: str | None) -> "Evidence":
+        """That of an open test against this incumbent, or else none."""
+        if not (verdict and (test := verdict.open_test) and test.against == against):
+            return cls(0)
+        sums = test.model_dump(exclude={"against", "tasks", "gains", "split_since"})
+        return cls(0, [*test.gains], [*test.tasks], changed={**verdict.changed}, **sums)
+
+    def to_log(self, against: str | None, split_since: int | None) -> OpenTest:
+        own = {name: value for name, value in vars(self).items() if name in OpenTest.model_fields}
+        return OpenTest(against=against, split_since=split_since, **own)
+
+    def add(self, seq: int, gain: float, *, owners: bool = True) -> None:
+        self.tasks.append(seq)
+        self.gains.append(gain)
+        self.owners_lead = round(self.owners_lead + gain * owners, 9)
+        if seq and gain:
+            self.changed[seq] = gain > 0
+
+    def add_pair(self, seq: int, new: Trial, old: Trial, *, owners: bool = True) -> None:
+        self.add(seq, new.score - old.score, owners=owners)
+        self.successes += old.right
+        self.preserved += old.right and new.right
+        if new.log_likelihood is not None and old.log_likelihood is not None:
+            self.likelihood_lead += math.exp(new.log_likelihood) - math.exp(old.log_likelihood)
+        self.tokens += new.outcome.usage.total
+        self.incumbent_tokens += old.outcome.usage.total
 
     @property
     def tested(self) -> int:
@@ -49,17 +78,33 @@ class Evidence:
         return round(math.fsum(self.gains), 9)
 
     @property
+    def leads(self) -> bool:
+        """Whether it is the better guess. The likelihood weighs most while tasks are few."""
+        hint = self.likelihood_lead * min(LIKELIHOOD_TASKS / max(self.tested, 1), 1)
+        return self.lead + hint > MARGIN * math.hypot(*self.gains)
+
+    @property
+    def cheaper(self) -> bool:
+        return self.tokens < CHEAPER * self.incumbent_tokens
+
+    @property
+    def proved(self) -> bool:
+        return e_value(self.gains) >= PROVED
+
+    @property
+    def refuted(self) -> bool:
+        return e_value([-gain for gain in self.gains]) >= REFUTED
+
+    @property
     def update(self) -> Update:
         wrong = {"errors": self.tested - self.successes, "corrected": self.fixed}
         return Update(**wrong, successes=self.successes, preserved=self.preserved)
 
     @property
     def settled(self) -> bool:
-        """Whether the remaining tasks can be spared: one side is far ahead, or no lead can come."""
-        if self.lead >= 0:
-            return sign_flip_test(self.gains) < self.decisive
-        hopeless = self.lead + self.held_out - self.tested <= 0
-        return hopeless or sign_flip_test([-gain for gain in self.gains]) < OVERWHELMING
+        """Whether the remaining tasks can be spared: the test has ended, or no lead can come."""
+        hopeless = self.lead + self.held_out - self.tested < 0
+        return self.proved or self.refuted or hopeless or self.tested >= MOST_TESTED
 
     def describe(self) -> str:
         tasks = f"of {self.tested} held-out tasks"
@@ -75,79 +120,33 @@ class Evidence:
 class GateDecision:
     promoted: bool
     reason: str
-    provisional: bool = False
+    final: bool = True  # otherwise later tasks go on testing it
 
 
 def decide(evidence: Evidence) -> GateDecision:
-    if not evidence.tested:
-        return GateDecision(False, "no graded task is held out yet, so nothing can show a gain")
-    p, score = sign_flip_test(evidence.gains), evidence.describe()
+    if not (evidence.tested or evidence.one_sided):
+        return GateDecision(False, "has no held-out task yet that could show a gain", final=False)
+    score, ended = evidence.describe(), evidence.tested >= MOST_TESTED
+    if evidence.refuted:
+        return GateDecision(False, f"{score}: a significant loss")
     if evidence.owners_lead < 0 <= evidence.lead:
-        return GateDecision(
-            False,
-            f"{score}: its gain is on quests or upstream's answers, and it lost on your own tasks",
-        )
-    if p < SIGNIFICANT:
-        return GateDecision(True, f"{score}: a significant gain (p = {p:.2g})")
-    if evidence.held_out < ENOUGH and evidence.lead > 0:
-        return GateDecision(
-            True, f"{score}: too few to be sure, so it is provisional", provisional=True
-        )
-    cheaper = evidence.tokens < CHEAPER * evidence.incumbent_tokens
-    if evidence.held_out >= ENOUGH and evidence.lead >= 0 and cheaper:
-        return GateDecision(True, f"{score}: a tie, at clearly fewer tokens")
-    return GateDecision(False, f"{score}: no significant gain (p = {p:.2g})")
+        why = "its gain is on quests or upstream's answers, and it lost on your own tasks"
+        return GateDecision(False, f"{score}: {why}", ended)
+    if evidence.proved:
+        return GateDecision(True, f"{score}: a significant gain")
+    if evidence.one_sided and not ended:
+        return _for_a_split(evidence)
+    if evidence.leads or (evidence.cheaper and evidence.lead >= 0):
+        why = "it leads" if evidence.leads else "it is no worse, at clearly fewer tokens"
+        then = "" if ended else ", but is not proved, so it serves on probation"
+        return GateDecision(True, f"{score}: {why}{then}", ended)
+    then = "" if ended else " so far, so later feedback goes on testing it"
+    return GateDecision(False, f"{score}: no clear gain{then}", ended)
 
 
-async def compare(
-    suite: EvalSuite,
-    ours: Deployment,
-    theirs: Deployment,
-    report: Callable[[float], None] = lambda _: None,
-    most: float = math.inf,
-    decisive: float = OVERWHELMING,
-) -> Evidence:
-    """Runs both on the held-out tasks, until the result is settled or `most` are tested."""
-    evidence = Evidence(held_out=suite.held_out, decisive=decisive)
-    differing = [(eval_set, await _differing(eval_set, ours, theirs)) for eval_set in suite.all]
-    batches = (
-        (eval_set, tasks[start : start + BATCH])
-        for eval_set, tasks in differing
-        for start in range(0, len(tasks), BATCH)
-    )
-    for eval_set, batch in batches:
-        if evidence.settled or evidence.tested >= most:
-            break
-        now, before = await eval_set.run(ours, batch), await eval_set.run(theirs, batch)
-        pairs = [*zip(now, before, strict=True)]
-        evidence.gains += [new.score - old.score for new, old in pairs]
-        evidence.successes += sum(old.right for old in before)
-        evidence.preserved += sum(old.right and new.right for new, old in pairs)
-        if eval_set is suite.evaluator:  # in a quest, giving up is what costs the fewest tokens
-            own = zip(batch, evidence.gains[-len(batch) :], strict=True)
-            gained = math.fsum(gain for task, gain in own if not task.upstream)
-            evidence.owners_lead = round(evidence.owners_lead + gained, 9)
-            paired = zip(batch, now, before, strict=True)
-            evidence.changed |= {
-                t.seq: new.score > old.score for t, new, old in paired if new.score != old.score
-            }
-            evidence.tokens += _tokens(now)
-            evidence.incumbent_tokens += _tokens(before)
-        report(evidence.tested / evidence.held_out)
-    return evidence
-
-
-async def _differing(eval_set: EvalSet, ours: Deployment, theirs: Deployment) -> list[Any]:
-    """The tasks that could go another way. With the same weights, their prompts must differ."""
-    if ours.gguf != theirs.gguf:
-        return eval_set.tasks
-    return [
-        task
-        for task in eval_set.tasks
-        if cache_key(ours, await eval_set.recall(task, ours))
-        != cache_key(theirs, await eval_set.recall(task, theirs))
-    ]
-
-
-def _tokens(trials: Sequence[Trial]) -> int:
-    return sum(trial.outcome.usage.total for trial in trials)
+def _for_a_split(evidence: Evidence) -> GateDecision:
+    kept, approved = sum(evidence.kept), len(evidence.kept)
+    if approved >= FEWEST_KEPT and kept < approved / 2:
+        return GateDecision(False, f"kept only {kept} of {approved} answers that were right")
+    why = "your feedback shows only one side, so it gets half of the tasks until one side wins"
+    return GateDecision(True, f"{evidence.describe()}: {why}", final=False)

@@ -20,7 +20,7 @@ from habitd.daemon.agent.selection import default_context
 from habitd.daemon.background import BackgroundPauser, running
 from habitd.daemon.config.job import OnProgress, Stage, StageTask, TrainingJob
 from habitd.daemon.config.report import CoevolutionReport, TrainingReport
-from habitd.daemon.evaluation.gate import compare
+from habitd.daemon.evaluation.comparison import compare
 from habitd.daemon.learning.dataset import lineage_of
 from habitd.daemon.learning.knowledge.evolver import EvolutionRun
 from habitd.daemon.learning.services import Services

@@ -1,36 +1,36 @@
-"""One cycle of the slow loop: the encoder, and then build, train, gate, promote, calibrate."""
+"""One cycle of the slow loop: the encoder, and then the adapter, within the given minutes."""
 
 import asyncio
+import math
 from collections.abc import Callable
-from contextlib import suppress
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import structlog
 
 from habitd.daemon.agent.agent import Agent
-from habitd.daemon.agent.router import Deployment
-from habitd.daemon.config.job import OnProgress, Progress, TrainingJob, stage
+from habitd.daemon.background import NO_DEADLINE, Deadline
+from habitd.daemon.config.job import OnProgress, Progress, TrainingJob
 from habitd.daemon.config.report import EncoderReport, RetrieverReport, TrainingReport
-from habitd.daemon.evaluation.calibration import fit_confidence, fit_thresholds
-from habitd.daemon.evaluation.evaluator import ENOUGH, Evaluator
-from habitd.daemon.evaluation.gate import Evidence, GateDecision, compare, decide
-from habitd.daemon.evaluation.suite import EvalSuite
+from habitd.daemon.evaluation.gate import Evidence, GateDecision, decide
 from habitd.daemon.learning import coevolution
 from habitd.daemon.learning.dataset import TooLittleData, build_job, lineage_of
 from habitd.daemon.learning.encoder_cycle import EncoderCycle
 from habitd.daemon.learning.estimate import estimate
-from habitd.daemon.learning.knowledge import archive
+from habitd.daemon.learning.promotion import Promotion
 from habitd.daemon.learning.results import CycleResult
 from habitd.daemon.learning.services import Services
 from habitd.daemon.learning.summary import with_parts
 from habitd.daemon.learning.trainer_process import job_folder
-from habitd.store.errors import HabitError, Unavailable
-from habitd.store.events import CycleRan, Event, Judged, Lineage, Revised, Trained
+from habitd.store.errors import Unavailable
+from habitd.store.events import CycleRan, Event, Lineage, Trained
 
 logger = structlog.get_logger()
 
-GATE_MINUTES, GATE_SHARE = 2, 0.4  # the most of a quick cycle that is left for its gate
+# What is left for a gate: the smaller of a share of the time, and so many seconds.
+GATE_SHARE, GATE_SECONDS, TASK_SECONDS = 0.18, 20, 6  # the last for each held-out task
+ENCODER_GATE_SHARE, ENCODER_GATE_SECONDS = 0.4, 120
+LEAST_SHARE = 0.3  # of the minutes, which the trainer gets however late it starts
 
 
 @dataclass(frozen=True)
@@ -41,27 +41,32 @@ class Cycle:
     rule: Callable[[Evidence], GateDecision] = decide
 
     async def run(self, minutes: float | None = None, *, quick: bool = False) -> CycleResult:
-        """Runs a whole cycle, or if `quick` only the encoder's part.
+        """Runs a whole cycle in so many minutes, or if `quick` only the encoder's part.
 
         One that is interrupted logs no end, and so stays due.
         """
-        agent, log, settings = self.agent, self.services.log, self.services.config.train
+        clock = self.services.runtime.pauser.clock
+        start, result = clock(), await self._run(minutes, quick=quick)
+        return result.model_copy(update={"minutes": round((clock() - start) / 60, 2)})
+
+    async def _run(self, minutes: float | None, *, quick: bool) -> CycleResult:
+        budget = 60 * (minutes or self.services.config.train.minutes)
+        deadline = self.services.runtime.pauser.deadline(budget)
+        agent, log, encoder = self.agent, self.services.log, None
         await self.services.reviewer.try_to_catch_up()
         ran = CycleRan(agent=agent.name, saw=log.head.seq, base=agent.adapters.base)
-        budget, encoder = minutes or settings.minutes, None
         try:
             if shortage := self.services.folder.shortage():
                 raise Unavailable(f"no training was started: {shortage}")
-            seconds = 60 * budget * settings.encoder_share
-            if quick:
-                seconds = 60 * (budget - min(GATE_MINUTES, GATE_SHARE * budget))
-            first = await EncoderCycle.of(self.services, agent, self.report)
-            encoder = await first.run(seconds, ran.saw)
+            share = 1 if quick else self.services.config.train.encoder_share
+            encoder = await self._encoder(share * max(deadline.left, budget / 2), ran.saw)
             if quick:  # the adapter stays due
                 return _with(encoder, CycleResult(reason="only the encoder was asked for"))
-            if encoder and encoder.id:
-                minutes = max(budget - encoder.minutes, budget * (1 - settings.encoder_share))
             job, lineage = await self.build(minutes, ran.saw)
+            if not minutes and coevolution.interrupted(self.services.reader, agent):
+                deadline = NO_DEADLINE  # its stages go on in the minutes that they began with
+            else:
+                job = await self._within(job, deadline.left, budget)
             candidate = await self.train(job, lineage)
         except TooLittleData as why:
             await self._end(ran)
@@ -70,20 +75,28 @@ class Cycle:
             await log.append(ran.model_copy(update={"error": str(error) or repr(error)}))
             raise
         await self._end(ran, candidate)
-        return _with(encoder, await self.deploy(candidate))
+        return _with(encoder, await self.deploy(candidate, deadline))
 
-    async def deploy(self, candidate: Trained) -> CycleResult:
-        """The cycle's second half, at which an imported or interrupted candidate enters."""
-        saw = self.services.log.head.seq
-        async with self.services.suite(self.agent) as suite:
-            verdict, winner = await self.gate(suite, candidate)
-        await self.promote(suite.evaluator, candidate, verdict, winner, saw)
-        if verdict.promoted:
-            with suppress(HabitError):  # the old threshold then stands
-                await EncoderCycle(self.services, suite.evaluator, self.report).refit()
-        archived = await self.calibrate(suite.evaluator)
-        counts = verdict.model_dump(exclude={"kind", "agent", "changed", "threshold"})
-        return CycleResult(**counts, archived=archived, training=candidate.report)
+    async def _encoder(self, seconds: float, saw: int) -> EncoderReport | None:
+        """Trains and gates the encoder, both in so many seconds."""
+        deadline = self.services.runtime.pauser.deadline(seconds)
+        cycle = await EncoderCycle.of(self.services, self.agent, self.report, deadline)
+        for_gate = min(ENCODER_GATE_SECONDS, ENCODER_GATE_SHARE * seconds)
+        return await cycle.run(seconds - for_gate, saw)
+
+    async def _within(self, job: TrainingJob, left: float, budget: float) -> TrainingJob:
+        """The job with the seconds that are left of the budget, less those for the gate."""
+        held_out = len((await self.agent.memory.current()).held_out(upstream=True))
+        wanted = math.inf if job.setting else GATE_SECONDS + TASK_SECONDS * held_out
+        seconds = max(left - min(wanted, GATE_SHARE * budget), LEAST_SHARE * budget)
+        recipe = job.recipe.model_copy(update={"minutes": seconds / 60})
+        return job.model_copy(update={"recipe": recipe})
+
+    async def deploy(self, candidate: Trained, deadline: Deadline = NO_DEADLINE) -> CycleResult:
+        """The cycle's second half, at which an imported candidate enters."""
+        return await Promotion(self.services, self.agent, self.report, deadline, self.rule).run(
+            candidate
+        )
 
     async def build(
         self, minutes: float | None = None, saw: int = 0
@@ -133,84 +146,9 @@ class Cycle:
             report=figures.model_dump(),
         )
 
-    async def gate(self, suite: EvalSuite, candidate: Trained) -> tuple[Judged, Deployment]:
-        """Compares the candidate with the incumbent. Returns the verdict, and the winner."""
-        agent, ours = self.agent, await self._deployment(candidate)
-        theirs = await agent.deployment(agent.adapters.serving(without=candidate.adapter).adapter)
-        evidence = await compare(suite, ours, theirs, stage(self.report, "gating"))
-        verdict = Judged(
-            agent=agent.name,
-            adapter=candidate.adapter,
-            held_out=evidence.held_out,
-            tested=evidence.tested,
-            fixed=evidence.fixed,
-            broke=evidence.broke,
-            changed=evidence.changed,
-            **asdict(self.rule(evidence)),
-        )
-        return verdict, ours if verdict.promoted else theirs
-
-    async def promote(
-        self,
-        evaluator: Evaluator,
-        candidate: Trained,
-        verdict: Judged,
-        winner: Deployment,
-        saw: int,
-    ) -> None:
-        """Puts the winner in service, in one commit with its thresholds and its notes."""
-        agent, events = self.agent, list[Event]([verdict])
-        has_thresholds = winner.adapter and agent.adapters.thresholds(winner.adapter)
-        enough = agent.prompter.takes_shortcuts and len(evaluator.tasks) >= ENOUGH
-        if enough and (verdict.promoted or not has_thresholds):
-            try:
-                events.append(await fit_thresholds(evaluator, winner, saw, self.report))
-            except HabitError as error:  # the verdict stands without shortcuts
-                logger.warning("no shortcuts were calibrated", agent=agent.name, cause=error)
-        events += await self._knowledge_version(candidate) if verdict.promoted else ()
-        await swap(self.services, agent, winner.gguf, *events)
-
-    async def calibrate(self, evaluator: Evaluator) -> tuple[str, ...]:
-        """Archives the notes that the adapter in service has absorbed, and fits its confidence.
-
-        Returns the archived notes. After a failure, the scheduler takes up what is left.
-        """
-        archived: tuple[str, ...] = ()
-        try:
-            archived = await archive.archive_absorbed(self.services, self.agent, self.report)
-            if fitted := await fit_confidence(evaluator, self.report):
-                await self.services.log.append(fitted)
-        except HabitError as error:
-            logger.warning("the adapter was not measured", agent=self.agent.name, cause=error)
-        return archived
-
     async def _end(self, *events: Event) -> None:
         await self.services.log.append(*events)
         self.agent.adapters.drop_checkpoints()
-
-    async def _deployment(self, candidate: Trained) -> Deployment:
-        """A candidate with no notes of its own has its parent's, and those evolved with it."""
-        own, versions = await self.agent.deployment(candidate.adapter), self.agent.memory.versions
-        if candidate.adapter in versions.own:
-            return own
-        return replace(own, knowledge=versions.of(candidate.parent)).adopting(candidate.evolved)
-
-    async def _knowledge_version(self, promoted: Trained) -> list[Revised]:
-        """The event that gives a promoted adapter its own notes, if it needs one."""
-        agent, knowledge = self.agent, (await self._deployment(promoted)).knowledge
-        versions = agent.memory.versions
-        own = tuple(sorted(knowledge.adopted - versions.adopted))
-        if promoted.adapter in versions.own or not (own or archive.in_prompts(agent, knowledge)):
-            return []
-        ids = {"adopted": own, "archived": tuple(sorted(knowledge.archived))}
-        return [Revised(agent=agent.name, cause="promotion", adapter=promoted.adapter, **ids)]
-
-
-async def swap(services: Services, agent: Agent, gguf: str | None, *events: Event) -> None:
-    """Loads an adapter, and logs the events by which the next task finds it in service."""
-    with suppress(HabitError):  # preparing only saves the next task some time
-        await services.runtime.policy.prepare(agent.prompter.probe(gguf))
-    await services.log.append(*events)
 
 
 def _with(encoder: EncoderReport | None, result: CycleResult) -> CycleResult:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import Self
 
 from habitd.daemon.agent.agent import Agent
+from habitd.daemon.background import NO_DEADLINE, Deadline
 from habitd.daemon.config.job import EncoderJob, Labelled, OnProgress, fold_file, stage
 from habitd.daemon.config.report import EncoderReport
 from habitd.daemon.evaluation.calibration import fit_confidence
@@ -32,14 +33,15 @@ class EncoderCycle:
     services: Services
     evaluator: Evaluator
     report: OnProgress
+    deadline: Deadline = NO_DEADLINE  # of its gate and its calibration
     cross_validated: Scores = field(default_factory=list)  # filled by a run with folds
 
     @classmethod
-    async def of(cls, services: Services, agent: Agent, report: OnProgress) -> Self:
-        index = await agent.memory.current()
-        return cls(
-            services, Evaluator(agent, index, services.runtime.background, for_gate=True), report
-        )
+    async def of(
+        cls, services: Services, agent: Agent, report: OnProgress, deadline: Deadline = NO_DEADLINE
+    ) -> Self:
+        index, policy = await agent.memory.current(), services.runtime.background
+        return cls(services, Evaluator(agent, index, policy, for_gate=True), report, deadline)
 
     @property
     def agent(self) -> Agent:
@@ -92,15 +94,15 @@ class EncoderCycle:
             report=figures.model_dump(),
         )
         await services.log.append(candidate, verdict)
-        agent.adapters.prune_encoders()
+        agent.adapters.prune()
         counts = verdict.model_dump(include={"promoted", "reason", "threshold", "tested"})
         return EncoderReport(id=id, minutes=figures.minutes, **counts)
 
     async def refit(self) -> None:
         """Fits the served encoder's threshold anew, as after a change of the adapter."""
         if served := self.agent.adapters.encoder():
-            deployment = await self.agent.in_service()
-            threshold = await fit_threshold(self.evaluator, replace(deployment, confidence=None))
+            deployment = replace(await self.agent.in_service(), confidence=None)
+            threshold = await fit_threshold(self.evaluator, deployment, deadline=self.deadline)
             verdict, *_ = self.services.reader.cycles.encoder(self.agent.name, served.id)
             await self.services.log.append(verdict.model_copy(update={"threshold": threshold}))
 
@@ -148,5 +150,5 @@ class EncoderCycle:
     async def _judge(self, candidate: ServedEncoder) -> Judged:
         tagger = await self.agent.tagger(candidate)
         return await judge_encoder(
-            self.evaluator, tagger, stage(self.report, "testing the encoder")
+            self.evaluator, tagger, stage(self.report, "testing the encoder"), self.deadline
         )

@@ -1,5 +1,6 @@
 """The slow loop's jobs, and which of them is due for an agent."""
 
+import math
 import random
 import time
 from dataclasses import dataclass
@@ -9,8 +10,15 @@ from typing import Protocol
 from habitd.daemon.agent.agent import Agent
 from habitd.daemon.config.job import OnProgress, stage
 from habitd.daemon.config.report import TrainingReport
-from habitd.daemon.evaluation.calibration import FEWEST_HELD_OUT, confidence_is_due, fit_confidence
+from habitd.daemon.evaluation.calibration import (
+    FEWEST_HELD_OUT,
+    calibration_is_due,
+    fit_confidence,
+    fit_thresholds,
+    takes_shortcuts,
+)
 from habitd.daemon.evaluation.evaluator import Evaluator
+from habitd.daemon.evaluation.gate import Evidence
 from habitd.daemon.learning import coevolution
 from habitd.daemon.learning.cross_validation import Scores, score_look_up, score_until
 from habitd.daemon.learning.cycle import Cycle
@@ -19,6 +27,7 @@ from habitd.daemon.learning.job_export import export_job, import_job
 from habitd.daemon.learning.knowledge.archive import archive_absorbed
 from habitd.daemon.learning.knowledge.evolver import evolve
 from habitd.daemon.learning.practice.generator import generate_tasks
+from habitd.daemon.learning.promotion import Promotion, Untested, split_of
 from habitd.daemon.learning.results import (
     ArchiveResult,
     CalibrationResult,
@@ -34,7 +43,7 @@ from habitd.store.errors import HabitError
 from habitd.store.events import Trained
 from habitd.store.reader import Reader
 
-RETEST_AFTER = 10  # new held-out tasks, after which a provisional adapter is gated again
+RETEST_AFTER, LOOK_SECONDS = 10, 120  # new tasks after which an open test goes on, and for how long
 QUICK_SECONDS = 110  # for a quick start's training, or else for its scoring
 FOLDS, ENOUGH_HELD_OUT = 4, 100  # with that many, the held-out tasks are score enough
 MOST_SCORED = 200  # tasks that a quick start leaves out one by one, if it has no encoder
@@ -83,9 +92,11 @@ class QuickStartJob:
 @dataclass(frozen=True)
 class GateJob:
     candidate: Trained
+    seconds: float = math.inf
 
     async def run(self, services: Services, agent: Agent, report: OnProgress) -> CycleResult:
-        return await Cycle(services, agent, report).deploy(self.candidate)
+        deadline = services.runtime.pauser.deadline(self.seconds)
+        return await Promotion(services, agent, report, deadline).run(self.candidate)
 
 
 @dataclass(frozen=True)
@@ -118,6 +129,9 @@ class EvolveJob:
 class CalibrateJob:
     async def run(self, services: Services, agent: Agent, report: OnProgress) -> CalibrationResult:
         evaluator = Evaluator(agent, await agent.memory.current(), services.runtime.background)
+        served = await agent.in_service()
+        if served.adapter and not served.thresholds and takes_shortcuts(agent, evaluator.tasks):
+            await services.log.append(await fit_thresholds(evaluator, served, 0, report))
         if not (fitted := await fit_confidence(evaluator, report)):
             raise HabitError(
                 f"calibration needs {FEWEST_HELD_OUT} held-out tasks, and {agent.name} has "
@@ -151,27 +165,33 @@ class ImportJob:
 
 async def unfinished(reader: Reader, agent: Agent) -> Job | None:
     """The job that takes up an interrupted cycle, or brings a measurement up to date."""
-    if gate := await pending_gate(agent):
+    if gate := await pending_gate(reader, agent):
         return gate
     if coevolution.interrupted(reader, agent):
         return TrainJob()
     if agent.adapters.serving().adapter in agent.memory.versions.unmeasured:
         return ArchiveJob()
-    return CalibrateJob() if await confidence_is_due(agent) else None
+    return CalibrateJob() if await calibration_is_due(agent) else None
 
 
-async def pending_gate(agent: Agent) -> GateJob | None:
-    """The gate for a candidate that was never judged, or a provisional one with new tasks."""
+async def pending_gate(reader: Reader, agent: Agent) -> GateJob | None:
+    """The gate for a candidate that was never judged, or for an open test with new tasks."""
     adapters, serving = agent.adapters.all(), agent.adapters.serving().adapter
-    for adapter in adapters:
-        trained = adapter.trained
-        if adapter is adapters[-1] and adapter.state == "candidate":
-            current = trained.parent == serving or TrainingReport.of(trained).job
-            return GateJob(trained) if current and trained.base == agent.adapters.base else None
-        if adapter.id == serving and adapter.verdict and adapter.verdict.provisional:
-            held_out = len((await agent.memory.current()).held_out())
-            if held_out >= adapter.verdict.held_out + RETEST_AFTER:
-                return GateJob(trained)
+    for adapter in reversed(adapters):
+        trained, verdict = adapter.trained, adapter.verdict
+        current = trained.parent == serving or TrainingReport.of(trained).job
+        latest = adapter is adapters[-1] and current and trained.base == agent.adapters.base
+        if latest and adapter.state == "candidate":
+            return GateJob(trained)
+        on_probation = adapter.id == serving and verdict and verdict.provisional
+        if not (on_probation or (latest and adapter.shadows)):
+            continue
+        tested = Evidence.of(verdict, agent.adapters.serving(without=adapter.id).adapter).tasks
+        held_out = (await agent.memory.current()).held_out()
+        held_out = [task for task in held_out if agent.prompter.fits(task.input)]
+        untested = Untested.of(reader, agent, trained, held_out, tested, split_of(verdict))
+        if len(untested) >= RETEST_AFTER:
+            return GateJob(trained, LOOK_SECONDS)
     return None
 
 

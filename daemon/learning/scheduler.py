@@ -1,6 +1,7 @@
 """The slow loop: runs one job at a time, when it is asked for or due."""
 
 import asyncio
+import math
 import time
 from collections import Counter
 from collections.abc import AsyncIterator, Callable, Collection
@@ -12,7 +13,7 @@ from habitd.daemon.agent.agent import Agent, AgentRegistry
 from habitd.daemon.config.job import Progress
 from habitd.daemon.config.schema import Train
 from habitd.daemon.learning import jobs
-from habitd.daemon.learning.cycle import swap
+from habitd.daemon.learning.promotion import swap
 from habitd.daemon.learning.results import JobState
 from habitd.daemon.learning.services import Services
 from habitd.store.crashes import CrashGuard
@@ -28,7 +29,9 @@ IDLE_SECONDS = 600  # without a task or feedback, before practice or evolving st
 
 
 def is_due(backlog: Backlog, settings: Train, now: float) -> bool:
-    enough = 0 < settings.after_feedback <= backlog.graded
+    """Early on, a cycle is due whenever the graded tasks have doubled, as each then adds much."""
+    early = max(settings.first_after, backlog.earlier) if settings.first_after else math.inf
+    enough = settings.after_feedback > 0 and backlog.graded >= min(settings.after_feedback, early)
     late = 0 < settings.every_hours * 3600 <= now - backlog.since
     pause = 3600 * min(2 ** (backlog.failures - 1), 24) if backlog.failures else 0
     wanted = backlog.owed or enough or (late and backlog.graded > 0)
@@ -58,7 +61,7 @@ class Scheduler:
         """Starts due jobs, for ever. A cycle waits for a pause, so as not to split an import."""
         log, reader = self._services.log, self._services.reader
         graded, delays = dict[str, int](), Counter[str]()
-        head, active = -1, clock()
+        head, active, looked = -1, clock(), set[str]()
         while True:
             await asyncio.sleep(period)
             if head != log.head.seq:
@@ -72,13 +75,16 @@ class Scheduler:
                 job = await self._unfinished(agent)
                 if self.busy_with() or self._held.locked():
                     continue
-                if not job and is_due(backlog, self._services.config.train, clock()):
+                # An open test gets one look before a cycle, and cannot put it off for ever.
+                may_train = not job or (name in looked and isinstance(job, jobs.GateJob))
+                if may_train and is_due(backlog, self._services.config.train, clock()):
                     delays[name] += 1
                     if quiet or delays[name] > MOST_DELAYS:
                         job, delays[name] = jobs.TrainJob(), 0
                 elif not job and clock() - active >= IDLE_SECONDS:
                     job = jobs.for_idle_time(reader, agent, clock())
                 if job:
+                    (looked.add if isinstance(job, jobs.GateJob) else looked.discard)(name)
                     self.start(agent, job)
 
     def busy_with(self) -> str | None:

@@ -82,6 +82,7 @@ class Completion:
     usage: Usage
     forced: bool = False  # the grammar left no choice, so a retry would give the same
     branch: Tokens = ()  # up to the token that won by the least, where a local retry differs
+    log_likelihood: float | None = None  # of the request's reference, if the model can tell
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -113,6 +114,7 @@ class Request:
     biases: tuple[Bias, ...] = ()
     drafts: tuple[str, ...] = ()  # what the output may resemble, likeliest first
     failed: tuple[Completion, ...] = ()  # earlier tries, which must not be repeated
+    reference: str | None = None  # an output whose likelihood is wanted too
     stream: bool = False  # off unless someone reads the pieces: each one wakes the daemon
 
 
@@ -160,6 +162,7 @@ class TokenRequest(Record):
     biases: tuple[LogitBias, ...] = ()
     banned: tuple[Tokens, ...] = ()  # openings that the output must not have
     drafts: tuple[Tokens, ...] = ()
+    reference: Tokens = ()  # ends with the stop token
     seed: int | None = None  # None decodes greedily
     stream: bool = False
 
@@ -168,6 +171,7 @@ class Generation(Record):
     tokens: Tokens  # ends with the stop token unless it was cut off
     probability: float
     closest_call: int | None  # index of the token that won by the least; None if all were forced
+    log_likelihood: float | None = None  # of the reference; None if the grammar excludes it
 
 
 class TokenModel(Protocol):

@@ -65,6 +65,7 @@ def encode(template: ChatTemplate, request: Request) -> TokenRequest:
         ),
         banned=tuple(completion.branch for completion in request.failed),
         drafts=tuple(map(text, request.drafts)),
+        reference=() if request.reference is None else template.completion(request.reference),
         stream=request.stream,
     )
 
@@ -78,4 +79,5 @@ def decode(template: ChatTemplate, request: TokenRequest, generation: Generation
         usage=Usage(len(request.prompt), len(tokens)),
         forced=closest is None,
         branch=() if closest is None else tokens[: closest + 1],
+        log_likelihood=generation.log_likelihood,
     )

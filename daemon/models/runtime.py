@@ -56,6 +56,7 @@ class Foreground:
         await self.policy.prepare(request)
 
     async def generate(self, request: Request) -> AsyncIterator[Delta | Completion]:
+        await self.pauser.give_turn()
         with self.pauser.paused():
             async for piece in self.policy.generate(request):
                 yield piece

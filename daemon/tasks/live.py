@@ -48,7 +48,7 @@ class LiveTask:
         if chat and chat.steps:
             deployment, recall = after_tool_results(chat), await rules_alone(agent, task.input)
         else:
-            deployment = await agent.in_service()
+            deployment = await agent.in_service(task.input)
             recall = await agent.recall(task.input, deployment)
         nearest, facts = most_similar_answer(recall), _observations(reader, task)
 

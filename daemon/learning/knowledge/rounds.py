@@ -8,8 +8,9 @@ from statistics import fmean
 
 from habitd.daemon.agent.generate import Actor
 from habitd.daemon.agent.router import Deployment
-from habitd.daemon.evaluation.evaluator import Trial
-from habitd.daemon.evaluation.gate import compare, decide
+from habitd.daemon.evaluation.comparison import compare
+from habitd.daemon.evaluation.evaluator import ENOUGH, Trial
+from habitd.daemon.evaluation.gate import Evidence
 from habitd.daemon.evaluation.suite import EvalSuite
 from habitd.daemon.learning.knowledge.optimisers import Optimiser
 from habitd.daemon.learning.practice.sources import trainable
@@ -162,7 +163,7 @@ class Rounds:
         now, so_far = [await compare(self._suite, one, incumbent) for one in (updated, present)]
         together = tuple(sorted(self.waiting.union(kept)))
         outcome: dict[str, object] = {} if updated == present else {"update": now.update}
-        if decide(now).promoted:  # perhaps only because more tasks are held out by now
+        if is_adopted(now):  # perhaps only because more tasks are held out by now
             outcome = {"update": now.update, "adopted": together, "waiting": ()}
         elif now.lead >= so_far.lead:
             outcome |= {"waiting": together}
@@ -218,3 +219,11 @@ class Rounds:
         deployments = (replace(present, drafts=tuple(notes)) for notes in views)
         after = [(await self._evaluator.run(one, [task]))[0] for one in deployments]
         return Replays(task, before, after)
+
+
+def is_adopted(evidence: Evidence) -> bool:
+    """Notes have no probation, so they need a proof wherever enough tasks could give one."""
+    if evidence.held_out < ENOUGH:
+        return evidence.lead > 0 <= evidence.owners_lead
+    tie = evidence.lead >= 0 and evidence.cheaper
+    return evidence.owners_lead >= 0 and (evidence.proved or tie)

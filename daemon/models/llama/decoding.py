@@ -1,5 +1,7 @@
 """Constrained decoding, with speculative drafts from texts that the answer may resemble."""
 
+import math
+import sys
 from collections.abc import Sequence
 
 import numpy as np
@@ -57,6 +59,7 @@ class Decoding:
         self.request = request
         self.tokens: Tokens = ()
         self._matcher, self._drafts = matcher, Drafts(request.drafts)
+        self.log_likelihood: float | None = None  # of the request's reference
         self._random = None if request.seed is None else np.random.default_rng(request.seed)
         self._probability, self._margins = 1.0, dict[int, float]()
         self._write_forced()
@@ -64,6 +67,11 @@ class Decoding:
     @property
     def done(self) -> bool:
         return len(self.tokens) > self.request.max_tokens or self.request.stop in self.tokens[-1:]
+
+    @property
+    def wants_scoring(self) -> bool:
+        """Whether it has ended on another output than its reference."""
+        return self.request.reference not in ((), self.tokens)
 
     def guess(self, batch: int) -> Tokens:
         return self._drafts.guess(self.tokens, self.request.max_tokens - len(self.tokens), batch)
@@ -76,10 +84,13 @@ class Decoding:
             self._write_forced()
 
     def generation(self) -> Generation:
+        if self.tokens == self.request.reference:
+            self.log_likelihood = math.log(max(self._probability, sys.float_info.min))
         return Generation(
             tokens=self.tokens[: self.request.max_tokens + 1],
             probability=self._probability,
             closest_call=min(self._margins, key=self._margins.__getitem__, default=None),
+            log_likelihood=self.log_likelihood,
         )
 
     def _write_forced(self) -> None:
@@ -96,7 +107,8 @@ class Decoding:
         if self._matcher.is_error():
             raise HabitError(f"the output's grammar failed: {self._matcher.get_error()[:300]}")
 
-    def _choose(self, model_V: Logits) -> None:
+    def _constrained(self, model_V: Logits) -> Logits:
+        """The logits under the grammar, the biases and the bans."""
         request, written = self.request, self.tokens
         allowed_V = np.frombuffer(self._matcher.compute_logit_bias(), np.uint8)[: len(model_V)] > 0
         self._check_grammar()
@@ -106,15 +118,47 @@ class Decoding:
         logits_V[[ban[-1] for ban in request.banned if ban[:-1] == written]] = -np.inf
         if not np.isfinite(logits_V.max()):
             raise HabitError("the model's scores are not numbers: its weights are damaged")
-        token, probability, margin = _pick(logits_V, self._random)
+        return logits_V
+
+    def _choose(self, model_V: Logits) -> None:
+        token, probability, margin = _pick(self._constrained(model_V), self._random)
         self._probability *= probability
         if np.isfinite(margin):
-            self._margins[len(written)] = margin
+            self._margins[len(self.tokens)] = margin
         self._write([token])
 
     def _write(self, tokens: list[int]) -> None:
         self._matcher.consume_tokens([token for token in tokens if token != self.request.stop])
         self.tokens += tuple(tokens)
+
+
+class Scoring(Decoding):
+    """Follows the request's reference, and sums the log-probabilities that decoding gives it."""
+
+    def __init__(self, request: TokenRequest, matcher: LLMatcher) -> None:
+        self._sum, self._excluded = 0.0, False
+        super().__init__(request, matcher)
+
+    @property
+    def done(self) -> bool:
+        astray = self.tokens != self.request.reference[: len(self.tokens)]
+        return self._excluded or astray or super().done
+
+    @property
+    def total(self) -> float | None:
+        """None if decoding could not have written the reference."""
+        return self._sum if self.tokens == self.request.reference else None
+
+    def guess(self, batch: int) -> Tokens:
+        return self.request.reference[len(self.tokens) : -1][:LONGEST]
+
+    def _choose(self, model_V: Logits) -> None:
+        logits_V, token = self._constrained(model_V), self.request.reference[len(self.tokens)]
+        self._excluded = not np.isfinite(logits_V[token])
+        if not self._excluded:
+            logits_V -= logits_V.max()
+            self._sum += float(logits_V[token]) - math.log(np.exp(logits_V).sum())
+            self._write([token])
 
 
 def vote_bonus(biases: Sequence[LogitBias], written: Tokens) -> dict[int, float]:

@@ -1,6 +1,6 @@
 """llama.cpp in this process: one model, adapters switched per request, and batched decoding."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache, reduce
 from pathlib import Path
 
@@ -10,7 +10,7 @@ from llguidance.llamacpp import lltokenizer_from_vocab
 
 from habitd.daemon.models.base import BATCH, Generation, TokenRequest, Tokens
 from habitd.daemon.models.llama.context import Context, PrefixCache, common_length
-from habitd.daemon.models.llama.decoding import Decoding, Logits
+from habitd.daemon.models.llama.decoding import Decoding, Logits, Scoring
 from habitd.daemon.models.llama.vocabulary import load_model
 from habitd.store.errors import HabitError
 
@@ -45,7 +45,7 @@ class Engine:
 
         `progress` gets a request's index and tokens at its end and, if it streams, at each step.
         """
-        waiting = [Decoding(r, self._matcher(r.grammar, r.stop).deep_copy()) for r in requests]
+        waiting = [Decoding(r, self._matcher_for(r)) for r in requests]
         decodings = list(waiting)
         while waiting:
             size = 1
@@ -87,23 +87,35 @@ class Engine:
                 context.read({0: (_common_prefix([decoding.request for decoding in batch]), 0)})
                 for sequence in range(1, len(batch)):
                     context.share(0, sequence)
-            while active := {n: one for n, one in enumerate(batch) if not one.done}:
-                guesses = {
-                    n: one.guess(len(active)) if context.rewinds else ()
-                    for n, one in active.items()
-                }
-                wanted = {
-                    n: (one.request.prompt + one.tokens + guesses[n], 1 + len(guesses[n]))
-                    for n, one in active.items()
-                }
-                logits = context.read(wanted)
-                for n, one in active.items():
-                    one.advance(guesses[n], logits[n])
-                    if one.done or one.request.stream:
-                        progress(one)
+            self._advance(dict(enumerate(batch)), progress)
+            wrong = {n: one.request for n, one in enumerate(batch) if one.wants_scoring}
+            scorings = {n: Scoring(one, self._matcher_for(one)) for n, one in wrong.items()}
+            self._advance(scorings, lambda _: None)  # while their prompts are still cached
+            for n, scoring in scorings.items():
+                batch[n].log_likelihood = scoring.total
         finally:
             for sequence in range(1, len(batch)):
                 context.keep(sequence, 0)
+
+    def _advance(self, batch: Mapping[int, Decoding], progress: Callable[[Decoding], None]) -> None:
+        """Takes the decoding of each sequence to its end."""
+        while active := {n: one for n, one in batch.items() if not one.done}:
+            guesses = {
+                n: one.guess(len(active)) if self._context.rewinds else ()
+                for n, one in active.items()
+            }
+            wanted = {
+                n: (one.request.prompt + one.tokens + guesses[n], 1 + len(guesses[n]))
+                for n, one in active.items()
+            }
+            logits = self._context.read(wanted)
+            for n, one in active.items():
+                one.advance(guesses[n], logits[n])
+                if one.done or one.request.stream:
+                    progress(one)
+
+    def _matcher_for(self, request: TokenRequest) -> LLMatcher:
+        return self._matcher(request.grammar, request.stop).deep_copy()
 
     def _build_tokenizer(self, stop: int) -> LLTokenizer:
         vocab = llama.llama_model_get_vocab(self._model)

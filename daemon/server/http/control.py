@@ -280,7 +280,7 @@ class Control:
 
     @handles(requests.Gate)
     async def _gate(self, asked: requests.Gate) -> None:
-        if not (gate := await jobs.pending_gate(self._agents[asked.agent])):
+        if not (gate := await jobs.pending_gate(self._core.reader, self._agents[asked.agent])):
             raise Conflict(f"no adapter of {asked.agent} is waiting for the gate")
         self._start(asked.agent, gate)
 
@@ -307,6 +307,7 @@ class Control:
         agent = self._agents[asked.agent]
         adapters, encoder = agent.adapters, agent.adapters.encoder()
         serving = adapters.serving().adapter, encoder and encoder.id
+        logged = adapters.all("encoder" if asked.encoders else "adapter")
         return [
             {
                 "adapter": one.id,
@@ -317,11 +318,12 @@ class Control:
                 "tasks": len(one.trained.tasks),
                 "training": one.trained.report,
                 "provisional": one.verdict.provisional if one.verdict else None,
+                "shadows": one is logged[-1] and one.shadows,
                 "fixed": one.verdict.fixed if one.verdict else None,
                 "broke": one.verdict.broke if one.verdict else None,
                 "reason": one.verdict.reason if one.verdict else None,
             }
-            for one in adapters.all("encoder" if asked.encoders else "adapter")
+            for one in logged
         ]
 
     @handles(requests.GetServedAdapter)

@@ -333,6 +333,7 @@ class AdapterEntry(TypedDict):
     parent: str | None
     tasks: int
     training: dict[str, Any]
+    shadows: bool  # it is refused for now, and later feedback goes on testing it
     provisional: bool | None  # this and the rest are None until the gate has run
     fixed: int | None
     broke: int | None

@@ -29,9 +29,10 @@ const STATES = {
   erased: ["Erased"],
 };
 
-function verdictOf({ promoted, provisional, fixed, broke, tested }) {
+function verdictOf({ promoted, provisional, fixed, broke, tested }, shadows) {
   const score = `On ${count(tested, "example")} that it had not trained on, it fixed ${fixed} and broke ${broke}.`;
   if (provisional) return `${score} That is too few to be sure, so it is tested again as more come in.`;
+  if (shadows) return `${score} That is no clear gain yet, so it waits, and is tested again as more come in.`;
   return `${score} ${promoted ? "It passed." : "That is no clear gain, so it was not taken."}`;
 }
 
@@ -62,7 +63,7 @@ function readiness({ examples, for_testing, wanted, trains }) {
 function cost({ minutes, gigabytes, device, measured }) {
   const basis = measured ? "The time is from its last training." : "These are calculated, not measured.";
   const time = count(Math.max(Math.round(minutes), 1), "minute");
-  return h("p", {}, "About ", h("b", {}, time), " and ", h("b", {}, `${gigabytes} GB`), ` of memory on the ${device}, plus the test. ${basis} The agent goes on answering meanwhile.`);
+  return h("p", {}, "About ", h("b", {}, time), " and ", h("b", {}, `${gigabytes} GB`), ` of memory on the ${device}. ${basis} The agent goes on answering meanwhile.`);
 }
 
 // A button that asks first: `question()` gives what to show beside the button that does it.
@@ -95,7 +96,7 @@ export function train(root, agent) {
       "li",
       {},
       h("p", { class: "marks" }, h("b", {}, one.id), one.part === "encoder" && pill("Fast model"), pill(...STATES[one.state])),
-      one.verdict && h("p", {}, verdictOf(one.verdict)),
+      one.verdict && h("p", {}, verdictOf(one.verdict, one.shadows)),
       h("small", {}, `${when(one.at)} · trained on ${count(one.tasks, "example")}${one.parent ? ` · builds on ${one.parent}` : ""}`),
       listed("Fixed", one.verdict?.fixed, one.fixed),
       listed("Broke", one.verdict?.broke, one.broke),

@@ -21,6 +21,8 @@ async def state(core: Core, agent: Agent) -> dict[str, Any]:
     index, serving = await agent.memory.current(), agent.adapters.serving().adapter
     retriever, encoder = agent.memory.retriever_in_service(), agent.adapters.encoder()
 
+    latest = next((one.id for one in reversed(agent.adapters.all())), None)
+
     def inputs(changed: dict[int, bool], fixed: bool) -> list[str]:
         seqs = [seq for seq, way in changed.items() if way == fixed]
         return [task.input for task in core.reader.tasks_at(seqs[:CHANGES])]
@@ -33,7 +35,8 @@ async def state(core: Core, agent: Agent) -> dict[str, Any]:
             "at": one.at,
             "parent": one.trained.parent,
             "tasks": len(one.trained.tasks),
-            "verdict": one.verdict and one.verdict.model_dump(exclude={"changed"}),
+            "verdict": one.verdict and one.verdict.model_dump(exclude={"changed", "open_test"}),
+            "shadows": one.shadows and one.id == latest,
             "fixed": inputs(one.verdict.changed, True) if one.verdict else [],
             "broke": inputs(one.verdict.changed, False) if one.verdict else [],
         }

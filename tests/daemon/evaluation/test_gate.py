@@ -5,8 +5,9 @@ import pytest
 
 from habitd.daemon.agent.router import Deployment
 from habitd.daemon.agent.routes import Outcome
+from habitd.daemon.evaluation.comparison import compare
 from habitd.daemon.evaluation.evaluator import Trial
-from habitd.daemon.evaluation.gate import Evidence, compare, decide
+from habitd.daemon.evaluation.gate import Evidence, decide
 from habitd.daemon.evaluation.suite import EvalSuite
 from habitd.daemon.models.base import Usage
 

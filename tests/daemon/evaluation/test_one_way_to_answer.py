@@ -6,8 +6,8 @@ import pytest
 
 from habitd.daemon.evaluation import arms
 from habitd.daemon.evaluation.calibration import fit_confidence, fit_thresholds
+from habitd.daemon.evaluation.comparison import compare
 from habitd.daemon.evaluation.evaluator import Evaluator
-from habitd.daemon.evaluation.gate import compare
 from habitd.daemon.evaluation.suite import EvalSuite
 from habitd.daemon.learning.reflection.replays import replays
 from habitd.store.outputs import Text

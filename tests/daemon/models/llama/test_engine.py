@@ -172,3 +172,21 @@ def test_layers_are_planned_from_free_memory_and_halved_if_they_do_not_fit(gguf,
     monkeypatch.setattr("habitd.daemon.models.llama.placement.Engine", cramped)
     placed_engine(gguf, 256, 1, planned_layers(gguf, beside_trainer=True))
     assert tried == [3, 1, 0]
+
+
+def test_a_reference_gets_the_probability_with_which_it_is_sampled(engine, ask):
+    samples = engine.generate(
+        [ask("Tell it.", grammar="start: /[ a-z]{6}/", seed=n) for n in (1, 2)]
+    )
+    greedy = ask("Tell it.", grammar="start: /[ a-z]{6}/")
+    [plain] = engine.generate([greedy])
+    references = [*(one.tokens for one in samples), plain.tokens, plain.tokens[:1] * 9]
+    *scored, excluded = engine.generate(
+        [greedy.model_copy(update={"reference": one}) for one in references]
+    )
+    assert len({*references}) == 4
+    assert {one.tokens for one in (*scored, excluded)} == {plain.tokens}
+    assert [one.log_likelihood for one in scored] == pytest.approx(
+        [np.log(one.probability) for one in (*samples, plain)], abs=0.1
+    )
+    assert (plain.log_likelihood, excluded.log_likelihood) == (None, None)

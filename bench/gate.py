@@ -1,0 +1,98 @@
+"""How much of the candidates' gain the gate keeps, and how much of a cycle is not training.
+
+`candidates` trains real adapters, and harmful ones from shuffled answers. It keeps their scores on
+test rows, and replays the gate on draws from those. `cycle` times whole cycles, and scores what
+then serves, for each seed. A run resumes where it stopped.
+"""
+
+import argparse
+import sys
+from functools import partial
+from statistics import fmean
+
+from gating import candidates, cycles, replay
+
+from common.harness import ResultCache, Stream, find_streams, parser, print_json, print_tables
+from common.lab import Row, Run
+from habitd.daemon.config.schema import Train
+from habitd.daemon.logs import start_logging
+
+PARTS = ("candidates", "cycle")
+STREAMS = 4
+
+
+def options() -> argparse.Namespace:
+    arguments = parser(__doc__, minutes=False, test_rows=100)
+    add = arguments.add_argument
+    add("--parts", nargs="+", choices=PARTS, default=PARTS, help="run only these")
+    add("--streams", nargs="+", metavar="NAME", help=f"else the {STREAMS} of the shortest rows")
+    add("--sizes", nargs="+", type=int, default=[30, 100, 300], help="of examples")
+    add("--harmful-size", type=int, default=100, help="the size that is also shuffled")
+    add("--minutes", type=float, default=2.0, help="the most that a candidate trains")
+    add("--live", type=int, default=100, help="graded tasks after the cycle")
+    add("--draws", type=int, default=1000)
+    add("--cycle-minutes", type=float, default=10.0)
+    add("--seeds", type=int, default=1, help="of `cycle`, which runs on the first stream")
+    add("--tune", action="store_true", help="score the last training rows, and no test row")
+    return arguments.parse_args()
+
+
+def chosen_streams(given: argparse.Namespace) -> list[Stream]:
+    streams = find_streams(given.data)
+    if not given.streams:
+        return sorted(streams, key=lambda one: len(str(one.rows("train", 100))))[:STREAMS]
+    by_name = {name: one for one in streams for name in (one.agent, one.folder.name)}
+    if unknown := {*given.streams} - {*by_name}:
+        sys.exit(f"{given.data} has no stream {min(unknown)}; it has {', '.join(sorted(by_name))}")
+    return [by_name[name] for name in given.streams]
+
+
+def scored_candidates(stream: Stream, given: argparse.Namespace) -> list[Row]:
+    rows = stream.rows("test", given.test_rows)
+    if given.tune:
+        rows = stream.rows("train")[max(given.sizes) :][-given.test_rows :]
+    cache = ResultCache(given.out.absolute(), stream, (given.minutes, given.tune))
+    run, found = Run(stream, cache, rows, 0, Train().passes), []
+    for size in given.sizes:
+        harmful = size == given.harmful_size
+        work = partial(candidates.measure, run, size, given.minutes, harmful=harmful)
+        found += run.scored(f"candidates-{size}-{harmful}", work)
+    return found
+
+
+def gate_figures(found: list[Row], given: argparse.Namespace) -> dict[str, dict[str, float]]:
+    gains, measured = [*map(replay.gain, found)], {}
+    for gate in (replay.ours, replay.metric_alone, replay.held_out_alone):
+        served = [replay.served(one, gate, given.live, given.draws) for one in found]
+        at_once = [replay.served(one, gate, 0, given.draws) for one in found]
+        figures = replay.captured("captured", gains, served)
+        figures |= replay.captured("captured_at_once", gains, at_once)
+        if harmful := [n for n, gain in enumerate(gains) if gain <= replay.HARMFUL]:
+            figures["harmful"] = len(harmful)
+            figures["harmful_served"] = fmean(served[n] for n in harmful)
+            figures["harmful_served_at_once"] = fmean(at_once[n] for n in harmful)
+        measured[gate.__name__] = figures
+    names = (f"{one['stream']}_{one['size']}_{one['kind']}" for one in found)
+    return measured | {"gain": dict(zip(names, gains, strict=True))}
+
+
+def main() -> None:
+    start_logging()
+    given, measured = options(), {}
+    streams = chosen_streams(given)
+    if "candidates" in given.parts:
+        found = [one for stream in streams for one in scored_candidates(stream, given)]
+        measured |= gate_figures(found, given)
+    if "cycle" in given.parts:
+        settings = given.train_rows, given.cycle_minutes, given.test_rows, given.seeds
+        measured["cycle"] = cycles.figures(streams[0], given.out.absolute(), *settings)
+    named = measured.get("ours", {}) | measured.get("cycle", {})
+    if given.json:
+        headlines = ("captured", "harmful_served", "cycle_overhead")
+        print_json(measured, {name: named[name] for name in headlines if name in named})
+    else:
+        print_tables(measured)
+
+
+if __name__ == "__main__":
+    main()
