@@ -438,6 +438,7 @@ class OpenTest(Record):
     owners_lead: float
     tokens: int
     incumbent_tokens: int
+    leads_alone: bool = False  # its language model is the better one, where no encoder answers
     split_since: int | None = None  # from this event on, half of the tasks go to the incumbent
 
 

@@ -29,6 +29,7 @@ class Evidence:
     successes: int = 0  # tasks that the incumbent got wholly right
     preserved: int = 0  # those of them that the candidate did too
     changed: dict[int, bool] = field(default_factory=dict)  # the owner's tasks: better, or worse
+    leads_alone: bool = False  # with no encoder on either side
     one_sided: bool = False  # feedback favours a side, so only a split of the traffic can tell
     kept: list[bool] = field(default_factory=list)  # then, of the incumbent's right answers
 
@@ -136,12 +137,22 @@ def decide(evidence: Evidence) -> GateDecision:
         return GateDecision(True, f"{score}: a significant gain")
     if evidence.one_sided and not ended:
         return _for_a_split(evidence)
-    if evidence.leads or (evidence.cheaper and evidence.lead >= 0):
-        why = "it leads" if evidence.leads else "it is no worse, at clearly fewer tokens"
-        then = "" if ended else ", but is not proved, so it serves on probation"
+    if why := _case_for(evidence):
+        then = "" if ended else ". That is no proof yet, so it serves on probation"
         return GateDecision(True, f"{score}: {why}{then}", ended)
     then = "" if ended else " so far, so later feedback goes on testing it"
     return GateDecision(False, f"{score}: no clear gain{then}", ended)
+
+
+def _case_for(evidence: Evidence) -> str | None:
+    """Why a candidate that is not proved should serve, if it should."""
+    if evidence.leads:
+        return "it leads"
+    if evidence.lead >= 0 and evidence.cheaper:
+        return "it is no worse, at clearly fewer tokens"
+    if evidence.lead >= 0 and evidence.leads_alone:
+        return "it is no worse, and leads on tasks that the encoder cannot take"
+    return None
 
 
 def _for_a_split(evidence: Evidence) -> GateDecision:

@@ -142,6 +142,10 @@ class Promotion:
         if not (evidence.proved or evidence.refuted):
             split = (evidence, evaluator, todo.split, ours, theirs, self.deadline)
             await live_tasks.add_split_tasks(*split)
+        if ours.encoder and not (earlier or evidence.lead < 0 or decide(evidence).promoted):
+            new, old = ours.without_shortcuts(), theirs.without_shortcuts()
+            on_tasks = EvalSuite(evaluator.on(tasks), None)
+            evidence.leads_alone = (await compare(on_tasks, new, old, most=FEWEST)).leads
         decision = self.rule(evidence)
         if evidence.one_sided and decision.promoted:
             split_since = split_since or self.services.log.head.seq

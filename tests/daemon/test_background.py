@@ -6,6 +6,7 @@ from contextlib import suppress
 import psutil
 import pytest
 
+from habitd.daemon import background
 from habitd.daemon.background import BackgroundPauser, kill
 from tests.support.driving import eventually
 
@@ -85,3 +86,40 @@ async def test_a_frozen_process_does_not_outlive_a_killed_daemon():
     daemon.kill()
     await daemon.communicate()
     await eventually(gone, seconds=5)
+
+
+async def test_a_deadline_does_not_count_pauses():
+    pauser = BackgroundPauser()
+    deadline = pauser.deadline(5)
+    with pauser.paused():
+        left = deadline.left
+        await asyncio.sleep(0.05)
+        assert deadline.left == left
+    await asyncio.sleep(0.05)
+    assert deadline.left < left - 0.04
+
+
+async def test_tasks_that_never_let_up_leave_a_child_its_share(monkeypatch):
+    monkeypatch.setattr(background, "PATIENCE", 0.02)
+    pauser = BackgroundPauser()
+    pauser.attach(child := await background.spawn("json.tool"))
+    start = pauser.clock()
+
+    async def tasks():
+        for _ in range(20):
+            await pauser.give_turn()
+            with pauser.paused():
+                await asyncio.sleep(0.05)
+
+    try:  # two agents, whose pauses overlap
+        await asyncio.gather(tasks(), tasks())
+    finally:
+        await kill(child)
+    assert pauser.clock() - start > 0.15
+
+
+async def test_with_no_background_work_no_task_waits(monkeypatch):
+    monkeypatch.setattr(background, "PATIENCE", 0)
+    with (pauser := BackgroundPauser()).paused():
+        await asyncio.sleep(0.01)
+        await asyncio.wait_for(pauser.give_turn(), 5)

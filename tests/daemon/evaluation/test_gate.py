@@ -1,13 +1,15 @@
 import random
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
 
 from habitd.daemon.agent.router import Deployment
 from habitd.daemon.agent.routes import Outcome
+from habitd.daemon.background import Deadline
 from habitd.daemon.evaluation.comparison import compare
 from habitd.daemon.evaluation.evaluator import Trial
-from habitd.daemon.evaluation.gate import Evidence, decide
+from habitd.daemon.evaluation.gate import MOST_TESTED, Evidence, decide
 from habitd.daemon.evaluation.suite import EvalSuite
 from habitd.daemon.models.base import Usage
 
@@ -17,35 +19,37 @@ def counted(held_out, tested, fixed=0, broke=0, **more):
 
 
 @pytest.mark.parametrize(
-    ("held_out", "fixed", "broke", "tokens", "promoted", "provisional"),
+    ("tested", "fixed", "broke", "more", "promoted", "final"),
     [
-        (100, 5, 0, 100, True, False),
-        (100, 4, 0, 100, False, False),
-        (100, 12, 8, 100, False, False),
-        (100, 3, 3, 70, True, False),
-        (100, 2, 3, 70, False, False),
-        (10, 2, 1, 100, True, True),
-        (10, 1, 1, 70, False, False),
-        (10, 6, 0, 100, True, False),
-        (0, 0, 0, 0, False, False),
+        (100, 7, 0, {}, True, True),
+        (100, 4, 0, {}, True, False),
+        (86, 9, 3, {}, True, False),
+        (100, 12, 11, {}, False, False),
+        (100, 0, 6, {}, False, True),
+        (100, 3, 3, {"tokens": 70}, True, False),
+        (100, 2, 3, {"tokens": 70}, False, False),
+        (2, 0, 0, {"likelihood_lead": 0.3}, True, False),
+        (2, 0, 0, {"likelihood_lead": -0.3}, False, False),
+        (200, 10, 14, {"likelihood_lead": 60}, False, False),
+        (30, 0, 0, {"leads_alone": True}, True, False),
+        (30, 0, 1, {"leads_alone": True}, False, False),
+        (400, 30, 20, {}, True, True),
+        (400, 20, 20, {}, False, True),
+        (0, 0, 0, {}, False, False),
+        (0, 0, 0, {"one_sided": True}, True, False),
+        (0, 0, 0, {"one_sided": True, "kept": [True] * 2 + [False] * 6}, False, True),
     ],
 )
-def test_what_is_promoted(held_out, fixed, broke, tokens, promoted, provisional):
+def test_what_serves_and_whether_its_test_has_ended(tested, fixed, broke, more, promoted, final):
     decision = decide(
-        counted(held_out, held_out, fixed, broke, tokens=tokens, incumbent_tokens=100)
+        counted(tested, tested, fixed, broke, **{"tokens": 100} | more, incumbent_tokens=100)
     )
-    assert (decision.promoted, decision.provisional) == (promoted, provisional)
+    assert (decision.promoted, decision.final) == (promoted, final)
 
 
-def test_it_stops_early_only_on_overwhelming_evidence():
-    assert not counted(held_out=150, tested=20, fixed=9).settled
-    assert counted(held_out=150, tested=20, fixed=10).settled
-    assert counted(held_out=150, tested=20, broke=10).settled
-
-
-def test_it_stops_once_the_remaining_tasks_cannot_give_a_lead():
-    assert counted(held_out=22, tested=20, fixed=1, broke=3).settled
-    assert not counted(held_out=23, tested=20, fixed=1, broke=3).settled
+def test_it_stops_once_the_remaining_tasks_cannot_give_a_tie():
+    assert counted(held_out=21, tested=20, fixed=1, broke=3).settled
+    assert not counted(held_out=22, tested=20, fixed=1, broke=3).settled
     assert not Evidence(22, [0.1, -0.1, -0.1, -0.1] + [0] * 16).settled
 
 
@@ -62,66 +66,47 @@ def test_quests_do_not_outvote_the_owners_tasks():
     assert not decide(counted(**counts, owners_lead=-8)).promoted
 
 
-class EqualModels:
-    """Held-out tasks that every deployment gets right four times in five, independently."""
-
-    def __init__(self, held_out, our_tokens):
-        self.tasks = [SimpleNamespace(seq=seq, upstream=False) for seq in range(held_out)]
-        self._rng = random.Random(0)
-        self._trials = {
-            gguf: [Trial(Outcome(usage=Usage(tokens)), score) for score in (0, 1)]
-            for gguf, tokens in [("ours", our_tokens), ("theirs", 100)]
-        }
-
-    async def run(self, deployment, tasks):
-        return [self._trials[deployment.gguf][self._rng.random() < 0.8] for _ in tasks]
-
-
 @pytest.mark.parametrize(
-    ("held_out", "our_tokens", "provisional", "least", "most"),
+    ("gains", "weights", "least", "most"),
     [
-        (30, 100, False, 0.005, 0.05),
-        (60, 100, False, 0.005, 0.05),
-        (150, 100, False, 0.005, 0.05),
-        (30, 100, True, 0.35, 0.5),  # with too few tasks any lead serves, until the next test
-        (60, 70, False, 0.5, 0.6),  # a cheaper model is meant to win a tie
+        ([1, -1, 0], [16, 16, 68], 0.005, 0.05),
+        ([0.1, -0.9], [9, 1], 0, 0.05),  # a mean of 0, though nine in ten are wins
+        ([1, -1, 0], [20, 5, 75], 0.99, 1),
     ],
 )
-async def test_how_often_an_equal_model_is_promoted_with_early_stopping(
-    held_out, our_tokens, provisional, least, most
-):
-    suite, runs = EvalSuite(EqualModels(held_out, our_tokens), None), 1000
-    ours, theirs = Deployment(gguf="ours"), Deployment(gguf="theirs")
-    evidence = [await compare(suite, ours, theirs) for _ in range(runs)]
-    assert any(one.tested < held_out for one in evidence)
-    decisions = map(decide, evidence)
-    rate = sum(one.promoted and one.provisional == provisional for one in decisions) / runs
-    assert least <= rate <= most
+def test_how_often_a_gain_is_ever_proved_with_a_look_after_every_ten(gains, weights, least, most):
+    rng, runs = random.Random(0), 500
+    drawn = (rng.choices(gains, weights, k=MOST_TESTED) for _ in range(runs))
+    looks = range(10, MOST_TESTED + 1, 10)
+    proved = sum(any(Evidence(n, one[:n]).proved for n in looks) for one in drawn)
+    assert least <= proved / runs <= most
 
 
-class GradedModels:
-    """Held-out tasks of any difficulty, on which ours scores higher by `gain` on average."""
+class Ties:
+    """Held-out tasks on which all deployments tie. It records each one's encoder threshold."""
 
-    def __init__(self, held_out, gain):
-        self.tasks = [SimpleNamespace(seq=seq, upstream=False) for seq in range(held_out)]
-        self._gain, self._rng = gain, random.Random(0)
+    def __init__(self, held_out):
+        self.tasks = [SimpleNamespace(seq=seq + 1, upstream=False) for seq in range(held_out)]
+        self.thresholds = {}
 
     async def run(self, deployment, tasks):
-        gain = self._gain * (deployment.gguf == "ours")
-        scores = (task.seq % 4 / 10 + self._rng.betavariate(2, 5) / 2 + gain for task in tasks)
-        return [Trial(Outcome(usage=Usage(100)), score) for score in scores]
+        if deployment.gguf == "ours":
+            self.thresholds |= {task.seq: deployment.encoder_threshold for task in tasks}
+        return [Trial(Outcome(usage=Usage(100)), 1) for _ in tasks]
 
 
-@pytest.mark.parametrize(
-    ("held_out", "gain", "runs", "least", "most"),
-    [(30, 0, 1000, 0.03, 0.07), (60, 0, 500, 0.02, 0.08), (60, 0.05, 200, 0.9, 1)],
-)
-async def test_how_often_a_graded_model_is_promoted_with_early_stopping(
-    held_out, gain, runs, least, most
-):
-    suite = EvalSuite(GradedModels(held_out, gain), None)
-    ours, theirs = Deployment(gguf="ours"), Deployment(gguf="theirs")
-    evidence = [await compare(suite, ours, theirs) for _ in range(runs)]
-    assert any(one.tested < held_out for one in evidence)
-    rate = sum(one.promoted and not one.provisional for one in map(decide, evidence)) / runs
-    assert least <= rate <= most
+OURS, THEIRS = Deployment(gguf="ours", encoder_threshold=0), Deployment(gguf="theirs")
+
+
+async def test_no_task_judges_a_threshold_that_it_helped_to_set():
+    async def tune(deployment, tasks):
+        return replace(deployment, encoder_threshold=max(task.seq for task in tasks))
+
+    await compare(EvalSuite(ties := Ties(70), None), OURS, THEIRS, tune=tune)
+    assert {*ties.thresholds.values()} == {0, 8, 16, 32, 56}
+    assert all(last_fitted < seq for seq, last_fitted in ties.thresholds.items())
+
+
+async def test_past_the_deadline_only_a_few_tasks_are_tested():
+    evidence = await compare(EvalSuite(Ties(70), None), OURS, THEIRS, deadline=Deadline(0))
+    assert (evidence.tested, evidence.held_out, decide(evidence).final) == (16, 70, False)

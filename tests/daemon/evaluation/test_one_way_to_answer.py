@@ -21,8 +21,10 @@ async def live(core, input):
 
 
 def sent_to_adapter(requests):
-    """The distinct requests, less their drafts, which only save time."""
-    return {one.model_copy(update={"drafts": ()}) for one in requests if one.adapter}
+    """The distinct requests, less their drafts and references, which change no answer."""
+    return {
+        one.model_copy(update={"drafts": (), "reference": ()}) for one in requests if one.adapter
+    }
 
 
 async def evaluator_of_one(core):

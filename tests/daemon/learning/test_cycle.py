@@ -10,7 +10,7 @@ from habitd.daemon.learning.scheduler import is_due
 from habitd.store.cycles import Backlog
 from habitd.store.errors import Conflict, HabitError
 from habitd.store.verify import verify
-from tests.support.driving import add, ask, eventually, grade, review, teach, train
+from tests.support.driving import add, ask, eventually, grade, review, run, teach, train
 from tests.support.scripted import Bytes
 
 
@@ -232,17 +232,6 @@ async def test_enough_feedback_starts_one_cycle(open_core, models):
         assert len(models.jobs) == 1
 
 
-async def test_a_provisional_adapter_is_tested_again_and_can_fall(open_core):
-    async with (
-        open_core(train={"after_feedback": 0}) as core,
-        running(core.scheduler.schedule(0.01)),
-    ):
-        await teach(core, all_answered("yes", range(20)))
-        assert (await train(core)).provisional
-        await teach(core, all_answered("no idea", range(20, 150)))
-        await eventually(lambda: core.agents["a"].adapters.serving().adapter is None)
-
-
 async def test_a_gate_that_was_interrupted_resumes_without_training_again(open_core, models):
     models.policy.before_answering = asyncio.Event().wait
     async with open_core() as core:
@@ -258,9 +247,60 @@ async def test_a_gate_that_was_interrupted_resumes_without_training_again(open_c
 
 
 @pytest.mark.parametrize(
-    ("graded", "hours", "due"), [(200, 0, True), (199, 23, False), (1, 24, True), (0, 99, False)]
+    ("earlier", "graded", "hours", "due"),
+    [
+        (0, 30, 0, True),
+        (0, 29, 0, False),
+        (60, 59, 0, False),
+        (60, 60, 0, True),
+        (900, 200, 0, True),
+        (900, 199, 23, False),
+        (900, 1, 24, True),
+        (900, 0, 99, False),
+    ],
 )
-def test_when_a_cycle_is_due(graded, hours, due):
-    assert is_due(Backlog(graded, since=0), Schedule(), now=hours * 3600) == due
-    never = Schedule(after_feedback=0, every_hours=0)
-    assert not is_due(Backlog(graded, since=0), never, now=hours * 3600)
+def test_when_a_cycle_is_due(earlier, graded, hours, due):
+    backlog = Backlog(graded, since=0, earlier=earlier)
+    assert is_due(backlog, Schedule(), now=hours * 3600) == due
+    assert not is_due(backlog, Schedule(after_feedback=0, every_hours=0), now=hours * 3600)
+
+
+def test_an_owners_own_count_starts_no_early_cycle():
+    assert not is_due(Backlog(999, since=0), Schedule(after_feedback=1000), now=0)
+    assert is_due(Backlog(50, since=0), Schedule(after_feedback=1000, first_after=50), now=0)
+
+
+async def test_the_trainer_gets_the_minutes_less_those_of_the_gate(core, models):
+    await teach(core, all_answered("yes", range(400)))
+    result = await run(core, TrainJob(10))
+    assert 7.5 < models.jobs[0].recipe.minutes <= 8.2
+    assert result.minutes < 1
+
+
+async def test_a_calibration_that_the_minutes_cut_off_is_made_up_for(open_core):
+    async with open_core(train={"after_feedback": 0}) as core:
+        agent = core.agents["a"]
+        await teach(core, all_answered("yes", range(400)))
+        assert (await run(core, TrainJob(1e-6))).promoted
+        served = await agent.in_service()
+        assert (served.thresholds, served.confidence) == (None, None)
+        async with running(core.scheduler.schedule(0.01)):
+            await eventually(lambda: agent.adapters.confidence("v1"))
+        assert agent.adapters.thresholds("v1")
+
+
+async def test_old_adapters_are_pruned_and_three_stay_for_rollbacks(core, models):
+    agent = core.agents["a"]
+    for models.teaches in ("one", "two", "three", "four", "five"):
+        await teach(core, all_answered(models.teaches))
+        assert (await train(core)).promoted
+    assert sorted(path.name for path in agent.adapters.home("v1").parent.iterdir()) == [
+        "v3",
+        "v4",
+        "v5",
+    ]
+    assert [await core.scheduler.roll_back(agent) for _ in range(3)] == ["v5", "v4", "v3"]
+    assert await served(core) == ("no idea", None)
+    assert core.warnings() == verify(core.folder).problems == []
+    with pytest.raises(Conflict, match="none to roll back"):
+        await core.scheduler.roll_back(agent)

@@ -89,7 +89,7 @@ async def test_what_the_owner_says_later_counts_at_once(open_agent, models):
         await teach(core, {"brighten cellar lamp": "lamp"})
         assert await routed(core, "brighten cellar lamp lamp") == ("encoder", "lamp")
 
-        await add(core, "To brighten the cellar is an alarm.")
+        await add(core, "Think twice before you brighten the cellar.")
         assert await routed(core, "brighten cellar lamp lamp") == ("full", "alarm")
 
 
@@ -247,7 +247,14 @@ def test_the_threshold_hands_over_only_what_the_model_does_better():
         0
     ] == pytest.approx(0.3)
     assert best_threshold([(0.1, 0), (0.2, -1), (0.3, 1)], 30) == (0, pytest.approx(0.25))
-    assert best_threshold([(0.9, 0)], 5)[0] == pytest.approx(0.45)  # so few tasks prove little
+
+
+async def test_few_held_out_tasks_give_the_threshold_a_floor(open_agent):
+    async with open_agent() as core:
+        await teach(core, dict([*LABELS.items()][:40]))
+        encoder = (await run(core, QUICK)).encoder
+        assert 0 < encoder.tested < 10
+        assert encoder.threshold >= 0.6 * (1 - encoder.tested / 20) - 1e-9
 
 
 def test_a_long_text_is_read_in_windows_that_leave_nothing_out(tmp_path):
