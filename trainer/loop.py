@@ -11,6 +11,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from pathlib import Path
+from statistics import fmean
 
 from habitd.daemon.config.job import OnProgress, Progress, Stage, TrainingJob
 from habitd.daemon.config.report import TrainingReport
@@ -20,13 +21,14 @@ from habitd.trainer.distill.teachers import AnswerTeacher, DecisionTeacher, Teac
 from habitd.trainer.distributed import SINGLE_PROCESS, ProcessGroup
 from habitd.trainer.model.sampler import Sampler
 from habitd.trainer.model.student import Student
-from habitd.trainer.model.tokens import TokenPrompter
+from habitd.trainer.model.tokens import TokenPath, TokenPrompter
 from habitd.trainer.model.updates import LossTerm, Updater
+from habitd.trainer.pace import Pace
 from habitd.trainer.rl.stages import Stages
 from habitd.trainer.rl.trainer import GrpoTrainer
 
-FEWEST_STEPS = 40  # a handful of examples needs more passes than a thousand do
 STEPS_PER_CHECK, FEWEST_CHECKS, MOST_CHECKS = 3, 4, 256  # cases on which a teacher is measured
+CHECKING = 0.3  # the most of the time left that goes to measuring the teachers
 
 
 def train(
@@ -42,6 +44,7 @@ def train(
 ) -> TrainingReport:
     """Trains the student. Processes divide each step's examples, and each samples for itself."""
     recipe, rng = job.recipe, random.Random(f"{job.recipe.seed} {processes.rank}")
+    pace = Pace(clock, seconds, recipe.passes, job.done)
     curriculum = Curriculum(job.examples, recipe.rehearsal, random.Random(recipe.seed))
     updater, batch = Updater(student, processes), max(recipe.batch, processes.size)
     sampler = Sampler(job, student, folder, rng, processes)
@@ -54,7 +57,7 @@ def train(
     evals: dict[str, TeacherEval] = {}
     steps = Counter[str]()  # of distilling, by ability
     turns: Iterator[str] = iter(())
-    start, done, losses = clock(), job.done, list[float]()
+    done, losses = job.done, list[float]()
     distilling = 1 - recipe.distill_share
 
     with closing(GrpoTrainer(job, student, prompter, sampler, folder, rng)) as grpo:
@@ -63,7 +66,8 @@ def train(
             if not evals and done >= distilling:
                 report(Progress(stage="testing the teachers", done=done))
                 checks = min(max(len(losses) // STEPS_PER_CHECK, FEWEST_CHECKS), MOST_CHECKS)
-                evals = {name: TeacherEval.of(one, checks) for name, one in teachers.items()}
+                each = CHECKING * pace.seconds_left / len(teachers)
+                evals = {n: TeacherEval.of(t, checks, each, clock) for n, t in teachers.items()}
                 evals = processes.broadcast(evals)
                 turns = itertools.cycle([name for name, one in evals.items() if not one.skipped])
 
@@ -75,13 +79,14 @@ def train(
                 stage = "reinforcing"
                 groups = [*(stages.loss_terms(done) if stages else grpo.loss_terms())]
             drawn = [curriculum.next() for _ in range(max(batch - (stage != "warming up"), 1))]
-            supervised = (sft_examples(one, prompter) for one in processes.shard(drawn))
+            supervised = [sft_examples(one, prompter) for one in processes.shard(drawn)]
             groups[:0] = ([*map(Target, paths)] for paths in supervised)
-            rate = recipe.learning_rate * lr_schedule(len(losses) + 1, done)
-            losses.append(updater.step(groups, rate))
+            losses.append(updater.step(groups, recipe.learning_rate * pace.rate))
 
-            learnt = min(curriculum.passes / recipe.passes, len(losses) / FEWEST_STEPS)
-            done = processes.broadcast(job.done + max((clock() - start) / seconds, learnt))
+            # Rollouts still gain when every verified answer is known by heart.
+            watched = stage == "warming up" and not job.reinforced
+            pace.advance(curriculum.passes, _each(losses[-1], supervised) if watched else None)
+            done = pace.done = processes.broadcast(pace.done)
             report(Progress(stage=stage, done=min(done, 1)))
 
     untested = "no time was left for distilling"
@@ -93,12 +98,14 @@ def train(
         rehearsed=curriculum.rehearsed,
         passes=round(curriculum.passes, 2),
         loss=round(sum(losses[-10:]) / len(losses[-10:]), 4),
+        ended=pace.ended,
         abilities={n: one.model_copy(update={"steps": steps[n]}) for n, one in evals.items()},
         **answers.counts,
         **({"reinforcement": grpo.report()} if job.reinforced else {}),
     )
 
 
-def lr_schedule(step: int, done: float) -> float:
-    """The share of the learning rate to use: a short rise, a plateau, and a fall to nothing."""
-    return min(step / 4, 1.0, (1 - done) / 0.6)
+def _each(loss: float, examples: Sequence[Sequence[TokenPath]]) -> float | None:
+    """The loss for each answer, from that for each token. None if there was no answer."""
+    lengths = [len(path.completion) for paths in examples for path in paths]
+    return loss * fmean(lengths) if lengths else None

@@ -60,6 +60,8 @@ def describe_cycle(cycle: CycleResult) -> Iterator[str]:
         return
     fate = "is now served" if cycle.promoted else "was refused" + " for now" * cycle.shadows
     yield f"Adapter {cycle.adapter} {fate}. It {cycle.reason}."
+    if cycle.training.ended:
+        yield f"  Training ended as {cycle.training.ended}."
     for name, part in cycle.training.parts.items():
         yield f"  {name}: {'' if part.ran else 'skipped, '}{part.detail}"
     for name, one in cycle.training.abilities.items():

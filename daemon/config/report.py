@@ -92,6 +92,7 @@ class TrainingReport(Report):
     minutes: float = 0
     fresh: int = 0  # examples that the parent adapter had not been trained on
     passes: float = 0  # over those
+    ended: str | None = None  # why the training stopped
     abilities: dict[str, AbilityReport] = {}
     reinforcement: GrpoReport | None = None
     retriever: RetrieverReport | None = None

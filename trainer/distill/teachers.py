@@ -1,8 +1,10 @@
 """Each ability's privileged teacher: whether it beats the student, and what it then teaches."""
 
+import math
 import random
+import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from statistics import fmean
 from typing import Protocol
 
@@ -38,7 +40,7 @@ Sample = tuple[Memory, Tokens]
 class Teacher(Protocol):
     def __len__(self) -> int: ...
 
-    def rewards(self, most: int) -> list[tuple[float, float]]:
+    def rewards(self, most: int) -> Iterable[tuple[float, float]]:
         """For up to `most` cases, the right output's probability without hindsight and with."""
 
     def loss_terms(self) -> Sequence[Sequence[LossTerm]]:
@@ -49,11 +51,22 @@ class TeacherEval(AbilityReport):
     """How a teacher compares with the student, and so whether its ability is distilled."""
 
     @classmethod
-    def of(cls, teacher: Teacher, most: int) -> "TeacherEval":
-        """Measures both on at most `most` cases."""
+    def of(
+        cls,
+        teacher: Teacher,
+        most: int,
+        seconds: float = math.inf,
+        clock: Callable[[], float] = time.monotonic,
+    ) -> "TeacherEval":
+        """Measures both on at most `most` cases, and past `seconds` on no more than it must."""
         if len(teacher) < FEWEST:
             return cls.unmeasured(teacher, f"too little to learn from: it takes {FEWEST} cases")
-        ours, theirs = (round(fmean(side), 3) for side in zip(*teacher.rewards(most), strict=True))
+        deadline, pairs = clock() + seconds, []
+        for pair in teacher.rewards(most):
+            pairs.append(pair)
+            if len(pairs) >= FEWEST and clock() > deadline:
+                break
+        ours, theirs = (round(fmean(side), 3) for side in zip(*pairs, strict=True))
         skipped = None if theirs > ours + MARGIN else "the teacher is no better than the student"
         return cls(cases=len(teacher), student=ours, teacher=theirs, skipped=skipped, steps=0)
 
@@ -82,14 +95,14 @@ class DecisionTeacher:
     def __len__(self) -> int:
         return len(self._cases)
 
-    def rewards(self, most: int) -> list[tuple[float, float]]:
+    def rewards(self, most: int) -> Iterator[tuple[float, float]]:
         pool = self._rng.sample(self._cases, min(POOL * most, len(self)))
-        self._scored = list(zip(pool, self._logprobs(pool, hindsight=True), strict=True))
-        unaided = self._logprobs(pool[:most], hindsight=False)
-        return [
-            (_reward(case, student_K), _reward(case, teacher_K))
-            for (case, teacher_K), student_K in zip(self._scored, unaided, strict=False)
-        ]
+        for start in range(checks := min(most, len(pool))):
+            some = pool[start::checks]
+            advice = self._logprobs(some, hindsight=True)
+            self._scored += zip(some, advice, strict=True)
+            [unaided_K] = self._logprobs(some[:1], hindsight=False)
+            yield _reward(some[0], unaided_K), _reward(some[0], advice[0])
 
     def loss_terms(self) -> list[list[LossTerm]]:
         some = self._rng.sample(self._scored, min(DECISIONS_PER_STEP, len(self._scored)))
@@ -134,14 +147,12 @@ class AnswerTeacher:
     def __len__(self) -> int:
         return len(self._tasks)
 
-    def rewards(self, most: int) -> list[tuple[float, float]]:
+    def rewards(self, most: int) -> Iterator[tuple[float, float]]:
         prompts = (self._student_prompt, self._teacher_prompt)
-        pairs = [
-            [TokenPath(prompt(task), self._prompter.completion(task)) for prompt in prompts]
-            for task in self._some(most)
-        ]
-        shares = [likelihood.exp().item() for likelihood in self._student.likelihoods(pairs)]
-        return list(zip(shares[::2], shares[1::2], strict=True))
+        for task in self._some(most):
+            pair = [TokenPath(prompt(task), self._prompter.completion(task)) for prompt in prompts]
+            ours, theirs = self._student.likelihoods([pair])
+            yield ours.exp().item(), theirs.exp().item()
 
     def loss_terms(self) -> list[list[Target]]:
         return self.corrections(self._some(BATCH))

@@ -41,6 +41,12 @@ def test_only_a_teacher_that_beats_the_student_teaches(rewards, skipped):
         assert (measured.student, measured.teacher) == rewards[0]
 
 
+def test_a_teacher_is_measured_only_while_there_is_time():
+    rewards, clock = Scored([(0, 1)] * 3 + [(1, 0)] * 9), iter(range(0, 900, 10)).__next__
+    assert TeacherEval.of(rewards, 12, 5, clock).teacher == 1
+    assert TeacherEval.of(rewards, 12, 500, clock).teacher == 0.25
+
+
 @pytest.mark.parametrize(
     ("sample", "corrected", "scored"),
     [("[1, 2, 3, 4]", 0, 0), ("[1, 2, 3, 0]", 1, 0.25), ("[0]", 1, 1), ("[1, 2", 1, 1)],
@@ -61,7 +67,7 @@ def test_the_teacher_scores_a_sample_as_often_as_it_falls_short(sample, correcte
 
 @pytest.mark.model
 def test_one_adapter_learns_what_hindsight_teaches_and_skips_the_rest(tmp_path, monkeypatch):
-    monkeypatch.setattr("habitd.trainer.loop.FEWEST_STEPS", 20)
+    monkeypatch.setattr("habitd.trainer.pace.FEWEST_STEPS", 20)
 
     def decision(ability, word, best, told):
         asked = {"question": f"Task: {word}", "options": ("north", "south"), "best": best}

@@ -77,7 +77,7 @@ def test_experience_guides_a_sample_is_stripped_from_it_and_an_update_follows_it
 
 @pytest.mark.parametrize("broken", [False, True])
 def test_a_cycle_reinforces_and_outlives_its_sandbox(job, tmp_path, monkeypatch, broken):
-    monkeypatch.setattr("habitd.trainer.loop.FEWEST_STEPS", 3)
+    monkeypatch.setattr("habitd.trainer.pace.FEWEST_STEPS", 3)
     job = job({"broken": broken}, passes=1, reinforce_share=0.5, distill_share=0)
     report = train(job, *load(job), tmp_path, 900, lambda _: None, time.monotonic)
     grpo = report.reinforcement
