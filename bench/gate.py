@@ -10,10 +10,9 @@ import sys
 from functools import partial
 from statistics import fmean
 
-from gating import candidates, cycles, replay
-
 from common.harness import ResultCache, Stream, find_streams, parser, print_json, print_tables
 from common.lab import Row, Run
+from gating import candidates, cycles, replay
 from habitd.daemon.config.schema import Train
 from habitd.daemon.logs import start_logging
 

@@ -65,6 +65,7 @@ MIGRATIONS = (
     CREATE INDEX comparisons_by_setup ON comparisons (agent, setup, seq);
     """,
     "",  # notes have rules
+    "",  # verdicts have open tests
 )
 """SQL scripts. The Nth leads to format N, which is kept in `PRAGMA user_version`."""
 
@@ -102,6 +103,7 @@ def _unchanged(event: dict[str, Any]) -> None:
 
 UPGRADES: tuple[Callable[[dict[str, Any]], None], ...] = (
     _add_stance,
+    _unchanged,
     _unchanged,
     _unchanged,
     _unchanged,

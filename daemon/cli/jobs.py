@@ -44,7 +44,7 @@ def describe_estimate(cost: Estimate) -> str:
     source = "as in its last cycle" if cost.measured else "by calculation"
     return (
         f"Training {cost.parameters / 1e6:,.0f}M parameters on the {cost.device} needs about "
-        f"{cost.gigabytes} GB and {cost.minutes:g} minutes, its gate included. "
+        f"{cost.gigabytes} GB and {cost.minutes:g} minutes. "
         f"A pass over the examples takes about {cost.pass_minutes:g} minutes, {source}."
     )
 

@@ -137,9 +137,9 @@ def decide(evidence: Evidence) -> GateDecision:
         return GateDecision(True, f"{score}: a significant gain")
     if evidence.one_sided and not ended:
         return _for_a_split(evidence)
-    if why := _case_for(evidence):
+    if case := _case_for(evidence):
         then = "" if ended else ". That is no proof yet, so it serves on probation"
-        return GateDecision(True, f"{score}: {why}{then}", ended)
+        return GateDecision(True, f"{score}: {case}{then}", ended)
     then = "" if ended else " so far, so later feedback goes on testing it"
     return GateDecision(False, f"{score}: no clear gain{then}", ended)
 

@@ -1,19 +1,54 @@
 """The tasks that have come since a candidate was trained, and what their feedback can show."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
+from habitd.daemon.agent.agent import Agent
 from habitd.daemon.agent.router import Deployment
 from habitd.daemon.background import Deadline
 from habitd.daemon.evaluation.evaluator import Evaluator
-from habitd.daemon.evaluation.gate import Evidence
+from habitd.daemon.evaluation.gate import MOST_TESTED, Evidence
 from habitd.daemon.evaluation.online import is_rewarded
 from habitd.daemon.models.base import BATCH
+from habitd.store.events import Judged, Trained
 from habitd.store.experience import Memory, Task, holding, lesson
 from habitd.store.outputs import Output
 from habitd.store.reader import Reader
 
 RECENT, FEWEST = 100, 10  # answers that show how the owner gives feedback
 SELDOM = 0.1
+
+
+@dataclass(frozen=True)
+class Untested:
+    """The tasks that can still add to the evidence on a candidate. It has seen none of them."""
+
+    held_out: list[Memory]
+    live: list[Memory]
+    split: list[Task]  # a coin chose who answered these
+
+    @classmethod
+    def of(
+        cls,
+        reader: Reader,
+        agent: Agent,
+        candidate: Trained,
+        held_out: Sequence[Memory],
+        tested: Sequence[int],
+        split_since: int | None,
+    ) -> "Untested":
+        done, fits = {*tested}, agent.prompter.fits
+        since = split_since or candidate.saw
+        later = reader.new_inputs(agent.name, since, 2 * MOST_TESTED)
+        later = [task for task in later if task.seq not in done and fits(task.input)]
+        if split_since:
+            return cls([], [], [task for task in later if _was_split(task, since)])
+        done |= {task.seq for task in later}
+        verified = (lesson(holding([task])).memory for task in later)
+        return cls([one for one in held_out if one.seq not in done], [*filter(None, verified)], [])
+
+    def __len__(self) -> int:
+        return len(self.held_out) + len(self.live) + len(self.split)
 
 
 def is_one_sided(reader: Reader, agent: str) -> bool:
@@ -37,9 +72,9 @@ def _is_corrected(task: Task) -> bool:
     return bool(task.expected and task.episode and task.expected != task.episode.output)
 
 
-def verified(tasks: Sequence[Task]) -> list[Memory]:
-    """Those whose right answer is known, outside any chat."""
-    return [memory for task in tasks if (memory := lesson(holding([task])).memory)]
+def split_of(verdict: Judged | None) -> int | None:
+    """The event since which the verdict's adapter has shared the traffic, if it does."""
+    return verdict.open_test.split_since if verdict and verdict.open_test else None
 
 
 async def add_split_tasks(
@@ -71,7 +106,7 @@ async def add_split_tasks(
             evidence.add(task.seq, differ * side * (2 * (task.reward or 0) - 1))
 
 
-def was_split(task: Task, since: int) -> bool:
+def _was_split(task: Task, since: int) -> bool:
     """Whether a coin chose who answered the task, and the owner has graded that answer."""
     local = task.episode and task.episode.route != "upstream"
     return bool(local and task.seq > since and task.has_verdict and _answer(task))

@@ -19,6 +19,7 @@ from habitd.daemon.evaluation.calibration import (
 )
 from habitd.daemon.evaluation.evaluator import Evaluator
 from habitd.daemon.evaluation.gate import Evidence
+from habitd.daemon.evaluation.live_tasks import Untested, split_of
 from habitd.daemon.learning import coevolution
 from habitd.daemon.learning.cross_validation import Scores, score_look_up, score_until
 from habitd.daemon.learning.cycle import Cycle
@@ -27,7 +28,7 @@ from habitd.daemon.learning.job_export import export_job, import_job
 from habitd.daemon.learning.knowledge.archive import archive_absorbed
 from habitd.daemon.learning.knowledge.evolver import evolve
 from habitd.daemon.learning.practice.generator import generate_tasks
-from habitd.daemon.learning.promotion import Promotion, Untested, split_of
+from habitd.daemon.learning.promotion import Promotion
 from habitd.daemon.learning.results import (
     ArchiveResult,
     CalibrationResult,

@@ -12,7 +12,6 @@ from habitd.daemon.agent.agent import Agent
 from habitd.daemon.agent.router import Deployment
 from habitd.daemon.background import NO_DEADLINE, Deadline
 from habitd.daemon.config.job import OnProgress, stage
-from habitd.daemon.evaluation import live_tasks
 from habitd.daemon.evaluation.calibration import (
     answered_by,
     fit_confidence,
@@ -22,7 +21,8 @@ from habitd.daemon.evaluation.calibration import (
 from habitd.daemon.evaluation.comparison import FEWEST, compare
 from habitd.daemon.evaluation.encoder_gate import with_threshold
 from habitd.daemon.evaluation.evaluator import Evaluator
-from habitd.daemon.evaluation.gate import MOST_TESTED, Evidence, GateDecision, decide
+from habitd.daemon.evaluation.gate import Evidence, GateDecision, decide
+from habitd.daemon.evaluation.live_tasks import Untested, add_split_tasks, is_one_sided, split_of
 from habitd.daemon.evaluation.suite import EvalSuite
 from habitd.daemon.learning.encoder_cycle import EncoderCycle
 from habitd.daemon.learning.knowledge import archive
@@ -30,41 +30,11 @@ from habitd.daemon.learning.results import CycleResult
 from habitd.daemon.learning.services import Services
 from habitd.store.errors import HabitError
 from habitd.store.events import Event, Judged, Revised, Trained
-from habitd.store.experience import Memory, Task
-from habitd.store.reader import Reader
+from habitd.store.experience import Memory
 
 logger = structlog.get_logger()
 
-
-@dataclass(frozen=True)
-class Untested:
-    """The tasks that can still add to the evidence on a candidate. It has seen none of them."""
-
-    held_out: list[Memory]
-    live: list[Memory]
-    split: list[Task]  # a coin chose who answered these
-
-    @classmethod
-    def of(
-        cls,
-        reader: Reader,
-        agent: Agent,
-        candidate: Trained,
-        held_out: Sequence[Memory],
-        tested: Sequence[int],
-        split_since: int | None,
-    ) -> "Untested":
-        done, fits = {*tested}, agent.prompter.fits
-        since = split_since or candidate.saw
-        later = reader.new_inputs(agent.name, since, 2 * MOST_TESTED)
-        later = [task for task in later if task.seq not in done and fits(task.input)]
-        if split_since:
-            return cls([], [], [task for task in later if live_tasks.was_split(task, since)])
-        done |= {task.seq for task in later}
-        return cls([one for one in held_out if one.seq not in done], live_tasks.verified(later), [])
-
-    def __len__(self) -> int:
-        return len(self.held_out) + len(self.live) + len(self.split)
+A_DAY = 86_400  # seconds
 
 
 @dataclass(frozen=True)
@@ -108,8 +78,9 @@ class Promotion:
             has_thresholds = served.adapter and served.thresholds
             if takes_shortcuts(agent, evaluator.tasks) and not has_thresholds:
                 await services.log.append(await fit_thresholds(evaluator, served, saw, self.report))
-            if not self.deadline.passed:
-                archived = await archive.archive_absorbed(services, agent, self.report)
+            with suppress(TimeoutError):
+                async with services.runtime.pauser.timeout(min(self.deadline.left, A_DAY)):
+                    archived = await archive.archive_absorbed(services, agent, self.report)
             if fitted := await fit_confidence(evaluator, self.report):
                 await services.log.append(fitted)
         except HabitError as error:
@@ -124,7 +95,7 @@ class Promotion:
         against = agent.adapters.serving(without=candidate.adapter).adapter
         theirs = replace(await agent.as_served(against), confidence=None)
         evidence, split_since = Evidence.of(earlier, against), split_of(earlier)
-        evidence.one_sided = bool(split_since) or live_tasks.is_one_sided(reader, agent.name)
+        evidence.one_sided = bool(split_since) or is_one_sided(reader, agent.name)
         evaluator, quests = suite.evaluator, None if earlier else suite.quests
         todo = Untested.of(reader, agent, candidate, evaluator.tasks, evidence.tasks, split_since)
         tasks = [*todo.held_out, *todo.live]
@@ -139,9 +110,7 @@ class Promotion:
             tune=None if earlier else partial(self._tuned, evaluator),
             deadline=self.deadline,
         )
-        if not (evidence.proved or evidence.refuted):
-            split = (evidence, evaluator, todo.split, ours, theirs, self.deadline)
-            await live_tasks.add_split_tasks(*split)
+        await add_split_tasks(evidence, evaluator, todo.split, ours, theirs, self.deadline)
         if ours.encoder and not (earlier or evidence.lead < 0 or decide(evidence).promoted):
             new, old = ours.without_shortcuts(), theirs.without_shortcuts()
             on_tasks = EvalSuite(evaluator.on(tasks), None)
@@ -207,11 +176,6 @@ class Promotion:
             return []
         ids = {"adopted": own, "archived": tuple(sorted(knowledge.archived))}
         return [Revised(agent=agent.name, cause="promotion", adapter=promoted.adapter, **ids)]
-
-
-def split_of(verdict: Judged | None) -> int | None:
-    """The event since which the verdict's adapter has shared the traffic, if it does."""
-    return verdict.open_test.split_since if verdict and verdict.open_test else None
 
 
 async def swap(services: Services, agent: Agent, gguf: str | None, *events: Event) -> None:
