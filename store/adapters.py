@@ -31,11 +31,6 @@ class Adapter:
     def id(self) -> str:
         return self.trained.adapter
 
-    @property
-    def shadows(self) -> bool:
-        """Whether it is refused only for now. Its test goes on until there is a later adapter."""
-        return bool(self.state == "refused" and self.verdict and self.verdict.open_test)
-
 
 def home(folder: Folder, agent: str, adapter: str) -> Path:
     """The adapter's PEFT folder, which also holds the GGUF that is served."""

@@ -65,17 +65,15 @@ class Cycles:
         ]
 
     def prunable(self, agent: str) -> list[str]:
-        """The adapters and encoders whose files may be gone.
+        """The adapters and encoders whose files may be gone. One that is listed stays so.
 
-        Those are the refused with `KEPT` later ones, and the others once so many later ones have
-        been served for the same base model.
+        An encoder is once `KEPT` later ones have been served, and an adapter once so many later
+        ones have been trained for its base model.
         """
         query = (
-            "SELECT id FROM (SELECT id, state,"
-            f" row_number() OVER (PARTITION BY {IS_ENCODER} ORDER BY seq DESC) AS place,"
-            " sum(state != 'refused') OVER"
-            f" (PARTITION BY iif({IS_ENCODER}, '', base) ORDER BY seq DESC) AS served"
-            " FROM adapters WHERE agent = ?) WHERE iif(state = 'refused', place, served) > ?"
+            f"SELECT id FROM (SELECT id, sum(NOT {IS_ENCODER} OR state != 'refused') OVER"
+            f" (PARTITION BY iif({IS_ENCODER}, '', base) ORDER BY seq DESC) AS place"
+            " FROM adapters WHERE agent = ?) WHERE place > ?"
         )
         return [id for (id,) in self._db.execute(query, (agent, KEPT))]
 

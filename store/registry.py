@@ -87,6 +87,18 @@ class AdapterRegistry:
     def is_pruned(self, id: str) -> bool:
         return not self.home(id).exists() and id in self._reader.cycles.prunable(self._agent)
 
+    def shadowing(self) -> str | None:
+        """The latest adapter, if it is refused for now and its test against the served is open."""
+        states = {one.id: one.state for one in self.all()}
+        for one in self.all()[-1:]:
+            test, trained = one.verdict and one.verdict.open_test, one.trained
+            current = (
+                trained.base == self.base and states.get(trained.parent or "") != "rolled back"
+            )
+            if one.state == "refused" and current and test:
+                return one.id if test.against == self.serving().adapter else None
+        return None
+
     def gives_away(self, adapter: str, input: str) -> bool:
         """Whether the adapter splits the traffic with its incumbent, which gets this input."""
         split = self._reader.cycles.is_split(self._agent, adapter)

@@ -45,7 +45,7 @@ async def compare(
     )
     for eval_set, earlier, batch in batches:
         late = deadline.passed and evidence.tested >= start + FEWEST
-        if late or evidence.settled or evidence.tested >= most:
+        if late or evidence.settled or evidence.tested >= most or (evidence.hopeless and not start):
             break
         own = eval_set is suite.evaluator
         if tune and own and len(earlier) in TUNED_AT:

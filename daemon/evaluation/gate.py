@@ -103,9 +103,14 @@ class Evidence:
 
     @property
     def settled(self) -> bool:
-        """Whether the remaining tasks can be spared: the test has ended, or no lead can come."""
-        hopeless = self.lead + self.held_out - self.tested < 0
-        return self.proved or self.refuted or hopeless or self.tested >= MOST_TESTED
+        """Whether the test has ended, so that the remaining tasks can be spared."""
+        proved = self.owners_lead >= 0 and self.proved
+        return proved or self.refuted or self.tested >= MOST_TESTED
+
+    @property
+    def hopeless(self) -> bool:
+        """Whether the remaining tasks cannot even give a tie."""
+        return self.lead + self.held_out - self.tested < 0
 
     def describe(self) -> str:
         tasks = f"of {self.tested} held-out tasks"

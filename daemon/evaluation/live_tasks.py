@@ -1,6 +1,6 @@
 """The tasks that have come since a candidate was trained, and what their feedback can show."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from habitd.daemon.agent.agent import Agent
@@ -10,8 +10,9 @@ from habitd.daemon.evaluation.evaluator import Evaluator
 from habitd.daemon.evaluation.gate import MOST_TESTED, Evidence
 from habitd.daemon.evaluation.online import is_rewarded
 from habitd.daemon.models.base import BATCH
-from habitd.store.events import Judged, Trained
-from habitd.store.experience import Memory, Task, holding, lesson
+from habitd.store.adapters import Adapter
+from habitd.store.events import Judged
+from habitd.store.experience import Memory, Task, holding, lesson, split_hash
 from habitd.store.outputs import Output
 from habitd.store.reader import Reader
 
@@ -28,24 +29,32 @@ class Untested:
     split: list[Task]  # a coin chose who answered these
 
     @classmethod
-    def of(
-        cls,
-        reader: Reader,
-        agent: Agent,
-        candidate: Trained,
-        held_out: Sequence[Memory],
-        tested: Sequence[int],
-        split_since: int | None,
+    async def of(
+        cls, reader: Reader, agent: Agent, adapter: Adapter, held_out: Sequence[Memory]
     ) -> "Untested":
-        done, fits = {*tested}, agent.prompter.fits
-        since = split_since or candidate.saw
-        later = reader.new_inputs(agent.name, since, 2 * MOST_TESTED)
-        later = [task for task in later if task.seq not in done and fits(task.input)]
-        if split_since:
-            return cls([], [], [task for task in later if _was_split(task, since)])
-        done |= {task.seq for task in later}
+        """No input counts twice, in any spelling, nor one that either side was trained on."""
+        index, against = await agent.memory.current(), agent.adapters.serving(adapter.id).adapter
+        tested = reader.tasks_at(Evidence.of(adapter.verdict, against).tasks)
+        seen = {split_hash(task.input) for task in tested}
+
+        def is_new(draw: float) -> bool:
+            new = draw not in seen
+            seen.add(draw)
+            return new
+
+        sides = filter(None, (adapter.trained, agent.adapters.trained(against)))
+        since = split_of(adapter.verdict) or max(side.saw for side in sides)
+        later = [
+            task
+            for task in reader.new_inputs(agent.name, since, 2 * MOST_TESTED)
+            if is_new(draw := split_hash(task.input))
+            and not index.has_twin(task.seq, draw)
+            and agent.prompter.fits(task.input)
+        ]
+        if split_of(adapter.verdict):
+            return cls([], [], _by_a_coin(later, {adapter.id, against}))
         verified = (lesson(holding([task])).memory for task in later)
-        return cls([one for one in held_out if one.seq not in done], [*filter(None, verified)], [])
+        return cls([one for one in held_out if is_new(one.draw)], [*filter(None, verified)], [])
 
     def __len__(self) -> int:
         return len(self.held_out) + len(self.live) + len(self.split)
@@ -54,8 +63,8 @@ class Untested:
 def is_one_sided(reader: Reader, agent: str) -> bool:
     """Whether the right answer becomes known mostly when habitd gave it, or only when it did not.
 
-    The first is feedback by reward alone. The second is an owner who only corrects mistakes. In
-    both, the tasks with a known answer would flatter one side of a comparison.
+    The first is feedback by reward or praise alone. The second is an owner who only corrects
+    mistakes. In both, the tasks with a known answer would flatter one side of a comparison.
     """
     graded = reader.graded_episodes(agent, RECENT)
     if len(graded) < FEWEST:
@@ -65,7 +74,7 @@ def is_one_sided(reader: Reader, agent: str) -> bool:
         return True
     answered = reader.answered(agent, RECENT)
     mostly_silent = sum(task.has_verdict for task in answered) < (1 - SELDOM) * len(answered)
-    return mostly_silent and corrected > (1 - SELDOM) * len(graded)
+    return mostly_silent and not SELDOM <= corrected / len(graded) <= 1 - SELDOM
 
 
 def _is_corrected(task: Task) -> bool:
@@ -91,7 +100,7 @@ async def add_split_tasks(
     it. As the coin is fair, the mean of that is the difference of their mean rewards.
     """
     for start in range(0, len(tasks), BATCH):
-        if evidence.proved or evidence.refuted or (start and deadline.passed):
+        if evidence.settled or (start and deadline.passed):
             return
         batch = tasks[start : start + BATCH]
         memories = [*map(_as_memory, batch)]
@@ -106,10 +115,18 @@ async def add_split_tasks(
             evidence.add(task.seq, differ * side * (2 * (task.reward or 0) - 1))
 
 
-def _was_split(task: Task, since: int) -> bool:
-    """Whether a coin chose who answered the task, and the owner has graded that answer."""
-    local = task.episode and task.episode.route != "upstream"
-    return bool(local and task.seq > since and task.has_verdict and _answer(task))
+def _by_a_coin(tasks: Sequence[Task], sides: Collection[str | None]) -> list[Task]:
+    """The graded answers that the two sides have shared, since any third adapter last served."""
+    shared: list[Task] = []
+    for task in sorted(tasks, key=lambda task: task.seq):
+        episode, chat = task.episode, task.framing
+        if not episode or episode.route == "upstream" or (chat and chat.steps):
+            continue
+        if episode.adapter not in sides:
+            shared.clear()
+        elif task.has_verdict and _answer(task):
+            shared.append(task)
+    return shared
 
 
 def _answer(task: Task) -> Output | None:

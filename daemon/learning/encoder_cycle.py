@@ -11,7 +11,7 @@ from habitd.daemon.agent.agent import Agent
 from habitd.daemon.background import NO_DEADLINE, Deadline
 from habitd.daemon.config.job import EncoderJob, Labelled, OnProgress, fold_file, stage
 from habitd.daemon.config.report import EncoderReport
-from habitd.daemon.evaluation.calibration import fit_confidence
+from habitd.daemon.evaluation.calibration import FEWEST_HELD_OUT, fit_confidence
 from habitd.daemon.evaluation.encoder_gate import fit_threshold, judge_encoder
 from habitd.daemon.evaluation.evaluator import Evaluator
 from habitd.daemon.learning.cross_validation import Scores, score_folds
@@ -99,12 +99,19 @@ class EncoderCycle:
         return EncoderReport(id=id, minutes=figures.minutes, **counts)
 
     async def refit(self) -> None:
-        """Fits the served encoder's threshold anew, as after a change of the adapter."""
-        if served := self.agent.adapters.encoder():
-            deployment = replace(await self.agent.in_service(), confidence=None)
-            threshold = await fit_threshold(self.evaluator, deployment, deadline=self.deadline)
+        """Fits the served encoder's threshold anew, as after a change of the adapter.
+
+        The old one stands if this fails. If it is cut off, the next calibration makes up for it.
+        """
+        if not (served := self.agent.adapters.encoder()):
+            return
+        deadline = self.deadline if len(self.evaluator.tasks) >= FEWEST_HELD_OUT else NO_DEADLINE
+        deployment = replace(await self.agent.in_service(), confidence=None)
+        with suppress(HabitError):
+            threshold = await fit_threshold(self.evaluator, deployment, deadline=deadline)
             verdict, *_ = self.services.reader.cycles.encoder(self.agent.name, served.id)
-            await self.services.log.append(verdict.model_copy(update={"threshold": threshold}))
+            if not deadline.passed:
+                await self.services.log.append(verdict.model_copy(update={"threshold": threshold}))
 
     async def trainable(self) -> list[Memory]:
         """The verified tasks that are not held out, nor due to a rule. Raises TooLittleData."""

@@ -18,8 +18,7 @@ from habitd.daemon.evaluation.calibration import (
     takes_shortcuts,
 )
 from habitd.daemon.evaluation.evaluator import Evaluator
-from habitd.daemon.evaluation.gate import Evidence
-from habitd.daemon.evaluation.live_tasks import Untested, split_of
+from habitd.daemon.evaluation.live_tasks import Untested
 from habitd.daemon.learning import coevolution
 from habitd.daemon.learning.cross_validation import Scores, score_look_up, score_until
 from habitd.daemon.learning.cycle import Cycle
@@ -130,6 +129,8 @@ class EvolveJob:
 class CalibrateJob:
     async def run(self, services: Services, agent: Agent, report: OnProgress) -> CalibrationResult:
         evaluator = Evaluator(agent, await agent.memory.current(), services.runtime.background)
+        if agent.adapters.serving().adapter and not (await agent.in_service()).confidence:
+            await EncoderCycle(services, evaluator, report).refit()
         served = await agent.in_service()
         if served.adapter and not served.thresholds and takes_shortcuts(agent, evaluator.tasks):
             await services.log.append(await fit_thresholds(evaluator, served, 0, report))
@@ -178,21 +179,20 @@ async def unfinished(reader: Reader, agent: Agent) -> Job | None:
 async def pending_gate(reader: Reader, agent: Agent) -> GateJob | None:
     """The gate for a candidate that was never judged, or for an open test with new tasks."""
     adapters, serving = agent.adapters.all(), agent.adapters.serving().adapter
+    shadowing = agent.adapters.shadowing()
     for adapter in reversed(adapters):
         trained, verdict = adapter.trained, adapter.verdict
-        current = trained.parent == serving or TrainingReport.of(trained).job
-        latest = adapter is adapters[-1] and current and trained.base == agent.adapters.base
-        if latest and adapter.state == "candidate":
-            return GateJob(trained)
+        if adapter is adapters[-1] and adapter.state == "candidate":
+            current = trained.parent == serving or TrainingReport.of(trained).job
+            if current and trained.base == agent.adapters.base:
+                return GateJob(trained)
         on_probation = adapter.id == serving and verdict and verdict.provisional
-        if not (on_probation or (latest and adapter.shadows)):
-            continue
-        tested = Evidence.of(verdict, agent.adapters.serving(without=adapter.id).adapter).tasks
-        held_out = (await agent.memory.current()).held_out()
-        held_out = [task for task in held_out if agent.prompter.fits(task.input)]
-        untested = Untested.of(reader, agent, trained, held_out, tested, split_of(verdict))
-        if len(untested) >= RETEST_AFTER:
-            return GateJob(trained, LOOK_SECONDS)
+        if verdict and (on_probation or adapter.id == shadowing):
+            held_out = (await agent.memory.current()).held_out()
+            fitting = [task for task in held_out if agent.prompter.fits(task.input)]
+            cut_off = verdict.open_test and verdict.tested < verdict.held_out
+            if cut_off or len(await Untested.of(reader, agent, adapter, fitting)) >= RETEST_AFTER:
+                return GateJob(trained, LOOK_SECONDS)
     return None
 
 

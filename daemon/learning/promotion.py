@@ -28,6 +28,7 @@ from habitd.daemon.learning.encoder_cycle import EncoderCycle
 from habitd.daemon.learning.knowledge import archive
 from habitd.daemon.learning.results import CycleResult
 from habitd.daemon.learning.services import Services
+from habitd.store.adapters import Adapter
 from habitd.store.errors import HabitError
 from habitd.store.events import Event, Judged, Revised, Trained
 from habitd.store.experience import Memory
@@ -49,15 +50,15 @@ class Promotion:
         """Takes a first or a further look at a candidate. What time cuts off is left for later."""
         agent, saw = self.agent, self.services.log.head.seq
         before = agent.adapters.serving().adapter
-        earlier = next(one.verdict for one in agent.adapters.all() if one.id == candidate.adapter)
+        logged = next(one for one in agent.adapters.all() if one.id == candidate.adapter)
         async with self.services.suite(agent) as suite:
-            verdict, winner = await self._gate(suite, candidate, earlier)
+            verdict, winner = await self._gate(suite, logged)
         events: list[Event] = [verdict]
         events += await self._knowledge_version(candidate) if verdict.promoted else ()
         await swap(self.services, agent, winner.gguf, *events)
         agent.adapters.prune()
         archived: tuple[str, ...] = ()
-        if not earlier or winner.adapter != before:
+        if not logged.verdict or winner.adapter != before:
             archived = await self.calibrate(suite.evaluator, saw, swapped=winner.adapter != before)
         counts = verdict.model_dump(include={*CycleResult.model_fields})
         shadows = bool(verdict.open_test) and not verdict.promoted
@@ -71,8 +72,7 @@ class Promotion:
         agent, services, archived = self.agent, self.services, tuple[str, ...]()
         try:
             if swapped:
-                with suppress(HabitError):  # the old threshold then stands
-                    await EncoderCycle(services, evaluator, self.report, self.deadline).refit()
+                await EncoderCycle(services, evaluator, self.report, self.deadline).refit()
             served = await agent.in_service()
             evaluator = await answered_by(self.deadline, evaluator, served, self.report)
             has_thresholds = served.adapter and served.thresholds
@@ -87,17 +87,18 @@ class Promotion:
             logger.warning("the adapter was not calibrated", agent=agent.name, cause=error)
         return archived
 
-    async def _gate(
-        self, suite: EvalSuite, candidate: Trained, earlier: Judged | None
-    ) -> tuple[Judged, Deployment]:
+    async def _gate(self, suite: EvalSuite, logged: Adapter) -> tuple[Judged, Deployment]:
         """Compares the candidate with the incumbent. Returns the verdict, and the winner."""
+        candidate, earlier = logged.trained, logged.verdict
         agent, reader, ours = self.agent, self.services.reader, await self._deployment(candidate)
         against = agent.adapters.serving(without=candidate.adapter).adapter
         theirs = replace(await agent.as_served(against), confidence=None)
         evidence, split_since = Evidence.of(earlier, against), split_of(earlier)
         evidence.one_sided = bool(split_since) or is_one_sided(reader, agent.name)
-        evaluator, quests = suite.evaluator, None if earlier else suite.quests
-        todo = Untested.of(reader, agent, candidate, evaluator.tasks, evidence.tasks, split_since)
+        evaluator, quests = suite.evaluator, suite.quests
+        if quests:
+            del quests.tasks[: evidence.tasks.count(0)]  # those of earlier looks
+        todo = await Untested.of(reader, agent, logged, evaluator.tasks)
         tasks = [*todo.held_out, *todo.live]
         if evidence.one_sided:
             tasks = await self._screen(evidence, evaluator, todo.held_out, ours, theirs)

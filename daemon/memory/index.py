@@ -58,6 +58,10 @@ class Index:
         for start in range(0, len(rows), PAGE):
             yield self._memories(rows[start : start + PAGE])
 
+    def has_twin(self, seq: int, draw: float) -> bool:
+        """Whether another task's memory has this input, but for case and punctuation."""
+        return bool(np.any((self._draws_M == draw) & (self._seqs_M != seq)))
+
     def vector(self, memory: Memory) -> Vector:
         return self._matrix[self._rows[memory.seq]]
 

@@ -307,7 +307,7 @@ class Control:
         agent = self._agents[asked.agent]
         adapters, encoder = agent.adapters, agent.adapters.encoder()
         serving = adapters.serving().adapter, encoder and encoder.id
-        logged = adapters.all("encoder" if asked.encoders else "adapter")
+        shadowing = adapters.shadowing()
         return [
             {
                 "adapter": one.id,
@@ -318,12 +318,12 @@ class Control:
                 "tasks": len(one.trained.tasks),
                 "training": one.trained.report,
                 "provisional": one.verdict.provisional if one.verdict else None,
-                "shadows": one is logged[-1] and one.shadows,
+                "shadows": one.id == shadowing,
                 "fixed": one.verdict.fixed if one.verdict else None,
                 "broke": one.verdict.broke if one.verdict else None,
                 "reason": one.verdict.reason if one.verdict else None,
             }
-            for one in logged
+            for one in adapters.all("encoder" if asked.encoders else "adapter")
         ]
 
     @handles(requests.GetServedAdapter)

@@ -21,7 +21,7 @@ async def state(core: Core, agent: Agent) -> dict[str, Any]:
     index, serving = await agent.memory.current(), agent.adapters.serving().adapter
     retriever, encoder = agent.memory.retriever_in_service(), agent.adapters.encoder()
 
-    latest = next((one.id for one in reversed(agent.adapters.all())), None)
+    shadowing = agent.adapters.shadowing()
 
     def inputs(changed: dict[int, bool], fixed: bool) -> list[str]:
         seqs = [seq for seq, way in changed.items() if way == fixed]
@@ -36,7 +36,7 @@ async def state(core: Core, agent: Agent) -> dict[str, Any]:
             "parent": one.trained.parent,
             "tasks": len(one.trained.tasks),
             "verdict": one.verdict and one.verdict.model_dump(exclude={"changed", "open_test"}),
-            "shadows": one.shadows and one.id == latest,
+            "shadows": one.id == shadowing,
             "fixed": inputs(one.verdict.changed, True) if one.verdict else [],
             "broke": inputs(one.verdict.changed, False) if one.verdict else [],
         }

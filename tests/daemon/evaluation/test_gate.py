@@ -48,9 +48,9 @@ def test_what_serves_and_whether_its_test_has_ended(tested, fixed, broke, more, 
 
 
 def test_it_stops_once_the_remaining_tasks_cannot_give_a_tie():
-    assert counted(held_out=21, tested=20, fixed=1, broke=3).settled
-    assert not counted(held_out=22, tested=20, fixed=1, broke=3).settled
-    assert not Evidence(22, [0.1, -0.1, -0.1, -0.1] + [0] * 16).settled
+    assert counted(held_out=21, tested=20, fixed=1, broke=3).hopeless
+    assert not counted(held_out=22, tested=20, fixed=1, broke=3).hopeless
+    assert not Evidence(22, [0.1, -0.1, -0.1, -0.1] + [0] * 16).hopeless
 
 
 def test_graded_scores_count_by_their_size():
@@ -110,3 +110,13 @@ async def test_no_task_judges_a_threshold_that_it_helped_to_set():
 async def test_past_the_deadline_only_a_few_tasks_are_tested():
     evidence = await compare(EvalSuite(Ties(70), None), OURS, THEIRS, deadline=Deadline(0))
     assert (evidence.tested, evidence.held_out, decide(evidence).final) == (16, 70, False)
+
+
+@pytest.mark.parametrize(
+    "earlier", [counted(90, 90, fixed=23, broke=35), counted(30, 30, fixed=20, owners_lead=-1)]
+)
+async def test_a_later_look_at_an_open_test_always_adds_to_it(earlier):
+    tested = earlier.tested
+    assert not decide(earlier).final
+    await compare(EvalSuite(Ties(10), None), OURS, THEIRS, evidence=earlier)
+    assert earlier.tested == tested + 10

@@ -54,6 +54,11 @@ async def only_corrects(core, result):
         await grade(core, result["id"], expected="right")
 
 
+async def only_praises(core, result):
+    if result["output"] == "right":
+        await grade(core, result["id"], reward=1)
+
+
 async def work(core, numbers, owner):
     """Asks and grades, with each look that becomes due. Returns the adapters that answered."""
     adapters = []
@@ -90,15 +95,27 @@ async def test_a_lucky_lead_serves_on_probation_and_is_withdrawn(taught, world):
         assert "a significant loss" in verdict(core).reason and not verdict(core).open_test
 
 
-async def test_what_it_was_trained_on_is_no_evidence_and_no_task_counts_twice(taught, world):
+async def test_what_it_was_trained_on_is_no_evidence_and_no_input_counts_twice(taught, world):
     async with taught() as core:
         held_out = (await train(core)).tested
-        await work(core, [*range(20), *[100] * 20, *range(101, 110)], confirms_or_corrects)
-        assert verdict(core).tested == len({*verdict(core).open_test.tasks}) <= 2 * held_out + 10
-        assert verdict(core).tested >= held_out + 10
+        again = [*range(20), *(f"{n}?" for n in range(20)), *[100] * 20]
+        await work(core, [*again, *range(101, 111)], confirms_or_corrects)
+        assert verdict(core).tested == held_out + 10
 
 
-@pytest.mark.parametrize("owner", [rewards, only_corrects])
+async def test_withdrawing_an_adapter_after_pruning_leaves_the_folder_whole(taught, world, models):
+    async with taught() as core:
+        for version in range(1, 5):
+            await teach(core, {f"question {20 + version}": "right"})
+            world.adapter = lambda _, v=version: f"v{v}" in models.policy.requests[-1].adapter
+            assert (await train(core)).provisional
+        world.adapter = lambda _: "v3" in models.policy.requests[-1].adapter
+        assert (await work(core, range(100, 125), confirms_or_corrects))[-1] == "v3"
+        assert not core.agents["a"].adapters.home("v1").exists()
+        assert core.warnings() == verify(core.folder).problems == []
+
+
+@pytest.mark.parametrize("owner", [rewards, only_corrects, only_praises])
 @pytest.mark.parametrize("better", [True, False])
 async def test_one_sided_feedback_splits_the_traffic_until_a_side_wins(
     taught, world, owner, better
@@ -111,7 +128,7 @@ async def test_one_sided_feedback_splits_the_traffic_until_a_side_wins(
 
     world.base, world.adapter = (weak, strong) if better else (strong, weak)
     async with taught() as core:
-        await work(core, range(100, 120 if better else 190), owner)
+        await work(core, range(100, 150 if better else 190), owner)
         assert (await train(core)).provisional
         adapters = await work(core, range(200, 320), owner)
         assert {*adapters[:10]} == {None, "v1"}
@@ -120,7 +137,8 @@ async def test_one_sided_feedback_splits_the_traffic_until_a_side_wins(
 
 
 @pytest.mark.parametrize(
-    ("owner", "one_sided"), [(confirms_or_corrects, False), (rewards, True), (only_corrects, True)]
+    ("owner", "one_sided"),
+    [(confirms_or_corrects, False), (rewards, True), (only_corrects, True), (only_praises, True)],
 )
 async def test_which_feedback_is_one_sided(taught, world, owner, one_sided):
     world.base = lambda number: number % 2
