@@ -30,6 +30,7 @@ logger = structlog.get_logger()
 # What is left for a gate: the smaller of a share of the time, and so many seconds.
 GATE_SHARE, GATE_SECONDS, TASK_SECONDS = 0.18, 20, 6  # the last for each held-out task
 ENCODER_GATE_SHARE, ENCODER_GATE_SECONDS = 0.4, 120
+FEWEST_UNTESTED = 20  # examples, from which it trains though only later tasks can test the result
 LEAST_SHARE = 0.3  # of the minutes, which the trainer gets however late it starts
 
 
@@ -108,7 +109,7 @@ class Cycle:
             minutes = minutes or last.minutes
         job = await build_job(agent, services.config, services.runtime, minutes, share)
         async with services.suite(agent) as suite:
-            if not suite.held_out:
+            if not suite.held_out and len(job.examples) < FEWEST_UNTESTED:
                 raise TooLittleData(
                     "too few verified answers: none is held out yet (about one in seven is), so no "
                     "adapter could be tested. Memory already uses them all"

@@ -46,12 +46,12 @@ function ending({ error, verdict }) {
   return h("p", {}, ends.length ? `Training ended: ${ends.join(", and ")}.` : `${plain(verdict.reason)}.`);
 }
 
-function readiness({ examples, for_testing, wanted, trains }) {
+function readiness({ examples, for_testing, can_train, wanted, trains }) {
   if (!trains) return soft("This agent's model runs elsewhere, and learns from its memory alone.");
-  const advice = !for_testing
+  const advice = !can_train
     ? "That is too few to train: about one in seven is kept back to test the result, and none is yet."
     : examples < wanted
-      ? `You can train now, but only ${for_testing} would be kept back to test the result, which is too few to be sure of it.`
+      ? `You can train now, but only ${for_testing} would be kept back to test the result, so your later feedback goes on testing it.`
       : `${for_testing} are kept back to test the result.`;
   return [
     h("p", {}, "It has ", h("b", {}, count(examples, "example")), examples < wanted ? `, and wants about ${wanted}.` : ", which is enough."),
@@ -108,7 +108,7 @@ export function train(root, agent) {
   return async ({ cycle }) => {
     const state = await get(agent, "adapters");
     const running = Boolean(cycle && !cycle.error && !cycle.verdict);
-    const can = state.trains && state.for_testing > 0;
+    const can = state.trains && state.can_train;
     const hadFocus = control.contains(document.activeElement);
     keep(ready, { ...state, adapters: null }, () => readiness(state));
     keep(control, [running, can], () => (running ? stop() : can && start()));

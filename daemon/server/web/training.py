@@ -6,6 +6,7 @@ from typing import Any
 
 from habitd.daemon.agent.agent import Agent
 from habitd.daemon.evaluation.evaluator import ENOUGH
+from habitd.daemon.learning.cycle import FEWEST_UNTESTED
 from habitd.daemon.learning.scheduler import is_due
 from habitd.daemon.server.app import Core
 from habitd.store.errors import Conflict
@@ -45,6 +46,7 @@ async def state(core: Core, agent: Agent) -> dict[str, Any]:
     return {
         "examples": len(index),
         "for_testing": len(index.held_out()),
+        "can_train": bool(index.held_out()) or len(index) >= FEWEST_UNTESTED,
         "wanted": WANTED,
         "trains": bool(core.runtime.gguf),
         "rolls_back": next(iter(agent.adapters.last_change(retriever)), None),

@@ -7,6 +7,7 @@ import pytest
 
 from habitd.daemon.evaluation.live_tasks import is_one_sided
 from habitd.daemon.learning.jobs import pending_gate
+from habitd.store.experience import HELD_OUT_SHARE, split_hash
 from habitd.store.verify import verify
 from tests.support.driving import ask, grade, run, teach, train
 
@@ -145,3 +146,13 @@ async def test_which_feedback_is_one_sided(taught, world, owner, one_sided):
     async with taught(0) as core:
         await work(core, range(30), owner)
         assert is_one_sided(core.reader, "a") == one_sided
+
+
+async def test_with_nothing_held_out_live_tasks_alone_decide(taught, world):
+    world.adapter = lambda _: True
+    texts = (f"question {n}" for n in range(40))
+    async with taught(0) as core:
+        await teach(core, {text: "right" for text in texts if split_hash(text) >= HELD_OUT_SHARE})
+        result = await train(core)
+        assert (result.tested, result.shadows) == (0, True)
+        assert (await work(core, range(100, 111), confirms_or_corrects))[-1] == "v1"
