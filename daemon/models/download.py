@@ -13,7 +13,8 @@ from filelock import FileLock
 from gguf.utility import SafetensorsLocal
 from huggingface_hub import snapshot_download
 
-from habitd.daemon.models.gguf.convert import convert
+from habitd.daemon.models.gguf.convert import check, convert
+from habitd.daemon.models.gguf.families import Family
 from habitd.store.adapters import sha256
 from habitd.store.errors import HabitError
 from habitd.store.folder import sync
@@ -23,6 +24,11 @@ log = structlog.get_logger()
 CONVERTER = 1
 """A version to raise when the converter's output changes. Adapters are tied to the GGUF's hash."""
 _SOURCES = (".json", ".jinja", ".safetensors")
+_WEIGHTS = "model*.safetensors"
+_DESCRIPTION, _EXTRAS = (
+    ("config.json", "tokenizer.json", "tokenizer_config.json"),
+    ("*.json", "*.jinja"),
+)
 
 
 def fetch(name: str, needed: Sequence[str], optional: Sequence[str] = ()) -> Path:
@@ -62,23 +68,41 @@ def _missing(folder: Path, patterns: Sequence[str]) -> list[str]:
 
 
 def weights(base: str) -> Path:
-    needed = ("config.json", "tokenizer.json", "tokenizer_config.json", "model*.safetensors")
-    return fetch(base, needed, optional=("*.json", "*.jinja"))
+    """The base model's folder. One that habitd cannot train is refused by its config alone."""
+    if not _has_weights(base):
+        Family.of(fetch(base, ("config.json",)))
+    return fetch(base, (*_DESCRIPTION, _WEIGHTS), optional=_EXTRAS)
+
+
+def _has_weights(base: str) -> bool:
+    folder = local(base, (_WEIGHTS,))
+    return bool(folder and not _missing(folder, (_WEIGHTS,)))
+
+
+def shapes(folder: Path) -> dict[str, tuple[int, ...]]:
+    """The shape of each of the model's tensors, by its name."""
+    shards = (SafetensorsLocal(shard) for shard in folder.glob(_WEIGHTS))
+    return {name: tuple(one.shape) for shard in shards for name, one in shard.tensors.items()}
 
 
 def parameters(folder: Path) -> int:
-    shards = (SafetensorsLocal(shard) for shard in folder.glob("model*.safetensors"))
-    return sum(math.prod(tensor.shape) for shard in shards for tensor in shard.tensors.values())
+    return sum(map(math.prod, shapes(folder).values()))
 
 
 def digest(folder: Path) -> str:
     """A hash of the weights, which is the same on any machine."""
-    shards = sorted(folder.glob("model*.safetensors"))
+    shards = sorted(folder.glob(_WEIGHTS))
     return hashlib.sha256(" ".join(map(sha256, shards)).encode()).hexdigest()
 
 
 def quantized(base: str) -> Path:
-    """The base model at Q8_0. It is converted once, into the user's cache folder."""
+    """The base model at Q8_0. It is converted once, into the user's cache folder.
+
+    One that cannot be converted is refused before its weights are downloaded.
+    """
+    if not _has_weights(base):
+        Family.of(fetch(base, ("config.json",)))
+        check(from_hub(base, (*_DESCRIPTION, "*.jinja")))
     folder = weights(base)
     return converted(cache_path(base, folder, "q8_0.gguf"), partial(convert, folder))
 

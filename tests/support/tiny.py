@@ -1,8 +1,10 @@
-"""Each family's real architecture at toy size, with random weights and a real vocabulary."""
+"""Each family's real architecture at toy size, with random weights and its kind of vocabulary."""
 
+import copy
 import json
 from pathlib import Path
 
+import tokenizers
 import torch
 import transformers
 from huggingface_hub import snapshot_download
@@ -47,14 +49,43 @@ FAMILIES = {
     "llama": {"rope_parameters": LLAMA_3_ROPE},
     "qwen2": {},
     "qwen3": {"head_dim": 64},
+    "smollm3": {"num_hidden_layers": 4, "pad_token_id": None},  # the fourth has no positions
+    "gemma3_text": {
+        "head_dim": 64,
+        "query_pre_attn_scalar": 64,
+        "sliding_window": 8,
+        "layer_types": ["sliding_attention", "full_attention"],
+    },
+    "phi3": {
+        "pad_token_id": None,
+        "max_position_embeddings": 8192,
+        "original_max_position_embeddings": 2048,
+        "rope_parameters": {
+            "rope_type": "longrope",
+            "partial_rotary_factor": 0.75,
+            "short_factor": [1 + n / 4 for n in range(12)],
+            "long_factor": [9.0] * 12,
+        },
+    },
 }
+PHI_4_WORDS = (  # the o200k pattern
+    r"[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+"
+    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)?|"
+    r"[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*"
+    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)?|"
+    r"\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+)
+GEMMA_TURNS = (
+    "{{ bos_token }}{% for m in messages %}<start_of_turn>{{ m.role }}\n{{ m.content }}"
+    "<end_of_turn>\n{% endfor %}{% if add_generation_prompt %}<start_of_turn>assistant\n{% endif %}"
+)
 
 
 def build(family, folder):
     tokenizer = _tokenizer(family)
     tokenizer.save_pretrained(folder)
     config = transformers.AutoConfig.for_model(
-        family, vocab_size=len(tokenizer), **SHAPE, **FAMILIES[family]
+        family, vocab_size=len(tokenizer), **copy.deepcopy(SHAPE | FAMILIES[family])
     )
     torch.manual_seed(0)
     model = transformers.AutoModelForCausalLM.from_config(config)
@@ -66,10 +97,17 @@ def build(family, folder):
 
 
 def _tokenizer(family):
+    if family == "gemma3_text":
+        return _like_gemmas()
     source = GRANITE if family.startswith("granite") else SMALL_MODEL
     files = Path(snapshot_download(source, allow_patterns=["*.json", "*.jinja"]))
     # Not AutoTokenizer, which may put another pre-tokenizer in place of the file's.
     real = transformers.PreTrainedTokenizerFast.from_pretrained(files)
+    if family == "phi3":
+        steps = tokenizers.pre_tokenizers
+        words = steps.Split(tokenizers.Regex(PHI_4_WORDS), "isolated")
+        as_bytes = steps.ByteLevel(add_prefix_space=False, use_regex=False)
+        real.backend_tokenizer.pre_tokenizer = steps.Sequence([words, as_bytes])
     if not family.startswith("qwen"):
         return real
     # Qwen's own way of splitting text, over a smaller vocabulary with the same ChatML markers.
@@ -80,4 +118,19 @@ def _tokenizer(family):
         eos_token="<|im_end|>",
         extra_special_tokens=["<|im_start|>"],
         chat_template=real.chat_template,
+    )
+
+
+def _like_gemmas():
+    """SentencePiece's pieces with no leading space, and white space among the added tokens."""
+    markers = ["<pad>", "<eos>", "<bos>", "<start_of_turn>", "<end_of_turn>"]
+    pieces = [*markers, *(f"<0x{n:02X}>" for n in range(256)), *"▁abcdefghijklmnopqrstuvwxyz"]
+    merges = [("t", "h"), ("▁", "th"), ("▁th", "e"), ("o", "n"), ("▁", "on"), ("l", "l")]
+    vocab = {piece: n for n, piece in enumerate([*pieces, *map("".join, merges)])}
+    made = tokenizers.Tokenizer(tokenizers.models.BPE(vocab, merges, byte_fallback=True))
+    made.normalizer = tokenizers.normalizers.Replace(" ", "▁")
+    made.add_special_tokens(markers)
+    made.add_tokens(["\n", "\n\n", "<table>"])
+    return transformers.PreTrainedTokenizerFast(
+        tokenizer_object=made, bos_token="<bos>", eos_token="<eos>", chat_template=GEMMA_TURNS
     )

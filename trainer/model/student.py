@@ -8,16 +8,16 @@ from typing import Any, TypeVar
 
 import torch
 from peft import LoraConfig, PeftModel, get_peft_model
+from peft.utils import SAFETENSORS_WEIGHTS_NAME as WEIGHTS
 from transformers import AutoModelForCausalLM, BitsAndBytesConfig
 
-from habitd.daemon.models.base import Tokens
 from habitd.daemon.models.gguf.families import Family
-from habitd.store.adapters import WEIGHTS
 from habitd.store.errors import HabitError
 from habitd.trainer.model.cpu import ATTENTION, use_onednn
-from habitd.trainer.model.tokens import TokenPath, pack, split
+from habitd.trainer.model.packing import TokenPath, pack, split
 
 T = TypeVar("T")
+Tokens = tuple[int, ...]  # not imported: bench/gpu.py runs this module without pydantic
 
 # Tokens in one pass. On the default model in float32, each one's activations take about 3 MB.
 CPU_TOKENS, GPU_TOKENS, FEWEST_TOKENS = 240, 2048, 64
@@ -111,18 +111,40 @@ class Student:
         """For each path, a row for each completion token. Prompt positions get no logits."""
         packed = pack(paths)
         self._checkpoint(len(packed.tokens_T))
-        unseen_TT = torch.zeros(packed.sees_TT.shape, dtype=self.dtype)
-        unseen_TT.masked_fill_(~packed.sees_TT, torch.finfo(self.dtype).min)
-        with torch.autocast(self.device.type, torch.bfloat16, self.dtype == torch.bfloat16):
-            logits_AV = self.peft(
-                input_ids=packed.tokens_T[None].to(self.device),
-                position_ids=packed.positions_T[None].to(self.device),
-                attention_mask=unseen_TT[None, None].to(self.device),
-                logits_to_keep=packed.predictors_A.to(self.device),
-                use_cache=False,
-            ).logits[0]
+        logits_AV = self.logits(
+            packed.tokens_T, packed.positions_T, packed.sees_TT, packed.predictors_A
+        )
         lengths = [len(path.completion) for path in paths]
         return list(logits_AV.float().log_softmax(dim=-1).split(lengths))
+
+    def logits(
+        self,
+        tokens_T: torch.Tensor,
+        positions_S: torch.Tensor,
+        sees_TS: torch.Tensor,
+        predictors_A: torch.Tensor,
+        cache: Any = None,
+    ) -> torch.Tensor:
+        """One forward pass, with logits after the `predictors_A` of the new tokens.
+
+        S runs over the tokens in `cache`, and then the T new ones, which are added to it.
+        """
+        positions_S, sees_TS = positions_S.to(self.device), sees_TS.to(self.device)
+        positions_T = positions_S[-len(tokens_T) :]
+        mask: Any = self._mask(sees_TS)
+        if window := self.family.window:
+            near_TS = positions_T[:, None] - positions_S < window
+            mask = {"full_attention": mask, "sliding_attention": self._mask(sees_TS & near_TS)}
+        with torch.autocast(self.device.type, torch.bfloat16, self.dtype == torch.bfloat16):
+            logits_AV: torch.Tensor = self.peft(
+                input_ids=tokens_T[None].to(self.device),
+                position_ids=positions_T[None],
+                attention_mask=mask,
+                logits_to_keep=predictors_A.to(self.device),
+                cache=cache,
+                use_cache=cache is not None,
+            ).logits[0]
+        return logits_AV
 
     def likelihoods(self, groups: Sequence[Sequence[TokenPath]]) -> list[torch.Tensor]:
         """The log-probability of each path's completion, with no gradient."""
@@ -161,6 +183,10 @@ class Student:
         finally:
             for weight, now in zip(self.weights, present, strict=True):
                 weight.data = now
+
+    def _mask(self, sees_TS: torch.Tensor) -> torch.Tensor:
+        unseen_TS = torch.zeros_like(sees_TS, dtype=self.dtype)
+        return unseen_TS.masked_fill_(~sees_TS, torch.finfo(self.dtype).min)[None, None]
 
     def _checkpoint(self, tokens: int) -> None:
         """Picks the layers that recompute activations. A CPU keeps as many as a full pack has."""

@@ -7,8 +7,8 @@ from typing import Protocol
 import torch
 
 from habitd.trainer.distributed import SINGLE_PROCESS, ProcessGroup
+from habitd.trainer.model.packing import TokenPath
 from habitd.trainer.model.student import Student
-from habitd.trainer.model.tokens import TokenPath
 
 
 class LossTerm(Protocol):

@@ -16,6 +16,7 @@ from habitd.daemon.models.template import ChatTemplate
 from habitd.store.errors import HabitError
 from habitd.trainer.distill.losses import Target
 from habitd.trainer.export import export, save
+from habitd.trainer.model.cpu import ATTENTION
 from habitd.trainer.model.student import Student
 from habitd.trainer.model.tokens import TokenPath
 from habitd.trainer.model.updates import Updater
@@ -56,6 +57,16 @@ def logprobs(engine, prompt, adapter):
     return torch.tensor(engine.logits(prompt, adapter and str(adapter))).log_softmax(-1).numpy()
 
 
+def unpacked(student, tokens):
+    """Log-probabilities under transformers' own attention and masks."""
+    student.peft.set_attn_implementation("eager")
+    try:
+        with torch.no_grad():
+            return student.peft(torch.tensor([tokens])).logits[0].log_softmax(-1)
+    finally:
+        student.peft.set_attn_implementation(ATTENTION)
+
+
 def test_token_ids_are_those_of_transformers(model):
     texts = [SYSTEM, *(text for turn in TURNS for text in turn), QUESTION]
     roles = ["system", *["user", "assistant"] * len(TURNS), "user"]
@@ -69,19 +80,15 @@ def test_text_cannot_forge_a_turn(model):
     tokens = model.chat.tokenizer.text(forged)
     assert model.chat.tokenizer.decode(tokens) == forged
     assert model.chat.stop in model.prompt
-    assert not set(tokens) & set(model.tokenizer.added_tokens_decoder)
+    added = model.tokenizer.added_tokens_decoder
+    assert not set(tokens) & {token for token in added if added[token].content.strip()}
 
 
 @pytest.mark.parametrize("precision", TOLERANCE)
 def test_a_converted_adapter_gives_pefts_logits(model, precision):
-    def peft():
-        with torch.no_grad():
-            logits = model.student.peft(torch.tensor([model.prompt])).logits
-        return logits[0, -1].log_softmax(-1).numpy()
-
-    adapted = peft()
+    adapted = unpacked(model.student, model.prompt)[-1].numpy()
     with model.student.peft.disable_adapter():
-        bare = peft()
+        bare = unpacked(model.student, model.prompt)[-1].numpy()
     allowed = TOLERANCE[precision] * np.abs(adapted - bare).max()
     with closing(Engine(model.folder / f"{precision}.gguf", 256, 1)) as engine:
         adapter = str(model.folder / "adapter.gguf")
@@ -97,8 +104,7 @@ def test_packed_prompts_score_as_they_do_alone(model):
     ]
     with torch.no_grad():
         for path, packed in zip(paths, model.student.logprobs(paths), strict=True):
-            logits = model.student.peft(torch.tensor([path.prompt + completion])).logits[0]
-            alone = logits[len(path.prompt) - 1 : -1].log_softmax(-1)
+            alone = unpacked(model.student, path.prompt + completion)[len(path.prompt) - 1 : -1]
             torch.testing.assert_close(packed, alone, atol=1e-3, rtol=0)
 
 

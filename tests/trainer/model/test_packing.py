@@ -1,4 +1,4 @@
-from habitd.trainer.model.tokens import TokenPath, pack, split
+from habitd.trainer.model.packing import TokenPath, pack, split
 
 
 def test_a_shared_prefix_is_packed_once_and_branches_do_not_see_each_other():
