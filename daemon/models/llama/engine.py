@@ -1,16 +1,15 @@
 """llama.cpp in this process: one model, adapters switched per request, and batched decoding."""
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import lru_cache, reduce
+from functools import reduce
 from pathlib import Path
 
 import llama_cpp as llama
-from llguidance import LLMatcher, LLTokenizer
-from llguidance.llamacpp import lltokenizer_from_vocab
 
 from habitd.daemon.models.base import BATCH, Generation, TokenRequest, Tokens
 from habitd.daemon.models.llama.context import Context, PrefixCache, common_length
 from habitd.daemon.models.llama.decoding import Decoding, Logits, Scoring
+from habitd.daemon.models.llama.grammars import Grammars
 from habitd.daemon.models.llama.vocabulary import load_model
 from habitd.store.errors import HabitError
 
@@ -29,8 +28,7 @@ class Engine:
             llama.llama_model_free(self._model)
             raise
         self._prefixes = PrefixCache(self._model, self._context)
-        self._tokenizer = lru_cache(maxsize=1)(self._build_tokenizer)
-        self._matcher = lru_cache(maxsize=16)(self._compile)
+        self._matcher_for = Grammars(self._model).matcher
 
     def close(self) -> None:
         self._context.close()
@@ -57,7 +55,7 @@ class Engine:
 
     def prepare(self, request: TokenRequest, most: int) -> bool:
         """Reads up to `most` more tokens of the fixed prefix. Returns whether that was all."""
-        self._matcher(request.grammar, request.stop)
+        self._matcher_for(request)
         self._prefixes.activate(request.agent, request.adapter, request.fixed)
         prefix = request.prompt[: request.fixed]
         reach = self._context.length(0, of=prefix) + most
@@ -113,21 +111,6 @@ class Engine:
                 one.advance(guesses[n], logits[n])
                 if one.done or one.request.stream:
                     progress(one)
-
-    def _matcher_for(self, request: TokenRequest) -> LLMatcher:
-        return self._matcher(request.grammar, request.stop).deep_copy()
-
-    def _build_tokenizer(self, stop: int) -> LLTokenizer:
-        vocab = llama.llama_model_get_vocab(self._model)
-        assert vocab
-        return lltokenizer_from_vocab(vocab, eos_token=stop)
-
-    def _compile(self, grammar: str, stop: int) -> LLMatcher:
-        lark = LLMatcher.grammar_from_lark(grammar)
-        matcher = LLMatcher(self._tokenizer(stop), lark, log_level=0)
-        if matcher.is_error():
-            raise HabitError(f"cannot compile the output's grammar: {matcher.get_error()[:300]}")
-        return matcher
 
 
 def _common_prefix(batch: Sequence[TokenRequest]) -> Tokens:
