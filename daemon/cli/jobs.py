@@ -62,6 +62,8 @@ def describe_cycle(cycle: CycleResult) -> Iterator[str]:
     yield f"Adapter {cycle.adapter} {fate}. It {cycle.reason}."
     if cycle.training.ended:
         yield f"  Training ended as {cycle.training.ended}."
+    if cycle.training.fallback:
+        yield f"  It was trained on the CPU, as {cycle.training.fallback}."
     for name, part in cycle.training.parts.items():
         yield f"  {name}: {'' if part.ran else 'skipped, '}{part.detail}"
     for name, one in cycle.training.abilities.items():

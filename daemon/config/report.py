@@ -89,6 +89,7 @@ class TrainingReport(Report):
     """An erasure empties a report, so each field has a default."""
 
     device: str | None = None
+    fallback: str | None = None  # why that is the CPU, on a machine with a GPU
     minutes: float = 0
     fresh: int = 0  # examples that the parent adapter had not been trained on
     passes: float = 0  # over those
