@@ -9,11 +9,13 @@ from habitd.store.errors import HabitError
 
 def main(wanted: str) -> None:
     say = private_stdout()
-    from habitd.trainer.model.student import choose_device, has_bf16  # libraries print on import
+    from habitd.trainer.model.device import choose  # libraries print on import
+    from habitd.trainer.model.student import has_bf16
 
     try:
-        device = choose_device(wanted)
-        say(json.dumps({"device": device.type, "bf16": has_bf16(device)}))
+        chosen = choose(wanted)
+        found = {"device": chosen.device.type, "bf16": has_bf16(chosen.device)}
+        say(json.dumps(found | {"fallback": chosen.fallback}))
     except HabitError as error:
         say(json.dumps({"error": str(error)}))
 

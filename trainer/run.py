@@ -11,14 +11,15 @@ from tokenizers import Tokenizer
 from habitd.daemon.config.job import OnProgress, Progress, Stage, TrainingJob
 from habitd.daemon.config.report import TrainingReport
 from habitd.daemon.models import download
-from habitd.daemon.models.llama.placement import training_bytes
+from habitd.daemon.models.card import Footprint
 from habitd.daemon.models.llama.vocabulary import Vocabulary
 from habitd.daemon.models.template import ChatTemplate
 from habitd.store.errors import HabitError
 from habitd.trainer.distributed import SINGLE_PROCESS, ProcessGroup
 from habitd.trainer.export import save
 from habitd.trainer.loop import train
-from habitd.trainer.model.student import Student, choose_device, has_bf16
+from habitd.trainer.model.device import Chosen, claim
+from habitd.trainer.model.student import Student, has_bf16
 from habitd.trainer.model.tokens import TokenPrompter
 
 
@@ -40,7 +41,8 @@ def run(
 
     budget = job.recipe.minutes * 60
     try:
-        student, prompter = load(job, processes)
+        chosen = _device(job, processes)
+        student, prompter = load(job, processes, chosen.device)
         # Loading counts against the budget, but may not use up more than half of it.
         seconds = max(budget - clock(), budget / 2)
         trained = train(job, student, prompter, folder, seconds, report, clock, begin, processes)
@@ -57,11 +59,15 @@ def run(
         "minutes": round(clock() / 60, 2),
         "peak_mb": round(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e6),
     }
+    if chosen.fallback:
+        overall["fallback"] = chosen.fallback
+    if student.device.type == "cuda":
+        overall["gpu_peak_mb"] = round(torch.cuda.max_memory_reserved() / 1e6)
     return trained.model_copy(update=overall)
 
 
 def load(
-    job: TrainingJob, processes: ProcessGroup = SINGLE_PROCESS
+    job: TrainingJob, processes: ProcessGroup = SINGLE_PROCESS, device: torch.device | None = None
 ) -> tuple[Student, TokenPrompter]:
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
@@ -71,11 +77,23 @@ def load(
     vocabulary, recipe = Vocabulary(job.gguf), job.recipe
     _check_same_vocabulary(vocabulary, job)
     prompter = TokenPrompter(job.agent, job.spec, ChatTemplate(vocabulary), job.tools)
-    needs = training_bytes(download.parameters(job.base), qlora=recipe.qlora)
-    device = processes.device or choose_device(recipe.device, needs)
+    device = device or _device(job, processes).device
     settings = {"bf16": recipe.bf16 and has_bf16(device), "qlora": recipe.qlora}
     parent = job.checkpoint or job.parent
     return Student(job.base, device, rank=recipe.rank, parent=parent, **settings), prompter
+
+
+def _device(job: TrainingJob, processes: ProcessGroup) -> Chosen:
+    def needs(device: torch.device) -> int:
+        bf16 = recipe.bf16 and has_bf16(device)
+        footprint = Footprint(rank=recipe.rank, qlora=recipe.qlora, bf16=bf16)
+        return footprint.bytes(download.shapes(job.base))
+
+    recipe = job.recipe
+    if not processes.device:
+        return claim(recipe.device, needs)
+    on_cpu = processes.device.type == "cpu"  # a launcher's choice, whose cause is still told
+    return Chosen(processes.device, claim(recipe.device, needs).fallback if on_cpu else None)
 
 
 def _check_same_vocabulary(vocabulary: Vocabulary, job: TrainingJob) -> None:

@@ -20,7 +20,7 @@ from habitd.daemon.cli.client import daemon_address
 from habitd.daemon.config.agent import AgentSpec
 from habitd.daemon.config.endpoint import Upstream
 from habitd.daemon.config.schema import Config
-from habitd.daemon.models import runtime
+from habitd.daemon.models import card, runtime
 from habitd.daemon.models.openai import FEWEST_COMPLETION_TOKENS, HttpError, OpenAIChat, TimedOut
 from habitd.daemon.server.http.auth import Access
 from habitd.daemon.tools.broker import BrokerClient
@@ -141,7 +141,13 @@ class Doctor:
         if "error" in (found := json.loads(said)):
             raise HabitError(found["error"])
         bf16 = found["bf16"] and self._config.train.bf16
-        return f"training runs on the {found['device']}, in {'bf16' if bf16 else 'float32'}"
+        runs = f"training runs on the {found['device']}, in {'bf16' if bf16 else 'float32'}"
+        if not found["fallback"]:
+            return runs
+        if card.torch_is_for_cpu():  # which takes the owner's choice
+            return f"{runs}, as {found['fallback']}"
+        advice = 'Install a torch that fits the card and its driver, or set train.device = "cpu".'
+        raise CheckFailed(f"{runs}, as {found['fallback']}", advice)
 
     async def adapter(self) -> str:
         if not (self._folder.log.exists() and self._base):

@@ -7,9 +7,8 @@ from habitd.daemon.agent.agent import Agent
 from habitd.daemon.agent.prompt import Prompter
 from habitd.daemon.config.job import TrainConfig, TrainingJob
 from habitd.daemon.config.report import Estimate, TrainingReport
-from habitd.daemon.models import download
+from habitd.daemon.models import card, download
 from habitd.daemon.models.base import Prompt
-from habitd.daemon.models.llama.placement import training_bytes
 
 SAMPLED = 200  # examples whose tokens are counted
 # Operations a second in training. The CPU's are for one core, and measured; a GPU's is assumed.
@@ -18,7 +17,11 @@ CPU_ROOM = 2.2e9  # bytes of torch itself, activations and the optimiser
 
 
 def estimate(agent: Agent, job: TrainingJob) -> Estimate:
-    recipe, parameters, kind = job.recipe, download.parameters(job.base), _kind(job.recipe)
+    recipe, parameters = job.recipe, download.parameters(job.base)
+    footprint = card.planned(recipe.rank, qlora=recipe.qlora, bf16=recipe.bf16)
+    on_gpu = footprint.bytes(download.shapes(job.base)) + card.TORCH_CONTEXT
+    kind = _kind(recipe, on_gpu)
+    memory = on_gpu if kind == "gpu" else _cpu_bytes(parameters, kind, qlora=recipe.qlora)
     fresh = sum(example.fresh for example in job.examples) or len(job.examples)
     measured = _measured_minutes(agent, on_cpu=kind != "gpu")
     tokens = _tokens_each(job, agent.prompter)
@@ -27,19 +30,17 @@ def estimate(agent: Agent, job: TrainingJob) -> Estimate:
     return Estimate(
         device="GPU" if kind == "gpu" else "CPU",
         parameters=parameters,
-        gigabytes=round(gigabytes(parameters, kind, qlora=recipe.qlora), 1),
+        gigabytes=round(memory / 1e9, 1),
         pass_minutes=round(one_pass, 2),
         minutes=round(min(recipe.minutes, 0.5 + one_pass * recipe.passes), 1),
         measured=bool(measured),
     )
 
 
-def gigabytes(parameters: int, kind: str, *, qlora: bool) -> float:
-    """The memory needed. The sampler's copy adds to a CPU's; on a GPU it takes what is left."""
-    if kind == "gpu":
-        return training_bytes(parameters, qlora=qlora) / 1e9
+def _cpu_bytes(parameters: int, kind: str, *, qlora: bool) -> float:
+    """The weights, the sampler's copy of them in llama.cpp, and the rest."""
     weights = 1 if qlora else 2 if kind == "bf16" else 4
-    return ((weights + 1.1) * parameters + CPU_ROOM) / 1e9
+    return (weights + 1.1) * parameters + CPU_ROOM
 
 
 def _calculated_minutes(parameters: int, tokens: float, kind: str, threads: int) -> float:
@@ -51,16 +52,18 @@ def _calculated_minutes(parameters: int, tokens: float, kind: str, threads: int)
     return 2 * passes * parameters * tokens / rate / 60
 
 
-def _kind(recipe: TrainConfig) -> str:
-    if recipe.device in ("cuda", "mps") or (recipe.device == "auto" and _has_gpu()):
+def _kind(recipe: TrainConfig, on_gpu: int) -> str:
+    if recipe.device in ("cuda", "mps") or (recipe.device == "auto" and _gpu_holds(on_gpu)):
         return "gpu"
     info = Path("/proc/cpuinfo")
     has_bf16 = recipe.bf16 and info.exists() and "avx512_bf16" in info.read_text()
     return "bf16" if has_bf16 else "float32"
 
 
-def _has_gpu() -> bool:
-    return any(Path(node).exists() for node in ("/dev/nvidiactl", "/dev/kfd"))
+def _gpu_holds(needed: int) -> bool:
+    if card.torch_is_for_cpu() or not card.has_driver():
+        return False
+    return needed <= max((one.total for one in card.nvidia_cards()), default=needed)
 
 
 def _tokens_each(job: TrainingJob, prompter: Prompter) -> float:

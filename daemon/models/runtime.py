@@ -2,7 +2,14 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import AbstractAsyncContextManager, aclosing, asynccontextmanager, closing
+from contextlib import (
+    AbstractAsyncContextManager,
+    AsyncExitStack,
+    aclosing,
+    asynccontextmanager,
+    closing,
+    nullcontext,
+)
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -11,7 +18,7 @@ from urllib.parse import urlsplit
 from habitd.daemon.background import BackgroundPauser
 from habitd.daemon.config.network import Remote, is_loopback
 from habitd.daemon.config.schema import Config, Model
-from habitd.daemon.models import download
+from habitd.daemon.models import card, download
 from habitd.daemon.models.base import Completion, Delta, LivePolicy, Policy, Request, TokenCounter
 from habitd.daemon.models.embedder import Embedder, OnnxEmbedder
 from habitd.daemon.models.encoder import base_for
@@ -39,6 +46,8 @@ class Runtime:
     beside_trainer: Policy  # like `background`, on the cores that a trainer leaves
     encoder_base: Callable[[Sequence[str], bool], Path] | None = None  # as `base_for`
     entailment: Entailment | None = None
+    # A trainer runs inside this, which has the background policy give it its share of the GPU.
+    training: Callable[[], AbstractAsyncContextManager[None]] = nullcontext
 
 
 @dataclass(frozen=True)
@@ -96,12 +105,21 @@ async def _local(config: Config) -> AsyncIterator[Runtime]:
         threads=model.cores,
         gpu_layers=None if model.gpu_layers == "auto" else model.gpu_layers,
     )
-    trainer = {"beside_trainer": config.train.device != "cpu", "qlora": config.train.qlora}
+    trainer = await asyncio.to_thread(_trainer_on_gpu, config)
     pauser = BackgroundPauser()
-    live = Supervisor(settings.model_copy(update=trainer), model.timeout)
+    live = Supervisor(settings.model_copy(update={"trainer": trainer}), model.timeout)
     background = Supervisor(settings, model.timeout, pauser)
-    spare = {"threads": max(model.cores // 2, 1)} | trainer
+    spare = {"threads": max(model.cores // 2, 1)}
     beside = Supervisor(settings.model_copy(update=spare), model.timeout, pauser)
+
+    @asynccontextmanager
+    async def training() -> AsyncIterator[None]:
+        async with AsyncExitStack() as stack:
+            if trainer:
+                for worker in (background, beside):
+                    await stack.enter_async_context(worker.beside(trainer))
+            yield
+
     with closing(vocabulary):
         try:
             template = ChatTemplate(vocabulary)
@@ -116,6 +134,7 @@ async def _local(config: Config) -> AsyncIterator[Runtime]:
                 beside_trainer=LocalPolicy(beside, template),
                 encoder_base=partial(base_for, model.encoder),
                 entailment=_entailment(model),
+                training=training,
             )
         finally:
             await asyncio.gather(live.close(), background.close(), beside.close())
@@ -145,6 +164,14 @@ async def _remote(config: Config, remote: Remote) -> AsyncIterator[Runtime]:
             encoder_base=partial(base_for, config.model.encoder) if gguf else None,
             entailment=_entailment(config.model),
         )
+
+
+def _trainer_on_gpu(config: Config) -> card.Footprint | None:
+    """What to leave room for. None if training is sure to be on the CPU."""
+    train = config.train
+    if train.device == "cpu" or card.torch_is_for_cpu():
+        return None
+    return card.planned(train.rank, qlora=train.qlora, bf16=train.bf16)
 
 
 def _entailment(model: Model) -> Entailment | None:

@@ -18,10 +18,8 @@ from habitd.daemon.models.llama.engine import Engine
 from habitd.daemon.models.llama.vocabulary import Vocabulary
 from habitd.daemon.models.local import encode
 from habitd.daemon.models.template import ChatTemplate
-from habitd.store.errors import HabitError
 from habitd.store.experience import Memory
 from habitd.store.outputs import Text
-from habitd.trainer.model.student import choose_device
 from tests.support.tiny import SMALL_MODEL
 
 PRESENT = {"cpu": True, "cuda": torch.cuda.is_available(), "mps": torch.mps.is_available()}
@@ -83,9 +81,3 @@ async def test_train_export_swap_and_continue(device, tmp_path):
             return [template.read(one.tokens) for one in engine.generate(asked)]
 
         assert answers(first) == answers(second) == list(ANSWERS.values()) != answers(None)
-
-
-def test_a_device_that_is_not_there_is_named():
-    absent = next(name for name, there in PRESENT.items() if not there)
-    with pytest.raises(HabitError, match=absent):
-        choose_device(absent)

@@ -26,7 +26,8 @@ from habitd.store.errors import HabitError
 from habitd.trainer.encoder.network import Network
 from habitd.trainer.encoder.onnx_export import export
 from habitd.trainer.encoder.samples import LONGEST, Sampler
-from habitd.trainer.model.student import choose_device, has_bf16
+from habitd.trainer.model.device import claim
+from habitd.trainer.model.student import has_bf16
 
 
 @dataclass(frozen=True)
@@ -105,7 +106,7 @@ def _train(
     torch.manual_seed(job.seed)
     inventory, device = (
         Inventory.of(examples, job.descriptions),
-        choose_device(job.device, GPU_BYTES),
+        claim(job.device, lambda _: GPU_BYTES).device,
     )
     try:
         tokenizer = Tokenizer.from_file(str(job.base / TOKENIZER))

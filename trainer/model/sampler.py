@@ -1,4 +1,7 @@
-"""Samples come from llama.cpp, which is fast. They are scored in torch, free of quantization."""
+"""Samples from the student: by llama.cpp on a CPU, where that is faster, and else in torch.
+
+A GPU thus holds no second copy of the weights, and needs no build of llama.cpp for it.
+"""
 
 import random
 from collections.abc import AsyncIterator, Callable, Sequence
@@ -7,11 +10,12 @@ from pathlib import Path
 
 from habitd.daemon.config.job import TrainingJob
 from habitd.daemon.models.base import Completion, Generation, Policy, Request, TokenRequest
-from habitd.daemon.models.llama.placement import placed_engine, samplers_layers
+from habitd.daemon.models.llama.engine import Engine
 from habitd.daemon.models.local import decode, encode
 from habitd.daemon.models.template import ChatTemplate
 from habitd.trainer.distributed import SINGLE_PROCESS, ProcessGroup
 from habitd.trainer.export import export
+from habitd.trainer.model.decoder import TorchDecoder
 from habitd.trainer.model.student import Student
 
 
@@ -23,28 +27,64 @@ class Sampler:
         folder: Path,
         rng: random.Random,
         processes: ProcessGroup = SINGLE_PROCESS,
+        *,
+        in_torch: bool = False,
     ) -> None:
-        self._student, self._adapter, self._rng = student, folder / "sampler.gguf", rng
-        context = job.spec.max_prompt_tokens + job.spec.max_output_tokens
-        on_gpu = (
-            student.device.type != "cpu" and processes.size == 1
-        )  # it would spread over all cards
-        layers = samplers_layers(job.gguf) if on_gpu else 0
-        self._engine = placed_engine(job.gguf, context, job.threads, layers)
+        """Each process samples for itself. `in_torch` takes a GPU's way on a CPU too."""
+        self._rng = rng
+        self._source = (
+            _InLlamaCpp(job, student, folder)
+            if student.device.type == "cpu" and not in_torch
+            else _InTorch(job, student)
+        )
 
     def refresh(self) -> None:
-        export(self._student, self._adapter)
+        self._source.refresh()
 
     def sample(self, requests: Sequence[TokenRequest]) -> list[Generation]:
         """Samples from the student as of the last refresh, with no logit bias from the vote."""
-        own = {"adapter": str(self._adapter), "biases": ()}
-        return self._engine.generate(
-            [one.model_copy(update=own | {"seed": self._rng.getrandbits(32)}) for one in requests]
+        seeded = ({"biases": (), "seed": self._rng.getrandbits(32)} for _ in requests)
+        return self._source.adapted(
+            [one.model_copy(update=own) for one, own in zip(requests, seeded, strict=True)]
         )
 
     def base_policy(self, template: ChatTemplate) -> Policy:
         """The greedy base model: a judge that training does not turn."""
-        return BlockingPolicy(template, lambda request: self._engine.generate([request])[0])
+        return BlockingPolicy(template, self._source.bare)
+
+
+class _InLlamaCpp:
+    def __init__(self, job: TrainingJob, student: Student, folder: Path) -> None:
+        self._student, self._adapter = student, folder / "sampler.gguf"
+        context = job.spec.max_prompt_tokens + job.spec.max_output_tokens
+        self._engine = Engine(job.gguf, context, job.threads)
+
+    def refresh(self) -> None:
+        export(self._student, self._adapter)
+
+    def adapted(self, requests: Sequence[TokenRequest]) -> list[Generation]:
+        own = {"adapter": str(self._adapter)}
+        return self._engine.generate([one.model_copy(update=own) for one in requests])
+
+    def bare(self, request: TokenRequest) -> Generation:
+        return self._engine.generate([request])[0]
+
+
+class _InTorch:
+    def __init__(self, job: TrainingJob, student: Student) -> None:
+        self._student, self._decoder = student, TorchDecoder(student, job.gguf)
+        self.refresh()
+
+    def refresh(self) -> None:
+        self._snapshot = self._student.snapshot()
+
+    def adapted(self, requests: Sequence[TokenRequest]) -> list[Generation]:
+        with self._student.as_of(self._snapshot):
+            return self._decoder.generate(requests)
+
+    def bare(self, request: TokenRequest) -> Generation:
+        with self._student.peft.disable_adapter():
+            return self._decoder.generate([request])[0]
 
 
 @dataclass(frozen=True)

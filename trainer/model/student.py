@@ -23,17 +23,6 @@ Tokens = tuple[int, ...]  # not imported: bench/gpu.py runs this module without 
 CPU_TOKENS, GPU_TOKENS, FEWEST_TOKENS = 240, 2048, 64
 
 
-def choose_device(wanted: str, needs: int = 0) -> torch.device:
-    """`auto` passes over a CUDA card that has fewer bytes free than training `needs`."""
-    present = {"cuda": torch.cuda.is_available(), "mps": torch.mps.is_available(), "cpu": True}
-    if wanted == "auto":
-        present["cuda"] = present["cuda"] and torch.cuda.mem_get_info()[0] >= needs
-        wanted = next(name for name, there in present.items() if there)
-    if not present[wanted]:
-        raise HabitError(f'train.device is "{wanted}", but torch finds no such device')
-    return torch.device(wanted)
-
-
 def has_bf16(device: torch.device) -> bool:
     """Emulated bf16 is several times slower than float32."""
     if device.type == "cuda":
@@ -46,7 +35,7 @@ def cross_entropy(logprobs_AV: torch.Tensor, answer: Tokens) -> torch.Tensor:
     return -logprobs_AV.gather(-1, tokens_A[:, None])[:, 0]
 
 
-def _four_bits(dtype: torch.dtype) -> BitsAndBytesConfig:
+def four_bits(dtype: torch.dtype) -> BitsAndBytesConfig:
     if not importlib.util.find_spec("bitsandbytes"):
         raise HabitError("train.qlora needs bitsandbytes: install habitd with its `qlora` extra")
     return BitsAndBytesConfig(
@@ -78,7 +67,7 @@ class Student:
             use_kernels=False,
             attn_implementation=ATTENTION,
             device_map={"": device},
-            quantization_config=_four_bits(self.dtype) if qlora else None,
+            quantization_config=four_bits(self.dtype) if qlora else None,
         )
         model.activation_checkpointing_enable()
         self._layers = list(model.model.layers)
@@ -115,7 +104,7 @@ class Student:
             packed.tokens_T, packed.positions_T, packed.sees_TT, packed.predictors_A
         )
         lengths = [len(path.completion) for path in paths]
-        return list(logits_AV.float().log_softmax(dim=-1).split(lengths))
+        return list(torch.split(logits_AV.float().log_softmax(dim=-1), lengths))
 
     def logits(
         self,

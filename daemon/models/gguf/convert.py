@@ -35,7 +35,7 @@ def convert(
     writer.add_file_type(gguf.LlamaFileType.MOSTLY_Q8_0 if quantize else gguf.LlamaFileType.ALL_F32)
     writer.add_quantization_version(gguf.GGML_QUANT_VERSION)
     # The writer's own spool is in the temporary folder, which is often held in memory.
-    with SpooledTemporaryFile(dir=target.parent) as writer.temp_file:
+    with SpooledTemporaryFile(dir=str(target.parent)) as writer.temp_file:
         _describe(writer, family, folder)
         _add_weights(writer, family, folder, dict(updates or {}), quantize=quantize)
         finish(writer)

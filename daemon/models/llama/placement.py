@@ -1,71 +1,73 @@
 """How much of the model goes on the GPU, so that serving and training fit there together."""
 
 import ctypes
+from dataclasses import dataclass
 from pathlib import Path
 
-import gguf
 import llama_cpp as llama
 
-from habitd.daemon.models.llama.engine import Engine
+from habitd.daemon.models.card import GB, TORCH_CONTEXT, Footprint, Shapes
+from habitd.daemon.models.llama.engine import SPARE, Engine
+from habitd.daemon.models.llama.header import Header
 from habitd.store.errors import HabitError
 
-GB = 2**30
-SERVING_ROOM = 1 * GB  # the KV cache, llama.cpp's buffers and adapters
-TRAINING_ROOM = 2 * GB  # checkpointed activations, logits and the optimiser
+SERVING_ROOM = 1 * GB  # llama.cpp's buffers, and adapters
 
 _GPU = 1  # GGML_BACKEND_DEVICE_TYPE_GPU
 
 
-def training_bytes(parameters: int, *, qlora: bool = False) -> int:
-    """The trainer's GPU memory. QLoRA has 4-bit weights, with scales and embeddings in bf16."""
-    return round((0.75 if qlora else 2) * parameters) + TRAINING_ROOM
+@dataclass(frozen=True)
+class VideoMemory:
+    free: int
+    total: int
 
 
-def layers_that_fit(free: int, reserved: int, weights: int, layers: int) -> int:
-    """Ignores a reservation larger than the free memory, since that work will be on the CPU."""
-    room = free - SERVING_ROOM - (reserved if reserved <= free else 0)
-    return max(min(layers * room // weights, layers), 0)
+@dataclass(frozen=True)
+class ModelSize:
+    layers: int  # llama.cpp counts the output as one more
+    bytes: int  # of the weights and the KV cache
+    shapes: Shapes
+
+    @classmethod
+    def of(cls, model: Path, context: int) -> "ModelSize":
+        header = Header.read(model)
+        number = header.numbers.get
+        blocks, heads = number("block_count", 0), number("attention.head_count") or 1
+        width = number("attention.key_length", number("embedding_length", 0) // heads)
+        per_token = 2 * 2 * blocks * number("attention.head_count_kv", heads) * width  # K, V in f16
+        return cls(blocks + 1, model.stat().st_size + per_token * (context + SPARE), header.shapes)
 
 
-def planned_layers(model: Path, *, beside_trainer: bool, qlora: bool = False) -> int:
-    if not (free := free_video_memory()):
-        return 0
-    layers, parameters = _shape(model)
-    reserved = training_bytes(parameters, qlora=qlora) if beside_trainer else 0
-    return layers_that_fit(free, reserved, model.stat().st_size, layers)
+def layers_that_fit(memory: VideoMemory, size: ModelSize, trainer: Footprint | None) -> int:
+    """Leaves the trainer its share of what is free, unless the whole card is too small for that.
+
+    The share is left even if a trainer has loaded, which may not have reached its peak yet.
+    """
+    reserved = trainer.bytes(size.shapes) + TORCH_CONTEXT if trainer else 0
+    room = memory.free - SERVING_ROOM - (reserved if reserved <= memory.total else 0)
+    return max(min(size.layers * room // size.bytes, size.layers), 0)
 
 
-def samplers_layers(model: Path) -> int:
-    """Layers for the trainer's sampler. Leaves room for activations: the weights are loaded."""
-    if (free := free_video_memory() - TRAINING_ROOM) <= 0:
-        return 0
-    return layers_that_fit(free, 0, model.stat().st_size, _shape(model)[0])
-
-
-def placed_engine(model: Path, context: int, threads: int, gpu_layers: int) -> Engine:
-    """If the card is fuller than was planned, tries again with half the layers, down to none."""
+def placed_engine(model: Path, context: int, threads: int, gpu_layers: int) -> tuple[Engine, int]:
+    """The engine, and its layers on the GPU: half as many each time that they fail to load."""
     while gpu_layers:
         try:
-            return Engine(model, context, threads, gpu_layers)
+            return Engine(model, context, threads, gpu_layers), gpu_layers
         except HabitError:
             gpu_layers //= 2
-    return Engine(model, context, threads)
+    return Engine(model, context, threads), 0
 
 
-def free_video_memory() -> int:
-    """Free bytes on the first GPU: 0 without one, or if llama.cpp was built for the CPU alone."""
+def video_memory() -> VideoMemory | None:
+    """The first GPU's. None without one, or if llama.cpp was built for the CPU alone.
+
+    Asking opens a CUDA context, which holds memory on the card until this process ends.
+    """
     llama.llama_backend_init()
     ggml = llama.llama_cpp._lib  # the bindings leave out ggml's functions, which it links
     ggml.ggml_backend_dev_by_type.restype = ctypes.c_void_p
     if not (device := ggml.ggml_backend_dev_by_type(_GPU)):
-        return 0
+        return None
     free, total = ctypes.c_size_t(), ctypes.c_size_t()
     ggml.ggml_backend_dev_memory(ctypes.c_void_p(device), ctypes.byref(free), ctypes.byref(total))
-    return free.value
-
-
-def _shape(model: Path) -> tuple[int, int]:
-    """Layers and parameters. llama.cpp counts the output as one more layer."""
-    reader = gguf.GGUFReader(model)
-    blocks = reader.fields[f"{reader.fields['general.architecture'].contents()}.block_count"]
-    return blocks.contents() + 1, sum(int(tensor.n_elements) for tensor in reader.tensors)
+    return VideoMemory(free.value, total.value)

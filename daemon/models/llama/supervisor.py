@@ -2,14 +2,15 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Sequence
-from contextlib import suppress
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
 
 import structlog
 
 from habitd.daemon.background import BackgroundPauser, kill, spawn
 from habitd.daemon.models.base import BATCH, Generation, TokenRequest, Tokens
-from habitd.daemon.models.llama.worker import WorkerReply, WorkerRequest, WorkerSettings
+from habitd.daemon.models.card import Footprint
+from habitd.daemon.models.llama.worker import Placement, WorkerReply, WorkerRequest, WorkerSettings
 from habitd.store.errors import HabitError, Unavailable
 
 log = structlog.get_logger()
@@ -46,6 +47,10 @@ class Supervisor:
         self._module = module
         self.process: asyncio.subprocess.Process | None = None
         self._settings, self._timeout, self._pauser = settings, timeout, pauser
+        self.placement = Placement()  # of the latest process
+        self._trainer: Footprint | None = None  # that is running
+        self._started_beside: Footprint | None = None
+        self._starting = False  # so it is not yet known whether it takes a card
         self._lock = asyncio.Lock()
         self._waiting: asyncio.Queue[_Pending] = asyncio.Queue()
         self._runner: asyncio.Task[None] | None = None
@@ -74,6 +79,19 @@ class Supervisor:
         reply, deadline = await self._send(message, tries=2), clock() + PREPARE_SECONDS
         while not reply.prepared and clock() < deadline:
             reply = await self._send(message, tries=2)
+
+    @asynccontextmanager
+    async def beside(self, trainer: Footprint) -> AsyncIterator[None]:
+        """Frees the card once the batch in hand is done. In the block, leaves the trainer room."""
+        self._trainer = trainer
+        try:
+            if self.placement.card or self._starting:
+                async with self._lock:
+                    if self._is_misplaced():
+                        await self._kill()
+            yield
+        finally:
+            self._trainer = None
 
     async def close(self) -> None:
         runner, self._runner = self._runner, None
@@ -136,6 +154,8 @@ class Supervisor:
             if self._died_idle():  # which is no request's fault
                 log.warning("restarting the model's process", cause="died while it was idle")
                 await self._kill()
+            if self._is_misplaced():
+                await self._kill()
             if not self.process:
                 await self._start()
             assert self.process and self.process.stdin
@@ -148,16 +168,38 @@ class Supervisor:
             raise
 
     async def _start(self) -> None:
+        settings, self._started_beside = self._settings, self._trainer
+        if self._trainer and settings.gpu_layers != 0:
+            settings = settings.model_copy(update={"gpu_layers": None, "trainer": self._trainer})
+        self._starting = True
+        self.placement = placed = await self._spawn(settings)
+        self._starting = False
+        if placed.fallback:
+            work = "background work" if self._pauser else "serving"
+            log.warning(f"{work} uses the CPU", gpu_layers=placed.layers, cause=placed.fallback)
+        if placed.card and not placed.layers:  # that process holds memory there to no purpose
+            await self._kill()
+            await self._spawn(settings.model_copy(update={"gpu_layers": 0}))
+        elif placed.layers and not self._pauser:
+            # Its share stays its own: a new plan would count a loaded trainer twice.
+            self._settings = settings.model_copy(update={"gpu_layers": placed.layers})
+
+    async def _spawn(self, settings: WorkerSettings) -> Placement:
         try:
-            settings = self._settings.model_dump_json()
-            self.process = await spawn(self._module, settings)
+            self.process = await spawn(self._module, settings.model_dump_json())
             if self._pauser:
                 self._pauser.attach(self.process)
-            self._problem = (await self._receive(START_SECONDS)).error
+            ready = await self._receive(START_SECONDS)
+            self._problem = ready.error
         except OSError as error:
             self._problem = f"the model's process did not start: {str(error) or 'see the log'}"
         if self._problem:
             raise Unavailable(self._problem)
+        return ready.placement
+
+    def _is_misplaced(self) -> bool:
+        """Whether a trainer has come or gone since the process took its share of a card."""
+        return self.placement.card and self._started_beside != self._trainer
 
     def _died_idle(self) -> bool:
         return self.process is not None and self.process.returncode is not None

@@ -14,6 +14,7 @@ from habitd.store.errors import HabitError
 
 # llama.cpp splits some vocabularies with a recursive regex, which a long run overflows.
 _LONG_RUN = r"\S{500}|\s{500}"
+_NO_DEVICES = (ctypes.c_void_p * 1)()  # a list that ends at once
 
 
 def load_model(
@@ -23,6 +24,8 @@ def load_model(
     llama.llama_backend_init()
     settings = llama.llama_model_default_params()
     settings.vocab_only, settings.n_gpu_layers = vocabulary_only, gpu_layers
+    if not gpu_layers:  # or it would open every card, and offload long prompts to one
+        settings.devices = ctypes.addressof(_NO_DEVICES)
     model = llama.llama_model_load_from_file(bytes(path), settings)
     if not model:
         raise HabitError(f"llama.cpp cannot load {path}: it is not a complete GGUF model")

@@ -6,11 +6,16 @@ Lines with `progress` may come before the reply. Each restarts the supervisor's 
 import os
 import sys
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from habitd.daemon.background import private_stdout
 from habitd.daemon.models.base import Generation, TokenRequest, Tokens
+from habitd.daemon.models.card import Footprint
 from habitd.store.errors import HabitError
 from habitd.store.records import Record
+
+if TYPE_CHECKING:
+    from habitd.daemon.models.llama.engine import Engine
 
 PREPARED_AT_ONCE = 8  # tokens; a live task may have to wait for this many
 
@@ -20,8 +25,15 @@ class WorkerSettings(Record):
     context: int
     threads: int
     gpu_layers: int | None = None  # None plans them
-    beside_trainer: bool = False
-    qlora: bool = False  # of that trainer
+    trainer: Footprint | None = None  # the plan leaves room for it
+
+
+class Placement(Record):
+    """Where a worker put the model."""
+
+    card: bool = False  # whether it has opened one
+    layers: int = 0  # that are there
+    fallback: str | None = None  # why the others are on the CPU, though there is a card
 
 
 class WorkerRequest(Record):
@@ -34,12 +46,12 @@ class WorkerReply(Record):
     prepared: bool = False
     progress: tuple[int, Tokens] | None = None  # a request by its index, and its tokens so far
     error: str | None = None
+    placement: Placement = Placement()  # in the first reply
 
 
 def main(settings: WorkerSettings) -> None:
     write_line = private_stdout()
     os.nice(5)  # under a flood, storing what arrives matters more than answering it
-    from habitd.daemon.models.llama.placement import placed_engine, planned_layers
 
     def send(reply: WorkerReply) -> None:
         write_line(reply.model_dump_json())
@@ -48,15 +60,14 @@ def main(settings: WorkerSettings) -> None:
         send(WorkerReply(progress=(index, tokens)))
 
     try:
-        if (layers := settings.gpu_layers) is None:
-            trainer = settings.model_dump(include={"beside_trainer", "qlora"})
-            layers = planned_layers(settings.gguf, **trainer)
-        engine = placed_engine(settings.gguf, settings.context, settings.threads, layers)
+        engine, placed = _load(settings)
     except HabitError as error:
         send(WorkerReply(error=str(error)))
         return
 
-    send(WorkerReply())
+    send(WorkerReply(placement=placed))
+    if not engine:
+        return
     for line in sys.stdin.buffer:
         asked = WorkerRequest.model_validate_json(line)
         try:
@@ -67,6 +78,30 @@ def main(settings: WorkerSettings) -> None:
         except HabitError as error:
             reply = WorkerReply(error=str(error))
         send(reply)
+
+
+def _load(settings: WorkerSettings) -> tuple["Engine | None", Placement]:
+    """No engine if the plan has no layer for the card: a new process will not have opened it."""
+    from habitd.daemon.models.llama import placement
+
+    wanted, fallback = settings.gpu_layers, None
+    memory = None if wanted == 0 else placement.video_memory()
+    if not memory:
+        wanted, fallback = 0, "llama.cpp finds no GPU" if wanted else None
+    elif wanted is None:
+        size = placement.ModelSize.of(settings.gguf, settings.context)
+        if (wanted := placement.layers_that_fit(memory, size, settings.trainer)) < size.layers:
+            shared = ", which it shares with the trainer" if settings.trainer else ""
+            free = f"{memory.free / 1e9:.1f} GB free{shared}"
+            fallback = f"{wanted} of {size.layers} layers fit the card's {free}"
+        if not wanted:
+            return None, Placement(card=True, fallback=fallback)
+    engine, layers = placement.placed_engine(
+        settings.gguf, settings.context, settings.threads, wanted
+    )
+    if layers < wanted:
+        fallback = f"{wanted} layers failed to load on the card"
+    return engine, Placement(card=bool(memory), layers=layers, fallback=fallback)
 
 
 if __name__ == "__main__":

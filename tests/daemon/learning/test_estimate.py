@@ -5,6 +5,7 @@ from safetensors.numpy import save_file
 from habitd.daemon.config.report import TrainingReport
 from habitd.daemon.learning.cycle import Cycle
 from habitd.daemon.learning.estimate import estimate
+from habitd.daemon.models import card
 from tests.support.driving import teach, train
 
 
@@ -37,3 +38,17 @@ async def test_it_is_calculated_until_a_cycle_was_timed(open_core, models, tmp_p
         await teach(core, {f"another {n}?": "yes" for n in range(30)})
         second, fresh = await cost()
         assert second.measured and second.pass_minutes == round(0.01 * fresh / 0.75, 2)
+
+
+@pytest.mark.parametrize(
+    ("megabytes", "cpu_build", "device"),
+    [(8000, False, "GPU"), (2000, False, "CPU"), (8000, True, "CPU")],
+)
+async def test_it_names_the_gpu_only_if_the_trainer_can_use_it(
+    core, monkeypatch, megabytes, cpu_build, device
+):
+    monkeypatch.setattr(card, "nvidia_cards", lambda: [card.Card("", 8.6, megabytes * 10**6, "")])
+    monkeypatch.setattr(card, "torch_is_for_cpu", lambda: cpu_build)
+    await teach(core, {f"question {n}?": "yes" for n in range(60)})
+    job, _ = await Cycle(core.services, core.agents["a"]).build()
+    assert estimate(core.agents["a"], job).device == device

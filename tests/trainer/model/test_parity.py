@@ -8,15 +8,18 @@ import pytest
 import torch
 
 from habitd.daemon.cli.formats.weights import write_merged
-from habitd.daemon.models.base import Prompt
+from habitd.daemon.models.base import Prompt, Request
 from habitd.daemon.models.gguf.convert import convert
+from habitd.daemon.models.llama.decoding import Decoding
 from habitd.daemon.models.llama.engine import Engine
 from habitd.daemon.models.llama.vocabulary import Vocabulary
+from habitd.daemon.models.local import encode
 from habitd.daemon.models.template import ChatTemplate
 from habitd.store.errors import HabitError
 from habitd.trainer.distill.losses import Target
 from habitd.trainer.export import export, save
 from habitd.trainer.model.cpu import ATTENTION
+from habitd.trainer.model.decoder import TorchDecoder
 from habitd.trainer.model.student import Student
 from habitd.trainer.model.tokens import TokenPath
 from habitd.trainer.model.updates import Updater
@@ -57,12 +60,13 @@ def logprobs(engine, prompt, adapter):
     return torch.tensor(engine.logits(prompt, adapter and str(adapter))).log_softmax(-1).numpy()
 
 
-def unpacked(student, tokens):
+def unpacked(student, tokens, last=0):
     """Log-probabilities under transformers' own attention and masks."""
     student.peft.set_attn_implementation("eager")
     try:
         with torch.no_grad():
-            return student.peft(torch.tensor([tokens])).logits[0].log_softmax(-1)
+            logits = student.peft(torch.tensor([tokens]), logits_to_keep=last).logits
+        return logits[0].log_softmax(-1)
     finally:
         student.peft.set_attn_implementation(ATTENTION)
 
@@ -106,6 +110,34 @@ def test_packed_prompts_score_as_they_do_alone(model):
         for path, packed in zip(paths, model.student.logprobs(paths), strict=True):
             alone = unpacked(model.student, path.prompt + completion)[len(path.prompt) - 1 : -1]
             torch.testing.assert_close(packed, alone, atol=1e-3, rtol=0)
+
+
+def test_torch_decodes_a_batch_as_it_would_each_token_alone(model):
+    """With a shared opening, forced tokens, several lengths, and drafts that go wrong."""
+    decoder = TorchDecoder(model.student, model.folder / "f32.gguf")
+
+    def plainly(request):
+        decoding = Decoding(request, decoder._grammars.matcher(request))
+        while not decoding.done:
+            logprobs = unpacked(model.student, request.prompt + decoding.tokens, last=1)
+            decoding.advance((), logprobs.numpy())
+        return decoding.generation()
+
+    patterns = ["/[a-z ]{30}/", '/[a-z]{4}/ " on the " /[a-z]{9}/', '"all forced"', "/[a-z]{3}/"]
+    requests = [
+        encode(model.chat, Request(agent="a", prompt=prompt, start=one, rules="", max_tokens=9))
+        for n, one in enumerate(patterns)
+        for prompt in [Prompt(SYSTEM, TURNS[: n % 2], QUESTION)]
+    ]
+    theirs = [plainly(request) for request in requests]
+    drafted = [
+        request.model_copy(update={"drafts": (one.tokens[:4] + one.tokens[::-1],)})
+        for request, one in zip(requests, theirs, strict=True)
+    ]
+    ours = decoder.generate(drafted)
+    assert [one.tokens for one in ours] == [one.tokens for one in theirs]
+    for one, other in zip(ours, theirs, strict=True):
+        assert one.probability == pytest.approx(other.probability, rel=0.001, abs=0)
 
 
 def test_running_out_of_memory_shrinks_the_batch_and_leaves_the_gradient(model, monkeypatch):

@@ -10,7 +10,6 @@ import torch
 from habitd.daemon.models.base import BATCH, Prompt, Request
 from habitd.daemon.models.llama import context
 from habitd.daemon.models.llama.engine import Engine, llama
-from habitd.daemon.models.llama.placement import placed_engine, planned_layers
 from habitd.daemon.models.local import encode
 from habitd.store.errors import HabitError
 from habitd.trainer.export import export
@@ -157,21 +156,6 @@ def test_a_prompt_past_the_context_is_an_error_and_the_next_is_served(engine, as
     with pytest.raises(HabitError, match="do not fit"):
         engine.generate([ask("word " * 2000)])
     assert_greedy(ask("Hello"), *engine.generate([ask("Hello")]))
-
-
-def test_layers_are_planned_from_free_memory_and_halved_if_they_do_not_fit(gguf, monkeypatch):
-    tried = []
-
-    def cramped(model, context, threads, gpu_layers=0):
-        tried.append(gpu_layers)
-        if gpu_layers:
-            raise HabitError("out of memory")
-
-    assert planned_layers(gguf, beside_trainer=True) == 0 or llama.llama_supports_gpu_offload()
-    monkeypatch.setattr("habitd.daemon.models.llama.placement.free_video_memory", lambda: 8 * 2**30)
-    monkeypatch.setattr("habitd.daemon.models.llama.placement.Engine", cramped)
-    placed_engine(gguf, 256, 1, planned_layers(gguf, beside_trainer=True))
-    assert tried == [3, 1, 0]
 
 
 def test_a_reference_gets_the_probability_with_which_it_is_sampled(engine, ask):
