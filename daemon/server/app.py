@@ -22,6 +22,7 @@ from habitd.daemon.evaluation.online import OnlineAccuracy
 from habitd.daemon.learning.reflection.reviewer import Reviewer
 from habitd.daemon.learning.scheduler import Scheduler
 from habitd.daemon.learning.services import Services, Trainer
+from habitd.daemon.learning.sharing import sharing_the_gpu
 from habitd.daemon.learning.trainer_process import run_trainer
 from habitd.daemon.memory.projection import Projection
 from habitd.daemon.models import runtime as real_runtime
@@ -100,6 +101,7 @@ class Core:
         self.workers = Workers(self.agents, log, reader, runtime.policy, self.guard, self.cascades)
         self.reviewer = Reviewer(self.agents, log, reader, runtime.background, self.guard)
         self.accuracy = OnlineAccuracy(reader)
+        trainer = sharing_the_gpu(trainer, runtime)
         self.services = Services(config, folder, runtime, log, reader, self.reviewer, trainer)
         self.scheduler = Scheduler(self.agents, self.services, self.guard)
         self.warning_sources: list[Callable[[], str | None]] = []  # added by the daemon
