@@ -57,6 +57,9 @@ def test_a_unit_verifies_is_hardened_and_leaves_a_gpu_usable(habitd, tmp_path, m
     assert f'--config "{tmp_path}/50%% \\"of\\" $$HOME/c.toml" serve' in text
     assert f'ReadWritePaths="{tmp_path}/50%% \\"of\\" $HOME/d"' in text
     assert ("LoadCredential=tokens.t.file:" in text) == (not flags)
+    assert (
+        "\nExecStartPre=-+nvidia-modprobe -u -c=0\n" in text
+    )  # outside the sandbox, if it is there
     hiding = ("PrivateDevices", "DevicePolicy", "ProtectClock", "ProcSubset", "MemoryDeny")
     assert not any(line.startswith(hiding) for line in text.splitlines())
 
