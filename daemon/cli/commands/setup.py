@@ -103,16 +103,23 @@ def init(
 
 
 @commands.command()
-def doctor(context: typer.Context, as_json: AsJson = False) -> None:
+def doctor(
+    context: typer.Context,
+    gpu: Annotated[
+        bool, typer.Option("--gpu", help="Instead, run a tiny cycle on the GPU, end to end.")
+    ] = False,
+    as_json: AsJson = False,
+) -> None:
     """Try the model, each upstream, the broker, disk, device and adapters, and say what to do."""
+    from habitd.daemon.cli import gpu_doctor
     from habitd.daemon.cli.doctor import Check, Doctor
 
     try:
-        doctor = Doctor(settings(context))
+        config = settings(context)
     except HabitError as error:
         checks = [Check("config", False, str(error), "Mend that file, or run `habitd init`.")]
     else:
-        checks = asyncio.run(doctor.run_checks())
+        checks = asyncio.run(gpu_doctor.run_checks(config) if gpu else Doctor(config).run_checks())
 
     lines = []
     for check in checks:
