@@ -14,24 +14,27 @@ from common.harness import ResultCache, Stream, find_streams, parser, print_json
 from common.lab import Row, Run
 from gating import candidates, cycles, replay
 from habitd.daemon.config.schema import Train
+from habitd.daemon.learning.jobs import TrainJob
 from habitd.daemon.logs import start_logging
 
 PARTS = ("candidates", "cycle")
 STREAMS = 4
+HEADLINES = ("captured", "harmful_served")
 
 
 def options() -> argparse.Namespace:
-    arguments = parser(__doc__, minutes=False, test_rows=100)
+    arguments = parser(__doc__, minutes=False, test_rows=48)
     add = arguments.add_argument
     add("--parts", nargs="+", choices=PARTS, default=PARTS, help="run only these")
     add("--streams", nargs="+", metavar="NAME", help=f"else the {STREAMS} of the shortest rows")
     add("--sizes", nargs="+", type=int, default=[30, 100, 300], help="of examples")
     add("--harmful-size", type=int, default=100, help="the size that is also shuffled")
-    add("--minutes", type=float, default=2.0, help="the most that a candidate trains")
+    add("--minutes", type=float, default=1.0, help="the most that a candidate trains")
     add("--live", type=int, default=100, help="graded tasks after the cycle")
     add("--draws", type=int, default=1000)
     add("--cycle-minutes", type=float, default=10.0)
-    add("--seeds", type=int, default=1, help="of `cycle`, which runs on the first stream")
+    add("--seeds", type=int, default=3, help="of `cycle`; with no --streams, it runs on only one")
+    add("--quick", action="store_true", help="cycles train only the encoder")
     add("--tune", action="store_true", help="score the last training rows, and no test row")
     return arguments.parse_args()
 
@@ -83,12 +86,14 @@ def main() -> None:
         found = [one for stream in streams for one in scored_candidates(stream, given)]
         measured |= gate_figures(found, given)
     if "cycle" in given.parts:
-        settings = given.train_rows, given.cycle_minutes, given.test_rows, given.seeds
-        measured["cycle"] = cycles.figures(streams[0], given.out.absolute(), *settings)
-    named = measured.get("ours", {}) | measured.get("cycle", {})
+        job = TrainJob(given.cycle_minutes, given.quick)
+        settings = given.out.absolute(), job, given.train_rows, given.test_rows, given.seeds
+        for stream in streams if given.streams else streams[:1]:
+            measured[stream.agent] = cycles.figures(stream, *settings)
     if given.json:
-        headlines = ("captured", "harmful_served", "cycle_overhead")
-        print_json(measured, {name: named[name] for name in headlines if name in named})
+        shares = [one["cycle_overhead"] for one in measured.values() if "cycle_overhead" in one]
+        headlines = {n: v for n, v in measured.get("ours", {}).items() if n in HEADLINES}
+        print_json(measured, headlines | ({"cycle_overhead": max(shares)} if shares else {}))
     else:
         print_tables(measured)
 

@@ -11,7 +11,7 @@ PROVED, REFUTED = 20, 10  # e-values, which chance alone ever reaches one time i
 MOST_TESTED = 400  # tasks, after which a test ends either way
 CHEAPER = 0.8  # of the incumbent's tokens, below which a tie serves
 MARGIN = 0.5  # standard errors by which a candidate must lead, to serve on probation
-LIKELIHOOD_TASKS = 10  # the most that the mean gain in likelihood counts for, in tasks
+LIKELIHOOD_TASKS = 2  # the most that the mean gain in likelihood counts for, in tasks
 FEWEST_KEPT = 6  # right answers of the incumbent's, from which a candidate must keep half
 
 
