@@ -5,7 +5,7 @@ from statistics import fmean
 
 FEWEST_STEPS = 40  # a handful of examples needs more passes than a thousand do
 ROUND_STEPS = 10  # a round of the plateau's test is a whole pass, and at least so many steps
-LEARNT = 0.1  # nats for an answer: nine times in ten, the model would write it unaided
+LEARNT = 0.25  # nats for an answer: about four times in five, a sample would be that answer
 LEAST_GAIN, PATIENCE = 0.05, 2  # a share of the best round's loss; rounds in a row that lack it
 
 OUT_OF_TIME = "its minutes were used up"
