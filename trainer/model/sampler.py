@@ -48,6 +48,10 @@ class Sampler:
             [one.model_copy(update=own) for one, own in zip(requests, seeded, strict=True)]
         )
 
+    def greedy(self, requests: Sequence[TokenRequest]) -> list[Generation]:
+        """The student's likeliest answers as of the last refresh, with the requests' biases."""
+        return self._source.adapted(requests)
+
     def base_policy(self, template: ChatTemplate) -> Policy:
         """The greedy base model: a judge that training does not turn."""
         return BlockingPolicy(template, self._source.bare)
