@@ -44,8 +44,14 @@ class Pace:
     """`done` goes from `resumed` to 1, by the clock, the passes or a plateau: whichever leads."""
 
     def __init__(
-        self, clock: Callable[[], float], seconds: float, passes: float, resumed: float = 0.0
+        self,
+        clock: Callable[[], float],
+        seconds: float,
+        passes: float,
+        resumed: float = 0.0,
+        fewest_steps: int | None = None,
     ) -> None:
+        self._fewest_steps = fewest_steps or FEWEST_STEPS
         self.done, self.steps, self.ended = resumed, 0, OUT_OF_TIME
         self._clock, self._seconds, self._passes, self._resumed = clock, seconds, passes, resumed
         self._start = clock()
@@ -69,7 +75,7 @@ class Pace:
         late = left < (now - self._start) / self.steps
         shares = {
             OUT_OF_TIME: 1 if late else 1 - left / self._seconds,
-            ALL_PASSES: self._resumed + min(passes / self._passes, self.steps / FEWEST_STEPS),
+            ALL_PASSES: self._resumed + min(passes / self._passes, self.steps / self._fewest_steps),
         }
         if self._decay:
             step, done, why = self._decay

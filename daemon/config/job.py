@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import Literal, TypeVar
+from typing import Literal, TypeVar, get_args
 
 from pydantic import Field, JsonValue, ValidationError
 
@@ -15,12 +15,15 @@ from habitd.store.errors import HabitError
 from habitd.store.events import Ability
 from habitd.store.experience import Memory
 from habitd.store.notes import Note
+from habitd.store.outputs import Output
 from habitd.store.records import Record, ToolSpec
 
 JOB, RESULT = "job.json", "result.json"
 MODEL, GGUF, PARENT, ADAPTER = "model", "model.gguf", "parent", "adapter"
 
 Device = Literal["auto", "cpu", "cuda", "mps"]
+OpenSource = Literal["comments", "rewards", "unanswered"]
+OPEN_SOURCES: tuple[OpenSource, ...] = get_args(OpenSource)  # the best informed first
 T = TypeVar("T", "JobBundle", "JobReceipt")
 
 
@@ -30,6 +33,10 @@ class TrainConfig(Section):
     minutes: float = Field(20, gt=0)
     passes: float = Field(8, gt=0)
     distill_share: float = Field(0.15, ge=0, lt=1)
+    teacher: str = ""
+    distill_from: tuple[OpenSource | Literal["answers"], ...] = Field(
+        default_factory=lambda given: OPEN_SOURCES if given["teacher"] else ("comments",)
+    )
     reinforce_share: float = Field(0.2, ge=0, lt=1)
     retriever_share: float = Field(0.4, ge=0, lt=1)  # the name of `encoder_share` in 0.1.0
     rehearsal: float = Field(0.25, ge=0, lt=1)
@@ -49,6 +56,21 @@ class Example(Record):
     fresh: bool = True  # the parent adapter has not been trained on it
     rules: tuple[str, ...] = ()  # the notes that gave it, or one that it shows, an answer
     source: str | None = None  # if it was invented for a rule, the task that it was made from
+
+
+class OpenTask(Record):
+    """A task that has no verified answer, with what only its teacher gets."""
+
+    task: str
+    input: str
+    source: OpenSource
+    nearest: str | None = None  # the task of the example that the student is shown
+    choice: str | None = None  # the one label or tool that its comment asks for
+    hints: tuple[Memory, ...] = ()  # recalled examples
+    notes: tuple[Note, ...] = ()  # its comment, or else the tips that bear on it
+    rejected: tuple[Output, ...] = ()
+    biases: tuple[tuple[str, float, bool], ...] = ()  # the vote: the fields of each Bias
+    fresh: bool = True  # the parent adapter has not been trained on it
 
 
 class DecisionExample(Record):
@@ -91,6 +113,7 @@ class TrainingJob(Record):
     embedder: Path | None = None  # ignored; a job that 0.1.0 exported may name one
     tools: tuple[ToolSpec, ...] = ()
     quizzes: tuple[DecisionExample, ...] = ()
+    open_tasks: tuple[OpenTask, ...] = ()
     setting: Setting | None = None  # of the sandbox in which its invented examples can be tried
     mentor: MentorSpec | None = None
     checkpoint: Path | None = None  # of an interrupted cycle; it takes the parent's place
@@ -114,11 +137,14 @@ class TrainingJob(Record):
     def lineage(self) -> tuple[set[str], set[str]]:
         """The tasks and the memories that the job's prompts hold."""
         seen = [memory for one in self.examples for memory in (one.memory, *one.shown)]
+        seen += [memory for one in self.open_tasks for memory in one.hints]
         used = {memory.id for memory in seen} | {id for one in self.quizzes for id in one.about}
         used |= {note.id for example in self.examples for note in example.notes}
         used |= {id for example in self.examples for id in example.rules}
+        used |= {note.id for one in self.open_tasks for note in one.notes}
         sources = {one.memory.task: one.source for one in self.examples}
-        return {sources.get(memory.task) or memory.task for memory in seen}, used
+        tasks = {sources.get(memory.task) or memory.task for memory in seen}
+        return tasks | {one.task for one in self.open_tasks}, used
 
 
 class Labelled(Record):

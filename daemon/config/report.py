@@ -32,6 +32,19 @@ class AbilityReport(Report):
     steps: int
 
 
+class OpenTasksReport(Report):
+    """Distillation on tasks that have no verified answer."""
+
+    comments: int = 0  # these three count the tasks that the teacher answered, by their source
+    rewards: int = 0
+    unanswered: int = 0
+    sampled: int = 0  # the student's own answers
+    distilled: int = 0  # those that were not the teacher's, and which it scored
+    steps: int = 0
+    passes: float = 0
+    ended: str
+
+
 class GrpoReport(Report):
     groups: int
     rollouts: int
@@ -95,6 +108,7 @@ class TrainingReport(Report):
     passes: float = 0  # over those
     ended: str | None = None  # why the training stopped
     abilities: dict[str, AbilityReport] = {}
+    open_tasks: OpenTasksReport | None = None
     reinforcement: GrpoReport | None = None
     retriever: RetrieverReport | None = None
     knowledge: CoevolutionReport | None = None

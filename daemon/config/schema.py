@@ -45,6 +45,10 @@ DEFAULTS: dict[str, dict[str, dict[str, Any]]] = {
 AUTO_AGENT = {"instructions": "", "metric": "exact"}
 
 
+def _model_name(name: str, info: ValidationInfo) -> str:
+    return str(path) if name and (path := beside_config(Path(name), info)).is_dir() else name
+
+
 class Model(Section):
     base: str = "ibm-granite/granite-4.0-350m"
     gguf: ConfigPath | None = None
@@ -58,7 +62,7 @@ class Model(Section):
     @field_validator("base", "embedder", "encoder", "entailment")
     @classmethod
     def _folder_or_hub_id(cls, name: str, info: ValidationInfo) -> str:
-        return str(path) if name and (path := beside_config(Path(name), info)).is_dir() else name
+        return _model_name(name, info)
 
     @property
     def cores(self) -> int:
@@ -76,6 +80,11 @@ class Train(TrainConfig):
     )
     every_hours: float = Field(24, ge=0)
     encoder_share: float = Field(default_factory=lambda given: given["retriever_share"], ge=0, lt=1)
+
+    @field_validator("teacher")
+    @classmethod
+    def _folder_or_hub_id(cls, name: str, info: ValidationInfo) -> str:
+        return _model_name(name, info)
 
 
 class Limits(Section):

@@ -107,7 +107,7 @@ class Cycle:
         saw, share = saw or services.log.head.seq, (await agent.memory.current()).held_out_share
         for last in coevolution.interrupted(services.reader, agent)[-1:]:
             minutes = minutes or last.minutes
-        job = await build_job(agent, services.config, services.runtime, minutes, share)
+        job = await build_job(agent, services, minutes, share)
         async with services.suite(agent) as suite:
             if not suite.held_out and len(job.examples) < FEWEST_UNTESTED:
                 raise TooLittleData(

@@ -16,10 +16,12 @@ from habitd.daemon.config.job import DecisionExample, Example, TrainConfig, Trai
 from habitd.daemon.config.report import TrainingReport
 from habitd.daemon.config.schema import Config
 from habitd.daemon.learning import rule_examples
+from habitd.daemon.learning.open_tasks import open_tasks, sources
 from habitd.daemon.learning.reflection.maintenance import KEEP, MERGE, RETIRE
+from habitd.daemon.learning.services import Services
 from habitd.daemon.memory.recall import Recall
 from habitd.daemon.models import download
-from habitd.daemon.models.runtime import Runtime
+from habitd.daemon.models.teacher import teacher_files
 from habitd.store.errors import HabitError
 from habitd.store.events import Lineage, Staged, Trained
 from habitd.store.experience import HoldoutFilter, Memory, split_hash
@@ -35,8 +37,9 @@ class TooLittleData(HabitError):
 
 
 async def build_job(
-    agent: Agent, config: Config, runtime: Runtime, minutes: float | None, share: float
+    agent: Agent, services: Services, minutes: float | None, share: float
 ) -> TrainingJob:
+    config, runtime = services.config, services.runtime
     if not runtime.gguf:
         raise TooLittleData("the remote model learns by memory alone, as `remote.adapters` is off")
     seed = config.train.seed + len(agent.adapters.all())
@@ -47,8 +50,10 @@ async def build_job(
         raise TooLittleData(
             "nothing to train on: no verified answer lies outside the held-out share"
         )
+    unverified = await open_tasks(agent, services.reader, sources(config), share, parent)
     passes = TrainingReport.of(parent).passes if parent else 0
-    if passes >= config.train.passes and not any(example.fresh for example in examples):
+    fresh = any(one.fresh for one in examples) or any(one.fresh for one in unverified)
+    if passes >= config.train.passes and not fresh:
         raise TooLittleData(
             f"nothing new to train on: {serving} has learnt every verified answer "
             f"{passes:g} times over"
@@ -56,15 +61,19 @@ async def build_job(
     recipe = config.train.model_dump(include=set(TrainConfig.model_fields))
     cores = config.model.cores
     sharing = agent.spec.evolve.schedule == "asynchronous"
+    base = await asyncio.to_thread(download.weights, config.model.base)
+    if config.train.teacher:  # now, so that its download takes none of the trainer's minutes
+        await asyncio.to_thread(teacher_files, config.train.teacher, base)
     return TrainingJob(
         agent=agent.name,
         spec=agent.spec,
         recipe=TrainConfig(**recipe | {"seed": seed, "minutes": minutes or recipe["minutes"]}),
-        base=await asyncio.to_thread(download.weights, config.model.base),
+        base=base,
         gguf=runtime.gguf,
         parent=agent.adapters.home(parent.adapter) if parent else None,
         examples=examples,
         quizzes=decisions,
+        open_tasks=unverified,
         tools=tuple(agent.toolbox.tools),
         threads=cores - cores // 2 if sharing else cores,
         setting=_setting(agent, config, examples),

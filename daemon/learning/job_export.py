@@ -25,7 +25,7 @@ from habitd.daemon.config.report import TrainingReport
 from habitd.daemon.learning.cycle import Cycle
 from habitd.daemon.learning.results import CycleResult, ExportResult
 from habitd.daemon.learning.services import Services
-from habitd.daemon.learning.summary import parts_of_exported
+from habitd.daemon.learning.summary import distillation, parts_of_exported
 from habitd.daemon.models import download
 from habitd.daemon.models.gguf.families import Family
 from habitd.daemon.models.gguf.lora import Lora
@@ -71,8 +71,9 @@ async def import_job(cycle: Cycle, folder: Path) -> CycleResult:
         await services.runtime.policy.prepare(agent.prompter.probe(str(gguf)))
     except (HabitError, ValueError) as error:
         raise HabitError(f"this adapter cannot be served on model.base: {error}") from None
+    parts = exported.parts | {"distillation": distillation(result.report.open_tasks).model_dump()}
     figures = TrainingReport.model_validate(
-        result.report.model_dump() | {"job": exported.job, "parts": exported.parts}
+        result.report.model_dump() | {"job": exported.job, "parts": parts}
     )
     candidate = await cycle.register(folder, exported, figures)
     latest = services.reader.cycles.last_cycle(agent.name) <= exported.saw

@@ -3,12 +3,19 @@
 from collections import Counter
 
 from habitd.daemon.config.job import TrainingJob
-from habitd.daemon.config.report import CoevolutionReport, GrpoReport, PartReport, TrainingReport
+from habitd.daemon.config.report import (
+    CoevolutionReport,
+    GrpoReport,
+    OpenTasksReport,
+    PartReport,
+    TrainingReport,
+)
 from habitd.store.reader import Reader
 
 
 def with_parts(figures: TrainingReport, job: TrainingJob, reader: Reader) -> TrainingReport:
     parts = _sources(job, reader) | {
+        "distillation": distillation(figures.open_tasks),
         "grpo": _grpo(figures.reinforcement),
         "knowledge": _knowledge(figures.knowledge),
         "contrast": _contrast(job, figures.reinforcement, figures.knowledge),
@@ -39,6 +46,21 @@ def _sources(job: TrainingJob, reader: Reader) -> dict[str, PartReport]:
         name: _ran(f"{counts[name]} {what}") if counts[name] else _skipped(f"no {what}; {why}")
         for name, (what, why) in wording.items()
     }
+
+
+def distillation(taught: OpenTasksReport | None) -> PartReport:
+    if not taught:
+        return _skipped("no task without a verified answer is of a kind in `train.distill_from`")
+    if not taught.steps:
+        return _skipped(taught.ended)
+    counts = {
+        "with a comment": taught.comments,
+        "with a rejected answer": taught.rewards,
+        "with no feedback": taught.unanswered,
+    }
+    kinds = ", ".join(f"{count} {kind}" for kind, count in counts.items() if count)
+    scored = f"the teacher scored {taught.distilled} of {taught.sampled} samples"
+    return _ran(f"tasks: {kinds or 'none had an answer'}", scored if taught.sampled else None)
 
 
 def _grpo(grpo: GrpoReport | None) -> PartReport:

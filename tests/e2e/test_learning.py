@@ -91,7 +91,7 @@ async def test_the_answer_follows_feedback_the_adapter_and_its_rollback(tmp_path
                 meanwhile.add(await unseen())
                 await asyncio.wait([cycle], timeout=5)
             assert cycle.result()["promoted"]
-            assert cycle.result()["training"]["abilities"]["use"]["teacher"] > 0.5
+            assert "outright" in cycle.result()["training"]["abilities"]["use"]["skipped"]
             assert await unseen() == ("Ask Zorblax.", "v1")
             assert {adapter for _, adapter in meanwhile} - {"v1"} == {None}
             await habitd(config, "status")  # by now the last result has left the outbox

@@ -51,7 +51,7 @@ async def test_train_export_swap_and_continue(device, tmp_path):
         )
         return await run_trainer(job, folder, report, pauser)
 
-    report = await train(first, None, distill_share=0.99)
+    report = await train(first, None, distill_share=0.99, distill_from=("answers",))
     assert report.device == device
     assert report.sampled > report.wrong >= report.distilled > 0
 
