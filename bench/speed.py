@@ -26,7 +26,7 @@ TARGETS = {
     "serve_ratio": (min, 3),
     "accuracy_drop": (max, 0.01),
     "shortcut_drop": (max, 0.01),
-    "train_ratio": (min, 3),
+    "train_ratio": (min, 4),
     "ingest_ratio": (min, 0.5),
     "busy_ratio": (max, 1.5),
     "swap_ratio": (max, 1),

@@ -62,7 +62,7 @@ async def _write_jobs(path: Path, name: str) -> None:
 
 
 def _ours(folder: Path) -> list[float]:
-    """Runs the trainer's last stage, on right samples too. Returns when each step ended."""
+    """Distils from verified answers, on right samples too. Returns when each step ended."""
     from habitd.trainer.distill.teachers import AnswerTeacher
     from habitd.trainer.model.sampler import Sampler
     from habitd.trainer.model.updates import Updater
