@@ -48,7 +48,7 @@ class Cycle:
         """
         clock = self.services.runtime.pauser.clock
         start, result = clock(), await self._run(minutes, quick=quick)
-        return result.model_copy(update={"minutes": round((clock() - start) / 60, 2)})
+        return result.model_copy(update={"cycle_minutes": round((clock() - start) / 60, 2)})
 
     async def _run(self, minutes: float | None, *, quick: bool) -> CycleResult:
         budget = 60 * (minutes or self.services.config.train.minutes)

@@ -19,7 +19,7 @@ class CycleResult(Record):
     promoted: bool = False
     provisional: bool = False  # it serves on probation
     shadows: bool = False  # it does not serve, and later feedback goes on testing it
-    minutes: float | None = None  # of a whole cycle, less its pauses for live tasks
+    cycle_minutes: float | None = None  # of all of it, less its pauses for live tasks
     adapter: str | None = None  # None if none was trained
     held_out: int = 0
     tested: int = 0

@@ -100,12 +100,16 @@ class Scenario:
         self.run("ask nobody 1", "a failed command", status=1)
         self.run("import a parcels.jsonl --dry-run --limit 3", "import --dry-run")
         self.run("learn a parcels.jsonl --limit 3 --feedback reward --tries 2")
+        # The CPU decides which of the equally near parcels are shown, so none may stand out.
+        self.run("learn a parcels.jsonl --limit 3", "learn with answers")
         tip = self.run("memory add a smile")["id"]
         for action in ("pin", "unpin", "retire", "restore"):
             self.run(f"memory {action} a {tip}")
         self.run("memory maintain a --replays 2")
         for entry in {one["level"]: one for one in self.run("memory list a --limit 999")}.values():
             self.run(f"memory show a {entry['id']}")
+        self.run("ask a parcel,900 --id valued")  # which is shown a measured tip
+        self.run("why a valued")
         self.run("knowledge export a knowledge.json")
         self.run("knowledge import clerk knowledge.json")
         self.replies.add("knowledge file", json.loads((self.folder / "knowledge.json").read_text()))

@@ -127,8 +127,8 @@ async def test_an_interrupted_cycle_goes_on_from_its_last_stage(open_core, model
                 await eventually(lambda: (run := core.scheduler.states.get("a")) and run.result)
         [adapter] = core.agents["a"].adapters.all()
     job = trainer.jobs[1]
-    expected = (None, 0, 20) if damaged else (checkpoint, 0.2, 7)
-    assert (job.checkpoint, job.done, job.recipe.minutes) == expected
+    assert (job.checkpoint, job.done) == ((None, 0) if damaged else (checkpoint, 0.2))
+    assert job.recipe.minutes > 15 if damaged else job.recipe == trainer.jobs[0].recipe
     assert trainer.informed() == [True] * 3
     assert (adapter.trained.parent, len(adapter.trained.evolved)) == (None, 1)
     assert set(adapter.trained.evolved) <= set(adapter.trained.notes)

@@ -274,7 +274,7 @@ async def test_the_trainer_gets_the_minutes_less_those_of_the_gate(core, models)
     await teach(core, all_answered("yes", range(400)))
     result = await run(core, TrainJob(10))
     assert 7.5 < models.jobs[0].recipe.minutes <= 8.2
-    assert result.minutes < 1
+    assert result.cycle_minutes < 1
 
 
 async def test_a_calibration_that_the_minutes_cut_off_is_made_up_for(open_core):
