@@ -39,7 +39,7 @@ async def test_what_gains_in_two_views_and_on_held_out_tasks_is_adopted(open_cor
         assert await answer(core) == "shed 900"
         report = await evolve(core)
         [update] = report.updates
-        assert (update.corrected, update.errors) == (len(HELD_OUT), len(HELD_OUT))
+        assert (update.corrected, update.errors) == (8, 8)  # which prove it, so no more are tested
         assert (len(report.adopted), report.version) == (1, 1)
         assert await states(core) == {RULE: "live"}
         assert await answer(core, agent="a1") == "shed 900"
@@ -155,7 +155,7 @@ async def test_it_keeps_to_its_minutes(core, pupil, models):
 async def test_it_evolves_when_idle_if_it_may(open_core, pupil, monkeypatch, hours):
     monkeypatch.setattr("habitd.daemon.learning.scheduler.IDLE_SECONDS", 0.05)
     agents = {"a": {"evolve": {"every_hours": hours}}, "a1": {"evolve": {"every_hours": 1}}}
-    async with open_core(agents=agents) as core:
+    async with open_core(agents=agents, train={"first_after": 0}) as core:
         await teach(core, PARCELS)
         async with running(core.scheduler.schedule(0.02, time.time)):
             await eventually(lambda: core.reader.cycles.last_run("a1", "evolution"))
@@ -194,12 +194,12 @@ async def test_what_still_helps_stays_and_a_measure_that_was_cut_off_is_made_up(
         await evolve(core)
         script, agent = models.policy.script, core.agents["a"]
 
-        async def hang_once_promoted():
-            if agent.adapters.newest():
+        async def hang_while_measuring():
+            if core.scheduler.states["a"].stage == "measuring knowledge":
                 await asyncio.Event().wait()
 
         models.policy.script = lambda p: script(p) if models.policy.requests[-1].adapter else ["?"]
-        models.policy.before_answering = hang_once_promoted
+        models.policy.before_answering = hang_while_measuring
         core.scheduler.start(agent, TrainJob())
         await eventually(lambda: core.scheduler.states["a"].stage == "measuring knowledge")
     models.policy.before_answering = None
