@@ -125,7 +125,7 @@ async def test_an_adapter_is_trained_here_and_gated_and_served_there(served):
         assert f"`--lora {agent.adapters.gguf('v1')}`" in core.scheduler.states["a"].error
 
         async with server("--lora", agent.adapters.gguf("v1")):
-            assert (await run(core, await pending_gate(agent))).promoted
+            assert (await run(core, await pending_gate(core.reader, agent))).promoted
             assert (await ask(core, "question 98?"))["output"] == "zorp"
             await core.scheduler.roll_back(agent)
             assert (await ask(core, "question 99?"))["output"] != "zorp"
