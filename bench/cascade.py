@@ -6,13 +6,13 @@ traffic, so it waits for a quick cycle each time that upstream's answers have do
 """
 
 import argparse
-import sys
 from functools import partial
 
 from common.harness import (
     ResultCache,
     Stream,
     find_streams,
+    named_streams,
     parser,
     print_json,
     print_tables,
@@ -43,13 +43,10 @@ def options() -> argparse.Namespace:
 
 
 def chosen_streams(given: argparse.Namespace) -> list[Stream]:
+    if given.streams:
+        return named_streams(given.data, given.streams)
     streams = find_streams(given.data)
-    if not given.streams:
-        return [one for one in streams if one.has_labels or one.calls_tools] or streams
-    by_name = {name: one for one in streams for name in (one.agent, one.folder.name)}
-    if unknown := {*given.streams} - {*by_name}:
-        sys.exit(f"{given.data} has no stream {min(unknown)}; it has {', '.join(sorted(by_name))}")
-    return [by_name[name] for name in given.streams]
+    return [one for one in streams if one.has_labels or one.calls_tools] or streams
 
 
 def replayed(stream: Stream, given: argparse.Namespace) -> dict[str, float]:

@@ -6,11 +6,18 @@ then serves, for each seed. A run resumes where it stopped.
 """
 
 import argparse
-import sys
 from functools import partial
 from statistics import fmean
 
-from common.harness import ResultCache, Stream, find_streams, parser, print_json, print_tables
+from common.harness import (
+    ResultCache,
+    Stream,
+    find_streams,
+    named_streams,
+    parser,
+    print_json,
+    print_tables,
+)
 from common.lab import Row, Run
 from gating import candidates, cycles, replay
 from habitd.daemon.config.schema import Train
@@ -40,13 +47,10 @@ def options() -> argparse.Namespace:
 
 
 def chosen_streams(given: argparse.Namespace) -> list[Stream]:
+    if given.streams:
+        return named_streams(given.data, given.streams)
     streams = find_streams(given.data)
-    if not given.streams:
-        return sorted(streams, key=lambda one: len(str(one.rows("train", 100))))[:STREAMS]
-    by_name = {name: one for one in streams for name in (one.agent, one.folder.name)}
-    if unknown := {*given.streams} - {*by_name}:
-        sys.exit(f"{given.data} has no stream {min(unknown)}; it has {', '.join(sorted(by_name))}")
-    return [by_name[name] for name in given.streams]
+    return sorted(streams, key=lambda one: len(str(one.rows("train", 100))))[:STREAMS]
 
 
 def scored_candidates(stream: Stream, given: argparse.Namespace) -> list[Row]:

@@ -20,7 +20,6 @@ from habitd.store.reader import Reader
 class Serving:
     adapter: str | None = None
     gguf: str | None = None
-    thresholds: ThresholdsFitted | None = None
     skipped: tuple[str, ...] = ()  # why newer promoted adapters are not served
 
 
@@ -89,15 +88,12 @@ class AdapterRegistry:
 
     def shadowing(self) -> str | None:
         """The latest adapter, if it is refused for now and its test against the served is open."""
-        states = {one.id: one.state for one in self.all()}
-        for one in self.all()[-1:]:
-            test, trained = one.verdict and one.verdict.open_test, one.trained
-            current = (
-                trained.base == self.base and states.get(trained.parent or "") != "rolled back"
-            )
-            if one.state == "refused" and current and test:
-                return one.id if test.against == self.serving().adapter else None
-        return None
+        if not (logged := self.all()):
+            return None
+        last, rolled_back = logged[-1], {one.id for one in logged if one.state == "rolled back"}
+        test = last.verdict.open_test if last.verdict and last.state == "refused" else None
+        current = last.trained.base == self.base and last.trained.parent not in rolled_back
+        return last.id if test and current and test.against == self.serving().adapter else None
 
     def gives_away(self, adapter: str, input: str) -> bool:
         """Whether the adapter splits the traffic with its incumbent, which gets this input."""
@@ -178,14 +174,14 @@ class AdapterRegistry:
             if id == without or base != self.base or self.is_pruned(id):
                 continue
             if not (fault := adapters.fault(self._folder, self._agent, id, sha256)):
-                return Serving(id, self.gguf(id), self.thresholds(id), tuple(skipped))
+                return Serving(id, self.gguf(id), tuple(skipped))
             skipped.append(fault)
         if promoted and all(base != self.base for _, _, base in promoted):
             skipped.append(
                 f"the adapters of {self._agent} were trained for another base model, and are not "
                 f"served: the daemon trains a new one, as does `habitd train {self._agent}`"
             )
-        return Serving(thresholds=self.thresholds(None), skipped=tuple(skipped))
+        return Serving(skipped=tuple(skipped))
 
     def confidence(
         self, adapter: str | None, encoder: ServedEncoder | None = None

@@ -23,9 +23,10 @@ from habitd.trainer.distill.open_lessons import OpenLessons, clusters
 from habitd.trainer.distill.open_teacher import OpenTeacher
 from habitd.trainer.distill.teachers import AnswerTeacher, DecisionTeacher, Teacher, TeacherEval
 from habitd.trainer.distributed import SINGLE_PROCESS, ProcessGroup
+from habitd.trainer.model.packing import TokenPath
 from habitd.trainer.model.sampler import Sampler
 from habitd.trainer.model.student import Student
-from habitd.trainer.model.tokens import TokenPath, TokenPrompter
+from habitd.trainer.model.tokens import TokenPrompter
 from habitd.trainer.model.updates import LossTerm, Updater
 from habitd.trainer.pace import Pace
 from habitd.trainer.rl.stages import Stages
@@ -54,7 +55,7 @@ def train(
     end = clock() + (1 - job.done) * seconds
     first = seconds * (1 - recipe.distill_share) if job.open_tasks else seconds
     pace = Pace(clock, first, recipe.passes, job.done)
-    sampler, updater = Sampler(job, student, folder, rng, processes), Updater(student, processes)
+    sampler, updater = Sampler(job, student, folder, rng), Updater(student, processes)
     run = _Run(job, student, prompter, sampler, updater, folder, rng, report, clock, processes)
     trained = run.on_verified(pace, begin)
     if not job.open_tasks:

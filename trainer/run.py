@@ -2,6 +2,7 @@
 
 import resource
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -10,15 +11,13 @@ from tokenizers import Tokenizer
 
 from habitd.daemon.config.job import OnProgress, Progress, Stage, TrainingJob
 from habitd.daemon.config.report import TrainingReport
-from habitd.daemon.models import download
-from habitd.daemon.models.card import Footprint
 from habitd.daemon.models.llama.vocabulary import Vocabulary
 from habitd.daemon.models.template import ChatTemplate
 from habitd.store.errors import HabitError
 from habitd.trainer.distributed import SINGLE_PROCESS, ProcessGroup
 from habitd.trainer.export import save
 from habitd.trainer.loop import train
-from habitd.trainer.model.device import Chosen, claim
+from habitd.trainer.model.device import Chosen, claim, needed_bytes
 from habitd.trainer.model.student import Student, has_bf16
 from habitd.trainer.model.tokens import TokenPrompter
 
@@ -84,12 +83,8 @@ def load(
 
 
 def _device(job: TrainingJob, processes: ProcessGroup) -> Chosen:
-    def needs(device: torch.device) -> int:
-        bf16 = recipe.bf16 and has_bf16(device)
-        footprint = Footprint(rank=recipe.rank, qlora=recipe.qlora, bf16=bf16)
-        return footprint.bytes(download.shapes(job.base))
-
     recipe = job.recipe
+    needs = partial(needed_bytes, job.base, recipe, recipe.rank)
     if not processes.device:
         return claim(recipe.device, needs)
     on_cpu = processes.device.type == "cpu"  # a launcher's choice, whose cause is still told

@@ -11,7 +11,7 @@ import subprocess
 import sys
 import time
 import tomllib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from importlib.metadata import distributions
 from pathlib import Path
@@ -74,6 +74,14 @@ def find_streams(data: Path) -> list[Stream]:
     if not streams:
         sys.exit(f"{data} holds no folder with train.jsonl, test.jsonl and config.toml")
     return streams
+
+
+def named_streams(data: Path, names: Sequence[str]) -> list[Stream]:
+    """The streams with these names, each that of a folder or of an agent."""
+    by_name = {name: one for one in find_streams(data) for name in (one.agent, one.folder.name)}
+    if unknown := {*names} - {*by_name}:
+        sys.exit(f"{data} has no stream {min(unknown)}; it has {', '.join(sorted(by_name))}")
+    return [by_name[name] for name in names]
 
 
 class ResultCache:

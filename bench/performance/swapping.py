@@ -75,7 +75,8 @@ def _copy(agent: Agent, scratch: Path) -> tuple[str, list[Event]]:
     renamed = {"adapter": f"v{len(adapters) + 1}"}
     shutil.copytree(agent.adapters.home(original.id), scratch, dirs_exist_ok=True)
     agent.adapters.install(renamed["adapter"], scratch)
-    facts = filter(None, (original.trained, original.verdict, serving.thresholds))
+    thresholds = agent.adapters.thresholds(original.id)
+    facts = filter(None, (original.trained, original.verdict, thresholds))
     return agent.adapters.gguf(renamed["adapter"]), [
         one.model_copy(update=renamed) for one in facts
     ]

@@ -98,7 +98,7 @@ async def judge_encoder(
     report: Callable[[float], None],
     deadline: Deadline = NO_DEADLINE,
 ) -> Judged:
-    """Compares what is in service with the same, but for this encoder. Then fits its threshold."""
+    """Compares what is in service with the same, but for this encoder. Fits its threshold too."""
     theirs = replace(await evaluator.agent.in_service(), confidence=None)
     ours = replace(theirs, encoder=tagger, encoder_threshold=_floor(len(evaluator.tasks)))
     threshold = await fit_threshold(evaluator, ours, deadline=deadline)

@@ -43,7 +43,8 @@ class Untested:
             return new
 
         sides = filter(None, (adapter.trained, agent.adapters.trained(against)))
-        since = split_of(adapter.verdict) or max(side.saw for side in sides)
+        split_since = split_of(adapter.verdict)
+        since = split_since or max(side.saw for side in sides)
         later = [
             task
             for task in reader.new_inputs(agent.name, since, 2 * MOST_TESTED)
@@ -51,7 +52,7 @@ class Untested:
             and not index.has_twin(task.seq, draw)
             and agent.prompter.fits(task.input)
         ]
-        if split_of(adapter.verdict):
+        if split_since:
             return cls([], [], _by_a_coin(later, {adapter.id, against}))
         verified = (lesson(holding([task])).memory for task in later)
         return cls([one for one in held_out if is_new(one.draw)], [*filter(None, verified)], [])

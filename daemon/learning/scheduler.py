@@ -61,7 +61,8 @@ class Scheduler:
         """Starts due jobs, for ever. A cycle waits for a pause, so as not to split an import."""
         log, reader = self._services.log, self._services.reader
         graded, delays = dict[str, int](), Counter[str]()
-        head, active, looked = -1, clock(), set[str]()
+        head, active = -1, clock()
+        last: dict[str, jobs.Job] = {}  # that was started here, by agent
         while True:
             await asyncio.sleep(period)
             if head != log.head.seq:
@@ -76,7 +77,8 @@ class Scheduler:
                 if self.busy_with() or self._held.locked():
                     continue
                 # An open test gets one look before a cycle, and cannot put it off for ever.
-                may_train = not job or (name in looked and isinstance(job, jobs.GateJob))
+                looked = isinstance(last.get(name), jobs.GateJob)
+                may_train = not job or (looked and isinstance(job, jobs.GateJob))
                 if may_train and is_due(backlog, self._services.config.train, clock()):
                     delays[name] += 1
                     if quiet or delays[name] > MOST_DELAYS:
@@ -84,7 +86,7 @@ class Scheduler:
                 elif not job and clock() - active >= IDLE_SECONDS:
                     job = jobs.for_idle_time(reader, agent, clock())
                 if job:
-                    (looked.add if isinstance(job, jobs.GateJob) else looked.discard)(name)
+                    last[name] = job
                     self.start(agent, job)
 
     def busy_with(self) -> str | None:

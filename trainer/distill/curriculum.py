@@ -10,7 +10,8 @@ from habitd.store.errors import TooLarge
 from habitd.store.experience import Memory
 from habitd.store.notes import Note
 from habitd.store.outputs import Text
-from habitd.trainer.model.tokens import TokenPath, TokenPrompter
+from habitd.trainer.model.packing import TokenPath
+from habitd.trainer.model.tokens import TokenPrompter
 
 
 def sft_examples(example: Example, prompter: TokenPrompter) -> list[TokenPath]:

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import torch
 
 from habitd.daemon.models.base import Tokens
+from habitd.trainer.model.packing import TokenPath
 from habitd.trainer.model.student import cross_entropy
-from habitd.trainer.model.tokens import TokenPath
 from habitd.trainer.model.updates import OnePath
 
 TOP = 32

@@ -14,8 +14,9 @@ from habitd.store.experience import Memory
 from habitd.trainer.distill.curriculum import sft_examples
 from habitd.trainer.distill.losses import Target, TeacherLogprobs
 from habitd.trainer.distill.open_teacher import OpenTeacher
+from habitd.trainer.model.packing import TokenPath
 from habitd.trainer.model.sampler import Sampler
-from habitd.trainer.model.tokens import TokenPath, TokenPrompter
+from habitd.trainer.model.tokens import TokenPrompter
 
 TASKS_PER_STEP = 4  # at least
 REFRESH_EVERY = 8  # clusters that are sampled between copies of the student to the sampler

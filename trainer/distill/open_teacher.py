@@ -4,6 +4,7 @@ import random
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -11,19 +12,18 @@ import torch
 from habitd.daemon.agent.prompt import PromptContext
 from habitd.daemon.config.job import OpenTask, TrainingJob
 from habitd.daemon.memory.recall import Recall
-from habitd.daemon.models import download
 from habitd.daemon.models.base import Bias, Completion, StopReason, TokenRequest, Tokens
-from habitd.daemon.models.card import Footprint
 from habitd.daemon.models.llama.context import common_length
 from habitd.daemon.models.llama.decoding import vote_bonus
 from habitd.daemon.models.local import decode, encode
 from habitd.daemon.outputs.base import Invalid
 from habitd.store.outputs import Output
 from habitd.trainer.distill.losses import TeacherLogprobs
-from habitd.trainer.model.device import choose
+from habitd.trainer.model.device import choose, needed_bytes
+from habitd.trainer.model.packing import TokenPath
 from habitd.trainer.model.sampler import Sampler
 from habitd.trainer.model.student import Student, has_bf16
-from habitd.trainer.model.tokens import TokenPath, TokenPrompter
+from habitd.trainer.model.tokens import TokenPrompter
 
 BANNED = -1e4  # a logit; minus infinity would make the KL no number
 ATTEMPTS = 3  # at an answer that is valid, and was not rejected
@@ -130,11 +130,6 @@ def voted(logprobs_AV: torch.Tensor, request: TokenRequest, tokens: Tokens) -> t
 def _unadapted(job: TrainingJob, weights: Path) -> Student:
     """A model whose new LoRA changes nothing. With `auto`, a full GPU leaves it the CPU."""
     recipe = job.recipe
-
-    def needs(device: torch.device) -> int:
-        footprint = Footprint(rank=1, qlora=recipe.qlora, bf16=recipe.bf16 and has_bf16(device))
-        return footprint.bytes(download.shapes(weights))
-
-    device = choose(recipe.device, needs).device
+    device = choose(recipe.device, partial(needed_bytes, weights, recipe, 1)).device
     bf16 = recipe.bf16 and has_bf16(device)
     return Student(weights, device, rank=1, parent=None, bf16=bf16, qlora=recipe.qlora)

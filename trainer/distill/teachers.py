@@ -23,9 +23,10 @@ from habitd.daemon.outputs.metrics import metric_for
 from habitd.store.errors import TooLarge
 from habitd.store.experience import Memory
 from habitd.trainer.distill.losses import Choice, Target, TeacherLogprobs, option_logprobs
+from habitd.trainer.model.packing import TokenPath
 from habitd.trainer.model.sampler import Sampler
 from habitd.trainer.model.student import Student
-from habitd.trainer.model.tokens import TokenPath, TokenPrompter
+from habitd.trainer.model.tokens import TokenPrompter
 from habitd.trainer.model.updates import LossTerm
 
 FEWEST = 3  # cases; fewer would be learnt by heart, and say nothing of the teacher

@@ -1,7 +1,6 @@
 """Decodes with the student itself, in torch, by the grammars and drafts that serving uses."""
 
 from collections.abc import Mapping, Sequence
-from functools import reduce
 from pathlib import Path
 
 import llama_cpp as llama
@@ -9,8 +8,8 @@ import torch
 from transformers import DynamicCache
 
 from habitd.daemon.models.base import BATCH, Generation, TokenRequest, Tokens
-from habitd.daemon.models.llama.context import common_length
-from habitd.daemon.models.llama.decoding import Decoding, Logits
+from habitd.daemon.models.llama.context import common_length, common_prefix
+from habitd.daemon.models.llama.decoding import Decoding, Logits, finish
 from habitd.daemon.models.llama.grammars import Grammars
 from habitd.daemon.models.llama.vocabulary import load_model
 from habitd.trainer.model.student import Student
@@ -43,28 +42,22 @@ class TorchDecoder:
     def _fit(self, batch: Sequence[Decoding]) -> bool:
         """The cache may hold the tokens of two training passes."""
         whole = sum(len(one.request.prompt) + one.request.max_tokens for one in batch)
-        return whole - (len(batch) - 1) * len(_opening(batch)) <= 2 * self._student.most_tokens
+        opening = common_prefix(one.request for one in batch)
+        return whole - (len(batch) - 1) * len(opening) <= 2 * self._student.most_tokens
 
     def _decode(self, batch: Sequence[Decoding]) -> None:
-        sequences = _Sequences(self._student)
-        if len(batch) > 1 and (opening := _opening(batch)):
+        sequences = _Sequences(self._student, self._width)
+        if len(batch) > 1 and (opening := common_prefix(one.request for one in batch)):
             sequences.read({0: (opening, 1)})
             sequences.share(0, len(batch))
-        while active := {n: one for n, one in enumerate(batch) if not one.done}:
-            guesses = {n: one.guess(len(active)) for n, one in active.items()}
-            wanted = {
-                n: (one.request.prompt + one.tokens + guesses[n], 1 + len(guesses[n]))
-                for n, one in active.items()
-            }
-            for n, logits in sequences.read(wanted).items():
-                active[n].advance(guesses[n], [row[: self._width] for row in logits])
+        finish(dict(enumerate(batch)), sequences.read)
 
 
 class _Sequences:
     """Several sequences in one row of a KV cache, with no padding. Each sees its own slots."""
 
-    def __init__(self, student: Student) -> None:
-        self._student, self._cache = student, DynamicCache()
+    def __init__(self, student: Student, width: int) -> None:
+        self._student, self._width, self._cache = student, width, DynamicCache()
         self._positions: list[int] = []  # of each slot
         self._held: dict[int, tuple[Tokens, list[int]]] = {}  # tokens, and their slots
 
@@ -96,7 +89,7 @@ class _Sequences:
 
         tokens_T, positions_S, predictors_A = map(torch.tensor, (new, self._positions, predictors))
         logits_AV = self._student.logits(tokens_T, positions_S, sees_TS, predictors_A, self._cache)
-        rows = iter(logits_AV.float().cpu().numpy())
+        rows = iter(logits_AV[:, : self._width].float().cpu().numpy())
         return {n: [next(rows) for _ in range(scored)] for n, (_, scored) in wanted.items()}
 
     def _compacted(self, kept: dict[int, list[int]]) -> dict[int, list[int]]:
@@ -110,9 +103,3 @@ class _Sequences:
         self._positions = [self._positions[slot] for slot in live]
         moved = {slot: place for place, slot in enumerate(live)}
         return {n: [moved[slot] for slot in slots] for n, slots in kept.items()}
-
-
-def _opening(batch: Sequence[Decoding]) -> Tokens:
-    """The prompts' common prefix. Each keeps a token of its own, to get logits from."""
-    prompts = (one.request.prompt[:-1] for one in batch)
-    return reduce(lambda a, b: a[: common_length(a, b)], prompts)

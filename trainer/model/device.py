@@ -3,12 +3,15 @@
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 
 import structlog
 import torch
 
-from habitd.daemon.models import card
+from habitd.daemon.config.job import TrainConfig
+from habitd.daemon.models import card, download
 from habitd.store.errors import HabitError
+from habitd.trainer.model.student import has_bf16
 
 log = structlog.get_logger()
 
@@ -54,6 +57,12 @@ def claim(wanted: str, needs: Callable[[torch.device], int]) -> Chosen:
     if chosen.device.type == "cuda":
         _leave_headroom(needs(chosen.device))
     return chosen
+
+
+def needed_bytes(weights: Path, recipe: TrainConfig, rank: int, device: torch.device) -> int:
+    """What the model in this folder takes there, with a LoRA of that rank."""
+    bf16 = recipe.bf16 and has_bf16(device)
+    return card.Footprint(rank=rank, qlora=recipe.qlora, bf16=bf16).bytes(download.shapes(weights))
 
 
 def cuda_fault() -> str | None:

@@ -13,7 +13,6 @@ from habitd.daemon.models.base import Completion, Generation, Policy, Request, T
 from habitd.daemon.models.llama.engine import Engine
 from habitd.daemon.models.local import decode, encode
 from habitd.daemon.models.template import ChatTemplate
-from habitd.trainer.distributed import SINGLE_PROCESS, ProcessGroup
 from habitd.trainer.export import export
 from habitd.trainer.model.decoder import TorchDecoder
 from habitd.trainer.model.student import Student
@@ -26,7 +25,6 @@ class Sampler:
         student: Student,
         folder: Path,
         rng: random.Random,
-        processes: ProcessGroup = SINGLE_PROCESS,
         *,
         in_torch: bool = False,
     ) -> None:

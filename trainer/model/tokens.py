@@ -9,9 +9,6 @@ from habitd.daemon.models.template import ChatTemplate
 from habitd.store.experience import Memory
 from habitd.store.notes import Note
 from habitd.store.records import Step, ToolSpec
-from habitd.trainer.model.packing import TokenPath
-
-__all__ = ["TokenPath", "TokenPrompter"]
 
 
 class TokenPrompter(Prompter):

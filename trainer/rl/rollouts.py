@@ -15,8 +15,9 @@ from habitd.daemon.outputs.metrics import metric_for
 from habitd.daemon.tools.sandbox import Sandbox, Trace
 from habitd.store.experience import Memory
 from habitd.store.records import Step
+from habitd.trainer.model.packing import TokenPath
 from habitd.trainer.model.sampler import BlockingPolicy, Sampler
-from habitd.trainer.model.tokens import TokenPath, TokenPrompter
+from habitd.trainer.model.tokens import TokenPrompter
 
 GROUP_SIZE = 4
 

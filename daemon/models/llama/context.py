@@ -1,15 +1,16 @@
 """A llama.cpp context: its KV cache, and the prompt prefixes that it keeps."""
 
 import ctypes
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import reduce
 from pathlib import Path
 from typing import Any, cast
 
 import llama_cpp as llama
 import numpy as np
 
-from habitd.daemon.models.base import BATCH, Tokens
+from habitd.daemon.models.base import BATCH, TokenRequest, Tokens
 from habitd.daemon.models.llama.decoding import Logits
 from habitd.store.errors import HabitError
 
@@ -115,6 +116,11 @@ class Context:
 def common_length(one: Tokens, other: Tokens) -> int:
     differing = (n for n, (a, b) in enumerate(zip(one, other, strict=False)) if a != b)
     return next(differing, min(len(one), len(other)))
+
+
+def common_prefix(batch: Iterable[TokenRequest]) -> Tokens:
+    """The prompts' common prefix. Each keeps a token of its own, to get logits from."""
+    return reduce(lambda a, b: a[: common_length(a, b)], (r.prompt[:-1] for r in batch))
 
 
 @dataclass

@@ -2,7 +2,7 @@
 
 import math
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 from llguidance import LLMatcher
@@ -18,6 +18,8 @@ SMOOTHING = 0.05  # the weight of all the tokens that no draft proposes
 _START, _END = -1, -2
 
 Logits = NDArray[np.float32]
+Read = Callable[[Mapping[int, tuple[Tokens, int]]], Mapping[int, Sequence[Logits]]]
+"""Brings numbered sequences to these tokens, and gives the logits after the last n of each."""
 
 
 class Drafts:
@@ -159,6 +161,27 @@ class Scoring(Decoding):
             logits_V -= logits_V.max()
             self._sum += float(logits_V[token]) - math.log(np.exp(logits_V).sum())
             self._write([token])
+
+
+def finish(
+    batch: Mapping[int, Decoding],
+    read: Read,
+    progress: Callable[[Decoding], None] = lambda _: None,
+    *,
+    guessing: bool = True,
+) -> None:
+    """Takes the decoding of each sequence to its end."""
+    while active := {n: one for n, one in batch.items() if not one.done}:
+        guesses = {n: one.guess(len(active)) if guessing else () for n, one in active.items()}
+        wanted = {
+            n: (one.request.prompt + one.tokens + guesses[n], 1 + len(guesses[n]))
+            for n, one in active.items()
+        }
+        logits = read(wanted)
+        for n, one in active.items():
+            one.advance(guesses[n], logits[n])
+            if one.done or one.request.stream:
+                progress(one)
 
 
 def vote_bonus(biases: Sequence[LogitBias], written: Tokens) -> dict[int, float]:

@@ -1,14 +1,13 @@
 """llama.cpp in this process: one model, adapters switched per request, and batched decoding."""
 
-from collections.abc import Callable, Mapping, Sequence
-from functools import reduce
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import llama_cpp as llama
 
 from habitd.daemon.models.base import BATCH, Generation, TokenRequest, Tokens
-from habitd.daemon.models.llama.context import Context, PrefixCache, common_length
-from habitd.daemon.models.llama.decoding import Decoding, Logits, Scoring
+from habitd.daemon.models.llama.context import Context, PrefixCache, common_prefix
+from habitd.daemon.models.llama.decoding import Decoding, Logits, Scoring, finish
 from habitd.daemon.models.llama.grammars import Grammars
 from habitd.daemon.models.llama.vocabulary import load_model
 from habitd.store.errors import HabitError
@@ -69,7 +68,7 @@ class Engine:
         return self._context.read({0: (tokens, 1)})[0][0].copy()
 
     def _fit(self, batch: Sequence[TokenRequest]) -> bool:
-        prompts = sum(len(r.prompt) for r in batch) - (len(batch) - 1) * len(_common_prefix(batch))
+        prompts = sum(len(r.prompt) for r in batch) - (len(batch) - 1) * len(common_prefix(batch))
         return (
             len({(r.agent, r.adapter) for r in batch}) == 1
             and len(batch) <= BATCH
@@ -82,37 +81,15 @@ class Engine:
         self._prefixes.activate(first.agent, first.adapter, first.fixed)
         try:
             if len(batch) > 1:
-                context.read({0: (_common_prefix([decoding.request for decoding in batch]), 0)})
+                context.read({0: (common_prefix([decoding.request for decoding in batch]), 0)})
                 for sequence in range(1, len(batch)):
                     context.share(0, sequence)
-            self._advance(dict(enumerate(batch)), progress)
+            finish(dict(enumerate(batch)), context.read, progress, guessing=context.rewinds)
             wrong = {n: one.request for n, one in enumerate(batch) if one.wants_scoring}
             scorings = {n: Scoring(one, self._matcher_for(one)) for n, one in wrong.items()}
-            self._advance(scorings, lambda _: None)  # while their prompts are still cached
+            finish(scorings, context.read, guessing=context.rewinds)  # their prompts are cached
             for n, scoring in scorings.items():
                 batch[n].log_likelihood = scoring.total
         finally:
             for sequence in range(1, len(batch)):
                 context.keep(sequence, 0)
-
-    def _advance(self, batch: Mapping[int, Decoding], progress: Callable[[Decoding], None]) -> None:
-        """Takes the decoding of each sequence to its end."""
-        while active := {n: one for n, one in batch.items() if not one.done}:
-            guesses = {
-                n: one.guess(len(active)) if self._context.rewinds else ()
-                for n, one in active.items()
-            }
-            wanted = {
-                n: (one.request.prompt + one.tokens + guesses[n], 1 + len(guesses[n]))
-                for n, one in active.items()
-            }
-            logits = self._context.read(wanted)
-            for n, one in active.items():
-                one.advance(guesses[n], logits[n])
-                if one.done or one.request.stream:
-                    progress(one)
-
-
-def _common_prefix(batch: Sequence[TokenRequest]) -> Tokens:
-    """The prompts' common prefix. Each keeps a token of its own, to get logits from."""
-    return reduce(lambda a, b: a[: common_length(a, b)], (r.prompt[:-1] for r in batch))

@@ -21,8 +21,7 @@ async def state(core: Core, agent: Agent) -> dict[str, Any]:
     """The examples that it has and wants, and each adapter and encoder, the newest first."""
     index, serving = await agent.memory.current(), agent.adapters.serving().adapter
     retriever, encoder = agent.memory.retriever_in_service(), agent.adapters.encoder()
-
-    shadowing = agent.adapters.shadowing()
+    shadowing, held_out = agent.adapters.shadowing(), len(index.held_out())
 
     def inputs(changed: dict[int, bool], fixed: bool) -> list[str]:
         seqs = [seq for seq, way in changed.items() if way == fixed]
@@ -45,8 +44,8 @@ async def state(core: Core, agent: Agent) -> dict[str, Any]:
     ]
     return {
         "examples": len(index),
-        "for_testing": len(index.held_out()),
-        "can_train": bool(index.held_out()) or len(index) >= FEWEST_UNTESTED,
+        "for_testing": held_out,
+        "can_train": held_out > 0 or len(index) >= FEWEST_UNTESTED,
         "wanted": WANTED,
         "trains": bool(core.runtime.gguf),
         "rolls_back": next(iter(agent.adapters.last_change(retriever)), None),

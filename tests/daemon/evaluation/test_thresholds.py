@@ -109,7 +109,7 @@ async def test_agreeing_neighbours_spare_the_model(open_core, models, output, ro
 async def test_few_held_out_tasks_calibrate_nothing(core):
     await teach(core, dict(list(QUESTIONS.items())[:200]))
     assert (await train(core)).promoted
-    assert core.agents["a"].adapters.serving().thresholds is None
+    assert (await core.agents["a"].in_service()).thresholds is None
 
 
 @dataclass(frozen=True)

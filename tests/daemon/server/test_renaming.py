@@ -76,7 +76,7 @@ async def test_an_agent_takes_everything_along_and_back(open_core, taught):
                 await ask(core, "asked before the rename", new)
                 await Control(core).call(requests.RenameAgent(old=old, new=new))
                 await check_whole(core, new)
-                carried = core.agents[new].adapters.serving().thresholds
+                carried = (await core.agents[new].in_service()).thresholds
                 assert carried == thresholds.model_copy(update={"agent": new})
                 assert core.reader.cycles.exported_job(new, "away").agent == new
                 assert await Control(core).call(requests.Why(agent=new, id="key"))

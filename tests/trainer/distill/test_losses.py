@@ -2,8 +2,8 @@ import pytest
 import torch
 
 from habitd.trainer.distill.losses import Choice, TeacherLogprobs, forward_kl
+from habitd.trainer.model.packing import TokenPath
 from habitd.trainer.model.student import cross_entropy
-from habitd.trainer.model.tokens import TokenPath
 
 
 def logs(*shares):

@@ -17,7 +17,8 @@ from habitd.store.outputs import Text
 from habitd.trainer.distill.open_lessons import clusters
 from habitd.trainer.distill.open_teacher import voted
 from habitd.trainer.loop import train
-from habitd.trainer.model.tokens import TokenPath, TokenPrompter
+from habitd.trainer.model.packing import TokenPath
+from habitd.trainer.model.tokens import TokenPrompter
 from habitd.trainer.run import load
 from tests.support.scripted import Bytes
 from tests.support.tiny import GRANITE, SMALL_MODEL

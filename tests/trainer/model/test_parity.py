@@ -20,8 +20,8 @@ from habitd.trainer.distill.losses import Target
 from habitd.trainer.export import export, save
 from habitd.trainer.model.cpu import ATTENTION
 from habitd.trainer.model.decoder import TorchDecoder
+from habitd.trainer.model.packing import TokenPath
 from habitd.trainer.model.student import Student
-from habitd.trainer.model.tokens import TokenPath
 from habitd.trainer.model.updates import Updater
 from tests.support import tiny
 

@@ -3,8 +3,8 @@ import torch
 
 from habitd.trainer.distill.losses import Target
 from habitd.trainer.export import save
+from habitd.trainer.model.packing import TokenPath
 from habitd.trainer.model.student import Student
-from habitd.trainer.model.tokens import TokenPath
 from habitd.trainer.model.updates import Updater
 from tests.support import tiny
 

@@ -4,7 +4,7 @@ import pytest
 import torch
 from pytest import approx
 
-from habitd.trainer.model.tokens import TokenPath
+from habitd.trainer.model.packing import TokenPath
 from habitd.trainer.rl.grpo import (
     KL_WEIGHT,
     GrpoTerm,

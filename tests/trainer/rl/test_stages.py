@@ -14,8 +14,8 @@ from habitd.store.events import Noted
 from habitd.store.experience import Memory
 from habitd.store.notes import Note
 from habitd.store.outputs import Text
+from habitd.trainer.model.packing import TokenPath
 from habitd.trainer.model.sampler import Sampler
-from habitd.trainer.model.tokens import TokenPath
 from habitd.trainer.model.updates import Updater
 from habitd.trainer.rl.stages import ContrastTerm, Stages, gate, reward_gap, signal, stage_is_over
 from habitd.trainer.rl.trainer import GrpoTrainer
