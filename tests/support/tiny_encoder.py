@@ -12,6 +12,7 @@ from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, processor
 
 from habitd.daemon.config.job import EncoderJob
 from habitd.trainer.encoder.run import run_encoder
+from tests.support.devices import DEVICE
 
 ROOMS = ("hall", "attic", "cellar", "kitchen", "garden", "office", "porch")
 OPENINGS = ("please", "now", "hey", "quick", "go", "just")
@@ -78,7 +79,7 @@ def attach(models, folder):
         if not isinstance(job, EncoderJob):
             return await train_adapter(job, folder, *rest)
         models.encoder_jobs.append(job)
-        job = job.model_copy(update={"threads": 1, "bf16": False, "device": "cpu"})
+        job = job.model_copy(update={"threads": 1, "bf16": False, "device": DEVICE})
         return await asyncio.to_thread(run_encoder, job, folder, lambda: 0, lambda _: None)
 
     models.load, models.trainer = load_with_encoder, trainer

@@ -20,6 +20,7 @@ from habitd.trainer.loop import train
 from habitd.trainer.model.packing import TokenPath
 from habitd.trainer.model.tokens import TokenPrompter
 from habitd.trainer.run import load
+from tests.support.devices import DEVICE
 from tests.support.scripted import Bytes
 from tests.support.tiny import GRANITE, SMALL_MODEL
 
@@ -72,7 +73,7 @@ def test_the_student_learns_what_only_its_teacher_was_told(tmp_path, monkeypatch
     job = TrainingJob(
         agent="a",
         spec=AgentSpec(output="label", labels=LABELS),
-        recipe=TrainConfig(device="cpu", learning_rate=2e-3, teacher=teacher),
+        recipe=TrainConfig(device=DEVICE, learning_rate=2e-3, teacher=teacher),
         base=download.weights(SMALL_MODEL),
         gguf=download.quantized(SMALL_MODEL),
         parent=None,

@@ -16,6 +16,7 @@ from habitd.trainer.distill.teachers import AnswerTeacher, DecisionTeacher, Teac
 from habitd.trainer.loop import train
 from habitd.trainer.model.tokens import TokenPrompter
 from habitd.trainer.run import load
+from tests.support.devices import DEVICE
 from tests.support.scripted import Bytes
 from tests.support.tiny import SMALL_MODEL
 
@@ -80,7 +81,7 @@ def test_one_adapter_learns_what_hindsight_teaches_and_skips_the_rest(tmp_path, 
     job = TrainingJob(
         agent="a",
         spec=AgentSpec(select=True),
-        recipe=TrainConfig(device="cpu", passes=1, distill_share=0.99, learning_rate=1e-3),
+        recipe=TrainConfig(device=DEVICE, passes=1, distill_share=0.99, learning_rate=1e-3),
         base=download.weights(SMALL_MODEL),
         gguf=download.quantized(SMALL_MODEL),
         parent=None,

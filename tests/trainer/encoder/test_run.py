@@ -6,6 +6,7 @@ from habitd.daemon.outputs.frames import Frame, Inventory
 from habitd.trainer.encoder import run
 from habitd.trainer.encoder.network import Network
 from tests.support import tiny_encoder
+from tests.support.devices import DEVICE
 
 
 @pytest.mark.parametrize(("each", "folds"), [(10, 4), (30, 2), (60, 0)])
@@ -15,7 +16,7 @@ def test_the_served_classifier_comes_first_and_no_fold_is_cut_short(
     written = []
     monkeypatch.setattr(run, "_train", lambda *given: (written.append(given[2].name), 5))
     examples = [Labelled(input=text, choice=text, fields={}) for text in "abcdefgh"]
-    settings = {"threads": 1, "device": "cpu", "bf16": False, "seed": 0, "descriptions": {}}
+    settings = {"threads": 1, "device": DEVICE, "bf16": False, "seed": 0, "descriptions": {}}
     job = EncoderJob(base=tmp_path, examples=examples, seconds=100, folds=4, **settings)
     run.run_encoder(job, tmp_path, lambda: each * len(written), lambda _: None)
     assert written == ["encoder.onnx", *(f"fold-{n}.onnx" for n in range(folds))]

@@ -24,11 +24,13 @@ from habitd.trainer.model.packing import TokenPath
 from habitd.trainer.model.student import Student
 from habitd.trainer.model.updates import Updater
 from tests.support import tiny
+from tests.support.devices import DEVICE
 
 pytestmark = pytest.mark.model
 
 # The largest error in any log-probability, as a share of the adapter's own largest effect.
 TOLERANCE = {"f32": 0.01, "q8_0": 0.1}
+GPU_LAYERS = 99 if DEVICE == "cuda" else 0  # a CPU build of llama.cpp ignores them
 
 SYSTEM = "Turn the command into a tool call."
 TURNS = (
@@ -44,7 +46,7 @@ def model(request, tmp_path_factory):
     tokenizer = tiny.build(request.param, folder)
     convert(folder, folder / "f32.gguf", quantize=False)
     convert(folder, folder / "q8_0.gguf")
-    student = Student(folder, torch.device("cpu"), rank=4, parent=None, bf16=False)
+    student = Student(folder, torch.device(DEVICE), rank=4, parent=None, bf16=False)
     for weight in student.weights:
         torch.nn.init.normal_(weight, std=0.08)
     export(student, folder / "adapter.gguf")
@@ -65,8 +67,8 @@ def unpacked(student, tokens, last=0):
     student.peft.set_attn_implementation("eager")
     try:
         with torch.no_grad():
-            logits = student.peft(torch.tensor([tokens]), logits_to_keep=last).logits
-        return logits[0].log_softmax(-1)
+            logits = student.peft(torch.tensor([tokens], device=DEVICE), logits_to_keep=last).logits
+        return logits[0].log_softmax(-1).cpu()
     finally:
         student.peft.set_attn_implementation(ATTENTION)
 
@@ -94,7 +96,7 @@ def test_a_converted_adapter_gives_pefts_logits(model, precision):
     with model.student.peft.disable_adapter():
         bare = unpacked(model.student, model.prompt)[-1].numpy()
     allowed = TOLERANCE[precision] * np.abs(adapted - bare).max()
-    with closing(Engine(model.folder / f"{precision}.gguf", 256, 1)) as engine:
+    with closing(Engine(model.folder / f"{precision}.gguf", 256, 1, GPU_LAYERS)) as engine:
         adapter = str(model.folder / "adapter.gguf")
         for path, expected in [(None, bare), (adapter, adapted), (None, bare)]:
             assert np.abs(logprobs(engine, model.prompt, path) - expected).max() < allowed
@@ -109,7 +111,7 @@ def test_packed_prompts_score_as_they_do_alone(model):
     with torch.no_grad():
         for path, packed in zip(paths, model.student.logprobs(paths), strict=True):
             alone = unpacked(model.student, path.prompt + completion)[len(path.prompt) - 1 : -1]
-            torch.testing.assert_close(packed, alone, atol=1e-3, rtol=0)
+            torch.testing.assert_close(packed.cpu(), alone, atol=1e-3, rtol=0)
 
 
 def test_torch_decodes_a_batch_as_it_would_each_token_alone(model):

@@ -1,4 +1,4 @@
-"""A GPU's way of sampling, in torch, run on the CPU."""
+"""A GPU's way of sampling, in torch, which a CPU can run too."""
 
 import random
 import time
@@ -19,6 +19,7 @@ from habitd.trainer.model.device import Chosen
 from habitd.trainer.model.sampler import Sampler
 from habitd.trainer.run import load, run
 from tests.support import tiny
+from tests.support.devices import DEVICE
 
 pytestmark = pytest.mark.model
 
@@ -32,7 +33,7 @@ def job(tmp_path_factory):
     return TrainingJob(
         agent="a",
         spec=AgentSpec(),
-        recipe=TrainConfig(device="cpu", bf16=False, minutes=0.005),
+        recipe=TrainConfig(device=DEVICE, bf16=False, minutes=0.005),
         base=base,
         gguf=base / "f32.gguf",
         parent=None,

@@ -20,6 +20,7 @@ from habitd.trainer.model.updates import Updater
 from habitd.trainer.rl.stages import ContrastTerm, Stages, gate, reward_gap, signal, stage_is_over
 from habitd.trainer.rl.trainer import GrpoTrainer
 from habitd.trainer.run import load
+from tests.support.devices import DEVICE
 from tests.support.tiny import SMALL_MODEL
 
 TASK = Memory(1, "1", "Which gate?", Text("north"))
@@ -32,7 +33,7 @@ def job(contrast=1.0, **recipe):
     return TrainingJob(
         agent="a",
         spec=AgentSpec(output="label", labels=["north", "south", "east", "west"], evolve=evolve),
-        recipe=TrainConfig(device="cpu", **recipe),
+        recipe=TrainConfig(device=DEVICE, **recipe),
         base=download.weights(SMALL_MODEL),
         gguf=download.quantized(SMALL_MODEL),
         parent=None,

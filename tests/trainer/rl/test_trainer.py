@@ -19,6 +19,7 @@ from habitd.trainer.model.updates import Updater
 from habitd.trainer.rl.trainer import GrpoTrainer
 from habitd.trainer.run import load
 from tests.support.corridor import WALK, walk
+from tests.support.devices import DEVICE
 from tests.support.tiny import SMALL_MODEL
 
 pytestmark = pytest.mark.model
@@ -38,7 +39,7 @@ def job(corridor):
         return TrainingJob(
             agent="a",
             spec=AgentSpec(**agent),
-            recipe=TrainConfig(device="cpu", **recipe),
+            recipe=TrainConfig(device=DEVICE, **recipe),
             base=download.weights(SMALL_MODEL),
             gguf=download.quantized(SMALL_MODEL),
             parent=None,
