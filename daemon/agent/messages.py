@@ -64,7 +64,7 @@ class Exchange:
     """A user's message, with the assistant's replies and the tool results that follow it."""
 
     input: str
-    answer: Output | None = None  # the first: text, or a call
+    answer: Output | None = None  # the first: text, or calls
     last_reply: str = ""
     replies: list[Message] = field(default_factory=list)  # the assistant's, empty ones too
     calls: dict[str, Call] = field(default_factory=dict)  # by id
@@ -86,7 +86,7 @@ class Exchange:
         self.last_reply = message.text
         if self.answer is None:
             said = Text(message.text) if message.text else None
-            self.answer = Calls((calls[0][1],)) if calls else said
+            self.answer = Calls(tuple(call for _, call in calls)) if calls else said
 
 
 def exchanges(messages: list[Message]) -> list[Exchange]:
@@ -105,3 +105,9 @@ def exchanges(messages: list[Message]) -> list[Exchange]:
 
 def system_text(messages: list[Message]) -> str:
     return "\n".join(one.text for one in messages if one.role in ("system", "developer"))
+
+
+def name_of(tool: dict[str, Any]) -> str:
+    """The name in a request's definition of a tool."""
+    function = tool.get("function", tool.get("custom", tool))
+    return str(function.get("name")) if isinstance(function, dict) else ""

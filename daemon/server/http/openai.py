@@ -92,8 +92,8 @@ def _body(chat: ChatIn, done: ChatResult, *, as_json: bool) -> dict[str, Any]:
     outcome, message = done.outcome, dict[str, Any](role="assistant", content=None)
     if not outcome.output:
         message["content"], reason = outcome.partial, "length"
-    elif done.call:
-        message["tool_calls"] = [as_openai(done.call_id, done.call)]
+    elif done.calls:
+        message["tool_calls"] = [as_openai(*one) for one in done.calls_by_id.items()]
         reason = "tool_calls"
     else:
         message["content"] = (to_json if as_json and not done.round else as_text)(
@@ -126,7 +126,8 @@ def _chunks(body: dict[str, Any], *, with_usage: bool) -> Iterator[dict[str, Any
     deltas: list[dict[str, Any]] = [{"role": "assistant"}]
     deltas += [{"content": ""}] * (message["content"] == "")  # or a client assembles null
     deltas += [{"content": word} for word in re.findall(r"\S+\s*|\s+", message["content"] or "")]
-    deltas += [{"tool_calls": [{"index": 0, **call}]} for call in message.get("tool_calls", ())]
+    calls = enumerate(message.get("tool_calls", ()))
+    deltas += [{"tool_calls": [{"index": index, **call}]} for index, call in calls]
     for delta in deltas:
         yield head | {"choices": [{"index": 0, "delta": delta, "finish_reason": None}]}
     ending = {"index": 0, "delta": {}, "finish_reason": choice["finish_reason"]}

@@ -97,10 +97,10 @@ async def say(core, *texts, tools=({"name": "on"}, {"name": "off"}), **options):
 
 async def test_a_chat_gets_no_call_for_an_outsider_unless_it_demands_one(home, models):
     declined = await say(home, OUTSIDER)
-    assert (declined.call, declined.outcome.output, declined.marks["unsure"]) == (None, REPLY, True)
+    assert (declined.calls, declined.outcome.output, declined.marks["unsure"]) == ((), REPLY, True)
     assert not models.policy.requests
     demanded = await say(home, OUTSIDER, tool_choice="required")
-    assert (demanded.call.tool, demanded.marks["unsure"]) == ("on", True)
+    assert (demanded.calls[0].tool, demanded.marks["unsure"]) == ("on", True)
 
 
 @pytest.mark.parametrize("reward", [0, 1])
@@ -112,12 +112,12 @@ async def test_a_plain_reply_takes_a_grade_and_a_correction(home, reward):
     assert (again.outcome.output == REPLY) == bool(reward)  # a rejected reply is not repeated
     await grade(home, again.id, expected=ON)
     await review(home)
-    assert (await say(home, ITS_LIKE)).call.tool == "on"
+    assert (await say(home, ITS_LIKE)).calls[0].tool == "on"
 
 
 async def test_a_chat_may_explain_a_message(home):
-    assert (await say(home, "switch lamp on", "Which one?", "upstairs")).call
-    assert (await say(home, "switch hall lamp on", "Done.", "again")).call
+    assert (await say(home, "switch lamp on", "Which one?", "upstairs")).calls
+    assert (await say(home, "switch hall lamp on", "Done.", "again")).calls
     poet = {"name": "poet", "description": "Will compose sonnets."}
-    assert (await say(home, OUTSIDER, tools=[{"name": "on"}, poet])).call
-    assert not (await say(home, OUTSIDER, tools=[{"name": "on"}, {"name": "mow"}])).call
+    assert (await say(home, OUTSIDER, tools=[{"name": "on"}, poet])).calls
+    assert not (await say(home, OUTSIDER, tools=[{"name": "on"}, {"name": "mow"}])).calls

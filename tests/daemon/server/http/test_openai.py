@@ -230,7 +230,7 @@ async def test_among_many_tools_the_default_model_greets_and_calls(tmp_path):
             return await complete(core, core.agents["a"], chat, None, may_teach=False)
 
         assert str((await asked("Hello!")).outcome.output).startswith(("Hello", "Hi"))
-        assert (await asked("Search the web for the weather in Oslo")).call.tool == "search_web"
+        assert (await asked("Search the web for the weather in Oslo")).calls[0].tool == "search_web"
 
 
 async def test_a_callers_odd_tools_cost_no_other(chatting, models):
