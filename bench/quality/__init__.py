@@ -1,1 +1,1 @@
-"""The parts of abilities.py, coevolution.py and practice.py."""
+"""The parts of papers.py."""

@@ -1,5 +1,6 @@
 """From no examples: wins in unseen TextWorld games, with each part of practice on or off."""
 
+import argparse
 import asyncio
 import shutil
 from pathlib import Path
@@ -56,7 +57,10 @@ def make_games(out: Path, seen: int, unseen: int) -> Stream:
     return Stream(folder, "player")
 
 
-def measure(stream: Stream, out: Path, minutes: float, rows: list[str]) -> dict[str, float]:
+def measure(options: argparse.Namespace) -> dict[str, float]:
+    out, minutes = options.out, options.minutes or 20
+    stream = make_games(out, 120, options.test_rows or 60)
+    rows = [row for row in ROWS if row in (options.rows or ROWS)]
     cache = ResultCache(out, stream, (stream.folder.name, minutes))
 
     def open_core(row: str) -> Any:

@@ -1,20 +1,32 @@
 """From fifty examples: practice and training, against the same training without practice."""
 
+import argparse
 import asyncio
 import json
 import shutil
 from functools import partial
 from typing import Any
 
-from common.harness import ResultCache, Stream, gain
+from common.harness import ResultCache, Stream, find_streams, gain
 from habitd.store.events import Judged
 from habitd.store.folder import Folder
 from habitd.store.log import Log
 
-EXAMPLES = 50
+EXAMPLES, MINUTES, TEST_ROWS = 50, 20.0, 300
 
 
-def measure(stream: Stream, cache: ResultCache, minutes: float, test_rows: int) -> dict[str, float]:
+def measure(options: argparse.Namespace) -> dict[str, float]:
+    """Measures the stream `sql`, or else the first that has a database."""
+    streams = [stream for stream in find_streams(options.data) if stream.has_database]
+    if not streams:
+        raise SystemExit(f"{options.data} holds no stream with a database")
+    stream = min(streams, key=lambda one: one.folder.name != "sql")
+    minutes = options.minutes or MINUTES
+    cache = ResultCache(options.out, stream, ("practice", minutes))
+    return _compare(stream, cache, minutes, options.test_rows or TEST_ROWS)
+
+
+def _compare(stream: Stream, cache: ResultCache, minutes: float, rows: int) -> dict[str, float]:
     def learn(command: str) -> Any:
         shutil.rmtree(data := cache.folder / command, ignore_errors=True)
         stream.habitd(data, "import", stream.folder / "train.jsonl", "--limit", EXAMPLES)
@@ -34,20 +46,20 @@ def measure(stream: Stream, cache: ResultCache, minutes: float, test_rows: int) 
 
     def score(command: str) -> list[bool]:
         saved = cache.folder / "scores.jsonl"
-        rows = (stream.folder / "test.jsonl", "--limit", test_rows, "--save", saved)
-        stream.habitd(cache.folder / command, "eval", *rows, "--arms", "served")
+        tests = (stream.folder / "test.jsonl", "--limit", rows, "--save", saved)
+        stream.habitd(cache.folder / command, "eval", *tests, "--arms", "served")
         return [json.loads(line)["correct"] for line in saved.read_text().splitlines()]
 
     figures, right, ungated = {}, {}, {}
     for command in ("practice", "train"):
         report = cache.once(f"{command}-cycle", partial(learn, command))
-        right[command] = cache.once(f"{command}-{test_rows}", partial(score, command))
+        right[command] = cache.once(f"{command}-{rows}", partial(score, command))
         figures[f"with_{command}"] = sum(right[command]) / len(right[command])
         figures[f"with_{command}_promoted"] = int(report["promoted"])
         ungated[command] = right[command]
         if report["adapter"] and not report["promoted"]:  # so few tasks are held out
             work = partial(score_ungated, command, report["adapter"])
-            ungated[command] = cache.once(f"{command}-ungated-{test_rows}", work)
+            ungated[command] = cache.once(f"{command}-ungated-{rows}", work)
         figures[f"with_{command}_ungated"] = sum(ungated[command]) / len(ungated[command])
     figures |= gain("ungated_gain", ungated["practice"], ungated["train"])
-    return figures | gain("sql_gain", right["practice"], right["train"])
+    return figures | gain("gain", right["practice"], right["train"])

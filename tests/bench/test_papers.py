@@ -8,7 +8,7 @@ import pytest
 from tests.support.scripted import write_rows
 from tests.support.tiny import SMALL_MODEL
 
-SCRIPT = Path(__file__).parents[2] / "bench" / "practice.py"
+SCRIPT = Path(__file__).parents[2] / "bench" / "papers.py"
 
 
 @pytest.mark.model
@@ -23,4 +23,6 @@ def test_practice_answers_what_no_example_showed_on_any_database(tmp_path, shop)
 
     command = [sys.executable, SCRIPT, stream, "--out", tmp_path / "out", "--json"]
     done = subprocess.run([*command, "--parts", "sql"], capture_output=True, check=True)
-    assert json.loads(done.stdout)["clerk_with_practice"] == 1
+    assert json.loads(done.stdout)["sql_with_practice"] == 1
+    reported = subprocess.run([*command, "--report"], capture_output=True, check=True)
+    assert json.loads(reported.stdout) == json.loads(done.stdout)
