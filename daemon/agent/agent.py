@@ -22,6 +22,7 @@ from habitd.daemon.models.runtime import Runtime
 from habitd.daemon.outputs.metrics import metric_for
 from habitd.daemon.outputs.sql import SqlFormat
 from habitd.daemon.outputs.tool_calls import ToolCallFormat
+from habitd.daemon.outputs.tool_names import tools_in
 from habitd.daemon.rules.conditions import Checker
 from habitd.daemon.text import shorten
 from habitd.daemon.tools.executor import ToolExecutor
@@ -131,6 +132,7 @@ class Agent:
         """The metric's score, from 0 to 1. Raises NoVerdict if a judge gives none."""
         if not output:
             return 0.0
+        output, expected = (self.format.renamed(one, tools_in(one)) for one in (output, expected))
         if self.judge:
             return await self.judge.grade(self.spec.instructions, input, output, expected)
         return await asyncio.to_thread(self.metric, output, expected)  # it may run SQL

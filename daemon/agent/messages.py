@@ -8,6 +8,7 @@ from pydantic import ConfigDict
 from habitd.daemon.agent.payloads import Payload
 from habitd.daemon.outputs.json import parse_json
 from habitd.daemon.outputs.text import TextFormat
+from habitd.daemon.outputs.tool_names import name_of as name_of
 from habitd.daemon.text import storable
 from habitd.store.errors import HabitError
 from habitd.store.outputs import Calls, Output, Text
@@ -105,9 +106,3 @@ def exchanges(messages: list[Message]) -> list[Exchange]:
 
 def system_text(messages: list[Message]) -> str:
     return "\n".join(one.text for one in messages if one.role in ("system", "developer"))
-
-
-def name_of(tool: dict[str, Any]) -> str:
-    """The name in a request's definition of a tool."""
-    function = tool.get("function", tool.get("custom", tool))
-    return str(function.get("name")) if isinstance(function, dict) else ""

@@ -199,6 +199,13 @@ class LeftOut(TypedDict):
     end: int
 
 
+class NotApplied(TypedDict):
+    """A verified answer to the task's own input, which its request or config did not admit."""
+
+    memory: str
+    reason: str
+
+
 class Trace(TaskFeedback):
     """What lay behind an answer. Until there is one, `output` to `adapter` are None."""
 
@@ -216,6 +223,7 @@ class Trace(TaskFeedback):
     memories: list[MemoryDetail]
     passed_over: list[str]
     left_out: list[LeftOut]
+    not_applied: list[NotApplied]
 
 
 class VerifiedAnswer(TypedDict):

@@ -1,6 +1,6 @@
 """Episodes in a sandbox: running one, reading off its solution, and labelling its steps.
 
-The answer of an SQL or tool-call agent is itself its one call. Any other calls, and then reports.
+The answer of an SQL or tool-call agent is itself its calls. Any other calls, and then reports.
 """
 
 import asyncio
@@ -14,7 +14,7 @@ from habitd.daemon.agent.judge import question
 from habitd.daemon.agent.prompt import PromptContext, step_text
 from habitd.daemon.config.agent import AgentSpec
 from habitd.daemon.outputs.sql import QUERY
-from habitd.daemon.outputs.tool_calls import call_of
+from habitd.daemon.outputs.tool_calls import calls_in
 from habitd.daemon.text import abridged
 from habitd.daemon.tools.environment import WON
 from habitd.daemon.tools.sandbox import Sandbox, Trace
@@ -35,17 +35,14 @@ def most_calls(spec: AgentSpec) -> int:
     return spec.max_steps - 1 if spec.output == "text" else 1
 
 
-def as_call(spec: AgentSpec, answer: Output | None) -> Call | None:
+def as_calls(spec: AgentSpec, answer: Output | None) -> list[Call]:
     if spec.output == "sql" and isinstance(answer, Text):
-        return Call(tool=QUERY, arguments={"sql": answer.text})
-    if spec.output == "tool_call" and answer:
-        return call_of(answer)
-    return None
+        return [Call(tool=QUERY, arguments={"sql": answer.text})]
+    return [*calls_in(answer)] if spec.output == "tool_call" and answer else []
 
 
 def calls_of(spec: AgentSpec, memory: Memory) -> list[Call]:
-    call = as_call(spec, memory.answer)
-    return [call] if call else [step.call for step in memory.calls]
+    return as_calls(spec, memory.answer) or [step.call for step in memory.calls]
 
 
 def solution(spec: AgentSpec, trace: Trace) -> tuple[Output, tuple[Step, ...]]:
@@ -80,9 +77,10 @@ async def play(actor: Actor, context: PromptContext, sandbox: Sandbox, world: st
     while len(turns) < spec.max_steps and not sandbox.seen.done:
         last = len(turns) == spec.max_steps - 1
         turns.append(turn := await next_turn(actor, context, sandbox.trace.steps, last=last))
-        if not (call := turn.call or as_call(spec, turn.output)):
+        if not (calls := [turn.call] if turn.call else as_calls(spec, turn.output)):
             break
-        step = await sandbox.step(call, trial=runs_queries and not turn.call)
+        for call in calls:
+            step = await sandbox.step(call, trial=runs_queries and not turn.call)
         if not turn.call and not (step.failed and step.trial):
             break
     return Episode(tuple(turns), sandbox.trace)

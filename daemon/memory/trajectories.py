@@ -1,12 +1,17 @@
 """The text of one agent's trajectories, read from the log when it is needed."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 import structlog
 from cachetools import LRUCache
 
+from habitd.daemon.memory.unapplied import Unapplied
 from habitd.daemon.outputs.actions import ActionSpace
-from habitd.daemon.outputs.base import Invalid
+from habitd.daemon.outputs.base import Invalid, OutputFormat
+from habitd.daemon.outputs.text import TextOrCallFormat
+from habitd.daemon.outputs.tool_calls import ToolCallFormat
+from habitd.daemon.outputs.tool_names import name_of, tools_in
 from habitd.store.context import Turns
 from habitd.store.events import AnswerTemplate
 from habitd.store.experience import Lesson, Memory, Task, fingerprint, holding, input_key, lesson
@@ -29,6 +34,8 @@ class Trajectories:
         self._by_key: LRUCache[str, Lesson] = LRUCache(CACHED)
         self._by_task: LRUCache[int, Memory | None] = LRUCache(CACHED)
         self._names = actions.names()
+        self.unapplied = Unapplied(agent)
+        self._beside: LRUCache[int, frozenset[str]] = LRUCache(CACHED)
         self._sources = set[str]()  # tasks that an invented one rests on
 
     def count(self) -> int:
@@ -52,7 +59,7 @@ class Trajectories:
         """The memory of each of these tasks, or None where it is not live."""
         found = {seq: self._by_task[seq] for seq in seqs if seq in self._by_task}
         for task in self._reader.tasks_at([seq for seq in seqs if seq not in found]):
-            memory = lesson(holding([task])).memory
+            memory = _lesson(holding([task]), self._actions.format).memory
             live = memory if memory and self.state(memory) == "live" else None
             found[task.seq] = self._by_task[task.seq] = live
         return [found.get(seq) for seq in seqs]
@@ -66,11 +73,27 @@ class Trajectories:
             return "replaced"
         return "live" if self._fits(memory) else "stale"
 
+    def for_format(self, memory: Memory, format: OutputFormat) -> Memory:
+        """The memory with its tools under the format's prefixes, as far as that is unambiguous."""
+        own = tools_in(memory.answer)
+        if not own or format.renamed(memory.answer, own) == memory.answer:
+            return memory
+        if memory.seq not in self._beside:
+            task = self._reader.task(self._agent, memory.task)
+            self._beside[memory.seq] = frozenset(_offered_to(task) if task else ())
+        known = {tool.name for tool in self._actions.format.tools} or self._beside[memory.seq]
+        return replace(memory, answer=format.renamed(memory.answer, known or own))
+
+    def rejected_in(self, format: OutputFormat, input: str, earlier: Turns) -> tuple[Output, ...]:
+        """The input's rejected answers, when all verdicts have their tools named as in `format`."""
+        alike = holding(self._reader.graded_alike(self._agent, input_key(input)), earlier)
+        return _lesson(alike, format).rejected
+
     def misfits(self, seqs: Sequence[int]) -> list[Memory]:
         """The memories of these tasks whose answers the agent's format does not admit."""
         found = []
         for task in self._reader.tasks_at(seqs):
-            if memory := lesson(holding([task])).memory:
+            if memory := _lesson(holding([task]), self._actions.format).memory:
                 try:
                     self._actions.format.check(memory.answer)
                 except Invalid:
@@ -105,6 +128,7 @@ class Trajectories:
     def forget(self, alike: Sequence[Task]) -> None:
         for task in alike:
             self._by_key.pop(task.key, None)
+            self.unapplied.forget(task.key)
             self._by_task.pop(task.seq, None)
         if any(task.id in self._sources for task in alike):
             self.forget_all()
@@ -115,7 +139,8 @@ class Trajectories:
         self._names = self._actions.names()
 
     def _learnt(self, input: str, earlier: Turns = ()) -> Lesson:
-        return lesson(holding(self._reader.graded_alike(self._agent, input_key(input)), earlier))
+        alike = self._reader.graded_alike(self._agent, input_key(input))
+        return _lesson(holding(alike, earlier), self._actions.format)
 
     def _has_answer(self, memory: Memory, logged: int) -> bool:
         """Whether a logged fingerprint is that of the answer, also under a former label."""
@@ -136,13 +161,42 @@ class Trajectories:
                 return False
         return True
 
+    def as_declared(self, memory: Memory) -> Memory:
+        """A memory that was read from the log, with its tools named as the agent declares them."""
+        format = self._actions.format
+        if format.renamed(memory.answer, tools_in(memory.answer)) == memory.answer:
+            return memory
+        task = self._reader.task(self._agent, memory.task)
+        known = _offered_to(task) if task else ()
+        return replace(memory, answer=format.renamed(memory.answer, known))
+
     def _fits(self, memory: Memory) -> bool:
         try:
-            self._actions.check(memory)
+            self._actions.check(self.as_declared(memory))
         except Invalid as error:
             log.debug("a memory is stale", agent=self._agent, memory=memory.id, cause=error)
             return False
         return True
+
+
+def _offered_to(task: Task) -> list[str]:
+    return [*map(name_of, task.framing.tools if task.framing else ())]
+
+
+def _lesson(tasks: Iterable[Task], format: OutputFormat) -> Lesson:
+    """As `lesson`, with each tool under the prefix that it has in the format."""
+
+    def renamed(task: Task) -> Task:
+        known, episode = _offered_to(task), task.episode
+        if episode and episode.output:
+            episode = episode.model_copy(update={"output": format.renamed(episode.output, known)})
+        expected, upstream = (
+            a and format.renamed(a, known) for a in (task.expected, task.upstream)
+        )
+        return replace(task, episode=episode, expected=expected, upstream=upstream)
+
+    has_tools = isinstance(format, ToolCallFormat | TextOrCallFormat)
+    return lesson(map(renamed, tasks) if has_tools else tasks)
 
 
 def _overrules(known: Lesson, tool: AnswerTemplate) -> bool:

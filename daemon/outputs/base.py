@@ -70,6 +70,14 @@ class OutputFormat:
             raise Invalid(f"it must be a non-empty string, not {shorten(answer.value)}")
         return Text(answer.text.strip())
 
+    def as_meant(self, expected: Output) -> Output:
+        """What the owner means by an answer that is not yet checked."""
+        return expected
+
+    def renamed(self, answer: Output, known: Collection[str] = ()) -> Output:
+        """The answer with its tools under this format's prefixes. See `matching_tool`."""
+        return answer
+
     def write(self, answer: Output) -> str:
         """The answer as the model writes it."""
         return str(answer)

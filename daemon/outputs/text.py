@@ -7,8 +7,15 @@ from contextlib import suppress
 from habitd.daemon.outputs.base import CALL, HOW_TO_CALL, Invalid, OutputFormat, literal
 from habitd.daemon.outputs.frames import Frame
 from habitd.daemon.outputs.json import JsonFormat, parse_json
-from habitd.daemon.outputs.tool_calls import ToolCallFormat, call_of
+from habitd.daemon.outputs.tool_calls import (
+    ToolCallFormat,
+    calls_in,
+    one_or_more,
+    read_calls,
+    without_repeats,
+)
 from habitd.daemon.text import to_json
+from habitd.store.experience import Memory
 from habitd.store.outputs import Calls, Output, Text
 from habitd.store.records import Call, ToolSpec
 
@@ -21,45 +28,53 @@ _IDENTIFIER = re.compile(r"(?=.*(\w[_.-]\w|[a-z][A-Z]))[\w.-]+", re.ASCII)
 
 
 class TextFormat(OutputFormat):
-    """Text, or a call for the caller to run. Memory and training take a call to any tool."""
+    """Text, or calls for the caller to run. Memory and training take calls to any tool."""
 
     def check(self, answer: Output) -> Output:
-        match answer.value:
-            case {"name": str(name), "arguments": given, **more} if not more:
-                arguments = parse_json(given) if isinstance(given, str) else given
-                if isinstance(arguments, dict) and name.split() == [name]:
-                    return Calls((Call(tool=name, arguments=arguments),))
+        listed = answer.value if isinstance(answer.value, list) else [answer.value]
+        if listed and all(isinstance(one, dict) and "arguments" in one for one in listed):
+            calls = calls_in(answer)
+            if all(call.tool.split() == [call.tool] for call in calls):
+                return Calls(calls)
         return super().check(answer)
 
     def as_meant(self, expected: Output) -> Output:
-        """Reads text that is a call's JSON as that call: a cell or a flag can hold only text."""
+        """Reads text that spells calls as those calls: a cell or a flag can hold only text."""
         with suppress(Invalid):
-            if isinstance(expected, Text) and isinstance(call := parse_json(expected.text), dict):
-                return self.check(Output.of(call))
+            if isinstance(expected, Text) and expected.text.startswith(CALL):
+                return self.check(read_calls(expected.text))
+            if isinstance(expected, Text):
+                value = parse_json(expected.text)
+                if isinstance(value, dict | list):
+                    meant = Output.of(value)
+                    return meant if isinstance(meant, Calls) else self.check(meant)
         return expected
 
     def write(self, answer: Output) -> str:
         if isinstance(answer, Calls):
-            return f"{self.choice(answer)} {to_json(call_of(answer).arguments)}"
+            return "\n".join(f"{CALL}{one.tool} {to_json(one.arguments)}" for one in answer.calls)
         return str(answer)
 
     def read(self, text: str) -> Output:
-        name, _, arguments = text.removeprefix(CALL).partition(" ")
-        if text.startswith(CALL) and arguments.startswith("{"):
+        if text.startswith(CALL) and text.removeprefix(CALL).partition(" ")[2].startswith("{"):
             with suppress(Invalid):
-                return Output.of({"name": name, "arguments": parse_json(arguments)})
+                return read_calls(text)
         return Text(text)
 
+    def repair(self, input: str, answer: Output, neighbours: Sequence[Memory]) -> Output:
+        return without_repeats(answer, neighbours)
+
     def choice(self, answer: Output) -> str:
-        return f"{CALL}{call_of(answer).tool}" if isinstance(answer, Calls) else str(answer)
+        return f"{CALL}{answer.calls[0].tool}" if isinstance(answer, Calls) else str(answer)
 
     def fields(self) -> Mapping[str, Collection[str] | None]:
         return {}
 
-    def to_frame(self, answer: Output) -> Frame:
-        """A call, the fields of a text that spells a JSON object, or else the text as a class."""
+    def to_frame(self, answer: Output) -> Frame | None:
+        """One call, the fields of a text that spells a JSON object, or else the text as a class."""
         if isinstance(answer, Calls):
-            return Frame(self.choice(answer), call_of(answer).arguments)
+            call, *more = answer.calls
+            return None if more else Frame(self.choice(answer), call.arguments)
         with suppress(Invalid):
             if isinstance(record := parse_json(str(answer)), dict):
                 return Frame(_RECORD, record)
@@ -72,7 +87,7 @@ class TextFormat(OutputFormat):
 
 
 class TextOrCallFormat(TextFormat):
-    """The format of one chat request: text, or a call to one of the request's own tools."""
+    """The format of one chat request: text, or calls to the request's own tools."""
 
     menu_tokens = 4096  # as no vote knows a caller's tools at first
 
@@ -100,9 +115,12 @@ class TextOrCallFormat(TextFormat):
         text = super().grammar(known, rejected)
         if not self._tools:
             return text
-        call = f"answer: {literal(CALL)} tool"
-        first = call if self.must_call else text.replace("answer:", f"{call} |", 1)
-        return f"{first}\n{self._tools.rules('tool')}"
+        calls = f"answer: {one_or_more('line')}"
+        first = calls if self.must_call else text.replace("answer:", f"{calls} |", 1)
+        return f"{first}\nline: {literal(CALL)} tool\n{self._tools.rules('tool')}"
+
+    def renamed(self, answer: Output, known: Collection[str] = ()) -> Output:
+        return self._tools.renamed(answer, known) if self._tools else answer
 
     def check(self, answer: Output) -> Output:
         if self._tools and (self.must_call or not isinstance(answer, Text)):
@@ -131,7 +149,7 @@ class _Abridged(TextOrCallFormat):
         return self._menu
 
     def grammar(self, known: Collection[str], rejected: Collection[Output] = ()) -> str:
-        call = f"answer: {literal(CALL)}"
+        call = f"\nline: {literal(CALL)}"
         return super().grammar(known, rejected).replace(call, f"{call}?", 1)
 
     def read(self, text: str) -> Output:
@@ -152,7 +170,7 @@ class JsonTextFormat(OutputFormat):
     def fields(self) -> Mapping[str, Collection[str] | None]:
         return {}
 
-    def to_frame(self, answer: Output) -> Frame:
+    def to_frame(self, answer: Output) -> Frame | None:
         return TextFormat().to_frame(answer)
 
     def from_frame(self, frame: Frame) -> Output:

@@ -1,23 +1,29 @@
-"""A call to one of the owner's tools. The model writes it short: `name {"argument": value}`."""
+"""Calls to the owner's tools. The model writes each short, on a line: `name {"argument": 1}`."""
 
+import re
 from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
 from pydantic import JsonValue
 
-from habitd.daemon.outputs.base import Invalid, OutputFormat, literal
+from habitd.daemon.outputs.base import CALL, Invalid, OutputFormat, literal
 from habitd.daemon.outputs.frames import Frame
 from habitd.daemon.outputs.json import in_order, parse_json
 from habitd.daemon.outputs.schema_grammar import compiles, rule_for_type
 from habitd.daemon.outputs.slots import Precedent, completed, requoted
 from habitd.daemon.outputs.tool import Signature, Tool, read_tools
+from habitd.daemon.outputs.tool_names import renamed
 from habitd.daemon.text import shorten, to_json, unknown, unslug
 from habitd.store.errors import HabitError
 from habitd.store.experience import Memory
-from habitd.store.outputs import Calls, Output
+from habitd.store.outputs import Calls, Output, Text
 from habitd.store.records import Call, ToolSpec
 
+MOST_CALLS = 16  # in one answer
+
+_BETWEEN_CALLS = re.compile(rf"(?<=\}})[ \r]*\n\s*(?=(?:{CALL})?\S+ \{{)")
 _KEYS = {"name", "arguments"}
 _ANY_NAME = r'/"([^"\\\x00-\x1f]|\\["\\bfnrt])*": /'
 
@@ -73,9 +79,10 @@ class ToolCallFormat(OutputFormat):
         return {name: f"{unslug(name)}. {tool.description}" for name, tool in self._tools.items()}
 
     def grammar(self, known: Collection[str], rejected: Collection[Output] = ()) -> str:
-        return self.rules("answer")
+        return f"answer: {one_or_more('own')}\n{self.rules('own')}"
 
     def rules(self, top: str) -> str:
+        """Lark rules that define `top` as one call."""
         if top not in self._rules:
             rules = self._compose(top, lambda tool, part: tool.rules[id(part)])
             if not compiles(f"start: {top}\n{rules}"):  # together they pass a limit of llguidance
@@ -110,17 +117,39 @@ class ToolCallFormat(OutputFormat):
         return "\n".join((f"{top}: {' | '.join(calls)}", *rules))
 
     def check(self, answer: Output) -> Output:
-        call = call_of(answer)
+        calls = calls_in(answer)
+        for number, call in enumerate(calls, 1):
+            try:
+                self._check(call)
+            except Invalid as fault:
+                raise Invalid(f"call {number}: {fault}" if calls[1:] else str(fault)) from None
+        return Calls(calls)
+
+    def _check(self, call: Call) -> None:
         if not (tool := self._tools.get(call.tool)):
             raise Invalid(unknown("tool", call.tool, self._tools))
         undeclared = [key for key in call.arguments if key not in tool.parameters]
         if undeclared and all(one.others is False for one in tool.signatures):
             raise Invalid(unknown(f"{call.tool} argument", undeclared[0], tool.parameters))
         tool.schema.check(call.arguments)
-        return Calls((call,))
+
+    def as_meant(self, expected: Output) -> Output:
+        """Reads calls from their JSON or their lines, and finds each tool under its prefix."""
+        with suppress(Invalid):
+            if isinstance(expected, Text):
+                text = expected.text.strip()
+                is_json = text.startswith(("{", "["))
+                expected = Output.of(parse_json(text)) if is_json else read_calls(text)
+            return self.renamed(Calls(calls_in(expected)))
+        return expected
+
+    def renamed(self, answer: Output, known: Collection[str] = ()) -> Output:
+        return renamed(answer, self._tools, known)
 
     def write(self, answer: Output) -> str:
-        call = call_of(answer)
+        return "\n".join(map(self._written, calls_in(self.renamed(answer))))
+
+    def _written(self, call: Call) -> str:
         tool, given = self._tools[call.tool], call.arguments
         signature = next((one for one in tool.signatures if one.takes(given)), tool.signatures[0])
         names = [name for name in (*signature.required, *given) if name in given]
@@ -128,52 +157,108 @@ class ToolCallFormat(OutputFormat):
         return f"{tool.name} {to_json(ordered)}"
 
     def read(self, text: str) -> Output:
-        name, _, arguments = text.partition(" ")
-        return Output.of({"name": name, "arguments": parse_json(arguments)})
+        return read_calls(text)
 
     def repair(self, input: str, answer: Output, neighbours: Sequence[Memory]) -> Output:
-        call, calls = call_of(answer), [(one.input, call_of(one.answer)) for one in neighbours]
-        alike = [Precedent(text, one.arguments) for text, one in calls if one.tool == call.tool]
-        arguments = completed(input, requoted(input, call.arguments, alike), alike)
-        return Calls((Call(tool=call.tool, arguments=arguments),))
+        """Of several calls none is completed, since a phrase of the input may be another's."""
+        calls = calls_in(without_repeats(answer, neighbours))
+        earlier = [(one.input, call) for one in neighbours for call in calls_in(one.answer)]
+
+        def repaired(call: Call) -> Call:
+            alike = [Precedent(text, c.arguments) for text, c in earlier if c.tool == call.tool]
+            given = requoted(input, call.arguments, alike)
+            arguments = given if calls[1:] else completed(input, given, alike)
+            return Call(tool=call.tool, arguments=arguments)
+
+        return Calls(tuple(map(repaired, calls)))
 
     def choice(self, answer: Output) -> str:
-        return call_of(answer).tool
+        return calls_in(self.renamed(answer))[0].tool
 
     def fields(self) -> Mapping[str, Collection[str] | None]:
         return {name: tool.parameters for name, tool in self._tools.items()}
 
-    def to_frame(self, answer: Output) -> Frame:
-        call = call_of(answer)
-        return Frame(call.tool, call.arguments)
+    def to_frame(self, answer: Output) -> Frame | None:
+        call, *more = calls_in(answer)
+        return None if more else Frame(call.tool, call.arguments)
 
     def from_frame(self, frame: Frame) -> Output:
         return Calls((Call(tool=frame.choice, arguments={**frame.fields}),))
 
     def reusable(self, answer: Output) -> bool:
-        return not call_of(answer).arguments
+        return not any(call.arguments for call in calls_in(answer))
 
     def details(self, answer: Output) -> list[tuple[str, str]]:
-        return details_of(call_of(answer).arguments)
+        return [detail for call in calls_in(answer) for detail in details_of(call.arguments)]
 
     def with_details(self, answer: Output, new: Mapping[str, str]) -> Output:
-        call = call_of(answer)
-        return Calls((Call(tool=call.tool, arguments=with_details(call.arguments, new)),))
+        calls = (
+            Call(tool=call.tool, arguments=with_details(call.arguments, new))
+            for call in calls_in(answer)
+        )
+        return Calls(tuple(calls))
+
+
+def calls_in(answer: Output) -> tuple[Call, ...]:
+    """The calls of an object or a list. Arguments may be missing, or JSON text as OpenAI's are."""
+    if isinstance(answer, Calls):
+        calls = answer.calls
+    else:
+        listed = answer.value if isinstance(answer.value, list) and answer.value else [answer.value]
+        calls = tuple(map(_call, listed))
+    if len(calls) > MOST_CALLS:
+        raise Invalid(f"it has {len(calls)} calls, and an answer may have {MOST_CALLS}")
+    return calls
 
 
 def call_of(answer: Output) -> Call:
-    """The output's one call. Its arguments may be missing, or JSON text as in OpenAI's API."""
-    if isinstance(answer, Calls) and len(answer.calls) == 1:
-        return answer.calls[0]
-    call = answer.value if isinstance(answer.value, dict) else {}
+    """The output's one call. Raises Invalid if it has none, or several."""
+    call, *more = calls_in(answer)
+    if more:
+        raise Invalid("it must be one call, and not several")
+    return call
+
+
+def has_several(answer: Output | None) -> bool:
+    return isinstance(answer, Calls) and len(answer.calls) > 1
+
+
+def _call(value: JsonValue) -> Call:
+    call = value if isinstance(value, dict) else {}
     name, arguments = call.get("name"), call.get("arguments", {})
     if isinstance(arguments, str):
         arguments = parse_json(arguments)
     if not isinstance(name, str) or not isinstance(arguments, dict) or call.keys() - _KEYS:
-        raise Invalid(
-            f'it must be {{"name": ..., "arguments": {{...}}}}, not {shorten(answer.value)}'
-        )
+        raise Invalid(f'it must be {{"name": ..., "arguments": {{...}}}}, not {shorten(value)}')
     return Call(tool=name, arguments=arguments)
+
+
+def read_calls(text: str) -> Output:
+    """Calls as the model writes them, each with or without `CALL`. Raises Invalid."""
+    calls: list[JsonValue] = []
+    for line in _BETWEEN_CALLS.split(text):
+        name, _, arguments = re.sub(rf"^{CALL}(?!\{{)", "", line).partition(" ")
+        calls.append({"name": name, "arguments": parse_json(arguments)})
+    return Output.of(calls if calls[1:] else calls[0])
+
+
+def one_or_more(call: str) -> str:
+    """A Lark expression for an answer's calls, from that for one."""
+    return f'{call} ("\\n" {call}){{0,{MOST_CALLS - 1}}}'
+
+
+def without_repeats(answer: Output, neighbours: Sequence[Memory]) -> Output:
+    """Drops each call that repeats an earlier one, unless a similar task's answer has repeats."""
+
+    def distinct(output: Output) -> Output:
+        if not isinstance(output, Calls):
+            return output
+        first = dict.fromkeys(Calls((call,)) for call in output.calls)
+        return Calls(tuple(one.calls[0] for one in first))
+
+    if not has_several(answer) or any(distinct(one.answer) != one.answer for one in neighbours):
+        return answer
+    return distinct(answer)
 
 
 def details_of(arguments: Mapping[str, JsonValue]) -> list[tuple[str, str]]:

@@ -179,6 +179,7 @@ class Core:
         failing = [*(part.problem for part in parts), *self.guard.problems.values()]
         failing += [source() for source in (self.folder.shortage, *self.warning_sources)]
         failing += [one.memory.rules.problem for one in self.agents.values()]
+        failing += [one.memory.trajectories.unapplied.problem for one in self.agents.values()]
         failing += [*self.unused.problems, *self.cascades.problems()]
         return [*skipped, *filter(None, failing), *self._toolboxes.problems()]
 

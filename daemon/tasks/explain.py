@@ -5,11 +5,13 @@ from collections.abc import AsyncIterator
 from typing import Any
 
 from habitd.daemon.agent.agent import Agent
+from habitd.daemon.agent.conversation import fault_in, for_caller
 from habitd.daemon.agent.payloads import (
     Dataset,
     MemoryContent,
     MemoryDetail,
     MemoryEntry,
+    NotApplied,
     TaskFeedback,
     Trace,
     VerifiedAnswer,
@@ -19,7 +21,7 @@ from habitd.daemon.memory.recall import RELEVANT
 from habitd.daemon.outputs.tool_calls import ToolCallFormat
 from habitd.daemon.tasks.curation import find
 from habitd.daemon.text import shorten
-from habitd.store.errors import NotFound
+from habitd.store.errors import HabitError, NotFound
 from habitd.store.experience import Task, holding, lesson, memory_id, memory_seq
 from habitd.store.history import History, Search
 from habitd.store.notes import Note
@@ -106,7 +108,26 @@ class MemoryInspector:
                 for name, gaps in (episode.left_out.items() if episode else ())
                 for start, end in gaps
             ],
+            "not_applied": await self._not_applied(task, history),
         }
+
+    async def _not_applied(self, task: Task, history: History) -> list[NotApplied]:
+        """The input's lesson as it was then, if the task's format does not admit it."""
+        chat, episode = task.framing, task.episode
+        if not episode or episode.route == "remembered" or (chat and chat.steps):
+            return []
+        earlier = [t for t in self._reader.graded_alike(task.agent, task.key) if t.seq < task.seq]
+        then = await history.as_seen([(source, task) for source in earlier])
+        if not (taught := lesson(holding(then, chat.earlier if chat else ())).verified):
+            return []
+        try:
+            format = for_caller(self._agent.prompter, chat).format
+        except HabitError:  # the config has changed since
+            return []
+        trajectories = self._memory.trajectories
+        answer = trajectories.for_format(trajectories.as_declared(taught), format).answer
+        fault = fault_in(format, answer)
+        return [{"memory": taught.id, "reason": fault}] if fault else []
 
     def _trained(self, id: str | None) -> dict[str, Any] | None:
         for one in self._agent.adapters.all(None):
@@ -276,7 +297,7 @@ async def _verified_answers(agent: Agent, reader: Reader) -> list[VerifiedAnswer
                 found.append(
                     VerifiedAnswer(
                         input=task.input,
-                        expected=memory.answer.value,
+                        expected=agent.memory.trajectories.as_declared(memory).answer.value,
                         subject=task.subject,
                         rejected=wrong,
                     )

@@ -17,6 +17,7 @@ from habitd.daemon.agent.storing import AsStored
 from habitd.daemon.config.schema import Config, Limits
 from habitd.daemon.outputs.base import Invalid
 from habitd.daemon.outputs.text import TextFormat
+from habitd.daemon.outputs.tool_names import name_of, renamed
 from habitd.daemon.tasks.curation import case_of, owner_note
 from habitd.daemon.text import shorten
 from habitd.store.errors import Busy, Conflict, HabitError, NotFound
@@ -152,7 +153,7 @@ class Intake:
             expected, chat = Output.of(feedback.expected), getattr(task, "framing", None)
             if chat and chat.json_schema is not None:
                 expected = for_caller(agent.prompter, chat).format.check(expected)
-            expected = checked(agent, expected)
+            expected = checked(agent, _with_known_tools(agent, expected, chat))
         graded = Graded(
             agent=agent.name, **feedback.model_dump(exclude={"wait"}) | {"expected": expected}
         )
@@ -286,9 +287,16 @@ def _with_feedback_after(seq: int, task: Task) -> Task:
     return replace(task, reward_seq=kept(task.reward_seq), expected_seq=kept(task.expected_seq))
 
 
+def _with_known_tools(agent: Agent, expected: Output, chat: ChatContext | None) -> Output:
+    """With its tools named as the agent declares them, or else as the task's request did."""
+    offered, format = [*map(name_of, chat.tools if chat else ())], agent.format
+    if isinstance(format, TextFormat):
+        return renamed(format.as_meant(expected), offered)
+    return format.renamed(format.as_meant(expected), offered)
+
+
 def checked(agent: Agent, expected: Output) -> Output:
-    if isinstance(agent.format, TextFormat):
-        expected = agent.format.as_meant(expected)
+    expected = agent.format.as_meant(expected)
     try:
         return agent.as_stored.answer(agent.format.check(expected), agent.format)
     except Invalid as error:

@@ -60,7 +60,7 @@ class LiveTask:
         if in_doubt:  # the model decides, with the lesson as an example
             deployment = replace(deployment, routes=deployment.routes[-1:])
         if chat:
-            recall = usable_by_caller(prompter.format, recall, chat)
+            recall = usable_by_caller(prompter.format, recall, chat, agent.memory)
         if chat and recall.out_of_scope:
             if not await stays_out_of_scope(agent, recall, chat, prompter.format):
                 recall = replace(recall, out_of_scope=False)

@@ -194,6 +194,8 @@ def _describe_trace(trace: Trace) -> Iterator[str]:
     )
     for entry in trace["memories"]:
         yield from _describe_memory(entry)
+    for unused in trace.get("not_applied", ()):
+        yield f"Not applied: {unused['memory']}, the lesson for this input: {unused['reason']}"
     for gap in trace["left_out"]:
         text = "the input" if gap["of"] == "input" else gap["of"]
         yield f"Left out of the prompt: characters {gap['start'] + 1} to {gap['end']} of {text}."

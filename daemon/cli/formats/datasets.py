@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from habitd.daemon.agent.payloads import Dataset
 from habitd.daemon.cli.formats.private import private
-from habitd.daemon.outputs.tool_calls import as_openai, call_of
+from habitd.daemon.outputs.tool_calls import as_openai, calls_in
 from habitd.daemon.tasks.formats.tables import guarded
 from habitd.daemon.text import as_text, to_json
 from habitd.store.outputs import Output
@@ -59,9 +59,10 @@ def _chat(dataset: Dataset, input: str, *replies: object) -> dict[str, Any]:
 
 
 def _answer(dataset: Dataset, answer: Any) -> dict[str, Any]:
-    if dataset["output"] == "json" or not isinstance(answer, dict):
+    if dataset["output"] == "json" or not isinstance(answer, dict | list):
         return {"role": "assistant", "content": _text(dataset, answer)}
-    return {"role": "assistant", "tool_calls": [as_openai("call_0", call_of(Output.of(answer)))]}
+    calls = enumerate(calls_in(Output.of(answer)))
+    return {"role": "assistant", "tool_calls": [as_openai(f"call_{n}", call) for n, call in calls]}
 
 
 def _text(dataset: Dataset, answer: Any) -> str:

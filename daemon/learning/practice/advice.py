@@ -62,9 +62,10 @@ async def mentored(
             )
             try:
                 said = format.check(Output.of(parse_json(await mentor.ask(_EXPLORE, asked) or "")))
+                call = call_of(said)
             except Invalid:
                 break
-            await sandbox.step(call_of(said))
+            await sandbox.step(call)
         trace, draft = sandbox.trace, None
         transcript = f"{place}\n{_transcript(trace.steps)}"
         request = trace.sound and await mentor.ask(f"{_REQUEST} {style}".strip(), transcript)

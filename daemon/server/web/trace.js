@@ -45,6 +45,7 @@ export async function trace(agent, id) {
       h("p", {}, how(why), version, why.route === "full" && !why.memories.length && " It was shown no memory."),
       why.fallback && h("p", {}, "This is a fallback: upstream was unavailable, so your error bound does not cover this answer."),
       why.out_of_scope && h("p", {}, "The input is unlike its examples, labels and tools, so it may be outside its job."),
+      why.not_applied.map(({ reason }) => h("p", {}, `What you taught for this input did not apply: ${reason}`)),
       row.verdict && passage(`${verdict} (${when(row.graded_at)}).`),
       part("Tools that it ran", [...why.steps, ...why.rounds].map(step)),
       part("What it drew on, as it was then", why.memories.map((memory) => h("li", {}, memoryCard(memory)))),
