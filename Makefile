@@ -41,6 +41,13 @@ peers: install .peers/llama
 .peers/llama:
 	micromamba create --quiet --yes --prefix $(CURDIR)/$@ --channel conda-forge 'llama.cpp=*=cpu*'
 
+# Home Assistant, for bench/home.py and its optional test. It needs a newer Python than habitd does.
+.peers/home-assistant:
+	micromamba create --quiet --yes --prefix $(CURDIR)/$@ --channel conda-forge python=3.14 pip
+	$@/bin/pip install homeassistant==2026.11.0 openai==3.26.0 gazetteer-matcher==1.1.0 \
+	  hassil==3.12.1 home-assistant-intents==2026.10.27 paho-mqtt==2.1.0 aiohasupervisor==0.8.1 \
+	  ollama==0.6.2 || { rm -rf $@; exit 1; }
+
 # Pins what .venv holds. torch's build tag and CUDA libraries depend on the machine, so they stay out.
 lock:
 	{ echo '# The tested versions, as constraints for pip. `make lock` writes this file.'; \

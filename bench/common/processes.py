@@ -126,7 +126,7 @@ def scratch(stream: Stream, data: Path, broker: int = 1883, **agent: object) -> 
         }
         table["agents"][stream.agent] |= agent
         table["train"] = table.get("train", {}) | {"after_feedback": 0, "every_hours": 0}
-        (folder / "config.toml").write_text("\n".join(_dotted(table)), "utf-8")
+        (folder / "config.toml").write_text("\n".join(dotted(table)), "utf-8")
         yield folder / "config.toml"
 
 
@@ -183,9 +183,9 @@ def json_from(*command: object, **environment: str) -> Any:
     return json.loads(done.stdout.splitlines()[-1])
 
 
-def _dotted(table: dict[str, Any], prefix: str = "") -> Iterator[str]:
+def dotted(table: dict[str, Any], prefix: str = "") -> Iterator[str]:
     for key, value in table.items():
         if isinstance(value, dict):
-            yield from _dotted(value, f"{prefix}{key}.")
+            yield from dotted(value, f"{prefix}{key}.")
         else:
             yield f"{prefix}{key} = {json.dumps(value, ensure_ascii=False)}"
