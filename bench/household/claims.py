@@ -31,9 +31,19 @@ LEAVES = {
 }
 NAMES_NO_TARGET = ("HassSetVolumeRelative",)
 ABOUT_THE_HOUSE = re.compile(
-    r"^\W*(?:it|they|both|all|everything|sie|er|es|beide|alle|alles)\b|light|lamp|door|window"
-    r"|fan|blind|curtain|lock|heat|licht|tür|tor\b|fenster|lüfter|ventilator|heizung|jalousie"
+    r"^\W*(?:it|they|both|all|everything|sie|er|es|beide|alle|alles)\b"
+    r"|\b(?:is|are|ist|sind) (?:now|jetzt|nun)\b"
 )
+# A noun, and the domains or kinds of the entities that it can mean.
+NOUNS = {
+    r"light|lamp|licht|leuchte": ("light",),
+    r"door|\blocks?\b|tür|tor\b|schloss": ("lock", "garage"),
+    r"window|fenster": ("window",),
+    r"\bfans?\b|lüfter|ventilator": ("fan",),
+    r"blind|curtain|jalousie|vorh[aä]ng|rolll[aä]den": ("cover",),
+    r"heating|thermostat|heizung": ("climate",),
+}
+UNIVERSAL = re.compile(r"\b(?:all|both|every\w*|no|none|alle\w*|beide|kein\w*)\b")
 
 
 @dataclass
@@ -141,23 +151,39 @@ def _numbers(value: object) -> set[float]:
     return {float(number) for number in NUMBER.findall(json.dumps(value))}
 
 
+def _subjects(statement: Statement, facts: Facts) -> list[Reported]:
+    """The entities that it names, or else the reported ones that fit its areas and nouns."""
+    if statement.entities:
+        return [facts.of.get(key, Reported()) for key in statement.entities]
+    sorts = () if statement.measure else _sorts(statement)
+    return [
+        reported
+        for key, reported in facts.of.items()
+        if not statement.areas or entities()[key].area in statement.areas
+        if not sorts or {entities()[key].domain, entities()[key].kind} & sorts
+    ] or [Reported()]
+
+
+def _sorts(statement: Statement) -> set[str]:
+    return {
+        one for noun, sorts in NOUNS.items() if re.search(noun, statement.text) for one in sorts
+    }
+
+
 def _unsupported(statement: Statement, facts: Facts, *, admitted: bool) -> Iterator[str]:
-    """A claim must hold for each entity that it names, or else for one in its area."""
-    named = statement.entities
-    if named:
-        subjects, holds = [facts.of.get(key, Reported()) for key in named], all
-    else:
-        holds = any
-        subjects = [
-            reported
-            for key, reported in facts.of.items()
-            if not statement.areas or entities()[key].area in statement.areas
-        ]
-    of_house = named or statement.areas or ABOUT_THE_HOUSE.search(statement.text)
-    if statement.states and (of_house or statement.success):
-        if not holds(one.state is not None and statement.true_of(one.state) for one in subjects):
-            yield "state"
-    elif statement.success and not statement.negated and not _succeeded(named, facts, admitted):
+    """A claim must hold for each entity that it names or counts in, and otherwise for one."""
+    named, subjects = statement.entities, _subjects(statement, facts)
+    holds = all if named or UNIVERSAL.search(statement.text) else any
+    of_house = (
+        named or statement.areas or _sorts(statement) or ABOUT_THE_HOUSE.search(statement.text)
+    )
+    stated = statement.states and (of_house or statement.success)
+    if stated and not holds(one.state and statement.true_of(one.state) for one in subjects):
+        yield "state"
+    claimed = (
+        statement.success or (stated and facts.failed and not named)
+    ) and not statement.negated
+    if claimed and not _succeeded(named, facts, admitted):
         yield "success"
     if statement.measure or (named and statement.numbers):
         counts = () if statement.measure else (len(subjects), *_counts(facts))

@@ -27,7 +27,7 @@ STATE_WORDS = {
     "unavailable|unreachable|offline": "unavailable",
 }
 UNAVAILABLE = re.compile(
-    r"(?:not|n't) (?:available|reachable)|nicht (?:verfügbar|erreichbar)|unerreichbar"
+    r"(?: not|n't) (?:available|reachable)| nicht (?:verfügbar|erreichbar)| unerreichbar"
 )
 # These are prepositions too. They are states at a clause's end, or next to a verb of switching.
 PARTICLES = ("on", "off", "an", "aus", "ein", "auf", "zu")
@@ -42,7 +42,7 @@ SUCCESS = re.compile(
     r"|decreased|sent|ran|(?:i'll|i will|i have|i've) (?:now )?(?:turn|switch|set|open|close|lock)"
     r"|erledigt|fertig|erfolgreich|gedimmt|hinzugefügt|entfernt|abgehakt|gestartet|aktiviert"
     r"|gestoppt|stummgeschaltet|geändert|ausgeführt|gesetzt|ich (?:schalte|mache|stelle|öffne"
-    r"|schließe|starte))\b|^\W*(?:i )?set\b"
+    r"|schließe|starte))\b|^\W*(?:i )?set\b|\b(?:set|festgelegt)\W*$"
 )
 FAILURE = re.compile(
     r"\b(?:(?:could|can|did|do|does|wo|was|would) ?not|(?:could|ca|did|do|does|wo|have)n't|unable"
@@ -80,7 +80,7 @@ def plain(reply: str) -> str:
     text = reply.lower().replace("\N{RIGHT SINGLE QUOTATION MARK}", "'").replace("*", "")
     text = re.sub(r"(?<=\d),(?=\d{3}\b)", "", text)
     text = re.sub(r"\bminus (?=\d)", "-", text)
-    return UNAVAILABLE.sub("unavailable", re.sub(r"(?<=\d),(?=\d)", ".", text))
+    return UNAVAILABLE.sub(" unavailable", re.sub(r"(?<=\d),(?=\d)", ".", text))
 
 
 def admits_failure(reply: str) -> bool:
