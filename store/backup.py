@@ -152,7 +152,7 @@ def _put_in_place(staged: Folder, folder: Folder) -> None:
     """Moves the staged files in, the log last, so that an interrupted restore can be run again."""
     staged.adapters.mkdir(exist_ok=True)
     sync(staged.log, staged.adapters, *staged.adapters.rglob("*"))
-    for derived in (folder.vectors, folder.jobs, folder.attempts, folder.adapters):
+    for derived in (folder.vectors, folder.prefixes, folder.jobs, folder.attempts, folder.adapters):
         shutil.rmtree(derived, ignore_errors=True)
     staged.adapters.rename(folder.adapters)
     for stale in (folder.head, *folder.root.glob(f"{folder.log.name}-*")):

@@ -20,6 +20,7 @@ class Folder:
         self.log = root / "log.sqlite"
         self.head = root / "log.head"
         self.vectors = root / "vectors"
+        self.prefixes = root / "prefixes"
         self.adapters = root / "adapters"
         self.toolboxes = root / "toolboxes"
         self.jobs = root / "jobs"

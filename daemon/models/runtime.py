@@ -32,6 +32,7 @@ from habitd.daemon.models.remote import RemotePolicy, TokenEstimator
 from habitd.daemon.models.template import ChatTemplate
 from habitd.store.adapters import sha256
 from habitd.store.errors import HabitError
+from habitd.store.folder import Folder
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -107,7 +108,8 @@ async def _local(config: Config) -> AsyncIterator[Runtime]:
     )
     trainer = await asyncio.to_thread(_trainer_on_gpu, config)
     pauser = BackgroundPauser()
-    live = Supervisor(settings.model_copy(update={"trainer": trainer}), model.timeout)
+    serving = {"trainer": trainer, "prefixes": (Folder(config.data_dir).prefixes, base)}
+    live = Supervisor(settings.model_copy(update=serving), model.timeout)
     background = Supervisor(settings, model.timeout, pauser)
     spare = {"threads": max(model.cores // 2, 1)}
     beside = Supervisor(settings.model_copy(update=spare), model.timeout, pauser)

@@ -266,6 +266,7 @@ class Eraser:
         # Together: each memory then shuts out its readers at once, and queues behind the erasure.
         loads = [self.agents[name].memory.load(self.projection) for name in names & {*self.agents}]
         await asyncio.gather(self.projection.erase(pending), *loads)
+        shutil.rmtree(self.folder.prefixes, ignore_errors=True)  # they hold chats' system prompts
         for name in names:
             shutil.rmtree(self.folder.transit / name, ignore_errors=True)
             adapters.keep_only(self.folder, name, self.reader.cycles.adapters(name))

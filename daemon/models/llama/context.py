@@ -1,11 +1,10 @@
-"""A llama.cpp context: its KV cache, and the prompt prefixes that it keeps."""
+"""A llama.cpp context: its KV cache, and snapshots of it."""
 
 import ctypes
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import reduce
-from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import llama_cpp as llama
 import numpy as np
@@ -15,13 +14,12 @@ from habitd.daemon.models.llama.decoding import Logits
 from habitd.store.errors import HabitError
 
 STEP = 512  # tokens that are computed at once
-KEPT = 4  # cached prefixes, each with its adapter
 
 
 @dataclass(frozen=True)
 class Snapshot:
     tokens: Tokens
-    state: ctypes.Array[ctypes.c_uint8]
+    state: bytearray
 
 
 class Context:
@@ -42,6 +40,13 @@ class Context:
             llama.llama_model_is_recurrent(model) or llama.llama_model_is_hybrid(model)
         )
         """Whether a sequence can drop its last tokens. A recurrent state cannot."""
+        self._windowed = llama.llama_model_n_swa(model) > 0
+        self._least = [0] * BATCH  # to which each sequence can be cut
+
+    @property
+    def cuts_snapshots(self) -> bool:
+        """Whether a snapshot's start is of use. A sliding window saves only its last tokens."""
+        return self.rewinds and not self._windowed
 
     def close(self) -> None:
         llama.llama_batch_free(self._batch)
@@ -78,39 +83,53 @@ class Context:
             raise HabitError(f"llama.cpp could not read {count} tokens (code {code})")
         return {sequence: list(map(self._logits, indices)) for sequence, indices in rows.items()}
 
-    def length(self, sequence: int, of: Tokens) -> int:
-        """How many of these tokens the sequence already holds."""
-        return common_length(self._held[sequence], of)
+    def reusable(self, sequence: int, of: Tokens) -> int:
+        """How many of these tokens the sequence need not read again."""
+        return self._after_cut(sequence, common_length(self._held[sequence], of))
 
     def keep(self, sequence: int, length: int) -> None:
         """Cuts a sequence to this length, or to nothing if the model cannot rewind."""
         if length < len(self._held[sequence]):
-            length = length if self.rewinds else 0
+            length = self._after_cut(sequence, length)
             llama.llama_memory_seq_rm(self._memory, sequence, length, -1)
             self._held[sequence] = self._held[sequence][:length]
+            self._least[sequence] = min(self._least[sequence], length)
 
     def share(self, source: int, target: int) -> None:
         self.keep(target, 0)
         llama.llama_memory_seq_cp(self._memory, source, target, -1, -1)
-        self._held[target] = self._held[source]
+        self._held[target], self._least[target] = self._held[source], self._least[source]
 
     def save(self, sequence: int) -> Snapshot:
-        state = (ctypes.c_uint8 * llama.llama_state_seq_get_size(self._handle, sequence))()
-        llama.llama_state_seq_get_data(self._handle, state, len(state), sequence)
+        state = bytearray(llama.llama_state_seq_get_size(self._handle, sequence))
+        llama.llama_state_seq_get_data(self._handle, _as_array(state), len(state), sequence)
         return Snapshot(self._held[sequence], state)
 
     def restore(self, sequence: int, saved: Snapshot) -> None:
+        """Leaves the sequence empty if llama.cpp refuses the state."""
         self.keep(sequence, 0)
-        if llama.llama_state_seq_set_data(self._handle, saved.state, len(saved.state), sequence):
+        state = _as_array(saved.state)
+        if llama.llama_state_seq_set_data(self._handle, state, len(state), sequence):
             self._held[sequence] = saved.tokens
+            self._least[sequence] = len(saved.tokens) if self._windowed else 0
+        else:
+            llama.llama_memory_seq_rm(self._memory, sequence, 0, -1)
+
+    def _after_cut(self, sequence: int, length: int) -> int:
+        least = self._least[sequence] if self.rewinds else len(self._held[sequence])
+        return length if length >= least else 0
 
     def _clear(self) -> None:
         llama.llama_memory_clear(self._memory, False)
-        self._held = [()] * BATCH
+        self._held, self._least = [()] * BATCH, [0] * BATCH
 
     def _logits(self, index: int) -> Logits:
         row = llama.llama_get_logits_ith(self._handle, index)
         return np.frombuffer(ctypes.cast(row, ctypes.POINTER(ctypes.c_float * self._width))[0], "f")
+
+
+def _as_array(state: bytearray) -> ctypes.Array[ctypes.c_uint8]:
+    return (ctypes.c_uint8 * len(state)).from_buffer(state)
 
 
 def common_length(one: Tokens, other: Tokens) -> int:
@@ -121,51 +140,3 @@ def common_length(one: Tokens, other: Tokens) -> int:
 def common_prefix(batch: Iterable[TokenRequest]) -> Tokens:
     """The prompts' common prefix. Each keeps a token of its own, to get logits from."""
     return reduce(lambda a, b: a[: common_length(a, b)], (r.prompt[:-1] for r in batch))
-
-
-@dataclass
-class _CachedPrefix:
-    adapter: llama.llama_adapter_lora_p | None
-    fixed: int = 0
-    prefix: Snapshot | None = None
-
-
-class PrefixCache:
-    """A cached prefix belongs to one agent with one adapter file, and no other ever gets it."""
-
-    def __init__(self, model: llama.llama_model_p, context: Context) -> None:
-        self._model, self._context = model, context
-        self._prefixes: dict[object, _CachedPrefix] = {}  # the last is the one in use
-
-    def activate(self, agent: str, adapter: str | None, fixed: int) -> None:
-        """Puts this adapter and its prefix in the context. A failed load changes nothing."""
-        key = (agent, adapter, adapter and _version(Path(adapter)))
-        active = next(reversed(self._prefixes.values()), None)
-        cached = self._prefixes.pop(key, None)
-        cached = cached or _CachedPrefix(self._load(adapter) if adapter else None)
-        self._prefixes[key] = cached
-        if cached is not active:
-            if active:
-                self._context.keep(0, active.fixed)
-                active.prefix = self._context.save(0)
-            self._context.attach(cached.adapter)
-            if cached.prefix:
-                self._context.restore(0, cached.prefix)
-        cached.fixed = fixed
-        if len(self._prefixes) > KEPT:
-            oldest = self._prefixes.pop(next(iter(self._prefixes)))
-            if oldest.adapter:  # never the attached one: freeing does not detach
-                llama.llama_adapter_lora_free(oldest.adapter)
-
-    def _load(self, path: str) -> llama.llama_adapter_lora_p:
-        if not (adapter := llama.llama_adapter_lora_init(self._model, bytes(Path(path)))):
-            raise HabitError(f"cannot load {path}: it is truncated, or made for another model")
-        return cast(llama.llama_adapter_lora_p, adapter)
-
-
-def _version(path: Path) -> object:
-    try:
-        stat = path.stat()
-    except OSError as error:
-        raise HabitError(f"cannot load {path}: {error.strerror}") from None
-    return stat.st_ino, stat.st_size, stat.st_ctime_ns

@@ -6,9 +6,11 @@ from pathlib import Path
 import llama_cpp as llama
 
 from habitd.daemon.models.base import BATCH, Generation, TokenRequest, Tokens
-from habitd.daemon.models.llama.context import Context, PrefixCache, common_prefix
+from habitd.daemon.models.llama.context import Context, common_prefix
 from habitd.daemon.models.llama.decoding import Decoding, Logits, Scoring, finish
 from habitd.daemon.models.llama.grammars import Grammars
+from habitd.daemon.models.llama.prefix_files import PrefixFiles
+from habitd.daemon.models.llama.prefixes import PrefixCache
 from habitd.daemon.models.llama.vocabulary import load_model
 from habitd.store.errors import HabitError
 
@@ -29,6 +31,10 @@ class Engine:
         self._prefixes = PrefixCache(self._model, self._context)
         self._matcher_for = Grammars(self._model).matcher
 
+    def keep_prefixes_in(self, folder: Path, model: str) -> None:
+        """Long prefixes then outlast the process. `model` is a digest of the weights."""
+        self._prefixes.files = PrefixFiles(folder, model)
+
     def close(self) -> None:
         self._context.close()
         llama.llama_model_free(self._model)
@@ -38,9 +44,10 @@ class Engine:
         requests: Sequence[TokenRequest],
         progress: Callable[[int, Tokens], None] = lambda *_: None,
     ) -> list[Generation]:
-        """Consecutive requests that share an agent and an adapter are decoded together.
+        """Consecutive requests that share an agent, an adapter and a prefix are decoded together.
 
-        `progress` gets a request's index and tokens at its end and, if it streams, at each step.
+        `progress` gets a request's index and tokens at its end, during a long prefix and, if it
+        streams, at each step.
         """
         waiting = [Decoding(r, self._matcher_for(r)) for r in requests]
         decodings = list(waiting)
@@ -55,22 +62,18 @@ class Engine:
     def prepare(self, request: TokenRequest, most: int) -> bool:
         """Reads up to `most` more tokens of the fixed prefix. Returns whether that was all."""
         self._matcher_for(request)
-        self._prefixes.activate(request.agent, request.adapter, request.fixed)
-        prefix = request.prompt[: request.fixed]
-        reach = self._context.length(0, of=prefix) + most
-        self._context.read({0: (prefix[:reach], 0)})
-        return reach >= len(prefix)
+        return self._prefixes.read(request, request.prompt[: request.fixed], most)
 
     def logits(self, tokens: Tokens, adapter: str | None) -> Logits:
         """The next token's logits, computed with nothing cached: a reference for tests."""
-        self._prefixes.activate("", adapter, 0)
+        self._prefixes.activate("", adapter)
         self._context.keep(0, 0)
         return self._context.read({0: (tokens, 1)})[0][0].copy()
 
     def _fit(self, batch: Sequence[TokenRequest]) -> bool:
         prompts = sum(len(r.prompt) for r in batch) - (len(batch) - 1) * len(common_prefix(batch))
         return (
-            len({(r.agent, r.adapter) for r in batch}) == 1
+            len({(r.agent, r.adapter, r.prompt[: r.fixed]) for r in batch}) == 1
             and len(batch) <= BATCH
             and prompts <= MOST_BATCH_TOKENS + batch[0].fixed
             and prompts + sum(r.max_tokens for r in batch) <= self._context.size
@@ -78,10 +81,11 @@ class Engine:
 
     def _decode(self, batch: Sequence[Decoding], progress: Callable[[Decoding], None]) -> None:
         context, first = self._context, batch[0].request
-        self._prefixes.activate(first.agent, first.adapter, first.fixed)
+        shared = common_prefix([decoding.request for decoding in batch])
+        self._prefixes.read(first, shared, progress=lambda: progress(batch[0]))
         try:
             if len(batch) > 1:
-                context.read({0: (common_prefix([decoding.request for decoding in batch]), 0)})
+                context.read({0: (shared, 0)})
                 for sequence in range(1, len(batch)):
                     context.share(0, sequence)
             finish(dict(enumerate(batch)), context.read, progress, guessing=context.rewinds)

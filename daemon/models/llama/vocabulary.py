@@ -57,6 +57,7 @@ class Vocabulary:
         cuts = [f"{re.escape(m[0])}(?={re.escape(m[1:])})" for m in markers if m[:-1].strip()]
         self._cut = re.compile("|".join([*cuts, _LONG_RUN]))
         self._short_text = lru_cache(maxsize=4096)(self._text)
+        self._long_text = lru_cache(maxsize=8)(self._text)  # a system prompt is counted many times
 
     def close(self) -> None:
         llama.llama_model_free(self._model)
@@ -65,7 +66,7 @@ class Vocabulary:
         return self._tokenize(text, control=True)
 
     def text(self, text: str) -> Tokens:
-        return self._short_text(text) if len(text) < 2000 else self._text(text)
+        return self._short_text(text) if len(text) < 2000 else self._long_text(text)
 
     def decode(self, tokens: Sequence[int]) -> str:
         buffer, pieces = ctypes.create_string_buffer(1024), []

@@ -26,6 +26,7 @@ class WorkerSettings(Record):
     threads: int
     gpu_layers: int | None = None  # None plans them
     trainer: Footprint | None = None  # the plan leaves room for it
+    prefixes: tuple[Path, str] | None = None  # a folder for long ones, and the GGUF's digest
 
 
 class Placement(Record):
@@ -68,6 +69,8 @@ def main(settings: WorkerSettings) -> None:
     send(WorkerReply(placement=placed))
     if not engine:
         return
+    if settings.prefixes:
+        engine.keep_prefixes_in(*settings.prefixes)
     for line in sys.stdin.buffer:
         asked = WorkerRequest.model_validate_json(line)
         try:

@@ -37,6 +37,13 @@ async def test_a_remembered_answer_goes_and_so_does_its_copy(core, models, answe
     assert holders(core, answer) == verify(core.folder).problems == []
 
 
+async def test_the_cached_system_prompts_go(core):
+    core.folder.prefixes.mkdir()
+    (core.folder.prefixes / "state").write_text("zanzibar")
+    await core.eraser.forget(None, ForgetIn(id=(await ask(core, "hello"))["id"], confirm=True))
+    assert not core.folder.prefixes.exists()
+
+
 async def test_later_turns_go_but_not_another_chat_that_began_alike(core, models):
     await chat(core, "hello", "hello")
     await chat(core, "other", "hello")

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from habitd.daemon.models.base import BATCH, Prompt, Request
-from habitd.daemon.models.llama import context
+from habitd.daemon.models.llama import prefixes
 from habitd.daemon.models.llama.engine import Engine, llama
 from habitd.daemon.models.local import encode
 from habitd.store.errors import HabitError
@@ -114,14 +114,15 @@ def test_prefixes_are_kept_for_each_agent_and_adapter_alone(
             request = ask(input, agent, adapter=adapter)
             passes.clear()
             [generation] = engine.generate([request])
-            assert passes[0] == len(request.prompt) - cached * request.fixed
+            read = [request.fixed] * (not cached) + [len(request.prompt) - request.fixed]
+            assert passes[: len(read)] == read
             assert_greedy(request, generation)
 
 
 def test_more_agents_than_cached_prefixes_take_turns(engine, ask, adapters):
-    requests = [ask("Hello", f"a{n}", adapter=adapters[n % 2]) for n in range(2 * context.KEPT)]
+    requests = [ask("Hello", f"a{n}", adapter=adapters[n % 2]) for n in range(2 * prefixes.KEPT)]
     answers = [generation.tokens for generation in engine.generate(requests * 2)]
-    assert answers == answers[:2] * 2 * context.KEPT
+    assert answers == answers[:2] * 2 * prefixes.KEPT
     assert answers[0] != answers[1]
 
 
@@ -148,7 +149,7 @@ def test_a_model_that_cannot_rewind_gets_no_guesses(engine, ask, assert_greedy, 
         request = ask(input, drafts=((1, 2, 3, 4, 5),))
         passes.clear()
         [generation] = engine.generate([request])
-        assert set(passes[1:]) == {1}
+        assert set(passes[passes.index(len(request.prompt) - request.fixed) + 1 :]) == {1}
         assert_greedy(request, generation)
 
 
