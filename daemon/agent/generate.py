@@ -4,8 +4,9 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
 from habitd.daemon.agent.prompt import PromptContext, Prompter, step_text
+from habitd.daemon.agent.streaming import Listener, streamed
 from habitd.daemon.memory.recall import RELEVANT, Recall, ridge_weights, tally
-from habitd.daemon.models.base import Bias, Completion, Policy, StopReason, Usage, final
+from habitd.daemon.models.base import Bias, Completion, Policy, StopReason, Usage
 from habitd.daemon.outputs.base import CALL, Invalid, OutputFormat
 from habitd.store.errors import TooLarge
 from habitd.store.experience import Memory
@@ -26,6 +27,7 @@ class Actor:
     prompter: Prompter
     policy: Policy
     adapter: str | None = None  # path of a LoRA GGUF
+    listener: Listener | None = None  # only if nothing will change or replace the turn's text
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,7 +68,9 @@ async def next_turn(
         drafts=_drafts(prompter, recall, guess),
     )
     while True:
-        completion: Completion = await final(actor.policy.generate(request))
+        completion = await streamed(
+            actor.policy, request, prompter.format, rejected, actor.listener
+        )
         turn = _read(prompter, completion, context, rejected, last=last)
         retry = turn.stop is StopReason.INVALID and not completion.forced
         if not retry or len(request.failed) + 1 >= attempts:

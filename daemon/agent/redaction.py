@@ -144,6 +144,11 @@ class Redactor:
         known += _texts(taught.answer.value) if (taught := recall.lesson.memory) else ()
         return cls(recall.neighbours, "\n".join(known))
 
+    @property
+    def can_find(self) -> bool:
+        """False if it would leave any text as it is."""
+        return bool(self._private or self._greeted or self._pairs or self._slots)
+
     def finds(self, output: Output) -> bool:
         return self.output(output) != output
 
@@ -236,6 +241,13 @@ class Redactor:
     def _fills_a_slot(self, term: Term) -> bool:
         """Whether it stands where examples quote their inputs, as the number after "order" does."""
         return term.kind == "identifier" and _slot(term) in self._slots and self._is_foreign(term)
+
+
+async def may_redact(prompter: Prompter, context: PromptContext) -> bool:
+    """Whether `without_private_details` could replace some answer, after whatever tool results."""
+    if not context.recall.neighbours:
+        return False
+    return (await asyncio.to_thread(Redactor.of, prompter, context, ())).can_find
 
 
 async def without_private_details(

@@ -10,7 +10,8 @@ from typing import ClassVar, Protocol
 from habitd.daemon.agent import selection
 from habitd.daemon.agent.generate import Actor, ModelTurn, next_turn
 from habitd.daemon.agent.prompt import PromptContext, Prompter
-from habitd.daemon.agent.redaction import without_private_details
+from habitd.daemon.agent.redaction import may_redact, without_private_details
+from habitd.daemon.agent.streaming import Listener
 from habitd.daemon.agent.tagger import Prediction, Tagger
 from habitd.daemon.agent.tool_loop import run_tool_loop
 from habitd.daemon.memory.recall import Recall, most_similar_answer, ridge_weights, tally
@@ -43,6 +44,7 @@ class Query:
     recall: Recall
     executor: ToolExecutor
     rng: random.Random | None = None  # makes picks slightly random, so that they can be measured
+    listener: Listener | None = None  # unset it if the router's answer may be changed or dropped
 
 
 @dataclass
@@ -53,6 +55,15 @@ class RouteContext:
     tagger: Tagger | None = None
     prediction: Prediction | None = None  # the encoder's, once its route has run
     declined: list[Outcome] = field(default_factory=list)  # of earlier routes
+
+    async def streaming_actor(self, view: PromptContext) -> Actor:
+        """The actor with the query's listener, unless its text might not be the answer."""
+        query, rivals = self.query, [one for one in self.declined if one.route == Encoder.name]
+        if not query.listener or query.recall.rules or rivals:
+            return self.actor
+        if await may_redact(query.prompter, view):
+            return self.actor
+        return replace(self.actor, listener=query.listener)
 
     @cached_property
     def for_shortcut(self) -> PromptContext | None:
@@ -201,7 +212,7 @@ class FullPrompt:
             selected, chances = selection.randomised(prompter, recall, selected, query.rng)
         view = prompter.context(selected)
         guess = next((one.output for one in context.declined if one.route != Vote.name), None)
-        turn = await run_tool_loop(context.actor, view, query.executor, guess)
+        turn = await run_tool_loop(await context.streaming_actor(view), view, query.executor, guess)
         turn = await without_private_details(turn, context.actor, view, query.executor.steps)
         return Outcome(**vars(turn), offered=recall.ids, picked=view.picked, chances=chances)
 
@@ -230,7 +241,8 @@ class AfterToolResults:
 
     async def propose(self, context: RouteContext) -> Outcome:
         # What was taught or rejected concerns the first answer, and not this turn.
-        actor, view = context.actor, PromptContext(Recall.of_nothing(context.query.recall.input))
+        view = PromptContext(Recall.of_nothing(context.query.recall.input))
+        actor = await context.streaming_actor(view)
         turn = await next_turn(actor, view, self.steps)
         repeats = turn.output in [Calls((step.call,)) for step in self.steps]
         if repeats or turn.stop in (StopReason.INVALID, StopReason.FAILED):

@@ -3,8 +3,8 @@
 import asyncio
 import time
 from collections import defaultdict
-from collections.abc import AsyncIterator, Callable, Collection, Mapping
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Callable, Collection, Iterator, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
 from dataclasses import replace
 from itertools import takewhile
 
@@ -14,7 +14,8 @@ from pydantic import JsonValue
 from habitd.daemon.agent.agent import Agent, AgentRegistry
 from habitd.daemon.agent.conversation import for_caller
 from habitd.daemon.agent.router import answer
-from habitd.daemon.agent.routes import Outcome
+from habitd.daemon.agent.routes import Outcome, Query
+from habitd.daemon.agent.streaming import Listener
 from habitd.daemon.models.base import BATCH, Policy, StopReason
 from habitd.daemon.tasks.cascade.cascade import Cascade
 from habitd.daemon.tasks.live import LiveTask, after_tool_results, answered, rules_alone
@@ -55,6 +56,7 @@ class Worker:
         self._stopped = False  # and the last one has ended, or was given up on
         self._progress: float | None = None  # when the current batch last made progress
         self._wakeups = defaultdict[str, asyncio.Event](asyncio.Event)  # by the task waited for
+        self._listeners: dict[str, Listener] = {}  # by task
 
     async def answer_waiting(self) -> None:
         """Answers until no task waits. An outage is raised, and leaves its tasks waiting."""
@@ -81,13 +83,29 @@ class Worker:
             task = self._reader.task(self._agent.name, id)
         raise NotFound("the task was erased")
 
-    async def continue_chat(self, task: Task, chat: ChatContext) -> Outcome:
+    @contextmanager
+    def listening(self, id: str, listener: Listener | None) -> Iterator[None]:
+        """In the block, the task's text goes to its first listener while the model writes it."""
+        first = listener and self._listeners.setdefault(id, listener) is listener
+        try:
+            yield
+        finally:
+            if first:
+                del self._listeners[id]
+
+    async def continue_chat(
+        self, task: Task, chat: ChatContext, listener: Listener | None = None
+    ) -> Outcome:
         """Answers a task's tool results. Only the answer is logged, as the caller can ask again."""
         if self._stopping:
             raise Unavailable(STOPPING)
+        # As the first round had it, and as it may be cached on disk.
+        chat = chat.model_copy(update={"system": self._agent.as_stored(chat.system)})
         prompter = for_caller(self._agent.prompter, chat).with_context(task.input, chat.earlier, ())
         recall = await rules_alone(self._agent, task.input)
-        query = replace(self._agent.dry_run(recall), prompter=prompter)
+        query = self._with_listener(
+            replace(self._agent.dry_run(recall), prompter=prompter), listener
+        )
         async with self._busy:
             outcome = await answer(query, after_tool_results(chat), self._policy)
             self._agent.as_stored.check_call(outcome.output)
@@ -176,6 +194,9 @@ class Worker:
             if isinstance(live, BaseException):
                 raise live
             cascade, as_stored = self._cascade, self._agent.as_stored
+            if not cascade:  # which may put upstream's answer in the place of the model's
+                query = self._with_listener(live.query, self._listeners.get(task.id))
+                live = replace(live, query=query)
             event = await (cascade.answer(live) if cascade else live.answer(self._policy))
             if event.output:
                 as_stored.check_call(as_stored.answer(event.output, live.query.prompter.format))
@@ -188,6 +209,10 @@ class Worker:
             failed = Outcome(stop=StopReason.FAILED, error=str(error) or repr(error))
             adapter = self._agent.adapters.serving().adapter
             return answered(self._agent, task, failed).model_copy(update={"adapter": adapter})
+
+    def _with_listener(self, query: Query, listener: Listener | None) -> Query:
+        """With `redact`, only the whole text shows what is a secret."""
+        return query if self._agent.spec.redact else replace(query, listener=listener)
 
     def _clear_problems(self) -> None:
         while self._given_up:

@@ -2,8 +2,9 @@
 
 import hashlib
 import uuid
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Literal
 
 from pydantic import Field
@@ -66,11 +67,26 @@ class ChatIn(Lenient):
             raise HabitError(f"`tool_choice`: {error}") from None
         return AllowedTools(mode=chosen.mode, tools=[one for one in tools if name_of(one) in names])
 
+    @property
+    def stops(self) -> list[str]:
+        return [*filter(None, [self.stop] if isinstance(self.stop, str) else self.stop or [])]
+
     def before_stop(self, text: str) -> str:
         """The text up to the `stop` sequence that is complete first."""
-        stops = [self.stop] if isinstance(self.stop, str) else self.stop or []
-        found = [(at + len(stop), at) for stop in stops if stop and (at := text.find(stop)) >= 0]
+        found = [(at + len(stop), at) for stop in self.stops if (at := text.find(stop)) >= 0]
         return text[: min(found)[1]] if found else text
+
+    def before_any_stop(self, start: str) -> str:
+        """What `before_stop` will keep of a text with this start, however it goes on."""
+        if (kept := self.before_stop(start)) != start:
+            return kept
+        begun = (
+            length
+            for stop in self.stops
+            for length in range(1, min(len(stop), len(start) + 1))
+            if start.endswith(stop[:length])
+        )
+        return start[: len(start) - max(begun, default=0)]
 
     def schema_wanted(self) -> dict[str, Any] | None:
         if not (wanted := self.response_format) or wanted.type == "text":
@@ -115,13 +131,20 @@ def as_task(chat: ChatIn, key: str | None) -> tuple[TaskIn, ChatContext, list[Ex
 
 
 async def complete(
-    core: Core, agent: Agent, chat: ChatIn, key: str | None, *, may_teach: bool
+    core: Core,
+    agent: Agent,
+    chat: ChatIn,
+    key: str | None,
+    *,
+    may_teach: bool,
+    listener: Callable[[str, str], None] | None = None,
 ) -> ChatResult:
+    """`listener` gets the task's id and the answer's text so far, if that is sure to stay."""
     asked, context, (*earlier, last) = as_task(chat, key)
-    id = asked.id or ""
+    id, worker = asked.id or "", core.workers[agent.name]
     if last.steps and (task := task_of_calls(core, agent, last, asked.subject)):
         core.intake.meter(agent)
-        outcome = await core.workers[agent.name].continue_chat(task, context)
+        outcome = await worker.continue_chat(task, context, listener and partial(listener, task.id))
         return result_of(agent, task.id, outcome, context, None)
 
     may_correct = may_teach and agent.spec.follow_ups and earlier and not last.steps
@@ -133,8 +156,9 @@ async def complete(
             f"the tools of {agent.name} have side effects, and clients retry by themselves: "
             "send an Idempotency-Key header"
         )
-    await core.intake.task(agent, asked, chat=context).durable
-    episode = (await core.workers.finished(agent.name, id)).episode
+    with worker.listening(id, listener and partial(listener, id)):
+        await core.intake.task(agent, asked, chat=context).durable
+        episode = (await worker.finished(id)).episode
     assert episode
     if wrong:
         await teach(core, agent, wrong, earlier[-1], last.input, episode)

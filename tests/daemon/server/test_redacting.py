@@ -112,6 +112,19 @@ async def test_a_follow_up_finds_its_task(daemon):
         assert core.reader.task("a", id).reward == 0
 
 
+async def test_no_round_puts_a_secret_into_the_prefix_that_is_cached(daemon, models):
+    system = {"role": "system", "content": f"The key is {KEY}"}
+    user = {"role": "user", "content": "pay"}
+    models.policy.says = ['CALL pay {"to": "Ann"}']
+    async with daemon(redact=True, agents={"a": ROOMY}) as (_, http):
+        said = (await chat(http, system, user, tools=[PAY])).json()
+        message, models.policy.says = said["choices"][0]["message"], ["Paid."]
+        result = {"role": "tool", "tool_call_id": message["tool_calls"][0]["id"], "content": "ok"}
+        await chat(http, system, user, message, result, tools=[PAY])
+    first, second = (one.prompt[: one.fixed] for one in models.policy.requests)
+    assert first == second and KEY not in models.policy.last_prompt
+
+
 async def test_a_subject_that_no_erasure_could_find_is_refused(open_core):
     async with open_core(redact=True) as core:
         with pytest.raises(HabitError, match=r"`subject` would be stored as \[redacted IBAN\]"):
