@@ -104,5 +104,14 @@ def exchanges(messages: list[Message]) -> list[Exchange]:
     return found
 
 
+def stand_in_id(number: int) -> str:
+    """For a call that came with no id. Some servers take only nine letters or digits."""
+    return f"noid{number:05}"
+
+
+def is_stand_in(id: str) -> bool:
+    return id.startswith("noid") and id[4:].isdigit()
+
+
 def system_text(messages: list[Message]) -> str:
     return "\n".join(one.text for one in messages if one.role in ("system", "developer"))

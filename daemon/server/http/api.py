@@ -17,6 +17,7 @@ from habitd.daemon.server.app import Core
 from habitd.daemon.server.http import openai, requests
 from habitd.daemon.server.http.auth import Access, body_text
 from habitd.daemon.server.http.control import Control, control_routes
+from habitd.daemon.server.http.ollama.routes import ollama_routes
 from habitd.daemon.server.http.prometheus import Metrics
 from habitd.daemon.server.web.routes import page_routes
 from habitd.daemon.tasks.worker import result
@@ -45,6 +46,7 @@ def application(core: Core, access: Access, outages: Callable[[], list[str]] = l
         routes=[
             *(Route(f"/v1/agents/{{agent}}/{n}", f, methods=["POST"]) for n, f in posts.items()),
             *openai.openai_routes(core, access),
+            *ollama_routes(core, access),
             *page_routes(core, access, api.control),
             Route("/v1/status", api.status),
             Route("/health", api.health),

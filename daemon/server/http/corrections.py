@@ -4,10 +4,11 @@ import re
 from contextlib import suppress
 
 from habitd.daemon.agent.agent import Agent
-from habitd.daemon.agent.messages import Exchange, name_of
+from habitd.daemon.agent.messages import Exchange, is_stand_in, name_of
 from habitd.daemon.agent.payloads import FeedbackIn, TaskIn
 from habitd.daemon.outputs.base import Invalid
 from habitd.daemon.server.app import Core
+from habitd.daemon.server.http.call_matching import latest_with_calls
 from habitd.daemon.server.http.follow_ups import corrects, is_dictated, keeps_the_tool
 from habitd.store.errors import NotFound
 from habitd.store.events import Answered, ChatContext
@@ -29,8 +30,11 @@ def correcting(context: ChatContext, wrong: Output | None, message: str) -> Chat
 
 
 def task_of_calls(core: Core, agent: Agent, exchange: Exchange, subject: str | None) -> Task | None:
-    ours = re.fullmatch(r"call_([0-9a-f]{24})_\d+(?:_\d+)?", next(iter(exchange.calls), ""))
+    first = next(iter(exchange.calls), "")
+    ours = re.fullmatch(r"call_([0-9a-f]{24})_\d+(?:_\d+)?", first)
     task = core.reader.task(agent.name, f"chatcmpl-{ours[1]}") if ours else None
+    if is_stand_in(first):
+        task = latest_with_calls(core.reader, agent, exchange, subject, LOOK_BACK)
     if task and subject in (None, task.subject) and core.intake.knows(agent.name, task.id):
         return task
     return None
