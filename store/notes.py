@@ -40,6 +40,13 @@ class Note:
         return self.noted.dated or self.seq
 
     @property
+    def is_guess(self) -> bool:
+        """Whether it must prove itself: a tip of the agent's, or a skill in a mentor's words."""
+        noted = self.noted
+        free = noted.level == "skill" and not noted.phrase
+        return noted.author == "agent" and (noted.level == "tip" or free)
+
+    @property
     def rest(self) -> "Note | None":
         """The sentences that gave no rule, as a tip."""
         changes = {"text": self.noted.rest, "rules": (), "rest": None, "stance": None}

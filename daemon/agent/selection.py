@@ -52,10 +52,10 @@ def select(prompter: Prompter, recall: Recall, opinions: Mapping[str, float]) ->
         if offer.adopted:
             return True
         if id in recall.values:
-            return recall.values[id] >= 0 and (noted.level != "tip" or id in recall.proven)
+            return recall.values[id] >= 0 and (not offer.note.is_guess or id in recall.proven)
         if id in opinions:
             return opinions[id] >= 0.5
-        return noted.level != "tip" or not prompter.spec.attribute  # a guess must prove itself
+        return not offer.note.is_guess or not prompter.spec.attribute
 
     ranked = recall.ordered(sorted(range(len(recall.neighbours)), key=merit, reverse=True))
     return replace(ranked, offers=tuple(o for o in recall.offers if o.pinned or wanted(o)))

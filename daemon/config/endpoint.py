@@ -41,12 +41,22 @@ class Upstream(Endpoint):
     daily_budget: float | None = Field(None, ge=0)
     daily_requests: int | None = Field(None, ge=0)
     most_agents: int = Field(0, ge=0, le=64)
+    mentor: bool = True
 
     @model_validator(mode="after")
     def _budget_can_be_counted(self) -> Self:
         if self.daily_budget is not None and not (self.input_price or self.output_price):
             raise ValueError("`daily_budget` needs `input_price` or `output_price`")
         return self
+
+
+class Allowance(Section):
+    """What is left of a day's budget, and the prices. None is no limit."""
+
+    requests: int | None
+    money: float | None
+    input_price: float
+    output_price: float
 
 
 def auto_names(count: int) -> list[str]:

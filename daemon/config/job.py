@@ -7,6 +7,7 @@ from typing import Literal, TypeVar, get_args
 from pydantic import Field, JsonValue, ValidationError
 
 from habitd.daemon.config.agent import AgentSpec, Setting
+from habitd.daemon.config.endpoint import Allowance
 from habitd.daemon.config.network import MentorSpec
 from habitd.daemon.config.report import Estimate, TrainingReport
 from habitd.daemon.config.section import Section
@@ -116,6 +117,7 @@ class TrainingJob(Record):
     open_tasks: tuple[OpenTask, ...] = ()
     setting: Setting | None = None  # of the sandbox in which its invented examples can be tried
     mentor: MentorSpec | None = None
+    allowance: Allowance | None = None  # if the mentor is the agent's upstream
     checkpoint: Path | None = None  # of an interrupted cycle; it takes the parent's place
     done: float = 0.0  # the share of the minutes used before that checkpoint
 

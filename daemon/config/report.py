@@ -22,6 +22,9 @@ class MentorReport(Report):
     asked: int
     failed: int
     problem: str | None  # the last
+    answered: int = 0  # requests that it took on, and so may charge for
+    prompt_tokens: int = 0
+    output_tokens: int = 0
 
 
 class AbilityReport(Report):
@@ -52,6 +55,7 @@ class GrpoReport(Report):
     updates: int
     contrasted: int
     stopped: str | None  # why it ended early
+    mentor: MentorReport | None = None
 
 
 class RetrieverReport(Report):

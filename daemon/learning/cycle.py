@@ -130,6 +130,8 @@ class Cycle:
             else:
                 pauser = services.runtime.pauser
                 figures = await services.trainer(job, folder, self.report, pauser, None)
+            if figures.reinforcement and figures.reinforcement.mentor:
+                services.mentors.charge(agent.name, figures.reinforcement.mentor)
             figures = with_parts(figures, job, services.reader)
             return await self.register(folder, lineage, figures, evolved)
 

@@ -77,7 +77,8 @@ async def build_job(
         tools=tuple(agent.toolbox.tools),
         threads=cores - cores // 2 if sharing else cores,
         setting=_setting(agent, config, examples),
-        mentor=config.mentor,
+        mentor=services.mentors.spec(agent.name),
+        allowance=services.mentors.allowance(agent.name),
     )
 
 

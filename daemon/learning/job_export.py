@@ -114,6 +114,7 @@ def _bundled(job: TrainingJob, into: Path) -> TrainingJob:
         "parent": job.parent and Path(PARENT),
     }
     bare = {"spec": _bundled_spec(job.spec, into), "setting": None, "mentor": None}
+    bare["allowance"] = None
     return job.model_copy(update=places | bare)
 
 

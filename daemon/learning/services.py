@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from habitd.daemon.agent.agent import Agent
+from habitd.daemon.agent.mentors import Mentors
 from habitd.daemon.background import BackgroundPauser
 from habitd.daemon.config.job import EncoderJob, OnProgress, Stage, TrainingJob
 from habitd.daemon.config.report import TrainingReport
@@ -35,6 +36,7 @@ class Services:
     reader: Reader
     reviewer: Reviewer
     trainer: Trainer
+    mentors: Mentors
 
     def suite(
         self, agent: Agent, policy: Policy | None = None

@@ -46,6 +46,10 @@ class Usage:
     def total(self) -> int:
         return self.prompt_tokens + self.output_tokens
 
+    def cost(self, input_price: float, output_price: float) -> float:
+        """The prices are of a million tokens."""
+        return (self.prompt_tokens * input_price + self.output_tokens * output_price) / 1e6
+
 
 @dataclass(frozen=True)
 class Prompt:

@@ -16,6 +16,7 @@ from typing import Any
 import structlog
 
 from habitd.daemon.agent.agent import Agent, AgentRegistry
+from habitd.daemon.agent.mentors import Mentors
 from habitd.daemon.background import running
 from habitd.daemon.config.schema import Config
 from habitd.daemon.evaluation.online import OnlineAccuracy
@@ -99,10 +100,13 @@ class Core:
         self.cascades = Cascades(config, self.agents, runtime, log, reader, self.intake)
         self.advice = Advice(config, log, reader, self.intake, self.cascades, runtime.background)
         self.workers = Workers(self.agents, log, reader, runtime.policy, self.guard, self.cascades)
-        self.reviewer = Reviewer(self.agents, log, reader, runtime.background, self.guard)
+        mentors = Mentors(config, self.cascades.mentor_budgets())
+        self.reviewer = Reviewer(self.agents, log, reader, runtime.background, self.guard, mentors)
         self.accuracy = OnlineAccuracy(reader)
         trainer = sharing_the_gpu(trainer, runtime)
-        self.services = Services(config, folder, runtime, log, reader, self.reviewer, trainer)
+        self.services = Services(
+            config, folder, runtime, log, reader, self.reviewer, trainer, mentors
+        )
         self.scheduler = Scheduler(self.agents, self.services, self.guard)
         self.warning_sources: list[Callable[[], str | None]] = []  # added by the daemon
         loops = (self.intake, self.workers, self.reviewer, self.scheduler)

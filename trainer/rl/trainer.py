@@ -11,7 +11,7 @@ from typing import TypeVar
 
 import torch
 
-from habitd.daemon.agent.advisors import LocalAdvisor, Mentor
+from habitd.daemon.agent.advisors import FixedBudget, LocalAdvisor, Mentor
 from habitd.daemon.agent.generate import Actor
 from habitd.daemon.agent.prompt import PromptContext
 from habitd.daemon.agent.rollout import Label
@@ -110,7 +110,10 @@ class GrpoTrainer:
     async def _group(self, task: Memory, knowledge: PromptContext | None) -> Group:
         if not self._reference:
             self._reference = self._student.snapshot()
-            self._mentor = await self._stack.enter_async_context(Mentor.open(self._job.mentor))
+            job = self._job
+            budget = FixedBudget(job.allowance) if job.allowance else None
+            opening = Mentor.open(job.mentor, budget, redact=job.spec.redact)
+            self._mentor = await self._stack.enter_async_context(opening)
         if not await self._env.reset(task):
             del self._tasks[task.seq]
             return Group()

@@ -21,7 +21,7 @@ MOST_REPLAYS = 96
 def is_known_to_help(agent: Agent, note: Note, knowledge: Knowledge) -> bool:
     if note.id in knowledge.adopted:
         return True
-    usual = note.noted.author == "agent" and note.noted.level != "tip"
+    usual = note.noted.author == "agent" and not note.is_guess
     return not note.noted.view and (usual or proven(agent.memory.value_of(note.id).samples))
 
 

@@ -40,10 +40,13 @@ class EvolutionRun:
         method: type[Rounds] = Rounds,
     ) -> AsyncIterator["EvolutionRun"]:
         """Resumes after the `earlier` rounds on those weights."""
-        config, rng = services.config, random.Random(services.config.train.seed + len(earlier))
-        async with Mentor.open(config.mentor) as mentor, services.suite(agent, policy) as suite:
+        rng = random.Random(services.config.train.seed + len(earlier))
+        async with (
+            services.mentors.open(agent.name) as mentor,
+            services.suite(agent, policy) as suite,
+        ):
             local = LocalOptimiser(agent, services.reader)
-            writer = MentorOptimiser(agent, mentor) if mentor else local
+            writer = MentorOptimiser(agent, mentor, local) if mentor else local
             yield cls(suite, method(suite, writer, services.log, weights, earlier, rng), mentor)
 
     def report(self, done: Sequence[Evolved]) -> RoundsReport:

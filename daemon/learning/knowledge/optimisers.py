@@ -12,6 +12,7 @@ from habitd.daemon.agent.judge import question
 from habitd.daemon.agent.prompt import step_text
 from habitd.daemon.evaluation.evaluator import Trial
 from habitd.daemon.learning.knowledge import alignment
+from habitd.daemon.learning.reflection.mentoring import case, transcript
 from habitd.daemon.learning.reflection.writing import note_on, phrase_for
 from habitd.daemon.outputs.base import Invalid
 from habitd.store.events import Noted
@@ -25,10 +26,8 @@ SHORT, LONGEST_EXAMPLE = 4, 48  # words
 
 
 class Optimiser(Protocol):
-    views: Sequence[str]
-
-    async def reflect(self, task: Memory, trial: Trial, actor: Actor) -> list[Noted] | None:
-        """A note for each view that explains the failure. None if the model gave no reply."""
+    async def reflect(self, task: Memory, trial: Trial, actor: Actor) -> list[Noted]:
+        """Up to three notes on the failure, each from another view."""
 
     async def fold(self, task: Memory, helpful: Sequence[Noted]) -> Noted:
         """One note from those that helped the task, of which the best comes first."""
@@ -43,7 +42,6 @@ class LocalOptimiser:
 
     agent: Agent
     reader: Reader
-    views: Sequence[str] = ("rule", "fix", "example")
 
     async def reflect(self, task: Memory, trial: Trial, actor: Actor) -> list[Noted]:
         if not self._is_trusted(task) or not (mistake := await self._mistake(task, trial)):
@@ -121,27 +119,20 @@ _FOLD = "Each of these notes helped a small model with a task. Merge them into o
 class MentorOptimiser:
     agent: Agent
     mentor: Advisor
-    views: Sequence[str] = (*_VIEWS,)
+    fallback: Optimiser  # for a task on which the mentor says nothing
 
-    async def reflect(self, task: Memory, trial: Trial, actor: Actor) -> list[Noted] | None:
-        told = question(
-            Task=task.input,
-            Wrong=self._transcript(trial.steps, trial.outcome.output),
-            Right=self._transcript(task.calls, task.answer),
-        )
-        told = f"{self.agent.prompter.system}\n{told}"
+    async def reflect(self, task: Memory, trial: Trial, actor: Actor) -> list[Noted]:
+        told = case(self.agent, task, transcript(self.agent, trial.steps, trial.outcome.output))
         texts = {view: await self.mentor.ask(_REFLECT + how, told) for view, how in _VIEWS.items()}
         tips = [self._tip(task, view, text) for view, t in texts.items() if (text := a_line(t))]
-        return tips if any(texts.values()) else None
+        return tips or await self.fallback.reflect(task, trial, actor)
 
     async def fold(self, task: Memory, helpful: Sequence[Noted]) -> Noted:
+        if helpful[0].view not in _VIEWS:
+            return await self.fallback.fold(task, helpful)
         notes = {f"Note {place}": noted.text for place, noted in enumerate(helpful, 1)}
         text = helpful[1:] and a_line(await self.mentor.ask(_FOLD, question(**notes)))
         return self._tip(task, "merged", text) if text else helpful[0]
 
     def _tip(self, task: Memory, view: str, text: str) -> Noted:
         return note_on(self.agent, task, level="tip", view=view, text=text, advice=text)
-
-    def _transcript(self, steps: Sequence[Step], answer: Output | None) -> str:
-        answered = "no answer" if answer is None else self.agent.format.write(answer)
-        return " then ".join((*map(step_text, steps), answered))

@@ -21,6 +21,7 @@ from habitd.store.notes import Note
 
 BATCH = 8  # a task and its neighbours, so that a note is tried on more than its own
 FAILURES = 3  # that one round reflects on, the lowest scores first
+VIEWS = 3
 EVIDENCE = 3  # tasks that one round draws on
 
 Score = Callable[[Sequence[float]], float]
@@ -126,13 +127,8 @@ class Rounds:
         failures.sort(key=lambda pair: pair[1].score)
         put_off = {task.task for task, _ in failures[FAILURES:]}
         actor = Actor(self.agent.prompter, self._evaluator.policy, incumbent.gguf)
-        drafts: list[Noted] = []
-        for task, trial in failures[:FAILURES]:
-            if (written := await self._optimiser.reflect(task, trial, actor)) is None:
-                put_off.add(task.task)
-                self._tried[task.task] = saw  # until the next run
-            drafts += written or ()
-        views = [self._candidate(drafts, view) for view in self._optimiser.views]
+        drafts = [await self._optimiser.reflect(*pair, actor) for pair in failures[:FAILURES]]
+        views = [self._candidate(drafts, view) for view in range(VIEWS)]
         round = Evolved(
             agent=self.agent.name,
             weights=self._weights,
@@ -205,8 +201,9 @@ class Rounds:
         twin = notes.twin(draft)
         return bool(twin and twin.hidden_from(held_out) and notes.state(twin) == "live")
 
-    def _candidate(self, drafts: Sequence[Noted], view: str) -> list[Note]:
-        distinct = {noted.text: noted for noted in drafts if noted.view == view}
+    def _candidate(self, drafts: Sequence[Sequence[Noted]], view: int) -> list[Note]:
+        """That view's note on each failure."""
+        distinct = {own[view].text: own[view] for own in drafts if own[view:]}
         return [
             Note(self._drafted.setdefault(text, -1 - len(self._drafted)), noted)
             for text, noted in distinct.items()

@@ -36,7 +36,7 @@ async def generate_tasks(
 ) -> GeneratedTasks:
     """Invents tasks for `seconds`. Each is logged when confirmed, so an interruption loses none."""
     try:
-        async with Mentor.open(services.config.mentor) as mentor:
+        async with services.mentors.open_for_practice(agent.name) as mentor:
             tasks = await _generate(services, agent, mentor, seconds, report)
     except Exception as error:
         await services.log.append(Practised(agent=agent.name, error=str(error) or repr(error)))

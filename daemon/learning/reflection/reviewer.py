@@ -10,8 +10,9 @@ import structlog
 
 from habitd.daemon.agent.agent import Agent, AgentRegistry
 from habitd.daemon.agent.generate import Actor
+from habitd.daemon.agent.mentors import Mentors
 from habitd.daemon.evaluation.online import is_rewarded, reward_of
-from habitd.daemon.learning.reflection import maintenance, writing
+from habitd.daemon.learning.reflection import maintenance, mentoring, writing
 from habitd.daemon.learning.reflection.replays import replays
 from habitd.daemon.models.base import Policy
 from habitd.store.crashes import CrashGuard
@@ -38,11 +39,17 @@ class Reviewer:
     """Reviews graded tasks. Its position is logged, so failed or interrupted work is redone."""
 
     def __init__(
-        self, agents: AgentRegistry, log: Log, reader: Reader, policy: Policy, guard: CrashGuard
+        self,
+        agents: AgentRegistry,
+        log: Log,
+        reader: Reader,
+        policy: Policy,
+        guard: CrashGuard,
+        mentors: Mentors,
     ) -> None:
         self.problem: str | None = None
         self._agents, self._log, self._reader, self._policy = agents, log, reader, policy
-        self._guard = guard
+        self._guard, self._mentors = guard, mentors
         self.lock = asyncio.Lock()
         self._failures = Counter[tuple[str, str]]()
 
@@ -100,6 +107,9 @@ class Reviewer:
                 await self._log.append(*events)
                 done.update(getattr(event, "action", event.kind) for event in events)
 
+            if spec.write and spec.attribute and not agent.actions.acts:  # replays must prove them
+                with self._limited_retries(agent, "mentoring"):
+                    await log(*await self._mentors_notes(agent, since))
             if spec.attribute and spec.maintain:
                 await log(*[refuted async for refuted in maintenance.refutations(agent)])
             if spec.attribute and budget and not agent.actions.acts:
@@ -120,6 +130,15 @@ class Reviewer:
                             break
             await log(Reviewed(agent=agent.name, saw=saw, maintained=True))
             return done
+
+    async def _mentors_notes(self, agent: Agent, since: int) -> list[Noted]:
+        """On the episodes that were graded after event `since`."""
+        async with self._mentors.open_unasked(agent.name) as mentor:
+            if not mentor:
+                return []
+            latest = self._reader.graded_episodes(agent.name, MAINTAIN_EVERY)
+            episodes = [task for task in latest if (task.graded_seq or 0) > since]
+            return agent.memory.notes.new(await mentoring.lessons(agent, mentor, episodes))
 
     async def _review_page(self, agent: Agent, tasks: list[Task], since: int) -> None:
         """Reviews each episode with the examples before it. A new note is committed at once.

@@ -30,7 +30,7 @@ Draft = tuple[Literal["tip", "skill"], str, str]
 
 def tool(agent: Agent, task: Task) -> Noted | None:
     """A learnt tool from the task's verified answer, if that quotes values of its input."""
-    actions, memory = agent.actions, _verified(agent, task)
+    actions, memory = agent.actions, verified(agent, task)
     if not memory or not (template := generalise(actions, memory)):
         return None
     cue, text = describe_template(actions, template, task.input)
@@ -39,7 +39,7 @@ def tool(agent: Agent, task: Task) -> Noted | None:
 
 async def lessons(agent: Agent, actor: Actor, task: Task) -> list[Noted]:
     """The tips and skills that a graded episode gives."""
-    memory, written = _verified(agent, task), []
+    memory, written = verified(agent, task), []
     async for level, advice, part in _drafts(agent, task, memory):
         index = await agent.memory.current()
         holdout = HoldoutFilter(index.held_out_share, split_hash(task.input))
@@ -139,6 +139,7 @@ def _phrases(
     return sorted(phrases_in(input), key=predictiveness, reverse=True)[:PHRASES]
 
 
-def _verified(agent: Agent, task: Task) -> Memory | None:
+def verified(agent: Agent, task: Task) -> Memory | None:
+    """The task's own memory, unless a later task has taken its place."""
     memory = agent.memory.trajectories.about(task.input).memory
     return memory if memory and memory.seq == task.seq else None

@@ -2,12 +2,13 @@
 
 import hashlib
 import time
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from datetime import date, datetime
 from statistics import fmean
 from typing import Any, get_args
 
-from habitd.daemon.config.endpoint import Upstream
+from habitd.daemon.agent.advisors import FixedBudget
+from habitd.daemon.config.endpoint import Allowance, Upstream
 from habitd.daemon.models.base import Usage
 from habitd.store.errors import Unavailable
 from habitd.store.events import Routed, Way
@@ -30,22 +31,31 @@ class Ledger:
         """Counts a request before it is sent. Raises Unavailable if the day's budget is spent."""
         if why := self.exhausted(spec):
             raise Unavailable(why)
-        self._requests += 1
+        self.count()
 
     def refund(self) -> None:
         """For a request that upstream did not answer."""
         self._requests = max(self._requests - 1, 0)
 
-    def exhausted(self, spec: Upstream) -> str | None:
+    def spent(self) -> tuple[int, float]:
+        """Today's requests, and their cost."""
         if self._day != (today := date.today()):
             midnight = datetime(today.year, today.month, today.day).timestamp()
             self._day, (self._requests, self._cost) = (
                 today,
                 self._traffic.spent(self.name, midnight),
             )
-        if spec.daily_requests is not None and self._requests >= spec.daily_requests:
+        return self._requests, self._cost
+
+    def count(self) -> None:
+        self.spent()
+        self._requests += 1
+
+    def exhausted(self, spec: Upstream) -> str | None:
+        requests, cost = self.spent()
+        if spec.daily_requests is not None and requests >= spec.daily_requests:
             return f"upstream.daily_requests ({spec.daily_requests}) are used up for today"
-        if spec.daily_budget is not None and self._cost >= spec.daily_budget:
+        if spec.daily_budget is not None and cost >= spec.daily_budget:
             return f"upstream.daily_budget ({spec.daily_budget:g}) is spent for today"
         return None
 
@@ -59,12 +69,44 @@ class Ledger:
         usage: Usage = Usage(),
     ) -> None:
         """`start` is by the monotonic clock."""
-        cost = (
-            usage.prompt_tokens * spec.input_price + usage.output_tokens * spec.output_price
-        ) / 1e6
+        cost = usage.cost(spec.input_price, spec.output_price)
         self._cost += cost
         facts = {"seconds": round(time.monotonic() - start, 4), "cost": cost, **asdict(usage)}
         self._log.append(Routed(agent=agent, upstream=self.name, way=way, prompt=prompt, **facts))
+
+
+@dataclass(frozen=True)
+class MentorBudget:
+    """Upstream mentors only while less than half of the day's budget is spent, by whomever.
+
+    The rest is kept for tasks, whose callers are waiting.
+    """
+
+    spec: Upstream
+    ledger: Ledger
+
+    def left(self) -> Allowance:
+        spec, (requests, cost) = self.spec, self.ledger.spent()
+        return Allowance(
+            requests=None if spec.daily_requests is None else spec.daily_requests // 2 - requests,
+            money=None if spec.daily_budget is None else spec.daily_budget / 2 - cost,
+            input_price=spec.input_price,
+            output_price=spec.output_price,
+        )
+
+    def admit(self) -> None:
+        FixedBudget(self.left()).admit()
+        self.ledger.count()
+
+    def settle(self, start: float, usage: Usage | None) -> None:
+        if usage is None:
+            self.ledger.refund()
+        else:
+            self.ledger.record(self.spec, NO_AGENT, "upstream", start, "", usage)
+
+    def charge(self, start: float, usage: Usage) -> None:
+        self.ledger.count()
+        self.settle(start, usage)
 
 
 def summary(traffic: Traffic, agent: str, spec: Upstream) -> dict[str, Any]:

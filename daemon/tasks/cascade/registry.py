@@ -9,7 +9,7 @@ from habitd.daemon.config.schema import Config
 from habitd.daemon.models.runtime import Runtime
 from habitd.daemon.models.upstream import UpstreamModel
 from habitd.daemon.tasks.cascade.cascade import Cascade
-from habitd.daemon.tasks.cascade.ledger import NO_AGENT, Ledger, summary
+from habitd.daemon.tasks.cascade.ledger import NO_AGENT, Ledger, MentorBudget, summary
 from habitd.daemon.tasks.intake import Intake
 from habitd.store.errors import HabitError
 from habitd.store.log import Log
@@ -57,6 +57,9 @@ class Cascades(dict[str, Cascade]):
                     self._prompts[name] = digest
                     return self[name]
         return None
+
+    def mentor_budgets(self) -> dict[str, MentorBudget]:
+        return {name: MentorBudget(one.spec, one.ledger) for name, one in self.items()}
 
     def problems(self) -> list[str]:
         pairs = [(one.model, one.ledger) for one in self.values()] + [*filter(None, [self.plain])]

@@ -115,30 +115,28 @@ async def test_a_note_falls_with_the_answer_that_it_came_from(core, pupil):
     assert await answer(core) == "shed 900"
 
 
-async def test_a_mentor_writes_and_merges_the_views_and_may_fail(open_core, pupil, endpoint):
+@pytest.mark.parametrize("table", ["mentor", "upstream"])
+async def test_a_mentor_writes_and_merges_the_views(open_core, pupil, endpoint, table):
     def reply(asked):
         brief = asked["messages"][0]["content"]
-        if len(endpoint.heard) <= 9:  # all of the first round
-            return 500, {}, ""
         return saying("Just write depot." if "Merge" in brief else f"{brief[-9:]} So write depot.")
 
     endpoint.reply = reply
-    async with open_core(mentor=endpoint.table) as core:
+    async with open_core(**{table: endpoint.table}) as core:
         await teach(core, PARCELS)
-        report = await evolve(core)
-        assert (report.mentor.failed, await answer(core)) == (9, "depot 900")
-        assert set(await states(core)) == {"Just write depot."}
+        assert (await evolve(core)).mentor.failed == 0
+        assert await states(core) == {"Just write depot.": "live"}
     assert not any(f"parcel {number}\\n" in str(endpoint.heard) for number in HELD_OUT)
     assert any(f"parcel {number}\\n" in str(endpoint.heard) for number in range(60))
 
 
-async def test_what_a_mentor_never_heard_of_is_left_for_the_next_run(open_core, pupil, endpoint):
+async def test_the_local_model_writes_while_the_mentor_is_down(open_core, pupil, endpoint):
+    endpoint.reply = lambda _: (503, {}, "")
     async with open_core(mentor=endpoint.table) as core:
-        await teach(core, dict([*PARCELS.items()][:20]))
-        endpoint.reply = lambda _: (429, {"retry-after": "60"}, "")
-        assert (await evolve(core)).candidates == 0
-        endpoint.reply = lambda _: saying("Just write depot.")
-        assert (await evolve(core)).adopted
+        await teach(core, PARCELS)
+        report = await evolve(core)
+        assert report.mentor.failed == report.mentor.asked > 0
+        assert await states(core) == {RULE: "live"}
 
 
 async def test_it_says_when_nothing_could_validate(core, pupil):
