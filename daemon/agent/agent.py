@@ -30,7 +30,7 @@ from habitd.daemon.tools.registry import AgentTools, Toolboxes
 from habitd.store.errors import HabitError, NotFound
 from habitd.store.experience import NO_HOLDOUT, HoldoutFilter
 from habitd.store.folder import Folder
-from habitd.store.outputs import Output
+from habitd.store.outputs import Output, Text
 from habitd.store.reader import Reader
 from habitd.store.records import Step
 from habitd.store.registry import AdapterRegistry, ServedEncoder
@@ -139,7 +139,8 @@ class Agent:
 
     def is_correct(self, score: float, output: Output | None, expected: Output) -> bool:
         """Whether an output with this score is wholly right. chrF alone would overlook spaces."""
-        return output == expected if self.spec.graded_by == "chrf" else score == 1
+        by_characters = self.spec.graded_by == "chrf" and isinstance(expected, Text)
+        return output == expected if by_characters else score == 1
 
     def _form(self) -> str:
         """A digest of the names that an answer may have: labels, tools, arguments or keys."""

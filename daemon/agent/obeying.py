@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from habitd.daemon.agent.conversation import usable_by_caller
 from habitd.daemon.agent.routes import Outcome, Query
-from habitd.daemon.outputs.tool_calls import ToolCallFormat
+from habitd.daemon.outputs.tool_calls import ToolCallFormat, has_several
 from habitd.daemon.rules import effects
 from habitd.store.events import ChatContext
 from habitd.store.outputs import Output
@@ -20,26 +20,37 @@ def chosen(query: Query, answer: Output | None = None) -> str | None:
 
 def decided(query: Query) -> Outcome | None:
     """The answer, if the rules leave nothing for a model to do."""
-    if not (name := chosen(query)) or query.prompter.actions.acts:
+    if not (name := chosen(query)) or query.prompter.actions.acts or _may_need_several(query):
         return None
     output = effects.outright(name, query.prompter.format)
     return Outcome(output=output, route="rule", score=1, confidence=1) if output else None
 
 
 def narrowed(query: Query, answer: Output | None = None) -> Query:
-    """The query, with only the tool that the rules demand. Its cached instructions stay."""
+    """The query, with only the tools that the rules demand. Its cached instructions stay."""
     name, format = chosen(query, answer), query.prompter.format
-    if not (name and isinstance(format, ToolCallFormat)):
+    if not (name and isinstance(format, ToolCallFormat)) or (
+        not answer and _may_need_several(query)
+    ):
         return query
     prompter = copy.copy(query.prompter)
-    prompter.format = format.only(name)
+    needed = answer and effects.tools_needed(query.recall.effects, format, answer)
+    prompter.format = format.only(*needed or [name])
     recall = usable_by_caller(prompter.format, query.recall, ChatContext())
     return replace(query, prompter=prompter, recall=recall)
 
 
 def needs_another_tool(query: Query, answer: Output | None) -> bool:
     format, name = query.prompter.format, chosen(query, answer)
-    return bool(answer and name and format.tools and name != format.choice(answer))
+    if not (answer and name and format.tools):
+        return False
+    return bool(effects.tools_needed(query.recall.effects, format, answer))
+
+
+def _may_need_several(query: Query) -> bool:
+    """Whether the input's lesson, or else its nearest example, has several calls."""
+    nearest = query.recall.lesson.memory or next(iter(query.recall.neighbours), None)
+    return bool(nearest and has_several(nearest.answer))
 
 
 def obeyed(query: Query, outcome: Outcome) -> Outcome:

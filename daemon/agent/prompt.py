@@ -209,6 +209,7 @@ class Prompter:
         return Shape(
             tools=[*own, *format.tools],
             must_call=format.must_call,
+            several=bool(format.tools) and not own,
             call_prefix=CALL if calls else format.call_prefix,
             unprefixed=() if format.call_prefix else {tool.name for tool in format.tools},
             json_schema=format.json_schema,

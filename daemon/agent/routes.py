@@ -244,7 +244,11 @@ class AfterToolResults:
         view = PromptContext(Recall.of_nothing(context.query.recall.input))
         actor = await context.streaming_actor(view)
         turn = await next_turn(actor, view, self.steps)
-        repeats = turn.output in [Calls((step.call,)) for step in self.steps]
+        repeats = False
+        if isinstance(turn.output, Calls):
+            made = [Calls((step.call,)) for step in self.steps]
+            new = tuple(call for call in turn.output.calls if Calls((call,)) not in made)
+            turn, repeats = replace(turn, output=Calls(new)) if new else turn, not new
         if repeats or turn.stop in (StopReason.INVALID, StopReason.FAILED):
             # With no tools on offer it must answer, and cannot call for ever.
             toolless = actor.prompter.adapted(TextOrCallFormat(None))

@@ -15,6 +15,7 @@ from habitd.daemon.models.encoder import OnnxEncoder, Tokens, windows
 from habitd.daemon.outputs.base import Invalid, OutputFormat
 from habitd.daemon.outputs.frames import Inventory, Span
 from habitd.daemon.outputs.tagging import Scores, best_frames
+from habitd.daemon.outputs.tool_calls import has_several
 from habitd.store.experience import Memory
 from habitd.store.outputs import Output
 from habitd.store.registry import ServedEncoder
@@ -23,6 +24,7 @@ CLASSIFIED, TAGGED = 4, 64  # windows of a text that are read, without fields an
 # Logits for a whole vote and for a cosine of 1, chosen on training rows of five public streams.
 VOTE_WEIGHT, DESCRIPTION_WEIGHT = 3.0, 6.0
 CLOSE = 0.65  # the cosine from which an example says more about an input than the encoder does
+WATCHED = 3  # nearest examples, of which none may have several calls
 TAG_TEMPERATURE = 1.75  # tags are learnt by heart, and so are overconfident
 
 
@@ -43,7 +45,12 @@ class Tagger:
         self._tokens = lru_cache(maxsize=BATCH)(partial(windows, self._encoder.tokenizer))
 
     def predict(self, format: OutputFormat, recall: Recall) -> Prediction | None:
-        """None if the text is too long to tag, or close to an example that is yet to be learnt."""
+        """None if the text is too long to tag, or close to an example that is yet to be learnt.
+
+        It gives one call, so it also passes where similar tasks had several.
+        """
+        if any(has_several(one.answer) for one in recall.neighbours[:WATCHED]):
+            return None
         if self._inventory.slots and len(self._tokens(recall.input)) > TAGGED:
             return None
         close = recall.neighbours[:1] if recall.similarity_N[:1].sum() >= CLOSE else ()

@@ -13,7 +13,7 @@ from pydantic import JsonValue
 from habitd.daemon.config.agent import AgentSpec, OutputKind
 from habitd.daemon.outputs.base import Invalid
 from habitd.daemon.outputs.json import parse_json
-from habitd.daemon.outputs.tool_calls import call_of
+from habitd.daemon.outputs.tool_calls import calls_in
 from habitd.daemon.tasks.formats.found import Found
 from habitd.daemon.text import as_text
 from habitd.store.outputs import Output
@@ -43,8 +43,8 @@ def output_of(rows: Sequence[Found]) -> OutputKind:
     def share(test: Callable[[Any], object]) -> float:
         return statistics.fmean(bool(test(answer)) for answer in answers)
 
-    if calls := share(lambda one: _call(one) and "arguments" in one):
-        if share(_call) >= MOST:
+    if calls := share(lambda one: _calls(one) and "arguments" in _listed(one)[0]):
+        if share(_calls) >= MOST:
             return "tool_call"
         if calls + share(lambda one: isinstance(one, str)) >= MOST:
             return "text"  # such an agent calls a chat's tools, or speaks
@@ -95,7 +95,7 @@ def record_schema(rows: Sequence[Found]) -> dict[str, Any]:
 
 def tools_of(rows: Sequence[Found]) -> list[dict[str, Any]]:
     """The tools that are called. Each admits further arguments, which a correction may bring."""
-    calls = filter(None, (_call(_answer(row)) for row in rows))
+    calls = (call for row in rows for call in _calls(_answer(row)))
     by_tool = _grouped((call.tool, call.arguments) for call in calls)
     return [
         {
@@ -133,11 +133,15 @@ def _answer(found: Found) -> Any:
     return expected
 
 
-def _call(answer: JsonValue) -> Call | None:
+def _calls(answer: JsonValue) -> tuple[Call, ...]:
     try:
-        return call_of(Output.of(answer)) if isinstance(answer, dict) else None
+        return calls_in(Output.of(answer))
     except Invalid:
-        return None
+        return ()
+
+
+def _listed(answer: Any) -> list[Any]:
+    return answer if isinstance(answer, list) else [answer]
 
 
 def _grouped(pairs: Iterable[tuple[str, JsonValue]]) -> dict[str, list[JsonValue]]:

@@ -12,6 +12,7 @@ from habitd.daemon.agent.agent import Agent
 from habitd.daemon.config.job import Example
 from habitd.daemon.fields import fields_of, name_key, text_of
 from habitd.daemon.outputs.base import Invalid
+from habitd.daemon.outputs.tool_calls import has_several
 from habitd.daemon.rules import effects
 from habitd.daemon.rules.conditions import COMPARE, Checker
 from habitd.daemon.rules.dates import dates
@@ -54,7 +55,7 @@ def invented(
     than those, and a definition has no input to be edited into.
     """
     book, checker, notes = agent.memory.rules, agent.memory.checker, agent.memory.notes.with_rules()
-    sources = [one for one in examples if not one.calls]
+    sources = [one for one in examples if not one.calls and not has_several(one.answer)]
     for place, rule in enumerate(note.noted.rules):
         if not rule.when or isinstance(rule.then, Define):
             continue

@@ -5,6 +5,7 @@ A value only ever fills a string argument or an SQL literal, so a tool can run n
 
 import re
 import threading
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -92,19 +93,31 @@ def worked_example(
     """The tool's own task with this input's values, or None if the input has none that fit."""
     template, free, wordings, values = note.noted.routine, _spans(input), {}, {}
     assert template and template.answer
+    by_kind = defaultdict[str, list[tuple[str, slice, str]]](list)
     for name, old in template.parameters.items():
         kind = parameter_kind(name)
         known = ((span, value) for span in free if (value := lexicon(kind, fold(input[span]))))
         if not (found := next(known, None)):
             return None
-        span, values[old] = found
-        wordings[old] = input[span]
+        span, value = found
+        by_kind[kind].append((old, span, value))
         free = [other for other in free if other.stop <= span.start or other.start >= span.stop]
+    for alike in by_kind.values():  # as in "fan off, lamp on", they keep their order
+        olds = sorted((old for old, *_ in alike), key=lambda old: _place(old, source.input))
+        for old, (_, span, value) in zip(
+            olds, sorted(alike, key=lambda a: a[1].start), strict=True
+        ):
+            values[old], wordings[old] = value, input[span]
     if all(old == new for old, new in values.items()) and source.seq != note.seq:
         return None  # the trajectory says as much
     answer = actions.format.with_details(template.answer, values)
     made = (note.seq, source.task, reworded(source.input, wordings), answer, source.since)
     return Memory(*made, origin=source.input, invention=source.invention)
+
+
+def _place(value: str, input: str) -> int:
+    found = re.search(rf"(?i)(?<!\w){re.escape(value)}(?!\w)", input)
+    return found.start() if found else 0
 
 
 def _spans(input: str) -> list[slice]:

@@ -95,6 +95,7 @@ class Shape:
 
     tools: Sequence[ToolSpec] = ()
     must_call: bool = False
+    several: bool = False  # calls in one output, each on a line
     call_prefix: str = ""  # a call is written as this, the tool's name, a space and its arguments
     unprefixed: Collection[str] = ()  # the tools whose calls are written without `call_prefix`
     json_schema: Mapping[str, object] | None = None

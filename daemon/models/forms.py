@@ -63,16 +63,17 @@ def as_native(prompt: Prompt, shape: Shape, offered: Sequence[ToolSpec], *, must
     messages = [_message("system", _without_manual(prompt.system, shape))]
     texts = list(_texts(prompt))
     for place, ((_, before), (role, text)) in enumerate(pairwise(texts)):
-        if role == "assistant" and (call := read_call(text, shape)):
-            function = {"name": _api_name(call.tool), "arguments": _inert(to_json(call.arguments))}
-            asked: Options = {"id": f"call{place:05}", "type": "function", "function": function}
-            messages.append({"role": role, "content": "", "tool_calls": [asked]})
+        if role == "assistant" and (calls := read_calls(text, shape)):
+            asked = [_as_asked(_call_id(place, n), call) for n, call in enumerate(calls)]
+            messages.append({"role": role, "content": "", "tool_calls": asked})
             continue
-        if "tool_calls" in messages[-1] and (call := read_call(before, shape)):
-            is_result = re.search(rf"(?m)^(Result of|Error from) {re.escape(call.tool)}: ", text)
-            result = _message("tool", text if is_result else NO_RESULT)
-            result["tool_call_id"] = f"call{place - 1:05}"
-            messages.append(result)
+        if "tool_calls" in messages[-1] and (calls := read_calls(before, shape)):
+            opening = rf"(?m)^(Result of|Error from) {re.escape(calls[0].tool)}: "
+            is_result = not calls[1:] and re.search(opening, text)
+            for number in range(len(calls)):
+                result = _message("tool", text if is_result else NO_RESULT)
+                result["tool_call_id"] = _call_id(place - 1, number)
+                messages.append(result)
             if is_result:
                 continue
         messages.append(_message(role, text))
@@ -80,15 +81,17 @@ def as_native(prompt: Prompt, shape: Shape, offered: Sequence[ToolSpec], *, must
         return Form(messages)
     tools = json.loads(_inert(to_json([_declaration(tool) for tool in offered])))
     choice = "required" if must else "auto"
-    return Form(messages, {"tools": tools, "tool_choice": choice, "parallel_tool_calls": False})
+    one_call: Options = {} if shape.several else {"parallel_tool_calls": False}
+    return Form(messages, {"tools": tools, "tool_choice": choice, **one_call})
 
 
 def as_json(prompt: Prompt, shape: Shape, offered: Sequence[ToolSpec]) -> Form:
     """A call as a JSON answer, which a server can enforce on a model that knows no tools."""
 
     def rewritten(role: str, text: str) -> str:
-        call = read_call(text, shape) if role == "assistant" else None
-        return to_json({"name": call.tool, "arguments": call.arguments}) if call else text
+        calls = read_calls(text, shape) if role == "assistant" else []
+        listed: list[Any] = [{"name": call.tool, "arguments": call.arguments} for call in calls]
+        return to_json(listed if listed[1:] else listed[0]) if listed else text
 
     texts = [(role, rewritten(role, text)) for role, text in _texts(prompt)]
     syntax = 'Answer with a call, in JSON: {"name": ..., "arguments": {...}}'
@@ -100,6 +103,8 @@ def as_json(prompt: Prompt, shape: Shape, offered: Sequence[ToolSpec]) -> Form:
             schema[key] = schema.get(key, {}) | arguments.pop(key)
         parts = {"name": {"const": tool.name}, "arguments": arguments}
         schema["anyOf"].append({"type": "object", "properties": parts, "required": [*parts]})
+    if shape.several and any(read_calls(answer, shape)[1:] for _, answer in prompt.turns):
+        schema["anyOf"].append({"type": "array", "items": {"anyOf": [*schema["anyOf"]]}})
     return Form([_message(role, text) for role, text in texts], response_format(schema))
 
 
@@ -108,7 +113,14 @@ def response_format(schema: Mapping[str, object]) -> Options:
     return {"response_format": {"type": "json_schema", "json_schema": named}}
 
 
-def read_call(text: str, shape: Shape) -> ToolCall | None:
+def read_calls(text: str, shape: Shape) -> list[ToolCall]:
+    """The text's one call, or that of each line. Empty if it is anything else."""
+    if call := _read_call(text, shape):
+        return [call]
+    return _all([_read_call(line, shape) for line in text.split("\n") if line.strip()])
+
+
+def _read_call(text: str, shape: Shape) -> ToolCall | None:
     """The call that the text writes. Without a prefix, only a known tool's name opens one."""
     prefixed = bool(shape.call_prefix) and text.startswith(shape.call_prefix)
     tool, _, arguments = text.removeprefix(shape.call_prefix).partition(" ")
@@ -120,19 +132,39 @@ def attempts_call(reply: ChatReply, shape: Shape) -> bool:
     return bool(reply.calls or (shape.call_prefix and reply.text.startswith(shape.call_prefix)))
 
 
-def call_in(reply: ChatReply, shape: Shape) -> ToolCall | None:
-    """The reply's first call, in any of the three forms."""
+def calls_in(reply: ChatReply, shape: Shape) -> list[ToolCall]:
+    """The reply's calls, in any of the three forms. Only the first, if the shape takes one."""
     if reply.stop is not StopReason.DONE:
-        return None
+        return []
     names = {_api_name(tool.name): tool.name for tool in shape.tools}
-    if reply.calls:
-        name, arguments = reply.calls[0]
-        return ToolCall.of(names.get(name, name), arguments)
-    with suppress(ValueError, RecursionError):
-        match json.loads(reply.text):
+    most = None if shape.several else 1
+
+    def from_json(value: object) -> ToolCall | None:
+        match value:
             case {"name": str(name), "arguments": given} if names.get(name, name) in names.values():
                 return ToolCall.of(names.get(name, name), given)
-    return read_call(reply.text, shape)
+        return None
+
+    if reply.calls:
+        return _all([ToolCall.of(names.get(one, one), given) for one, given in reply.calls[:most]])
+    with suppress(ValueError, RecursionError):
+        value = json.loads(reply.text)
+        return _all([*map(from_json, value if isinstance(value, list) else [value])])[:most]
+    return read_calls(reply.text, shape)[:most]
+
+
+def _all(calls: Sequence[ToolCall | None]) -> list[ToolCall]:
+    return [*filter(None, calls)] if all(calls) else []
+
+
+def _call_id(place: int, number: int) -> str:
+    """Of nine letters and digits, as Mistral's templates demand."""
+    return f"call{1000 * number + place:05}"
+
+
+def _as_asked(id: str, call: ToolCall) -> Options:
+    function = {"name": _api_name(call.tool), "arguments": _inert(to_json(call.arguments))}
+    return {"id": id, "type": "function", "function": function}
 
 
 def _texts(prompt: Prompt) -> Iterator[tuple[str, str]]:

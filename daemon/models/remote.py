@@ -97,6 +97,8 @@ class Shortlist:
         shape, bonus = request.shape, {_to_arguments(b.text): b.bonus for b in request.biases}
         left = set(map(_to_arguments, self.openings))
         tools = [t for t in shape.tools if shape.opening(t.name) in left] or list(shape.tools)
+        if shape.several and any(forms.read_calls(a, shape)[1:] for _, a in request.prompt.turns):
+            tools = list(shape.tools)  # the vote is on the first call alone
         if len(tools) > MOST_TOOLS:
             tools.sort(key=lambda tool: -bonus.get(shape.opening(tool.name), 0))
         return [] if self.closed else tools[:MOST_TOOLS]
@@ -273,10 +275,10 @@ class RemotePolicy:
                     raise
         if tools:
             due = must or forms.attempts_call(reply, shape)
-            if due and form is not forced and not forms.call_in(reply, shape):
+            if due and form is not forced and not forms.calls_in(reply, shape):
                 reply = await final(self._send(request, forced, streams=False))
-            if call := forms.call_in(reply, shape):
-                reply = replace(reply, text=call.written(shape))
+            if calls := forms.calls_in(reply, shape):
+                reply = replace(reply, text="\n".join(call.written(shape) for call in calls))
         yield reply
 
     def _forms(self, request: Request, shortlist: Shortlist, forced: Form | None) -> Iterator[Form]:

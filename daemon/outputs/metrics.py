@@ -3,8 +3,9 @@
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from statistics import fmean
-from typing import Protocol
+from typing import Protocol, TypeVar
 
 from pydantic import JsonValue
 
@@ -12,10 +13,13 @@ from habitd.daemon.config.agent import METRICS, AgentSpec
 from habitd.daemon.outputs.base import Invalid
 from habitd.daemon.outputs.sql import Database, Row, orders, tokens, with_ties_broken
 from habitd.store.outputs import Calls, Json, Output, Text
+from habitd.store.records import Call
 
 MOST_ROWS = 100_000
 MOST_ALIGNED = 250_000  # one value's fields times the other's; past it, lists compare by position
 CHRF_ORDER, CHRF_BETA = 6, 2
+
+T = TypeVar("T")
 
 
 class Metric(Protocol):
@@ -25,15 +29,44 @@ class Metric(Protocol):
 
 def metric_for(spec: AgentSpec) -> Metric:
     """The agent's metric. For "judge", which only the daemon can ask, the output's default."""
+    metric: Metric
     match METRICS[spec.output][0] if spec.graded_by == "judge" else spec.graded_by:
         case "field_f1":
-            return field_f1
+            metric = field_f1
         case "chrf":
-            return text_match
+            metric = text_match
         case "sql":
             return SqlMatch(Database(spec.database) if spec.database else None)
         case _:
-            return exact_match
+            metric = exact_match
+    return InAnyOrder(metric) if spec.output in ("text", "tool_call") else metric
+
+
+@dataclass(frozen=True)
+class InAnyOrder:
+    """A metric for which the order of an answer's calls does not count."""
+
+    metric: Metric
+
+    def __call__(self, output: Output, expected: Output) -> float:
+        return self.metric(in_order_of(output, expected), expected)
+
+
+def in_order_of(output: Output, expected: Output) -> Output:
+    """The output with each call in the place of the expected one that it is most like."""
+    if not (isinstance(output, Calls) and isinstance(expected, Calls) and output.calls[1:]):
+        return output
+    likeness = {
+        (ours, theirs): field_f1(Calls((one,)), Calls((other,)))
+        for ours, one in enumerate(output.calls)
+        for theirs, other in enumerate(expected.calls)
+    }
+    places: dict[int, int] = {}
+    for ours, theirs in sorted(likeness, key=lambda pair: -likeness[pair]):
+        if ours not in places and theirs not in places.values():
+            places[ours] = theirs
+    order = sorted(range(len(output.calls)), key=lambda n: places.get(n, len(expected.calls)))
+    return Calls(tuple(output.calls[place] for place in order))
 
 
 def exact_match(output: Output, expected: Output) -> float:
@@ -43,18 +76,17 @@ def exact_match(output: Output, expected: Output) -> float:
 def field_f1(output: Output, expected: Output) -> float:
     """F1 over the leaves of two JSON values, each with its path. Only equal values score 1.
 
-    A call's tool is one of its fields, and a call to another tool scores 0.
+    A call's tool is one of its fields, and calls to different tools share none.
     """
-    both_call = isinstance(output, Calls) and isinstance(expected, Calls)
-    if both_call and _tools(output) != _tools(expected):
-        return 0.0
     ours, theirs = _fields(output.value), _fields(expected.value)
-    shared = _shared_fields(output.value, expected.value, align=ours * theirs <= MOST_ALIGNED)
-    return 2 * shared / (ours + theirs)
+    shared = partial(_shared_fields, align=ours * theirs <= MOST_ALIGNED)
+    if not (isinstance(output, Calls) and isinstance(expected, Calls)):
+        return 2 * shared(output.value, expected.value) / (ours + theirs)
 
+    def of_calls(one: Call, other: Call) -> int:
+        return 1 + shared(one.arguments, other.arguments) if one.tool == other.tool else 0
 
-def _tools(output: Output) -> list[str]:
-    return [call.tool for call in output.calls] if isinstance(output, Calls) else []
+    return 2 * _best_alignment(output.calls, expected.calls, of_calls) / (ours + theirs)
 
 
 def _fields(value: JsonValue) -> int:
@@ -74,11 +106,7 @@ def _shared_fields(ours: JsonValue, theirs: JsonValue, *, align: bool) -> int:
     return int(Json(ours) == Json(theirs))
 
 
-def _best_alignment(
-    ours: Sequence[JsonValue],
-    theirs: Sequence[JsonValue],
-    shared: Callable[[JsonValue, JsonValue], int],
-) -> int:
+def _best_alignment(ours: Sequence[T], theirs: Sequence[T], shared: Callable[[T, T], int]) -> int:
     """The most that items share when paired in order, so a missing item costs only itself."""
     best = [0] * (len(theirs) + 1)
     for one in ours:

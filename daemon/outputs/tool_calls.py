@@ -56,8 +56,8 @@ class ToolCallFormat(OutputFormat):
     def joined(self, other: "ToolCallFormat") -> "ToolCallFormat":
         return ToolCallFormat(self._tools | other._tools)
 
-    def only(self, name: str) -> "ToolCallFormat":
-        return ToolCallFormat({name: self._tools[name]})
+    def only(self, *names: str) -> "ToolCallFormat":
+        return ToolCallFormat({name: self._tools[name] for name in names})
 
     def menu(self) -> str:
         return self._menu

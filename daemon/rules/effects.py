@@ -13,7 +13,8 @@ from habitd.daemon.outputs.json import JsonFormat
 from habitd.daemon.outputs.label import LabelFormat
 from habitd.daemon.outputs.sql import SqlFormat
 from habitd.daemon.outputs.text import TextFormat
-from habitd.daemon.outputs.tool_calls import ToolCallFormat
+from habitd.daemon.outputs.tool_calls import ToolCallFormat, call_of, has_several
+from habitd.daemon.outputs.tool_names import matching_tool, tools_in
 from habitd.daemon.rules.prose import excluding, including
 from habitd.daemon.rules.quantities import in_digits, in_unit, measure, quantities
 from habitd.daemon.rules.terms import has_term
@@ -78,10 +79,54 @@ def choice(
     """The label or tool that the last such effect chooses: in any case, or for this answer."""
     if not format.has_classes:
         return None
-    own = None, answer and format.choice(answer)
-    names = [one.name for one in effects if isinstance(one, Choose) and one.instead_of in own]
     declared = format.descriptions()
-    return next((name for name in reversed(names) if name in declared or not declared), None)
+    for one in reversed(_choosing(effects, format, answer)):
+        if name := _declared(one.name, format) if declared else one.name:
+            return name
+    return None
+
+
+def tools_needed(effects: Sequence[Effect], format: OutputFormat, answer: Output) -> list[str]:
+    """The labels or tools of an answer that obeys the effects, if this one does not.
+
+    Among several calls, one to the chosen tool is enough, and only a replaced tool has to go.
+    """
+    own = _choices(format, answer)
+    if not (chosen := choice(effects, format, answer)):
+        return []
+    choosing = (one for one in _choosing(effects, format, answer) if one.instead_of)
+    replaced = {
+        _declared(one.instead_of or "", format)
+        for one in choosing
+        if _declared(one.name, format) == chosen
+    } - {chosen}
+    if chosen in own and replaced.isdisjoint(own):
+        return []
+    others = [name for name in own if name not in replaced] if replaced and own[1:] else []
+    return [*dict.fromkeys([chosen, *others])]
+
+
+def _choosing(
+    effects: Iterable[Effect], format: OutputFormat, answer: Output | None
+) -> list[Choose]:
+    own = _choices(format, answer) if answer else []
+    return [
+        one
+        for one in effects
+        if isinstance(one, Choose)
+        if one.instead_of is None or (_declared(one.instead_of, format) or one.instead_of) in own
+    ]
+
+
+def _choices(format: OutputFormat, answer: Output) -> list[str]:
+    """Its label, or the tool of each call."""
+    return tools_in(format.renamed(answer)) if has_several(answer) else [format.choice(answer)]
+
+
+def _declared(name: str, format: OutputFormat) -> str | None:
+    """The label, or the tool under the prefix that it has here."""
+    declared = format.descriptions()
+    return matching_tool(name, declared) if format.must_call else name if name in declared else None
 
 
 def applied(
@@ -95,8 +140,8 @@ def applied(
 
     None if they choose another tool, whose arguments only a model can fill in.
     """
-    if (chosen := choice(effects, format, answer)) and chosen != format.choice(answer):
-        if not (bare := outright(chosen, format)):
+    if needed := tools_needed(effects, format, answer):
+        if needed[1:] or not (bare := outright(needed[0], format)):
             return None
         answer = bare
     for effect in sorted(effects, key=lambda one: not (isinstance(one, Argument) and one.default)):
@@ -109,9 +154,9 @@ def shows(effect: Effect, answer: Output, format: OutputFormat) -> bool:
     """Whether the answer has what the effect would put in."""
     match effect:
         case Choose():
-            return format.choice(answer) == effect.name
+            return effect.name in _choices(format, answer)
         case Argument():
-            return arguments_of(answer)[1].get(effect.name) == effect.value
+            return any(given.get(effect.name) == effect.value for given in _all_arguments(answer))
         case Include():
             return has_term(str(answer), effect.text)
         case Define():
@@ -130,6 +175,9 @@ def _after(
     effect: Effect, input: str, answer: Output, format: OutputFormat, examples: Sequence[Memory]
 ) -> Output:
     match effect, answer:
+        case Argument(), Calls(calls=[_, _, *_] as calls):
+            each = (_with_argument(effect, input, Calls((c,)), format, examples) for c in calls)
+            return Calls(tuple(call_of(one) for one in each))
         case Argument(), Calls() | Json(data=dict()):
             return _with_argument(effect, input, answer, format, examples)
         case Include(), Text() if is_prose(format):
@@ -146,7 +194,8 @@ def _with_argument(
 ) -> Output:
     tool, given = arguments_of(answer)
     declared = parameters(format).get(tool, {})
-    if effect.tool not in (None, tool) or (effect.name not in declared and (tool or declared)):
+    meant = effect.tool is None or matching_tool(effect.tool, [tool, *parameters(format)]) == tool
+    if not meant or (effect.name not in declared and (tool or declared)):
         return answer
     if effect.default and _is_given(effect, given.get(effect.name), input, examples):
         return answer
@@ -155,10 +204,16 @@ def _with_argument(
 
 
 def arguments_of(answer: Output) -> tuple[str, Mapping[str, JsonValue]]:
-    """A call's tool and arguments. A JSON object is the arguments of the tool ""."""
+    """The first call's tool and arguments. A JSON object is the arguments of the tool ""."""
     if isinstance(answer, Calls):
         return answer.calls[0].tool, answer.calls[0].arguments
     return "", answer.value if isinstance(answer.value, dict) else {}
+
+
+def _all_arguments(answer: Output) -> list[Mapping[str, JsonValue]]:
+    if isinstance(answer, Calls):
+        return [call.arguments for call in answer.calls]
+    return [arguments_of(answer)[1]]
 
 
 def _is_given(effect: Argument, value: JsonValue, input: str, examples: Sequence[Memory]) -> bool:
@@ -171,7 +226,11 @@ def _is_given(effect: Argument, value: JsonValue, input: str, examples: Sequence
         return value is not None
     if any(one.input == input for one in examples):  # the owner gave it for this input
         return True
-    values = ((one.input, arguments_of(one.answer)[1].get(effect.name)) for one in examples)
+    values = (
+        (one.input, given.get(effect.name))
+        for one in examples
+        for given in _all_arguments(one.answer)
+    )
     quoted = [
         _quotes(text, effect.name, one) for text, one in values if one not in (None, effect.value)
     ]

@@ -8,9 +8,10 @@ from collections.abc import Collection
 import structlog
 
 from habitd.daemon.agent.agent import Agent, AgentRegistry
+from habitd.daemon.outputs.tool_names import tools_in
 from habitd.daemon.text import shorten
 from habitd.store.folder import Folder
-from habitd.store.outputs import Calls, Output, Text
+from habitd.store.outputs import Output, Text
 from habitd.store.reader import Reader
 from habitd.store.seeds import Seeds, of_agent
 
@@ -69,7 +70,8 @@ class Unused:
 
 def _of_answers(agent: Agent, answers: Collection[Output]) -> list[str]:
     name, output = agent.name, agent.spec.output
-    declared, labels = agent.format.descriptions(), (_label(output, one) for one in answers)
+    declared = agent.format.descriptions()
+    labels = (_label(output, one, declared) for one in answers)
     listed = Counter(one for one in labels if one and one not in declared).most_common(LISTED)
     problems = [
         f"{count} examples of {name} are unused, as it no longer declares {shorten(label)}:"
@@ -87,7 +89,8 @@ def _of_answers(agent: Agent, answers: Collection[Output]) -> list[str]:
     return problems
 
 
-def _label(output: str, answer: Output) -> str | None:
+def _label(output: str, answer: Output, declared: Collection[str]) -> str | None:
     if output == "label" and isinstance(answer, Text) and len(answer.text) <= LONGEST_LABEL:
         return answer.text
-    return answer.calls[0].tool if output == "tool_call" and isinstance(answer, Calls) else None
+    gone = (tool for tool in tools_in(answer) if output == "tool_call" and tool not in declared)
+    return next(gone, None)

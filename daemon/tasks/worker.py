@@ -94,9 +94,16 @@ class Worker:
                 del self._listeners[id]
 
     async def continue_chat(
-        self, task: Task, chat: ChatContext, listener: Listener | None = None
+        self,
+        task: Task,
+        chat: ChatContext,
+        listener: Listener | None = None,
+        due: Outcome | None = None,
     ) -> Outcome:
-        """Answers a task's tool results. Only the answer is logged, as the caller can ask again."""
+        """Answers a task's tool results, unless that answer is already `due`.
+
+        Nothing is logged before the answer, as the caller can ask again.
+        """
         if self._stopping:
             raise Unavailable(STOPPING)
         # As the first round had it, and as it may be cached on disk.
@@ -107,13 +114,15 @@ class Worker:
             replace(self._agent.dry_run(recall), prompter=prompter), listener
         )
         async with self._busy:
-            outcome = await answer(query, after_tool_results(chat), self._policy)
+            outcome = due or await answer(query, after_tool_results(chat), self._policy)
             self._agent.as_stored.check_call(outcome.output)
             if self._reader.task(task.agent, task.id):  # unless it was erased meanwhile
                 partial = None if outcome.partial is None else Text(outcome.partial)
                 output = outcome.output or partial
                 said = Continued(agent=task.agent, id=task.id, step=chat.steps[-1], output=output)
-                await self._log.append(said)
+                logged = len(self._reader.continuations(task.agent, task.id))
+                others = ({"step": step, "output": None} for step in chat.steps[logged:-1])
+                await self._log.append(*(said.model_copy(update=one) for one in others), said)
         return outcome
 
     @asynccontextmanager

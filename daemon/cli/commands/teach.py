@@ -82,7 +82,7 @@ def feedback(
     id: TaskId,
     reward: Annotated[float | None, typer.Option(help="From 0 (wrong) to 1 (right).")] = None,
     expected: Annotated[
-        str | None, typer.Option(help="The right answer; JSON for json, and for a call.")
+        str | None, typer.Option(help="The right answer; JSON for json, and for calls.")
     ] = None,
     comment: Annotated[str | None, typer.Option(help="It becomes a rule, or else a tip.")] = None,
     wait: Wait = WAIT,

@@ -1,14 +1,16 @@
 """Which words of a task go with which part of its answer, judging by the tasks around it."""
 
 import difflib
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
+from habitd.daemon.learning.reflection.changes import BLANK, changes
 from habitd.daemon.learning.reflection.writing import LONGEST_ADVICE, PHRASES, phrases_in
+from habitd.store.outputs import Output
 from habitd.store.wording import has_phrase, words
 
-BLANK = "..."  # what an outline has for a value
+MOST_CHANGES = 64  # that are weighed
 NEARLY = 0.1  # how far below the best lift a phrase may be, and still be offered
 
 Solved = tuple[str, str]
@@ -26,15 +28,43 @@ def find(
     task: Solved, wrong: str, values: Collection[str], others: Sequence[Solved]
 ) -> Mistake | None:
     """The missing part that some words predict best. With no such words, the longest one."""
+    parts = (
+        (part, instead, [f" {part.casefold()} " in f" {one.casefold()} " for _, one in others])
+        for part, instead in _missing(wrong, task[1])
+    )
+    return _best(task[0], parts, values, [input for input, _ in others])
+
+
+def find_change(
+    task: tuple[str, Output],
+    wrong: Output | None,
+    values: Collection[str],
+    others: Sequence[tuple[str, Output]],
+) -> Mistake | None:
+    """As `find`, for calls and JSON, whose parts are whole values."""
+    parts = (
+        (change.text, change.instead, [change.is_in(answer) for _, answer in others])
+        for change in changes(wrong, task[1])[:MOST_CHANGES]
+        if len(change.text.split()) <= LONGEST_ADVICE
+    )
+    return _best(task[0], parts, values, [input for input, _ in others])
+
+
+def _best(
+    input: str,
+    parts: Iterable[tuple[str, str, Sequence[bool]]],
+    values: Collection[str],
+    others: Sequence[str],
+) -> Mistake | None:
+    """Each part comes with what stood in its place, and with which other tasks' answers hold it."""
     valued = {word for value in values for word in words(value)}
     having = {
-        phrase: [has_phrase(input, phrase) for input, _ in others]
-        for phrase in phrases_in(task[0])
+        phrase: [has_phrase(other, phrase) for other in others]
+        for phrase in phrases_in(input)
         if valued.isdisjoint(phrase.split())
     }
     found: list[tuple[float, int, Mistake]] = []
-    for part, instead in _missing(wrong, task[1]) if having else ():
-        holding = [f" {part.casefold()} " in f" {outline.casefold()} " for _, outline in others]
+    for part, instead, holding in parts if having else ():
         lifts = {phrase: _lift(has, holding) for phrase, has in having.items()}
         best = max(lifts.values())
         ranked = sorted(lifts, key=lambda phrase: (-lifts[phrase], sum(having[phrase])))

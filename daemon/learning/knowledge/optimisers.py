@@ -12,12 +12,13 @@ from habitd.daemon.agent.judge import question
 from habitd.daemon.agent.prompt import step_text
 from habitd.daemon.evaluation.evaluator import Trial
 from habitd.daemon.learning.knowledge import alignment
+from habitd.daemon.learning.reflection.changes import is_structured
 from habitd.daemon.learning.reflection.mentoring import case, transcript
 from habitd.daemon.learning.reflection.writing import note_on, phrase_for
 from habitd.daemon.outputs.base import Invalid
 from habitd.store.events import Noted
 from habitd.store.experience import HoldoutFilter, Memory
-from habitd.store.outputs import Output
+from habitd.store.outputs import Calls, Output
 from habitd.store.reader import Reader
 from habitd.store.records import Step
 from habitd.store.wording import words
@@ -75,9 +76,14 @@ class LocalOptimiser:
         index = await self.agent.memory.current()
         holdout = HoldoutFilter(index.held_out_share, task.draw)
         near = index.recall(task.input, index.vector(task), holdout).neighbours
-        solved = [(one.input, self._outline(one, one.calls, one.answer)) for one in (task, *near)]
-        wrong = self._outline(task, trial.steps, trial.outcome.output)
         values = [value for _, value in self.agent.format.details(task.answer)]
+        tried = self._structure(task, trial.steps, trial.outcome.output)
+        if right := self._structure(task, task.calls, task.answer):
+            others = [(m.input, self._structure(m, m.calls, m.answer) or m.answer) for m in near]
+            find = alignment.find_change
+            return await asyncio.to_thread(find, (task.input, right), tried, values, others)
+        solved = [(one.input, self._outline(one, one.calls, one.answer)) for one in (task, *near)]
+        wrong = "" if tried else self._outline(task, trial.steps, trial.outcome.output)
         return await asyncio.to_thread(alignment.find, solved[0], wrong, values, solved[1:])
 
     def _example(self, task: Memory) -> str:
@@ -96,6 +102,20 @@ class LocalOptimiser:
         except Invalid:
             answered = ""
         return " then ".join(filter(None, (*made, answered)))
+
+    def _structure(
+        self, task: Memory, steps: Sequence[Step], answer: Output | None
+    ) -> Output | None:
+        """The calls or the JSON that `_outline` would write out, if it would."""
+        format, calls = self.agent.format, [step.call for step in steps if not step.trial]
+        if task.calls:
+            return Calls((*calls,)) if task.invention and calls else None
+        try:
+            return (
+                format.outline(format.check(answer)) if answer and is_structured(answer) else None
+            )
+        except Invalid:
+            return None
 
     def _is_trusted(self, task: Memory) -> bool:
         """Free text that only a reward vouches for may be the task's own, said back."""

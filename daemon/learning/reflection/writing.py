@@ -7,15 +7,18 @@ So nothing that a task says can become a rule.
 
 import asyncio
 import difflib
-from collections.abc import AsyncIterator, Iterable, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from itertools import pairwise
 from typing import Literal
 
 from habitd.daemon.agent.agent import Agent
 from habitd.daemon.agent.generate import Actor
 from habitd.daemon.agent.judge import NOTHING, decide, question
+from habitd.daemon.learning.reflection.changes import changes, is_structured, worded
 from habitd.daemon.memory.templates import describe_template, generalise
 from habitd.daemon.outputs.base import Invalid, OutputFormat
+from habitd.daemon.outputs.tool_calls import has_several
+from habitd.daemon.outputs.tool_names import renamed, tools_in
 from habitd.store.events import Decision, Noted
 from habitd.store.experience import HoldoutFilter, Memory, Task, split_hash
 from habitd.store.outputs import Output
@@ -24,8 +27,10 @@ from habitd.store.wording import has_phrase, words
 PHRASES = 4  # that the model chooses from
 LONGEST_ADVICE = 16  # words
 
-Draft = tuple[Literal["tip", "skill"], str, str]
-"""A level, its advice, and the part of an answer that the advice is about."""
+Follows = Callable[[Output], bool]
+"""Whether an answer has what some advice asks for."""
+Draft = tuple[Literal["tip", "skill"], str, Follows | None]
+"""A level, its advice, and the test for that if it has one."""
 
 
 def tool(agent: Agent, task: Task) -> Noted | None:
@@ -40,11 +45,11 @@ def tool(agent: Agent, task: Task) -> Noted | None:
 async def lessons(agent: Agent, actor: Actor, task: Task) -> list[Noted]:
     """The tips and skills that a graded episode gives."""
     memory, written = verified(agent, task), []
-    async for level, advice, part in _drafts(agent, task, memory):
+    async for level, advice, follows in _drafts(agent, task, memory):
         index = await agent.memory.current()
         holdout = HoldoutFilter(index.held_out_share, split_hash(task.input))
         recall = await agent.recall(task.input, await agent.in_service(), holdout, templates=False)
-        phrases = _phrases(agent.format, task.input, part, recall.neighbours)
+        phrases = _phrases(task.input, follows, recall.neighbours)
         if phrases and (decision := await phrase_for(actor, task.input, level, advice, phrases)):
             text = f'For "{decision.choice}", {advice}.'
             parts = {"phrase": decision.choice, "advice": advice, "decision": decision}
@@ -91,23 +96,23 @@ def difference(wrong: str, right: str) -> str:
 async def _drafts(agent: Agent, task: Task, memory: Memory | None) -> AsyncIterator[Draft]:
     format, served = agent.format, task.episode.output if task.episode else None
     if memory and memory.calls and not memory.corrected:
-        yield "skill", "".join(f"call {s.call.tool}, then " for s in memory.calls) + "answer", ""
+        yield "skill", "".join(f"call {s.call.tool}, then " for s in memory.calls) + "answer", None
     # Free text that only a reward vouches for may be the task's own, said back.
     bounded = agent.spec.output not in ("text", "json")
     try:
         queries = (step.call for step in task.steps if step.trial and step.failed)
         failed = [Output.of(call.arguments["sql"]) for call in queries]
+        served = served and format.renamed(served, tools_in(served))
         checked = served and await asyncio.to_thread(format.check, served)
         if memory and (bounded or task.expected is not None):
             if mistake := await _first_mistake(agent, filter(None, (checked, *failed)), memory):
-                outlines = _outline(format, mistake), _outline(format, memory.answer)
-                part = await asyncio.to_thread(difference, *outlines)
+                part, follows = await asyncio.to_thread(_missing, format, mistake, memory.answer)
                 if 0 < len(part.split()) <= LONGEST_ADVICE:
-                    yield "tip", f"write {part}", part
+                    yield "tip", f"write {part}", follows
         elif bounded and served is not None and task.reward is not None and task.reward < 0.5:
             part = format.choice(format.outline(served))
-            if len(part.split()) <= LONGEST_ADVICE:
-                yield "tip", f"{part} was wrong", ""
+            if len(part.split()) <= LONGEST_ADVICE and not has_several(served):
+                yield "tip", f"{part} was wrong", None
     except Invalid:  # the agent's output format has changed since
         return
 
@@ -119,18 +124,24 @@ async def _first_mistake(agent: Agent, tried: Iterable[Output], right: Memory) -
     return None
 
 
+def _missing(format: OutputFormat, wrong: Output, right: Output) -> tuple[str, Follows]:
+    """What only the right answer has. Of calls and JSON, whole values and never parts of a text."""
+    wrong = renamed(wrong, tools_in(right))
+    if is_structured(right):
+        found = changes(format.outline(wrong), format.outline(right))
+        return worded(found, LONGEST_ADVICE), lambda one: found[0].is_in(format.outline(one))
+    instead = "" if is_structured(wrong) else _outline(format, wrong)
+    part = difference(instead, _outline(format, right))
+    return part, lambda one: part in _outline(format, one)
+
+
 def _outline(format: OutputFormat, answer: Output) -> str:
     return format.write(format.outline(answer))
 
 
-def _phrases(
-    format: OutputFormat, input: str, part: str, neighbours: Sequence[Memory]
-) -> list[str]:
-    """The input's phrases that best predict which neighbours have the part in their answers."""
-    sides = [
-        (one.input, 1 if part and part in _outline(format, one.answer) else -1)
-        for one in neighbours
-    ]
+def _phrases(input: str, follows: Follows | None, neighbours: Sequence[Memory]) -> list[str]:
+    """The input's phrases that best predict which neighbours' answers follow the advice."""
+    sides = [(one.input, 1 if follows and follows(one.answer) else -1) for one in neighbours]
 
     def predictiveness(phrase: str) -> tuple[float, int]:
         votes = [side for text, side in sides if has_phrase(text, phrase)]

@@ -47,7 +47,7 @@ def read(comment: str, case: Case) -> Reading:
         return Reading()
     if isinstance(case.format, SqlFormat):
         return Reading(_definitions(comment, case.format, case))
-    sentences = Sentence.all_of(comment)
+    sentences, case = Sentence.all_of(comment), case.of_one_call()
     found = {one: _rules(one, case) if one.is_general else [] for one in sentences}
     rules = [_anchored(rule, case) for own in found.values() for rule in own]
     rest = [one.spelt(one.masked, '"') + "." for one in sentences if one.gist and not found[one]]

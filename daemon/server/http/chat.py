@@ -3,7 +3,7 @@
 import hashlib
 import uuid
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Literal
 
@@ -20,6 +20,7 @@ from habitd.daemon.tasks.live import outcome_of
 from habitd.daemon.text import unknown
 from habitd.store.errors import HabitError
 from habitd.store.events import Answered, ChatContext
+from habitd.store.experience import Task
 from habitd.store.outputs import Calls
 from habitd.store.records import Call
 
@@ -41,6 +42,7 @@ class ChatIn(Lenient):
     messages: list[Message] = Field(min_length=1)
     tools: list[dict[str, Any]] | None = None
     tool_choice: Literal["auto", "none", "required"] | dict[str, Any] | None = None
+    parallel_tool_calls: bool | None = None
     response_format: ResponseFormat | None = None
     max_tokens: int | None = Field(None, ge=1)
     max_completion_tokens: int | None = Field(None, ge=1)
@@ -144,7 +146,9 @@ async def complete(
     id, worker = asked.id or "", core.workers[agent.name]
     if last.steps and (task := task_of_calls(core, agent, last, asked.subject)):
         core.intake.meter(agent)
-        outcome = await worker.continue_chat(task, context, listener and partial(listener, task.id))
+        due = _held_back(task, context) if chat.parallel_tool_calls is False else None
+        heard = listener and partial(listener, task.id)
+        outcome = await worker.continue_chat(task, context, heard, due)
         return result_of(agent, task.id, outcome, context, None)
 
     may_correct = may_teach and agent.spec.follow_ups and earlier and not last.steps
@@ -163,6 +167,22 @@ async def complete(
     if wrong:
         await teach(core, agent, wrong, earlier[-1], last.input, episode)
     return result_of(agent, id, outcome_of(episode), context, episode)
+
+
+def as_allowed(chat: ChatIn, done: ChatResult) -> ChatResult:
+    """With its first call alone, if the caller takes one at a time."""
+    return replace(done, calls=done.calls[:1]) if chat.parallel_tool_calls is False else done
+
+
+def _held_back(task: Task, context: ChatContext) -> Outcome | None:
+    """The answer's next call, for a caller that takes one at a time and has made those before."""
+    made, episode = tuple(step.call for step in context.steps), task.episode
+    if not (episode and isinstance(episode.output, Calls)):
+        return None
+    done, due = episode.output.calls[: len(made)], episode.output.calls[len(made) :]
+    if not due or done != made or due[0].tool not in map(name_of, context.tools):
+        return None
+    return Outcome(output=Calls(due[:1]), route=episode.route, confidence=episode.confidence)
 
 
 def result_of(

@@ -18,7 +18,7 @@ from habitd.daemon.models.base import StopReason
 from habitd.daemon.outputs.tool_calls import as_openai
 from habitd.daemon.server.app import Core
 from habitd.daemon.server.http.auth import Access, Caller, body_text
-from habitd.daemon.server.http.chat import ChatIn, ChatResult, complete
+from habitd.daemon.server.http.chat import ChatIn, ChatResult, as_allowed, complete
 from habitd.daemon.server.http.progress import Progress
 from habitd.daemon.server.http.relay import MOST_RELAYED, Relay, prompt_of
 from habitd.daemon.text import as_text, to_json
@@ -125,7 +125,8 @@ def _body(chat: ChatIn, done: ChatResult, *, as_json: bool) -> dict[str, Any]:
     if not outcome.output:
         message["content"], reason = outcome.partial, "length"
     elif done.calls:
-        message["tool_calls"] = [as_openai(*one) for one in done.calls_by_id.items()]
+        calls = as_allowed(chat, done).calls_by_id
+        message["tool_calls"] = [as_openai(*one) for one in calls.items()]
         reason = "tool_calls"
     else:
         message["content"] = (to_json if as_json and not done.round else as_text)(

@@ -101,7 +101,7 @@ export function answerRow(agent, task) {
   async function edit() {
     const shape = await get(agent, "form", { id: task.id });
     buttons.hidden = true;
-    correction(editing, agent, shape, task.expected ?? task.output, { save: grade, cancel: close });
+    correction(editing, agent, shape, { save: grade, cancel: close });
   }
 
   draw(task);

@@ -12,6 +12,8 @@ from habitd.daemon.agent.conversation import for_caller
 from habitd.daemon.agent.payloads import FeedbackIn, Preview
 from habitd.daemon.agent.students import REPEATED
 from habitd.daemon.evaluation.online import is_rewarded
+from habitd.daemon.outputs.tool_calls import MOST_CALLS
+from habitd.daemon.outputs.tool_names import tools_in
 from habitd.daemon.server.app import Core
 from habitd.daemon.server.web.memories import origin
 from habitd.daemon.tasks import curation
@@ -70,9 +72,11 @@ class Answers:
         return {**trace, "row": self._row(task), "memories": memories}
 
     async def form(self, id: str) -> dict[str, Any]:
-        """What a correction of this task may be, and some answers that similar tasks had."""
+        """What a correction may be, the answer that it starts from, and those of similar tasks."""
         agent, task = self._agent, self._task(id)
         format, labels = for_caller(agent.prompter, task.framing).format, agent.spec.labels
+        verified, served = lesson([task]).memory, task.episode and task.episode.output
+        answer = verified.answer if verified else task.expected or served
         return {
             "output": agent.spec.output,
             "labels": labels or sorted((await agent.memory.recall_nothing(task.input)).known),
@@ -80,6 +84,8 @@ class Answers:
             "has_rows": bool(agent.spec.database),
             "schema": format.json_schema,
             "tools": [tool.model_dump(exclude={"safe"}) for tool in format.tools],
+            "most_calls": MOST_CALLS,
+            "answer": answer and format.renamed(answer, tools_in(answer)).value,
             "choices": self._choices(task),
         }
 

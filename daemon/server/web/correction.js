@@ -29,8 +29,8 @@ function query(agent, answer) {
   return { node: [editor.node, rows], read: editor.read, more: run };
 }
 
-function call({ tools, output }, answer) {
-  const inWords = output === "text" ? [["", "No tool: answer in words"]] : [];
+function call(tools, answer, { orWords, changed }) {
+  const inWords = orWords ? [["", "No tool: answer in words"]] : [];
   const chooser = h("select", {}, options([...inWords, ...tools.map(({ name }) => [name, name])]));
   const place = h("div", { class: "stack" });
   const made = new Map(); // by tool, so that looking at another loses nothing
@@ -42,12 +42,50 @@ function call({ tools, output }, answer) {
     const given = field(schema, answer?.arguments, { required: true, strict: tool.name !== answer?.name });
     return { node: [tool.description && soft(tool.description), given.node], read: () => ({ name: tool.name, arguments: given.read() }) };
   }
-  chooser.onchange = () => {
+  function draw() {
     if (!made.has(chooser.value)) made.set(chooser.value, editorFor(tools.find(({ name }) => name === chooser.value)));
     show(place, made.get(chooser.value).node);
+  }
+  chooser.onchange = () => {
+    draw();
+    changed();
   };
-  chooser.onchange();
-  return { node: [labelled("Tool", chooser), place], read: () => made.get(chooser.value).read() };
+  draw();
+  return { node: [labelled("Tool", chooser), place], read: () => made.get(chooser.value).read(), chooser };
+}
+
+// One call is an object, and several are a list. Only a lone call can give way to words.
+function calls({ tools, output, most_calls }, answer) {
+  const [items, list] = [[], h("div", { class: "stack" })];
+  const more = button("Add a call", () => add().chooser.focus());
+  function changed() {
+    const several = items.length > 1;
+    more.hidden = items.length >= most_calls || !items[0].chooser.value;
+    items.forEach(({ chooser, remove, legend }, n) => {
+      if (output === "text") chooser.options[0].disabled = several;
+      remove.hidden = legend.hidden = !several;
+      legend.textContent = `Call ${n + 1}`;
+    });
+  }
+  function add(given) {
+    const one = call(tools, given, { orWords: output === "text", changed });
+    one.legend = h("legend");
+    one.remove = button("Remove this call", () => {
+      items.splice(items.indexOf(one), 1);
+      row.remove();
+      changed();
+      more.focus();
+    }, "quiet");
+    const row = list.appendChild(h("fieldset", { class: "stack" }, one.legend, one.node, actions(one.remove)));
+    if (items.push(one) > 1 && !one.chooser.value) {
+      one.chooser.selectedIndex = 1;
+      one.chooser.onchange();
+    }
+    changed();
+    return one;
+  }
+  for (const one of Array.isArray(answer) && answer.length ? answer : [answer]) add(one);
+  return { node: [list, actions(more)], read: () => (items.length > 1 ? items.map((one) => one.read()) : items[0].read()) };
 }
 
 // What a form cannot express can be written as JSON.
@@ -64,14 +102,14 @@ function orJson(editor) {
 function editorFor(agent, shape, answer) {
   if (shape.output === "label") return label(shape, answer);
   if (shape.output === "sql") return shape.has_rows ? query(agent, answer) : text(answer, { class: "code" });
-  if (shape.tools.length && !Array.isArray(answer)) return orJson(call(shape, answer));
+  if (shape.tools.length) return orJson(calls(shape, answer));
   if (shape.output === "text") return text(answer);
   const editor = field(shape.schema ?? {}, answer ?? undefined, { required: true });
   return editor.isJson ? editor : orJson(editor);
 }
 
-export function correction(place, agent, shape, answer, { save, cancel }) {
-  const editor = editorFor(agent, shape, answer);
+export function correction(place, agent, shape, { save, cancel }) {
+  const editor = editorFor(agent, shape, shape.answer);
   const tip = textarea("");
   const send = (expected) => save({ expected, comment: tip.value.trim() || null });
   const choices = shape.choices.map((one) => button(worded(one), () => send(one), "choice"));

@@ -70,7 +70,7 @@ export function memories(root, agent) {
     const edit = button("Edit", async () => {
       const shape = memory.level === "trajectory" && (await get(agent, "form", { id: task }));
       buttons.hidden = true;
-      if (shape) correction(editing, agent, shape, memory.answer, { save: (said) => save("grade", { id: task, ...said }), cancel });
+      if (shape) correction(editing, agent, shape, { save: (said) => save("grade", { id: task, ...said }), cancel });
       else noteForm(editing, "Its new text", memory.text, (text) => save("memory", { id, text }), cancel);
     }, "quiet");
     const editRule = button("Edit as JSON", () => {

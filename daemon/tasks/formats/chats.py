@@ -59,25 +59,26 @@ def turns(place: Found, given: list[Any], notices: Notices) -> list[Found]:
     notices.count("System messages left out", roles.count("system"))
     notices.count("Tool results left out", roles.count("tool"))
     notices.count("Users' messages left out for want of an answer", len(found) - len(answered))
-    notices.count("Texts and calls of the assistant left out", said - len(taken))
+    kept = (row.row["expected"] for row in rows if not row.skipped)
+    parts = sum(len(one) if isinstance(one, list) else 1 for one in kept)
+    notices.count("Texts and calls of the assistant left out", said - parts)
     later = sum(one is not found[0] for one in taken)
     notices.count("Turns taken without the conversation before them", later)
     return rows
 
 
 def _turn(place: Found, exchange: Exchange, before: list[Exchange]) -> Found:
-    """The answer is the one call that is meant for training, or with no call the one such text."""
+    """The answer is the one reply with calls that is meant for training, or else the one text."""
     trained = [reply for reply in exchange.replies if reply.weight > 0]
     if any(reply.tool_calls for reply in exchange.replies):
-        answers = [Calls((one.call,)).value for reply in trained for one in reply.tool_calls or ()]
+        made = (tuple(one.call for one in reply.tool_calls or ()) for reply in trained)
+        answers = [Calls(calls).value for calls in made if calls]
     else:
         answers = [reply.text for reply in trained if reply.text.strip()]
     if not answers:
         return place._replace(skipped="the answer is marked as wrong, or as not for training")
     if answers[1:]:
-        return place._replace(
-            skipped="the answer has several calls or messages, and a row only one"
-        )
+        return place._replace(skipped="the answer has several messages, and a row only one")
     input, chat = exchange.input, ChatContext.model_construct(earlier=tuple(e.turn for e in before))
     if before and context_of(input, Output.of(answers[0]), chat, follow_up=is_follow_up(input)):
         return place._replace(skipped="the message leans on the conversation before it")

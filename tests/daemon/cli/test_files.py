@@ -31,7 +31,12 @@ def test_a_dry_run_stores_nothing_and_a_second_import_adds_nothing(habitd, tmp_p
 
 @pytest.mark.parametrize("name", ["out.csv", "out.jsonl"])
 @pytest.mark.parametrize(
-    ("agent", "taught"), [("a", NASTY), ("j", {"one": {"n": 1}, "two": "=text"})]
+    ("agent", "taught"),
+    [
+        ("a", NASTY),
+        ("j", {"one": {"n": 1}, "two": "=text"}),
+        ("a", {"both": [{"name": name, "arguments": {"n": 1}} for name in ("on", "off")]}),
+    ],
 )
 def test_a_dataset_reads_back_the_same_and_runs_no_formula(habitd, tmp_path, name, agent, taught):
     rows = ({"input": text, "expected": answer} for text, answer in taught.items())

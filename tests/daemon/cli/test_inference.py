@@ -28,6 +28,7 @@ def rows(answers, input="some text"):
         (["We open at nine on weekdays, and at ten on Saturdays."] * 5, "text"),
         (["select a\nfrom t", "WITH x AS (SELECT 1) SELECT * FROM x"], "sql"),
         ([*[CALL] * 4, '{"name": "off"}', "oops"], "tool_call"),
+        ([[CALL, CALL], CALL], "tool_call"),
         ([CALL, "Hello!"], "text"),
         ([{"name": "Ann"}, {"name": "Bob"}], "json"),
         (['{"day": "Monday"}', "{}", "[1]"], "json"),

@@ -71,6 +71,9 @@ async def test_it_learns_tools_quotes_numbers_and_implied_values(open_agent, mod
             "e1",
             None,
         )
+        both = [call("volume", room="attic", level=20), call("lamp", room="porch", on=False)]
+        await teach(core, {"go play 20 in attic and darken porch": both})
+        assert (await routed(core, "go play 73 in attic and darken porch"))[0] == "full"
 
 
 async def test_what_the_owner_says_later_counts_at_once(open_agent, models):

@@ -127,3 +127,23 @@ async def test_an_agents_prompt_loses_its_own_list_of_tools(endpoint, tmp_path):
         assert await answer(endpoint, asked) == written
     messages = bodies(endpoint)[0]["messages"]
     assert (messages[0]["content"], messages[-1]["role"]) == ("Help.", "tool")
+
+
+@pytest.mark.parametrize("form", ["native", "json", "text"])
+async def test_several_calls_go_there_and_back_where_the_shape_takes_them(endpoint, form):
+    lines = 'CALL sing {}\nCALL lamp {"room": "hall"}'
+    listed = [{"name": "sing", "arguments": {}}, {"name": "lamp", "arguments": {"room": "hall"}}]
+    native = {"message": {"tool_calls": [{"function": one} for one in listed]}}
+    endpoint.reply = lambda _: {
+        "native": (200, {}, json.dumps({"choices": [native | {"finish_reason": "tool_calls"}]})),
+        "json": saying(json.dumps(listed)),
+        "text": saying(lines),
+    }[form]
+    asked = request(shape=replace(MAY, several=True), biases=(Bias("CALL sing {}", 20),))
+    asked = replace(asked, prompt=Prompt("Be brief.", (("both!", lines),), "both again"))
+    assert await answer(endpoint, asked) == lines
+    [body] = bodies(endpoint)
+    made, *results = body["messages"][2:5]
+    assert [one["id"] for one in made["tool_calls"]] == [one["tool_call_id"] for one in results]
+    assert (len(body["tools"]), "parallel_tool_calls" in body) == (2, False)
+    assert await answer(endpoint, request(shape=MAY)) == "CALL sing {}"

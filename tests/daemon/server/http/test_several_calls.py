@@ -151,3 +151,23 @@ async def test_a_lesson_that_does_not_apply_says_so(chatting, models, output):
         assert memory["id"] in chat.core.warnings()[0]
         await chat.say("air", "fan.on")
         assert chat.core.warnings() == (await chat.why())["not_applied"] == []
+
+
+@both_kinds
+async def test_each_result_is_logged_and_no_call_is_made_twice(chatting, models, output):
+    says(models, "text", f'{LINES}\non {{"name": "porch"}}')
+    async with chatting(output) as chat:
+        await teach(chat.core, {SAID: BOTH})
+        await chat.say(SAID)
+        assert await chat.report() == [call("on", "porch")]
+        assert [one["tool"] for one in (await chat.why())["rounds"]] == ["off", "on"]
+
+
+@both_kinds
+async def test_a_caller_may_take_one_call_at_a_time(chatting, models, output):
+    models.policy.says, singly = ["Done."], {"parallel_tool_calls": False}
+    async with chatting(output) as chat:
+        await teach(chat.core, {SAID: BOTH})
+        assert await chat.say(SAID, **singly) == BOTH[:1]
+        assert (await chat.report(**singly), models.policy.requests) == (BOTH[1:], [])
+        assert (await chat.report(**singly), chat.message["content"]) == ([], "Done.")

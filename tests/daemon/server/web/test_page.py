@@ -194,6 +194,23 @@ async def test_calls_json_and_queries_are_corrected_in_their_own_form(
         right = {"name": "timer", "arguments": {"minutes": 25, "loud": False}}
         assert await saved("calls") == Output.of(right)
 
+        await press(page, "Correct…")
+        for _ in range(2):
+            await press(page, "Add a call")
+        third = page.get_by_role("group", name="Call 3")
+        await third.get_by_label("room").select_option(label="den")
+        await third.get_by_label("percent").fill("7")
+        await page.get_by_role("group", name="Call 2").get_by_role("button", name="Remove").click()
+        await press(page, "Save")
+        lines = "timer(minutes: 25, loud: false)\nlight(room: den, percent: 7)"
+        await expect(page.locator(".taught .answer")).to_have_js_property("innerText", lines)
+        both = [right, {"name": "light", "arguments": {"room": "den", "percent": 7}}]
+        assert core.reader.answered("calls", 1)[0].expected == Output.of(both)
+        await press(page, "Correct…")
+        await page.get_by_role("group", name="Call 1").get_by_role("button", name="Remove").click()
+        await press(page, "Save")
+        await expect(page.locator(".taught .answer")).to_have_text("light(room: den, percent: 7)")
+
         await correcting(
             "orders", '{"id": 9007199254740993, "note": "x", "parts": [{"name": "a"}]}'
         )

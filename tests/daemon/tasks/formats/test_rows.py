@@ -252,16 +252,17 @@ DONE = {"role": "assistant", "content": "Done"}
         ([DONE, calling("on")], ["on"]),
         ([{"role": "assistant", "function_call": {"name": "on"}}, {"role": "function"}], ["on"]),
         ([calling("on", weight=0), RESULT, DONE], []),
-        ([calling("on", "dim")], []),
+        ([calling("on", "dim")], ["on", "dim"]),
         ([calling("on"), RESULT, calling("dim")], []),
-        ([{"from": "function_call", "value": '[{"name": "on"}, {"name": "dim"}]'}], []),
+        ([{"from": "function_call", "value": '[{"name": "on"}, {"name": "dim"}]'}], ["on", "dim"]),
         ([DONE, DONE], []),
     ],
 )
 def test_a_turn_teaches_its_whole_right_answer_or_nothing(tmp_path, replies, learnt):
     found = read(tmp_path, "a.jsonl", lines([{"messages": [*chat("go"), *replies]}]))
-    assert pairs(found) == [("go", {"name": name, "arguments": {}}) for name in learnt]
-    assert (found.skipped, found.bad) == (1 - len(learnt), {})
+    calls = [{"name": name, "arguments": {}} for name in learnt]
+    assert pairs(found) == ([("go", calls if calls[1:] else calls[0])] if calls else [])
+    assert (found.skipped, found.bad) == (not learnt, {})
 
 
 def test_a_turn_that_leans_on_its_conversation_is_skipped(tmp_path):
