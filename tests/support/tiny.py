@@ -4,6 +4,8 @@ import copy
 import json
 from pathlib import Path
 
+import gguf
+import numpy as np
 import tokenizers
 import torch
 import transformers
@@ -94,6 +96,39 @@ def build(family, folder):
             weight.data += 0.2 * torch.randn_like(weight)
     model.save_pretrained(folder)
     return tokenizer
+
+
+def write_gguf(path, source, *, hybrid):
+    """Two layers on the vocabulary of `source`: Qwen3's, or LFM2's, whose first is recurrent."""
+    family, fields = "lfm2" if hybrid else "qwen3", gguf.GGUFReader(source).fields
+    writer = gguf.GGUFWriter(path, family)
+    for name, field in fields.items():
+        if name.startswith("tokenizer."):
+            writer.add_key_value(name, field.contents(), *field.types)
+    sizes = {"block_count": 2, "context_length": 4096, "attention.head_count": 1}
+    sizes |= {"embedding_length": 64, "feed_forward_length": 64, "shortconv.l_cache": 3}
+    for name, value in sizes.items():
+        writer.add_uint32(f"{family}.{name}", value)
+    writer.add_head_count_kv([int(not hybrid), 1])
+    writer.add_layer_norm_rms_eps(1e-5)
+    every = {f"ffn_{one}": (64, 64) for one in ("gate", "up", "down")}
+    every |= {"attn_norm": 64, "ffn_norm": 64}
+    attention = {f"attn_{one}": (64, 64) for one in ("q", "k", "v", "output")}
+    attention |= {"attn_q_norm": 64, "attn_k_norm": 64}
+    recurrent = {"conv": (64, 3), "in_proj": (192, 64), "out_proj": (64, 64)}
+    recurrent = {f"shortconv.{name}": shape for name, shape in recurrent.items()}
+    shapes = {"token_embd": (len(fields["tokenizer.ggml.tokens"].data), 64)}
+    shapes["token_embd_norm" if hybrid else "output_norm"] = 64
+    for n, layer in enumerate((recurrent if hybrid else attention, attention)):
+        shapes |= {f"blk.{n}.{name}": shape for name, shape in (every | layer).items()}
+    random = np.random.default_rng(0)
+    for name, shape in shapes.items():
+        weight = random.normal(name.endswith("norm"), 0.2, shape)
+        writer.add_tensor(f"{name}.weight", weight.astype(np.float32))
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
 
 
 def _tokenizer(family):

@@ -14,8 +14,26 @@ from habitd.daemon.models.local import encode
 
 pytestmark = pytest.mark.model
 
-HOUSE = "".join(f"Lamp {n} is in room {n * 7}.\n" for n in range(30))
+HOUSE = "".join(f"Lamp {n} is in room {n * 7}.\n" for n in range(15))
 OTHER = HOUSE.replace("Lamp", "Fan")
+
+
+@pytest.fixture(scope="module")
+def ggufs(tmp_path_factory):
+    """All with a small vocabulary, as each start compiles that for the grammar."""
+    from tests.support import tiny
+
+    folder = tmp_path_factory.mktemp("models")
+    tiny.build("gemma3_text", folder)
+    convert(folder, folder / "windowed", quantize=False)
+    for name in ("plain", "hybrid"):
+        tiny.write_gguf(folder / name, folder / "windowed", hybrid=name == "hybrid")
+    return folder
+
+
+@pytest.fixture
+def gguf(ggufs, request):
+    return ggufs / getattr(request, "param", "plain")
 
 
 @pytest.fixture
@@ -35,10 +53,9 @@ def folder(tmp_path):
 
 @pytest.fixture
 def start(gguf, folder):
-    def start(model="digest", *, rewinds=True):
+    def start(model="digest"):
         engine = Engine(gguf, 1024, 1)
         engine.keep_prefixes_in(folder, model)
-        engine._context.rewinds = rewinds
         return closing(engine)
 
     return start
@@ -68,9 +85,9 @@ def read(gguf, monkeypatch):
         yield read
 
 
-@pytest.mark.parametrize("rewinds", [True, False])
-def test_it_outlasts_other_prompts_and_a_restart(start, ask, read, folder, rewinds):
-    with start(rewinds=rewinds) as engine:
+@pytest.mark.parametrize("gguf", ["plain", "hybrid"], indirect=True)
+def test_it_outlasts_other_prompts_and_a_restart(start, ask, read, folder):
+    with start() as engine:
         assert read(engine, ask(HOUSE)) == ask(HOUSE).fixed > prefixes.WORTH_A_FILE
         assert read(engine, ask(HOUSE, "And off")) == 0
         [file] = folder.iterdir()
@@ -79,37 +96,23 @@ def test_it_outlasts_other_prompts_and_a_restart(start, ask, read, folder, rewin
         for agent in ("a", *(f"b{n}" for n in range(2 * prefixes.KEPT))):
             engine.generate([ask("Name this chat.", agent=agent)])
         assert read(engine, ask(HOUSE)) == 0
-    with start(rewinds=rewinds) as engine:
+    with start() as engine:
         assert read(engine, ask(HOUSE, "Dim it")) == 0
         assert read(engine, ask(HOUSE, agent="b")) == ask(HOUSE).fixed
     with start("another model's") as engine:
         assert read(engine, ask(HOUSE)) == ask(HOUSE).fixed
 
 
-def test_of_a_changed_end_only_that_is_read_unless_the_model_cannot_be_cut(start, ask, read):
+@pytest.mark.parametrize(
+    ("gguf", "cuts"), [("plain", True), ("hybrid", False), ("windowed", False)], indirect=["gguf"]
+)
+def test_of_a_changed_end_only_that_is_read_if_the_state_can_be_cut(start, ask, read, cuts):
+    noon, dusk = ask(f"{HOUSE}It is noon, and the sun is out."), ask(f"{HOUSE}It is dusk.")
     with start() as engine:
-        engine.generate([ask(f"{HOUSE}It is noon.")])
+        engine.generate([noon])
     with start() as engine:
-        assert 0 < read(engine, ask(f"{HOUSE}It is night.")) < 9
-    with start(rewinds=False) as engine:
-        assert read(engine, request := ask(f"{HOUSE}It is dawn.")) == request.fixed
-
-
-class TestWithASlidingWindow:
-    @pytest.fixture
-    def gguf(self, tmp_path):
-        from tests.support import tiny
-
-        tiny.build("gemma3_text", tmp_path)
-        convert(tmp_path, tmp_path / "model.gguf", quantize=False)
-        return tmp_path / "model.gguf"
-
-    def test_a_snapshot_is_used_only_whole(self, start, ask, read):
-        with start() as engine:
-            engine.generate([ask(f"{HOUSE}It is noon, and the sun is out.")])
-        with start() as engine:
-            assert read(engine, ask(f"{HOUSE}It is noon, and the sun is out.")) == 0
-            assert read(engine, request := ask(f"{HOUSE}It is dusk.")) == request.fixed
+        assert read(engine, noon) == 0
+        assert read(engine, dusk) in (range(1, 20) if cuts else [dusk.fixed])
 
 
 def test_only_what_is_used_again_is_written_and_the_oldest_goes(start, ask, folder, monkeypatch):
