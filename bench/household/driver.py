@@ -99,7 +99,7 @@ class Home:
             await self.hass.async_block_till_done()
             handler = (entry.entry_id, "conversation")
             form = await entries.subentries.async_init(handler, context={"source": "user"})
-            options = {"name": model, "model": model, "llm_hass_api": ["assist"]}
+            options = {"name": model, "model": f"{model}:latest", "llm_hass_api": ["assist"]}
             await _fill(entries.subentries, form, options)
         else:
             form = await entries.flow.async_init(integration, context={"source": "user"})
