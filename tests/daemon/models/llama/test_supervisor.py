@@ -89,7 +89,8 @@ async def test_no_tool_or_argument_is_invented(supervisor, policy, template, tmp
         request = asking(prompter, f"task {seed}")
         sampled = encode(template, request).model_copy(update={"seed": seed})
         [generation] = [piece async for piece in supervisor.generate(sampled)]
-        names.add(format.check(format.read(template.read(generation.tokens))).value["name"])
+        said = format.check(format.read(template.read(generation.tokens)))
+        names |= {call.tool for call in said.calls}
     assert len(names) > 1
     for name in ("tool_1", "tool_10", "stop"):
         votes = tuple(Bias(name + more, 100) for more in format.after_choice)
