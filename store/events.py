@@ -17,11 +17,12 @@ TracedOutput: TypeAlias = Annotated[Output, Mark.TRACED]
 
 
 RouteName: TypeAlias = Literal[
-    "remembered", "tool", "encoder", "voted", "brief", "full", "upstream", "declined", "rule"
-]
+    "remembered", "tool", "encoder", "voted", "brief", "full", "upstream", "declined", "rule",
+    "house",
+]  # fmt: skip
 """The source of an answer: the same input's memory, a learnt tool, the fine-tuned encoder, the
 neighbours' vote, the model with a brief prompt, the model with its memories, upstream, none as the
-input is outside the agent's job, or an owner's rule."""
+input is outside the agent's job, an owner's rule, or a house's names and commands."""
 Way: TypeAlias = Literal["local", "upstream", "audit", "fallback", "refused"]
 Part: TypeAlias = Literal["adapter", "encoder"]
 

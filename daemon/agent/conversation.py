@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from habitd.daemon.agent.prompt import Prompter
+from habitd.daemon.config.agent import AgentSpec
 from habitd.daemon.memory.memory import AgentMemory
 from habitd.daemon.memory.recall import Recall
 from habitd.daemon.outputs.base import Invalid, OutputFormat
@@ -20,9 +21,14 @@ MOST_ROUNDS = 8  # of calls for one message; Home Assistant gives up after ten
 
 
 def for_caller(prompter: Prompter, chat: ChatContext | None) -> Prompter:
-    if not chat:
+    if not chat or is_for_the_house(prompter.spec, chat):
         return prompter
     return prompter.adapted(_format(prompter, chat), chat.system, chat.max_tokens)
+
+
+def is_for_the_house(spec: AgentSpec, chat: ChatContext | None) -> bool:
+    """Whether the house's route answers. The model then never reads the caller's prompt."""
+    return spec.house is not None and not (chat and chat.json_schema is not None)
 
 
 def usable_by_caller(

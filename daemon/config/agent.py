@@ -3,14 +3,17 @@
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
+import home_assistant_intents
 from pydantic import (
     Field,
     JsonValue,
+    field_validator,
     model_validator,
 )
 
 from habitd.daemon.config.endpoint import Upstream
 from habitd.daemon.config.section import ConfigPath, Section
+from habitd.daemon.text import unknown
 from habitd.store.records import Record, ToolSpec
 
 SQLITE = "sqlite"  # the built-in toolbox
@@ -51,6 +54,18 @@ class Evolve(Section):
     contrast: float = Field(0.3, ge=0)
 
 
+class HouseSpec(Section):
+    languages: tuple[str, ...] = Field(("en", "de"), min_length=1)
+
+    @field_validator("languages")
+    @classmethod
+    def _are_known(cls, languages: tuple[str, ...]) -> tuple[str, ...]:
+        known = home_assistant_intents.get_languages()
+        if others := [language for language in languages if language not in known]:
+            raise ValueError(unknown("language", others[0], known))
+        return languages
+
+
 class AgentSpec(Section):
     instructions: str = "Answer the user's request."
     output: OutputKind = "text"
@@ -76,6 +91,7 @@ class AgentSpec(Section):
     redact: bool = False  # if it is not set, `Config` fills in its own
     max_prompt_tokens: int = Field(1024, ge=32)
     max_output_tokens: int = Field(256, ge=1)
+    house: HouseSpec | None = None
     practice: Practice | None = None
     evolve: Evolve = Evolve()
     upstream: Upstream | None = None  # with what it inherits from `[upstream]`
@@ -93,11 +109,16 @@ class AgentSpec(Section):
         """Whether cycles train one, and tasks may be answered by it."""
         wanted = self.encoder and self.tune_retriever and self.shortcuts
         fits = self.output != "sql" and (self.output != "text" or self.upstream is not None)
-        return wanted and fits and self.max_steps == 1
+        return wanted and fits and self.max_steps == 1 and not self.house
+
+    @property
+    def answers_with_calls(self) -> bool:
+        return self.output == "tool_call" or self.house is not None
 
     @property
     def can_practise(self) -> bool:
-        return self.output in ("sql", "tool_call") or (self.output == "text" and self.max_steps > 1)
+        acts = self.output == "text" and self.max_steps > 1
+        return self.output == "sql" or self.answers_with_calls or acts
 
     @property
     def confined(self) -> bool:
@@ -136,6 +157,8 @@ class AgentSpec(Section):
             raise ValueError(f'`database` needs output = "sql", or "{SQLITE}" in `execute`')
         if self.database and self.output != "sql" and self.max_steps == 1:
             raise ValueError('`database` needs output = "sql", or max_steps above 1')
+        if self.house and (self.output != "text" or self.max_steps > 1):
+            raise ValueError('`house` needs output = "text" and max_steps = 1')
         if self.practice and not self.can_practise:
             raise ValueError(f"it cannot have `practice`: {TO_PRACTISE}")
         return self

@@ -14,6 +14,7 @@ const ROUTES = {
   full: "The model answered.",
   upstream: "The upstream model answered.",
   rule: "A rule of yours gave the answer.",
+  house: "It matched the sentence against the names in the house.",
   declined: "It made no call.",
 };
 

@@ -1,0 +1,273 @@
+"""What a sentence asks of a house: orders, or the reason why there are none."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+
+from habitd.daemon.home.actions import RUN_BY_NAME, TOGGLE, VACUUM, Action, Effect
+from habitd.daemon.home.clauses import Clause
+from habitd.daemon.home.house import CLOCK, OFF, ON, Entity, House
+from habitd.daemon.home.names import Names
+from habitd.daemon.home.orders import READ, Order
+from habitd.daemon.home.targets import Finder, Found
+from habitd.daemon.home.words import ATTRIBUTES, Word, as_said
+
+_STATELESS = RUN_BY_NAME | {"button", "input_button"}
+_SENSORS = ("sensor", "binary_sensor", "weather")
+_ON_FLOORS = ("light", "fan", "media_player", "cover")
+_SWITCHES = (ON, OFF, TOGGLE)
+_OPENS = ("open", "close", "lock", "unlock")
+
+
+@dataclass(frozen=True)
+class Problem:
+    """Why a clause gave no order. `reply` is a key of the language's replies."""
+
+    reply: str
+    entities: tuple[Entity, ...] = ()
+    said: str = ""
+
+
+@dataclass(frozen=True)
+class Meaning:
+    orders: tuple[Order, ...] = ()
+    problem: Problem | None = None
+    literal: bool = False  # it says outright what to do, and with which devices by their own names
+    held: tuple[Order, ...] = ()  # until the problem's question is answered
+    done: str | None = None  # what to say after success, in a language with no replies of its own
+
+
+@dataclass
+class Interpreter:
+    """`topic` are the entities of the turn before, which "it" may stand for."""
+
+    house: House
+    names: Names
+    topic: tuple[Entity, ...] = ()
+    _by_name: list[bool] = field(default_factory=list)
+
+    def meaning(self, clauses: Sequence[Clause]) -> Meaning:
+        if problem := _objection(clauses):
+            return Meaning(problem=problem)
+        moods = {clause.mood for clause in clauses}
+        heeded = {"command", "question"} if moods & {"command", "question"} else {"hint", "fragment"}
+        if "hint" in moods:
+            heeded -= {"fragment"}
+        self._by_name = []
+        places = (at for at, clause in enumerate(clauses) if clause.mood in heeded)
+        results = [result for at in places for result in self._results(clauses, at)]
+        orders = [result for result in results if isinstance(result, Order)]
+        problems = [result for result in results if isinstance(result, Problem)]
+        spared = {one for at in range(len(clauses)) for one in self._spared(clauses, at)}
+        orders = [*_without(orders, spared)]
+        if any(clause.mood == "exception" for clause in clauses) and not spared:
+            return Meaning(problem=Problem("unknown", said=as_said(clauses[-1].words[1:])))
+        if orders and not any(problem.reply == "which" for problem in problems):
+            told = next((one for one in problems if one.reply != "other"), None)
+            return Meaning((*orders,), told, bool(self._by_name) and all(self._by_name))
+        named = any(clause.names_something for clause in clauses if clause.mood == "negated")
+        problems.sort(key=lambda problem: (problem.reply != "which", problem.reply == "other"))
+        problem = problems[0] if problems else Problem("nothing" if named else "other")
+        return Meaning(problem=problem, held=(*orders,))
+
+    def _results(self, clauses: Sequence[Clause], at: int) -> Iterator[Order | Problem]:
+        clause = clauses[at]
+        if clause.mood == "fragment":
+            yield self._bare(clauses, at)
+        elif clause.mood == "question":
+            yield self._question(clauses, at)
+        elif clause.names_something or not _only_announces(clauses, at):
+            yield from self._command(clauses, at)
+
+    def _command(self, clauses: Sequence[Clause], at: int) -> Iterator[Order | Problem]:
+        clause, action = clauses[at], clauses[at].action
+        able = {one for one in self.house.entities if action.effect(one.domain)}
+        if cleaning := self._cleaning(clause, able):
+            yield cleaning
+            return
+        found = self._find(clauses, at, able)
+        players = all(one.domain == "media_player" for one in found.entities)
+        effect = action.effect("media_player")
+        if found.doubt == "which" and players and effect and effect.intent not in _SWITCHES:
+            yield Order(effect)
+            return
+        unsure = clause.unknown and not (clause.has("verb", "want") or found.by_name)
+        if clause.mood == "hint" and (clause.has("outside") or found.doubt not in (None, "which")):
+            yield Problem("other")
+        elif found.doubt or (unsure and len(clause.unknown) > 1):
+            yield _problem(found, clause)
+        else:
+            self._by_name.append(found.by_name and clause.mood == "command")
+            floors = self._floors(found.floor) if found.entities[1:] else ()
+            for domain in dict.fromkeys(one.domain for one in found.entities):
+                alike = tuple(one for one in found.entities if one.domain == domain)
+                if floors and domain not in _ON_FLOORS:
+                    yield Problem("which", alike)
+                elif effect := action.effect(domain):
+                    unplaced = floors and effect.needs_state
+                    yield Problem("where") if unplaced else Order(effect, alike, floors)
+
+    def _cleaning(self, clause: Clause, able: set[Entity]) -> Order | None:
+        """A vacuum's order to clean an area, which is not where to find the vacuum."""
+        effect, areas = clause.action.effect("vacuum"), [w.areas for w in clause.words if w.areas]
+        vacuums = [one for one in able if one.domain == "vacuum"]
+        spoken_of = clause.action.has("clean") or any(
+            word.has("vacuum") or {*word.entities} & {*vacuums} for word in clause.words
+        )
+        if not (effect and effect.intent == VACUUM and areas and vacuums and spoken_of):
+            return None
+        if not clause.action.has("clean") and any(one.area in areas[0] for one in vacuums):
+            return None
+        return Order(Effect("HassVacuumCleanArea", {"area": min(areas[0])}))
+
+    def _question(self, clauses: Sequence[Clause], at: int) -> Order | Problem:
+        clause = clauses[at]
+        tags = frozenset(tag for word in clause.words for tag in word.tags)
+        if tags & {"time", "date"} and not clause.names_something:
+            elsewhere = clause.unknown or clause.action.number is not None
+            return Problem("other") if elsewhere else Order(Effect(CLOCK), asked=tags)
+        able = {one for one in self.house.entities if one.domain not in _STATELESS}
+        states = clause.action
+        if states.has(*_OPENS):
+            able = {one for one in able if one.domain == "binary_sensor" or states.effect(one.domain)}
+            able = {one for one in able if one.domain not in ("climate", "media_player")}
+        elif "title" in tags and not states:
+            able = {one for one in able if one.domain not in _SENSORS}
+        if not (clause.names_something or tags & {"pronoun", "title"} or _attributes(clause)):
+            return Problem("other")
+        if "title" in tags and not clause.names_something:
+            able = {one for one in able if one.domain == "media_player"}
+        found = self._find(clauses, at, able)
+        spoken = sum(not word.has("filler") for word in clause.unknown)
+        if found.doubt in ("unknown", "unable") or spoken > (2 if found.by_name else 1):
+            asks_state = found.doubt == "unknown" and states and len(found.said.split()) <= 3
+            return _problem(found, clause) if asks_state else Problem("other")
+        self._by_name.append(found.by_name)
+        return Order(READ, found.entities, asked=tags)
+
+    def _bare(self, clauses: Sequence[Clause], at: int) -> Order | Problem:
+        """Words with no action run a scene or a script, or ask for a sensor's value."""
+        clause = clauses[at]
+        if clause.has("time", "date") and not (clause.names_something or clause.has("want")):
+            return self._question(clauses, at)
+        if not (clause.names_something or _attributes(clause)):
+            return Problem("other")
+        found = self._find(clauses, at, {*self.house.entities})
+        domains = {one.domain for one in found.entities}
+        alone = all(one.mood == "fragment" for one in clauses) and not clause.unknown
+        if found.doubt in ("unknown", "unable") or not found.entities:
+            return Problem("other")
+        if domains <= RUN_BY_NAME and not found.doubt:
+            return Order(Effect(ON), found.entities) if not clause.unknown else Problem("other")
+        if alone and (domains & {*_SENSORS} or _attributes(clause)):
+            return self._question(clauses, at)
+        if alone and clause.has("want") and (effect := Action((frozenset({"on"}),))):
+            wanted = [one for one in clauses if one is not clause]
+            [result, *_] = self._command([replace(clause, action=effect), *wanted], 0)
+            return result
+        few = len(found.entities) <= 2 and len(clause.unknown) <= 2
+        return Problem("what", found.entities) if few else Problem("other")
+
+    def _find(self, clauses: Sequence[Clause], at: int, able: set[Entity]) -> Found:
+        """A clause that names nothing speaks of what its neighbour or the turn before named."""
+        clause, others = clauses[at], [*clauses[:at][::-1], *clauses[at + 1 :]]
+        areas = [area for one in others for word in one.words for area in sorted(word.areas)]
+        finder = Finder(self.names, able, [*areas, *filter(None, [self.house.here])])
+        words = [*clause.words]
+        if clause.names_something:
+            return finder.find([*words, *self._shared_kind(clauses, at)])
+        if clause.unknown and not clause.has("pronoun") or _strange_object(clause):
+            return finder.find(words)
+        for other in others:
+            naming = [word for word in other.words if word.names_something or word.has("plural")]
+            if naming and not (found := finder.find([*_known(words), *naming])).doubt:
+                return found
+        fitting = [one for one in self.topic if one in able]
+        attributes = {one for word in words for one in word.features}
+        if fitting := [one for one in fitting if attributes <= self.names.features[one]]:
+            return Found((*fitting,))
+        if len({one.domain for one in able}) > 2 and not (attributes or clause.has("all")):
+            warms = clause.action.has("warmer", "cooler")
+            if not warms:
+                return Found(doubt="which")
+        return finder.find(_known(words))
+
+    def _shared_kind(self, clauses: Sequence[Clause], at: int) -> list[Word]:
+        """For "the kitchen" in "the kitchen and hall lights": the kind that its neighbour names."""
+        places = self.names.language.places
+        own = [word for word in clauses[at].words if word.names_something]
+        if clauses[at].has("everything") or not all(w.areas or w.tags & places for w in own):
+            return []
+        for other in (*clauses[at + 1 : at + 2], *clauses[:at][::-1]):
+            if other.action == clauses[at].action and other.mood == clauses[at].mood:
+                parts = [part for word in other.words for part in word.parts or [word]]
+                kinds = [w for w in parts if w.features and w.tags and not w.tags & places]
+                if kinds := [word for word in kinds if not word.areas]:
+                    return kinds[-1:]
+        return []
+
+    def _spared(self, clauses: Sequence[Clause], at: int) -> tuple[Entity, ...]:
+        """The entities that a clause excepts, or says to leave alone."""
+        if clauses[at].mood not in ("exception", "negated") or not clauses[at].names_something:
+            return ()
+        words = [word for word in clauses[at].words if word.names_something]
+        if all(word.areas for word in words):
+            areas = {area for word in words for area in word.areas}
+            return tuple(one for one in self.house.entities if one.area in areas)
+        found = Finder(self.names, {*self.house.entities}).find(words)
+        return found.entities if found.doubt in (None, "which") else ()
+
+    def _floors(self, said: Word | None) -> tuple[str, ...]:
+        if not said:
+            return ()
+        names: list[str] = self.names.language.table["floors"][said.value("floor")]["names"]
+        likely = [(self.house.floor or "").casefold(), said.said.casefold()]
+        return (*sorted(names, key=lambda name: [name.casefold() != one for one in likely]),)
+
+
+def _objection(clauses: Sequence[Clause]) -> Problem | None:
+    """Finds a sentence that is about something else, or that asks for something later on."""
+    if any(clause.has("other") for clause in clauses):
+        return Problem("other")
+    commands = [clause for clause in clauses if clause.mood == "command"]
+    for action in (clause.action for clause in commands):
+        at_an_hour = action.number is not None and not (action.unit or action.absolute)
+        if at_an_hour and action.has("on", "off", "lock", "unlock", "start"):
+            return Problem("later")
+    if any(clause.has("later") for clause in clauses):
+        return Problem("later" if any(one.names_something for one in commands) else "other")
+    return None
+
+
+def _only_announces(clauses: Sequence[Clause], at: int) -> bool:
+    """Whether the clause is the "turn off" of "turn off, um, the fan"."""
+    after = clauses[at + 1 : at + 2]
+    return bool(after) and after[0].action == clauses[at].action and not clauses[at].unknown
+
+
+def _strange_object(clause: Clause) -> bool:
+    pairs = zip(clause.words, clause.words[1:], strict=False)
+    return any(first.has("article", "pronoun", "place") and word.unknown for first, word in pairs)
+
+
+def _known(words: Sequence[Word]) -> list[Word]:
+    return [word for word in words if not word.unknown]
+
+
+def _attributes(clause: Clause) -> bool:
+    return any(word.features & ATTRIBUTES for word in clause.words)
+
+
+def _problem(found: Found, clause: Clause) -> Problem:
+    switches = clause.action.has("on", "off", "start", "stop", *_OPENS) and len(found.said) < 30
+    if found.doubt == "unknown" and found.said and (switches or clause.names_something):
+        return Problem("unknown", said=found.said)
+    if found.doubt in ("which", "unable") and not clause.unknown[1:]:
+        return Problem(found.doubt, found.entities)
+    return Problem("other")
+
+
+def _without(orders: Sequence[Order], spared: set[Entity]) -> Iterator[Order]:
+    for order in orders:
+        kept = tuple(one for one in order.entities if one not in spared)
+        if kept == order.entities or (kept and not order.floors):
+            yield replace(order, entities=kept)

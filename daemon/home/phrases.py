@@ -1,0 +1,206 @@
+"""What the owner's corrections teach beyond their own sentences: nicknames, verbs and routines."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+
+from rapidfuzz import fuzz
+
+from habitd.daemon.home.actions import Action
+from habitd.daemon.home.clauses import Clause, clauses
+from habitd.daemon.home.house import LIVE, OFF, ON, House, intent_of
+from habitd.daemon.home.meaning import Interpreter, Meaning
+from habitd.daemon.home.names import CLOSE_NAME, Names, Nickname, names_of
+from habitd.daemon.home.vocabulary import Vocabulary
+from habitd.daemon.home.words import Word, as_said, tagged
+from habitd.store.records import Call
+
+MOST_OTHER_WORDS = 2  # in a rewording of a routine
+SAME, ALIKE = 0.75, 0.55  # cosines, from which a sentence is a routine's, and may be
+
+_VERBS = {ON: "on", OFF: "off"}
+
+
+@dataclass(frozen=True)
+class Taught:
+    """A verified answer whose calls this house can make."""
+
+    memory: str
+    sentence: str
+    calls: tuple[Call, ...]
+    similarity: float = 0.0  # of its sentence to the one at hand
+
+
+@dataclass(frozen=True)
+class Routine:
+    taught: Taught
+    keywords: tuple[str, ...]
+    action: Action
+    asks: bool  # its sentence is a question
+
+
+@dataclass
+class Phrasebook:
+    """Learns from the oldest lesson to the newest, so that the newest prevails."""
+
+    house: House
+    language: Vocabulary
+    nicknames: list[Nickname] = field(default_factory=list)
+    verbs: dict[str, Word] = field(default_factory=dict)
+    routines: list[Routine] = field(default_factory=list)
+
+    @classmethod
+    def of(cls, house: House, language: Vocabulary, lessons: Iterable[Taught]) -> "Phrasebook":
+        book = cls(house, language)
+        for taught in lessons:
+            book._learn(taught)
+        return book
+
+    @property
+    def names(self) -> Names:
+        return names_of(self.house.entities, self.language, (*self.nicknames,))
+
+    def words(self, text: str) -> list[Word]:
+        found = tagged(text, self.names)
+        return [self.verbs.get(word.spelling[0], word) if word.unknown else word for word in found]
+
+    def routine(self, said: Sequence[Clause], meaning: Meaning) -> tuple[Taught, bool] | None:
+        """The routine that a sentence rewords, and whether that is sure."""
+        words = [w for one in said for w in one.words if not (w.entities and meaning.literal)]
+        best: tuple[tuple[bool, float], Taught] | None = None
+        for routine in self.routines:
+            score = self._score(routine, said, words, meaning)
+            if score and (not best or score >= best[0]):
+                best = score, routine.taught
+        return (best[1], best[0][0]) if best else None
+
+    def _score(
+        self, routine: Routine, said: Sequence[Clause], words: Sequence[Word], meaning: Meaning
+    ) -> tuple[bool, float] | None:
+        heard, similarity = self._keywords(words), routine.taught.similarity
+        shared = [one for one in routine.keywords if any(_alike(one, word) for word in heard)]
+        others = [one for one in heard if not any(_alike(one, word) for word in routine.keywords)]
+        share = len(shared) / max(len(routine.keywords), 1)
+        vetoes = [w for w in words if w.has("negation", "other", "report", "later")]
+        if any(one in others for one in self._keywords(vetoes)):
+            return None
+        asks = any(one.mood == "question" for one in said)
+        action = Action.of([word for word in words if not word.has("hint")])
+        differs = action and action != routine.action
+        if asks and not routine.asks and (meaning.orders or not _suggests(words)):
+            return None
+        nicknamed = any(word.memory for word in words) or any(
+            one in nickname.words for nickname in self.nicknames for one in shared
+        )
+        single = len(routine.taught.calls) == 1
+        if differs and action.has("on", "off") and single and nicknamed and meaning.orders:
+            return None
+        if differs and not action.has("on", "start", "play") and not meaning.literal:
+            if meaning.orders or action.has("off", "stop"):
+                return None
+        if share == 1 and len(others) <= (0 if meaning.orders else MOST_OTHER_WORDS):
+            return True, 2 + len(shared) + similarity
+        if meaning.orders:
+            return None
+        telling = any(not self.names.concepts((one,)) or share > 0.5 for one in shared)
+        harmless = not any(self._opens(call) for call in routine.taught.calls)
+        if telling and share >= 1 / 3 and len(others) <= MOST_OTHER_WORDS:
+            return harmless, share + similarity
+        return (harmless and similarity >= SAME, similarity) if similarity >= ALIKE else None
+
+    def _keywords(self, words: Iterable[Word]) -> tuple[str, ...]:
+        kept = (
+            word
+            for word in words
+            if word.unknown
+            or word.features
+            or word.entities
+            or word.has("negation", "other", "report", "later")
+        )
+        return tuple(part for word in kept for part in self.language.phrase(word.said))
+
+    def _opens(self, call: Call) -> bool:
+        opened = {"lock": OFF, "cover": ON}
+        return any(opened.get(one.domain) == intent_of(call) for one in self.house.addressed(call))
+
+    def _learn(self, taught: Taught) -> None:
+        plain = names_of(self.house.entities, self.language)
+        said = clauses(words := tagged(taught.sentence, plain))
+        meaning = Interpreter(self.house, plain).meaning(said)
+        own = [call for order in meaning.orders for call in order.calls(self.house) if call]
+        if same_effect(own, taught.calls, self.house):
+            return
+        unknown, intents = [w for w in words if w.unknown], {*map(intent_of, taught.calls)}
+        targets = self.house.addressed_by(taught.calls)
+        named = {entity for word in words for entity in word.entities}
+        if meaning.literal and not unknown:  # a device's own name stays its own
+            return
+        if named == {*targets} and len(unknown) == 1 and len(intents) == 1:
+            domains = {one.domain for one in targets}
+            if (cue := _VERBS.get(min(intents))) and not domains & {"lock", "cover"}:
+                verb = replace(unknown[0], tags=frozenset({"verb", cue}), memory=taught.memory)
+                self.verbs[verb.spelling[0]] = verb
+                return
+        if not self._learn_nickname(taught, said):
+            asks = any(one.mood == "question" for one in said)
+            action = Action.of([word for word in words if not word.has("hint")])
+            keywords = self._keywords(words)
+            self.routines.append(Routine(taught, keywords, action, asks))
+            if unknown and targets and len(intents) == 1:
+                self.nicknames.append(Nickname(self._keywords(unknown), targets, taught.memory))
+
+    def _learn_nickname(self, taught: Taught, said: Sequence[Clause]) -> bool:
+        """Whether the sentence had the right action, and only its words for the devices were new."""
+        acting = [one for one in said if one.mood in ("command", "question")]
+        puzzling = [one for one in acting if one.unknown] or acting
+        if len(puzzling) != 1:
+            return False
+        [clause] = puzzling
+        others = (word for one in acting if one is not clause for word in one.words)
+        understood = {entity for word in others for entity in word.entities}
+        calls = [one for one in taught.calls if not understood & {*self.house.addressed(one)}]
+        places = [at for at, w in enumerate(clause.words) if w.unknown or w.names_something]
+        if not (places and calls and all(self._does(clause, call) for call in calls)):
+            return False
+        words = self.language.phrase(as_said(clause.words[places[0] : places[-1] + 1]))
+        self.nicknames.append(Nickname(words, self.house.addressed_by(calls), taught.memory))
+        return True
+
+    def _does(self, clause: Clause, call: Call) -> bool:
+        """Whether the clause's action, done to the call's entities, is that call."""
+        entities = self.house.addressed(call)
+        if not entities or clause.mood == "question":
+            return bool(entities) and intent_of(call) == LIVE
+        effects = [clause.action.effect(one.domain) for one in entities]
+        return all(
+            effect
+            and intent_of(call) == (LIVE if effect.needs_state else effect.intent)
+            and (effect.needs_state or dict(effect.values) == _values(call))
+            for effect in effects
+        )
+
+
+def same_effect(some: Sequence[Call], others: Sequence[Call], house: House) -> bool:
+    def effects(calls: Sequence[Call]) -> set[object]:
+        return {
+            (intent_of(call), entity, repr(sorted(_values(call).items())))
+            for call in calls
+            for entity in house.addressed(call) or [repr(call.arguments)]
+        }
+
+    return effects(some) == effects(others)
+
+
+def _values(call: Call) -> dict[str, object]:
+    return {k: v for k, v in call.arguments.items() if k not in ("name", "area", "domain")}
+
+
+def _suggests(words: Sequence[Word]) -> bool:
+    """Whether a question is a proposal, as "can we have movie time?" is."""
+    return any(word.has("want") for word in words)
+
+
+def _alike(one: str, other: str) -> bool:
+    """Whether two words are the same but for an ending, a slip, or the rest of a compound."""
+    short, long = sorted((one, other), key=len)
+    within = len(short) >= 3 and (long.startswith(short) or (len(short) > 3 and short in long))
+    return within or fuzz.ratio(one, other) >= CLOSE_NAME - 5
