@@ -9,6 +9,7 @@ from dataclasses import replace
 from pydantic import JsonValue
 
 from habitd.daemon.agent.answer_judge import AnswerJudge
+from habitd.daemon.agent.house_route import house_setting
 from habitd.daemon.agent.prompt import Prompter
 from habitd.daemon.agent.router import Deployment
 from habitd.daemon.agent.routes import Query
@@ -55,7 +56,7 @@ class Agent:
                 "`redact` does not go with tools that have side effects, as they could be given a "
                 "placeholder: set redact = false for this agent, or execute only `safe` tools"
             )
-        self.as_stored = AsStored(spec.redact)
+        self.as_stored, self.reader = AsStored(spec.redact), reader
         self.metric, self.judge = metric_for(spec), judge if spec.metric == "judge" else None
         self._taggers: dict[tuple[str, int], Tagger] = {}
         self._loading, form = asyncio.Lock(), self._form() if spec.has_encoder else None
@@ -187,6 +188,8 @@ def setting_for(agent: Agent, config: Config) -> Setting:
     spec, practice = agent.spec, agent.spec.practising
     if not spec.can_practise:
         raise HabitError(f"{agent.name} cannot practise: {TO_PRACTISE}")
+    if spec.house and not practice.environment:
+        return house_setting(agent.name, spec.house, agent.reader)
     boxes = (entry.partition(".")[0] for entry in spec.toolboxes)
     servers: dict[str, JsonValue] = {
         name: box.model_dump(mode="json", exclude_unset=True)

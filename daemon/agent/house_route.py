@@ -5,17 +5,21 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
-from habitd.daemon.agent.conversation import MOST_ROUNDS
+from pydantic import JsonValue
+
 from habitd.daemon.agent.routes import FullPrompt, Outcome, RouteContext
-from habitd.daemon.config.agent import HouseSpec
+from habitd.daemon.config.agent import HouseSpec, Setting
+from habitd.daemon.home.actions import LIGHT
 from habitd.daemon.home.dialogue import Decision, Dialogue
-from habitd.daemon.home.house import House, intent_of
+from habitd.daemon.home.house import OFF, ON, House, intent_of
 from habitd.daemon.home.meaning import Meaning, Problem
 from habitd.daemon.home.phrases import Taught, same_effect
 from habitd.daemon.home.replies import reply
 from habitd.daemon.home.vocabulary import vocabulary
 from habitd.daemon.memory.recall import Recall
+from habitd.daemon.outputs.tool_calls import ToolCallFormat
 from habitd.daemon.outputs.tool_names import renamed, tools_in
+from habitd.store.errors import HabitError
 from habitd.store.events import ChatContext, RouteName
 from habitd.store.experience import Memory
 from habitd.store.outputs import Calls, Output, Text
@@ -24,6 +28,13 @@ from habitd.store.reader import Reader
 LOOK_BACK = 200  # tasks, for the last that describes the house
 GUESSES_FROM = 0.5  # the similarity of an example, from which the model is asked for a guess
 SURE, UNSURE = 0.9, 0.0  # confidences, which are not calibrated
+
+_PRACTISED = {
+    "lights": ("light",),
+    "switches": ("switch", "fan", "input_boolean", "media_player"),
+    "covers": ("cover",),
+    "locks": ("lock",),
+}
 
 
 @dataclass(frozen=True)
@@ -47,33 +58,32 @@ class HouseRoute:
         decision = await asyncio.to_thread(dialogue.decide, recall.input, chat.earlier)
         return cls(house, lessons.applied(decision), chat)
 
-    @property
-    def answer(self) -> Output:
-        return reply(self.decision, self.house, self.chat.steps)
-
     async def propose(self, context: RouteContext) -> Outcome:
         decision, recall = self.decision, context.query.recall
         if decision.problem == "what" and not self.chat.steps:
             decision = await self._with_guess(context)
         output = reply(decision, self.house, self.chat.steps)
-        if isinstance(output, Calls) and len(self.chat.steps) >= MOST_ROUNDS * len(output.calls):
-            output = reply(replace(decision, meaning=Meaning()), self.house, self.chat.steps)
         score = SURE if decision.problem is None else UNSURE
         return Outcome(output=output, score=score, offered=recall.ids, picked=decision.memories)
 
     async def _with_guess(self, context: RouteContext) -> Decision:
         """The model's guess at what to do with a device, from like examples. It is only offered."""
         query, problem = context.query, self.decision.meaning.problem
-        if not problem or problem.entities[1:] or not any(one.unknown for one in self.decision.said):
+        if (
+            not problem
+            or problem.entities[1:]
+            or not any(one.unknown for one in self.decision.said)
+        ):
             return self.decision
         if not (query.recall.similarity_N >= GUESSES_FROM).any():
             return self.decision
-        guessed = (await FullPrompt().propose(context)).output
+        unheard = replace(context, query=replace(query, listener=None))
+        guessed = (await FullPrompt().propose(unheard)).output
         intent = intent_of(guessed.calls[0]) if isinstance(guessed, Calls) else ""
-        [entity], commands = problem.entities, vocabulary(self.decision.language).table["commands"]
-        if not (text := commands.get(f"{intent} {entity.domain}", commands.get(intent))):
+        [entity], language = problem.entities, vocabulary(self.decision.language)
+        if not (text := language.command(intent, entity.domain, entity.name)):
             return self.decision
-        guess = Problem("guess", said=text.format(names=entity.name))
+        guess = Problem("guess", said=text)
         return replace(self.decision, meaning=Meaning(problem=guess))
 
 
@@ -81,6 +91,25 @@ def last_description(agent: str, reader: Reader) -> ChatContext | None:
     """The last chat request that brought tools."""
     framings = (task.framing for task in reader.answered(agent, LOOK_BACK))
     return next((one for one in framings if one and one.tools), None)
+
+
+def house_setting(agent: str, spec: HouseSpec, reader: Reader) -> Setting:
+    """The environment `home`, with the names and the tools that were last described."""
+    chat = last_description(agent, reader) or ChatContext()
+    house = House.of(chat.system, chat.tools)
+    options: dict[str, JsonValue] = {
+        kind: [one.name for one in house.entities if one.domain in domains]
+        for kind, domains in _PRACTISED.items()
+    }
+    if not any(options.values()):
+        raise HabitError(
+            f"{agent} knows no device to practise with yet: say something to it through Home "
+            "Assistant first"
+        )
+    names = [house.tool_for(intent) for intent in (ON, OFF, LIGHT)]
+    tools = (one for one in ToolCallFormat.of([*chat.tools], "`tools`").tools if one.name in names)
+    options["languages"] = [*spec.languages]
+    return Setting(environment="home", options=options, tools=(*tools,))
 
 
 @dataclass(frozen=True)
@@ -111,9 +140,13 @@ class _Lessons:
             if isinstance(answer, Calls) and not (gone := self._missing(answer)):
                 if same_effect(own, answer.calls, self.house):
                     return replace(decision, memories=(memory.id,))
-                return replace(decision, meaning=Meaning(), taught=answer.calls, memories=(memory.id,))
+                return replace(
+                    decision, meaning=Meaning(), taught=answer.calls, memories=(memory.id,)
+                )
             if isinstance(answer, Calls) and not own:
-                return replace(decision, meaning=Meaning(problem=Problem("outdated", said=gone or "")))
+                return replace(
+                    decision, meaning=Meaning(problem=Problem("outdated", said=gone or ""))
+                )
             if isinstance(answer, Text) and answer != first:
                 told = Meaning(problem=Problem("taught", said=answer.text))
                 return replace(decision, meaning=told, taught=(), memories=(memory.id,))
@@ -142,4 +175,6 @@ class _Lessons:
         if not there or there == self.house.here:
             return True
         said = Dialogue(self.house, self.languages).decide(memory.input).said
-        return any(word.unknown or word.entities or word.areas for one in said for word in one.words)
+        return any(
+            word.unknown or word.entities or word.areas for one in said for word in one.words
+        )

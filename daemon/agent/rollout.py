@@ -32,13 +32,17 @@ _VERDICTS: dict[str | None, bool] = {"good": True, "bad": False}
 
 
 def most_calls(spec: AgentSpec) -> int:
-    return spec.max_steps - 1 if spec.output == "text" else 1
+    return spec.max_steps - 1 if spec.output == "text" and not spec.house else 1
 
 
 def as_calls(spec: AgentSpec, answer: Output | None) -> list[Call]:
     if spec.output == "sql" and isinstance(answer, Text):
         return [Call(tool=QUERY, arguments={"sql": answer.text})]
-    return [*calls_in(answer)] if spec.output == "tool_call" and answer else []
+    return [*calls_in(answer)] if _is_calls(spec, answer) and answer else []
+
+
+def _is_calls(spec: AgentSpec, answer: Output | None) -> bool:
+    return spec.output == "tool_call" or bool(spec.house and isinstance(answer, Calls))
 
 
 def calls_of(spec: AgentSpec, memory: Memory) -> list[Call]:
@@ -50,7 +54,7 @@ def solution(spec: AgentSpec, trace: Trace) -> tuple[Output, tuple[Step, ...]]:
     last = trace.steps[-1]
     if spec.output == "sql":
         return Output.of(last.call.arguments.get("sql")), ()
-    if spec.output == "tool_call":
+    if spec.answers_with_calls:
         return Calls((last.call,)), ()
     report = "" if WON in trace.goal else abridged(last.result or "", REPORTED)
     return Text(report.strip() or DONE), trace.steps

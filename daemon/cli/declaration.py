@@ -2,14 +2,14 @@
 
 import json
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from habitd.daemon.cli import inference
 from habitd.daemon.cli.install import toml_value
-from habitd.daemon.config.agent import AgentSpec, OutputKind
+from habitd.daemon.config.agent import AgentSpec, HouseSpec, OutputKind
 from habitd.daemon.config.load import load
 from habitd.daemon.config.schema import NAME
 from habitd.daemon.outputs.actions import ActionSpace
@@ -20,11 +20,13 @@ from habitd.daemon.text import shorten
 from habitd.store.errors import Conflict, HabitError
 from habitd.store.outputs import Output
 
+FOR_A_HOUSE = "Carry out the command with a tool. Never guess a device's state, or the time."
+
 
 @dataclass(frozen=True)
 class Declaration:
     name: str
-    keys: dict[str, str | int]  # of its table
+    keys: Mapping[str, object]  # of its table
     files: dict[str, object] = field(default_factory=dict)  # JSON beside the config, by name
 
     @classmethod
@@ -36,10 +38,7 @@ class Declaration:
         instructions: str | None,
         database: Path | None,
     ) -> "Declaration":
-        if not NAME.fullmatch(name):
-            raise HabitError(
-                f"--agent: {shorten(name)} must be 1 to 64 letters, digits, hyphens or underscores"
-            )
+        _check_name(name)
         fixed = instructions or inference.INSTRUCTIONS[output]
         keys: dict[str, str | int] = {"instructions": fixed, "output": output}
         files: dict[str, object] = {}
@@ -56,12 +55,21 @@ class Declaration:
             fixed += " ".join(" ".join([table, *tables[table]]) for table in tables)
         return cls(name, keys | inference.limits_for(rows.good, fixed), files)
 
+    @classmethod
+    def for_a_house(cls, name: str, languages: Sequence[str]) -> "Declaration":
+        _check_name(name)
+        spoken = [*(languages or HouseSpec().languages)]
+        keys = {"instructions": FOR_A_HOUSE, "follow_ups": True, "house.languages": spoken}
+        return cls(name, keys, {})
+
     @property
     def table(self) -> str:
         lines = (f"{key} = {toml_value(value)}\n" for key, value in self.keys.items())
         return f"[agents.{self.name}]\n{''.join(lines)}"
 
-    def write(self, config: Path, rows: Rows, write_new: Callable[[str], list[Path]]) -> list[Path]:
+    def write(
+        self, config: Path, rows: Rows | None, write_new: Callable[[str], list[Path]]
+    ) -> list[Path]:
         """Appends to the config, or has `write_new` write one with the table. Returns the files.
 
         It takes all back if the config then fails to load, or the agent can use none of the rows.
@@ -83,11 +91,20 @@ class Declaration:
                     undo.callback(path.unlink)
                     file.write(json.dumps(value, ensure_ascii=False, indent=2) + "\n")
             try:
-                _check_usable(load(config).agents[self.name], rows)
+                spec = load(config).agents[self.name]
+                if rows:
+                    _check_usable(spec, rows)
             except HabitError as error:
                 raise HabitError(f"the agent {self.name} was not added: {error}") from None
             undo.pop_all()
         return [*written, *beside]
+
+
+def _check_name(name: str) -> None:
+    if not NAME.fullmatch(name):
+        raise HabitError(
+            f"--agent: {shorten(name)} must be 1 to 64 letters, digits, hyphens or underscores"
+        )
 
 
 def _check_usable(spec: AgentSpec, rows: Rows) -> None:

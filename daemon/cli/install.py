@@ -87,7 +87,7 @@ def write_config(
     return [*texts]
 
 
-def toml_value(value: str | int) -> str:
+def toml_value(value: object) -> str:
     return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
 
 

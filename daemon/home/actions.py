@@ -9,7 +9,11 @@ from habitd.daemon.home.house import OFF, ON
 from habitd.daemon.home.words import Word
 
 LIGHT, POSITION, SPEED = "HassLightSet", "HassSetPosition", "HassFanSetSpeed"
-TEMPERATURE, VOLUME, VOLUME_STEP = "HassClimateSetTemperature", "HassSetVolume", "HassSetVolumeRelative"
+TEMPERATURE, VOLUME, VOLUME_STEP = (
+    "HassClimateSetTemperature",
+    "HassSetVolume",
+    "HassSetVolumeRelative",
+)
 VACUUM, DOCK = "HassVacuumStart", "HassVacuumReturnToBase"
 TOGGLE = "toggle"  # no intent: it is ON or OFF, by the live state
 
@@ -33,7 +37,8 @@ _INTENTS: dict[str, dict[str, str]] = {  # of a word with several cues, the firs
     "lawn_mower": dict.fromkeys(("dock", "home", "stop", "off"), "HassLawnMowerDock")
     | dict.fromkeys(("clean", "start", "on"), "HassLawnMowerStartMowing"),
     **dict.fromkeys(("scene", "script", "button", "input_button"), _RUN),
-    **dict.fromkeys(("light", "switch", "fan", "climate", "humidifier", "siren"), _SWITCHED),
+    "light": {**_SWITCHED, "flick": TOGGLE},
+    **dict.fromkeys(("switch", "fan", "climate", "humidifier", "siren"), _SWITCHED),
     **dict.fromkeys(("input_boolean", "automation", "remote", "water_heater"), _SWITCHED),
 }
 _VALUES = {  # by domain: the intent that sets a number, and its argument
@@ -51,6 +56,7 @@ _MORE_DIRECTIONS = {
     "media_player": {"open": 1},
 }
 _CUES = frozenset({*_DIRECTIONS, *KELVIN, *(cue for one in _INTENTS.values() for cue in one)})
+_WEAK = frozenset({*_DIRECTIONS, "home", "start", "flick"})
 RUN_BY_NAME = frozenset({"scene", "script"})
 
 
@@ -76,18 +82,19 @@ class Action:
     color: str | None = None  # a name, or kelvin
 
     def __bool__(self) -> bool:
-        meant = any(cues != {"home"} for cues in self.cues)
+        meant = any(not cues <= {"home"} for cues in self.cues)
         return meant or self.number is not None or self.color is not None
 
     @classmethod
     def of(cls, words: Sequence[Word]) -> "Action":
-        cues = tuple(filter(None, (word.tags & _CUES for word in words)))
+        cues = tuple(filter(None, _cues(words)))
         color = next(filter(None, (word.value("color") for word in words)), None)
         for at, word in reversed([*enumerate(words)]):
             if word.number is not None:
                 units = (tag for one in words[at + 1 : at + 2] for tag in one.tags)
                 unit = next((tag for tag in units if tag in ("percent", "degrees", "kelvin")), None)
                 before = [one for one in words[:at] if not one.has("filler", "article")][-1:]
+                before = [one for one in before if not one.has("by")]
                 is_value = any(one.has("to") or (unit and one.has("place")) for one in before)
                 return cls(cues, word.number, unit, is_value, color)
         if level := next(filter(None, (word.value("level") for word in words)), None):
@@ -113,8 +120,8 @@ class Action:
     def _intent(self, domain: str) -> str | None:
         """By the last cue that the domain knows. A direction counts only with no other."""
         table = _INTENTS.get(domain, {})
-        weak = {*_DIRECTIONS, "home", "start"}
-        for cues in sorted(reversed(self.cues), key=lambda cues: cues <= weak):
+        latest_first = self.cues[::-1]
+        for cues in sorted(latest_first, key=lambda cues: cues <= _WEAK):
             if intent := next((table[cue] for cue in table if cue in cues), None):
                 return intent
         return None
@@ -127,7 +134,9 @@ class Action:
     def _setting(self, domain: str, intent: str | None, direction: int | None) -> Effect | None:
         number, values = self.number, dict[str, JsonValue]()
         if self.color:
-            values = {"temperature": int(self.color)} if self.color.isdigit() else {"color": self.color}
+            values = (
+                {"temperature": int(self.color)} if self.color.isdigit() else {"color": self.color}
+            )
         if self.unit == "kelvin" and number:
             values, number = {"temperature": int(number)}, None
         if values and domain != "light":
@@ -145,6 +154,17 @@ class Action:
         elif direction and not self.absolute:
             return _stepped(domain, direction, number)
         return Effect(setter, {**values, argument: whole(number)})
+
+
+def _cues(words: Sequence[Word]) -> Iterator[frozenset[str]]:
+    """After "stop", what is to stop is no cue. After "let", "out" does not mean "off"."""
+    stopped = lets = False
+    for word in words:
+        cues = word.tags & _CUES
+        cues -= {"on", "clean", "play", "start"} if stopped else set()
+        yield cues - {"off"} if lets and "out" in cues else cues
+        stopped |= word.has("stop") or word.tags >= {"want", "off"}
+        lets |= word.has("lets")
 
 
 def _stepped(domain: str, direction: int, size: float | None) -> Effect:

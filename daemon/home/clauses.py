@@ -36,8 +36,10 @@ class Clause:
     def ends_in_its_action(self) -> bool:
         """As "the fan off" does, which makes it the action of the names before it too."""
         named = [at for at, word in enumerate(self.words) if word.names_something or word.unknown]
-        return bool(named) and not Action.of(self.words[: named[0]]) and not any(
-            word.has("verb") for word in self.words[: named[0]]
+        return (
+            bool(named)
+            and not Action.of(self.words[: named[0]])
+            and not any(word.has("verb") for word in self.words[: named[0]])
         )
 
 
@@ -103,7 +105,8 @@ def _clause(words: Sequence[Word], *, asked: bool) -> Clause:
     if plain and (imperative or wants or clause.has("keep")) and unknown <= MOST_UNKNOWN:
         return Clause((*(w for w in words if w not in hinted),), "command", plain)
     if hinted:
-        return replace(clause, mood="remark" if unknown else "hint", action=Action.of(hinted))
+        idle = clause.has("report") or unknown > any(word.areas for word in words)
+        return replace(clause, mood="remark" if idle else "hint", action=Action.of(hinted))
     if clause.has("statement") and not wants:
         return clause
     if action:  # with no verb, as in "lights off"
@@ -117,7 +120,7 @@ def _clause(words: Sequence[Word], *, asked: bool) -> Clause:
 
 
 def _keeps(action: Action) -> bool:
-    return not action.has("up", "down", "clean") and action.number is None
+    return not action.has("up", "down", "clean", "start") and action.number is None
 
 
 def _is_imperative(words: Sequence[Word]) -> bool:

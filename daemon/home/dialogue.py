@@ -56,7 +56,7 @@ class Dialogue:
         if len(text) > LONGEST:
             return Decision(self.languages[0], Meaning(problem=Problem("other")))
         earlier = earlier[-LOOK_BACK:]
-        before = self.decide(earlier[-1][0], earlier[:-1]) if earlier else None
+        before = self._before(earlier) if earlier else None
         language = self._language(text, before)
         if not self.house.tools:
             return Decision(language, Meaning(problem=Problem("no_house")))
@@ -71,6 +71,17 @@ class Dialogue:
         topic = self._topic(before, earlier[-1][1]) if before else ()
         return replace(self._alone(text, clauses(words), book, topic), language=language)
 
+    def _before(self, earlier: Turns) -> Decision:
+        """The decision on the last turn, as its answer shows it: lessons may have changed since."""
+        text, answer = earlier[-1]
+        decision = self.decide(text, earlier[:-1])
+        if isinstance(output := TextFormat().read(answer), Calls):
+            if decision.problem:
+                return replace(decision, meaning=Meaning(), taught=output.calls)
+        elif not decision.problem and self.lessons:
+            return Dialogue(self.house, self.languages).decide(text, earlier[:-1])
+        return decision
+
     def _alone(
         self, text: str, said: Sequence[Clause], book: Phrasebook, topic: tuple[Entity, ...]
     ) -> Decision:
@@ -82,13 +93,15 @@ class Dialogue:
         if found := book.routine(said, meaning):
             taught, sure = found
             if not sure:
-                return replace(decision, meaning=Meaning(problem=Problem("guess", said=taught.sentence)))
+                return replace(
+                    decision, meaning=Meaning(problem=Problem("guess", said=taught.sentence))
+                )
             rest = meaning if meaning.literal else Meaning()
             rest = replace(rest, problem=None, literal=False)
             return replace(decision, meaning=rest, taught=taught.calls, memories=(taught.memory,))
         if not decision.is_understood or any(clause.has("timer") for clause in said):
-            if known := templates.recognised(text, language, self.house):
-                return replace(decision, meaning=replace(known, done=None))
+            known = templates.recognised(text, language, self.house)
+            decision = replace(decision, meaning=replace(known, done=None) if known else meaning)
         if decision.problem == "other" and (polite := _courtesy(book.words(text))):
             return replace(decision, meaning=Meaning(problem=Problem(polite)))
         return decision
@@ -108,7 +121,11 @@ class Dialogue:
         if denies and (_courtesy(content) or _only(content, "denial", "meant", "mark")):
             over = _courtesy(content) or answer.endswith("?") or not before.meaning.orders
             problem = Problem("nothing" if over and not before.taught else "sorry")
-            back = before.corrects + 1 if problem.reply == "sorry" else 0
+            back = (
+                before.corrects + 1
+                if problem.reply == "sorry" and not before.meaning.literal
+                else 0
+            )
             return replace(before, meaning=Meaning(problem=problem), taught=(), corrects=back)
         said = clauses(_after_denial(words) if denies else words)
         goes_on = content[0].has("also") or content[-1].has("also") or words[0].has("joint")
@@ -129,8 +146,8 @@ class Dialogue:
 
     def _can_be_taught(self, before: Decision, answer: str, decision: Decision) -> bool:
         """False where the owner has changed their mind, or was misheard, or answers a question."""
-        if before.corrects:
-            return True
+        if before.corrects or before.problem == "sorry":
+            return bool(before.corrects)
         words = [word for clause in before.said for word in clause.words]
         if not any(word.unknown or word.features or word.entities for word in words):
             return False

@@ -17,7 +17,8 @@ def list_orders(text: str, names: Names) -> Meaning | None:
         for pattern in patterns if isinstance(patterns, list) and lists else ():
             if not (found := re.search(pattern, text.strip(" .!?"), re.IGNORECASE)):
                 continue
-            naming = [word for word in tagged(found["list"], names) if word.names_something]
+            said = found.groupdict().get("list") or lists[0].name * (len(lists) == 1)
+            naming = [word for word in tagged(said, names) if word.names_something]
             target = Finder(names, lists).find(naming)
             opening = tagged(text[: found.start("item")], names)
             if not naming or target.doubt in ("unknown", "unable"):
@@ -26,8 +27,8 @@ def list_orders(text: str, names: Names) -> Meaning | None:
                 return None
             if target.doubt:
                 return Meaning(problem=Problem("which", target.entities))
-            said = re.split(table["separator"], found["item"])
-            items = (re.sub(table["article"], "", item, flags=re.IGNORECASE) for item in said)
+            parts = re.split(table["separator"], found["item"])
+            items = (re.sub(table["article"], "", item, flags=re.IGNORECASE) for item in parts)
             effects = (Effect(intent, {"item": item}) for item in items if item)
             return Meaning((*(Order(effect, target.entities) for effect in effects),), literal=True)
     return None

@@ -49,7 +49,9 @@ class Interpreter:
         if problem := _objection(clauses):
             return Meaning(problem=problem)
         moods = {clause.mood for clause in clauses}
-        heeded = {"command", "question"} if moods & {"command", "question"} else {"hint", "fragment"}
+        heeded = (
+            {"command", "question"} if moods & {"command", "question"} else {"hint", "fragment"}
+        )
         if "hint" in moods:
             heeded -= {"fragment"}
         self._by_name = []
@@ -85,13 +87,21 @@ class Interpreter:
             yield cleaning
             return
         found = self._find(clauses, at, able)
+        if found.doubt == "unknown" and clause.mood == "hint" and action.has("cooler"):
+            action = Action((frozenset({"on"}),))
+            fans = [one for one in self.house.entities if one.domain == "fan"]
+            found = Finder(self.names, fans).find([word for word in clause.words if word.areas])
+        if action.has("lock") and (locks := [e for e in found.entities if e.domain == "lock"]):
+            found = replace(found, entities=(*locks,), doubt=found.doubt if locks[1:] else None)
         players = all(one.domain == "media_player" for one in found.entities)
         effect = action.effect("media_player")
         if found.doubt == "which" and players and effect and effect.intent not in _SWITCHES:
             yield Order(effect)
             return
         unsure = clause.unknown and not (clause.has("verb", "want") or found.by_name)
-        if clause.mood == "hint" and (clause.has("outside") or found.doubt not in (None, "which")):
+        if (
+            clause.mood == "hint" and (clause.has("outside") or found.doubt not in (None, "which"))
+        ) or (found.doubt and unsure and clauses[1:] and Action.of(clause.words)):
             yield Problem("other")
         elif found.doubt or (unsure and len(clause.unknown) > 1):
             yield _problem(found, clause)
@@ -128,13 +138,15 @@ class Interpreter:
         able = {one for one in self.house.entities if one.domain not in _STATELESS}
         states = clause.action
         if states.has(*_OPENS):
-            able = {one for one in able if one.domain == "binary_sensor" or states.effect(one.domain)}
+            able = {
+                one for one in able if one.domain == "binary_sensor" or states.effect(one.domain)
+            }
             able = {one for one in able if one.domain not in ("climate", "media_player")}
         elif "title" in tags and not states:
             able = {one for one in able if one.domain not in _SENSORS}
         if not (clause.names_something or tags & {"pronoun", "title"} or _attributes(clause)):
             return Problem("other")
-        if "title" in tags and not clause.names_something:
+        if "title" in tags and all(word.areas for word in clause.words if word.names_something):
             able = {one for one in able if one.domain == "media_player"}
         found = self._find(clauses, at, able)
         spoken = sum(not word.has("filler") for word in clause.unknown)
@@ -175,7 +187,7 @@ class Interpreter:
         words = [*clause.words]
         if clause.names_something:
             return finder.find([*words, *self._shared_kind(clauses, at)])
-        if clause.unknown and not clause.has("pronoun") or _strange_object(clause):
+        if (clause.unknown and not clause.has("pronoun")) or _strange_object(clause):
             return finder.find(words)
         for other in others:
             naming = [word for word in other.words if word.names_something or word.has("plural")]
@@ -228,6 +240,8 @@ def _objection(clauses: Sequence[Clause]) -> Problem | None:
     """Finds a sentence that is about something else, or that asks for something later on."""
     if any(clause.has("other") for clause in clauses):
         return Problem("other")
+    if clauses[1:] and clauses[-1].has("cancel") and not clauses[-1].names_something:
+        return Problem("nothing")
     commands = [clause for clause in clauses if clause.mood == "command"]
     for action in (clause.action for clause in commands):
         at_an_hour = action.number is not None and not (action.unit or action.absolute)
@@ -261,7 +275,7 @@ def _problem(found: Found, clause: Clause) -> Problem:
     switches = clause.action.has("on", "off", "start", "stop", *_OPENS) and len(found.said) < 30
     if found.doubt == "unknown" and found.said and (switches or clause.names_something):
         return Problem("unknown", said=found.said)
-    if found.doubt in ("which", "unable") and not clause.unknown[1:]:
+    if found.doubt in ("which", "unable") and len(clause.unknown) <= (found.doubt == "which"):
         return Problem(found.doubt, found.entities)
     return Problem("other")
 

@@ -10,7 +10,7 @@ from rapidfuzz import fuzz
 from habitd.daemon.home.house import Entity
 from habitd.daemon.home.vocabulary import Phrase, Vocabulary, sound
 
-CLOSE_NAME, CLOSE_WORD, SOUNDS_CLOSE = 86, 80, 45  # of 100, by edit distance
+CLOSE_NAME, CLOSE_WORD, IN_A_NAME, SOUNDS_CLOSE = 86, 80, 60, 45  # of 100, by edit distance
 SHORTEST_PART = 4  # letters of a longer word that stand for it
 
 OF_DOMAIN = {
@@ -51,6 +51,7 @@ class Names:
         self.areas_of_kind = defaultdict[str, set[str]](set)
         self.named = defaultdict[Entity, list[Phrase]](list)  # with compounds taken apart
         self.features = defaultdict[Entity, set[str]](set)
+        self._beside = defaultdict[str, list[tuple[Phrase, int]]](list)  # names, by a next word
         for entity in entities:
             self._add(entity)
         self.nicknames = {key(one.words): one for one in nicknames}
@@ -73,8 +74,11 @@ class Names:
         return not word.isalpha() or any(word in one for one in known)
 
     def corrected(self, words: Sequence[str], at: int) -> tuple[range, Phrase] | None:
-        """For an unknown word: the words around it that were misheard, and what was meant."""
+        """If the word was misheard: the words around it that were too, and what was meant."""
         word, alone = words[at], range(at, at + 1)
+        if self.knows(word):
+            found = self._in_a_name(words, at) if self._says_little(word) else None
+            return (alone, (found,)) if found else None
         if (parts := self._compound(word)) and self.knows(parts[0]):
             return alone, parts
         spans = (range(a, b) for a in (at, at - 1, at - 2) for b in (at + 1, at + 2, at + 3))
@@ -90,7 +94,8 @@ class Names:
                 return span, (run,)
         after_article = at and "article" in self.language.tags.get((words[at - 1],), ())
         beside = any(self._is_noun(one) for one in words[max(at - 1, 0) : at + 2])
-        if found := self._closest(word, by_sound=bool(after_article or beside)):
+        found = self._in_a_name(words, at)
+        if found := found or self._closest(word, by_sound=bool(after_article or beside)):
             return alone, (found,)
         if parts and (found := self._closest(parts[0], by_sound=True)):
             return alone, (found, parts[1])
@@ -99,8 +104,9 @@ class Names:
                 return span, (found,)
         if parts:
             return alone, parts
-        longer = (w for w in self._heard if w in self.words and w.startswith(word))
-        found = next(longer, None) if len(word) >= SHORTEST_PART else None
+        stem = word.removesuffix("ing")
+        longer = (w for w in self._heard if w in self.words and w.startswith(stem))
+        found = next(longer, None) if len(stem) >= SHORTEST_PART else None
         return (alone, (found,)) if found else None
 
     def parts(self, words: Phrase) -> Phrase:
@@ -112,6 +118,9 @@ class Names:
         for words in filter(None, map(self.language.phrase, entity.names)):
             if entity not in self.whole[key(words)]:
                 self.whole[key(words)] += (entity,)
+            for place in range(1, len(words)):
+                self._beside[words[place]].append((words, place - 1))
+                self._beside[words[place - 1]].append((words, place))
             self.named[entity].append(parts := self.parts(words))
             features.update(words, parts, self.concepts(words), self.concepts(parts))
         for words in map(self.language.phrase, entity.areas):
@@ -133,14 +142,30 @@ class Names:
                     return stem or stems[0], head
         return None
 
+    def _in_a_name(self, words: Sequence[str], at: int) -> str | None:
+        """A word much like this one, with which the words around it are a whole name."""
+        word, heard, scores = words[at], sound(words[at]), dict[str, float]()
+        around = words[max(at - 1, 0) : at + 2]
+        for name, place in (one for other in around for one in self._beside.get(other, ())):
+            meant, start = name[place], at - place
+            if (*words[max(start, 0) : at], meant, *words[at + 1 : start + len(name)]) == name:
+                rhymes = len(sound(meant)) > 1 and heard in (sound(meant), heard[:1] + sound(meant))
+                scores[meant] = max(fuzz.ratio(word, meant), IN_A_NAME * rhymes)
+        best = max(scores, key=scores.__getitem__, default=None)
+        return best if best and scores[best] >= IN_A_NAME else None
+
+    def _says_little(self, word: str) -> bool:
+        tags = self.language.tags.get((word,), frozenset())
+        return len(word) > 3 and word.isalpha() and not (self._is_noun(word) or tags - {"filler"})
+
     def _closest(self, word: str, *, by_sound: bool) -> str | None:
-        heard = sound(word) if by_sound else None
+        heard = sound(word) if by_sound and len(word) > 2 else None
 
         def score(other: str) -> float:
             ratio = fuzz.ratio(word, other)
             if len(word) >= SHORTEST_PART and ratio >= CLOSE_WORD + 5 * (not by_sound):
                 return ratio + 10 * (other in self.words)
-            alike = self._sounds[other] == heard and ratio >= SOUNDS_CLOSE
+            alike = self._sounds[other] == heard and ratio >= SOUNDS_CLOSE and other in self.words
             return ratio + 10 * (other in self.words) if alike else 0
 
         best = max(self._heard, key=score)

@@ -86,17 +86,24 @@ class Order:
                 yield house.call(LIVE, area=first.area if shared else None, domain=domain)
 
 
-def _targets(entities: Sequence[Entity], house: House, *, grouped: bool) -> Iterator[dict[str, Any]]:
+def _targets(
+    entities: Sequence[Entity], house: House, *, grouped: bool
+) -> Iterator[dict[str, Any]]:
     """The fewest arguments that address these entities. An area always comes with a domain."""
     for domain, alike in groupby(sorted(entities, key=_domain), _domain):
         wanted, every = [*alike], [one for one in house.entities if one.domain == domain]
-        if grouped and domain == "light" and len({one.area for one in wanted}) > 1:
-            if {*wanted} == {*every}:
-                yield {"domain": [domain]}
-                continue
+        everywhere = {*wanted} == {*every} and len({one.area for one in wanted}) > 1
+        if grouped and domain == "light" and everywhere:
+            yield {"domain": [domain]}
+            continue
         for area in dict.fromkeys(one.area for one in wanted):
             inside = [one for one in wanted if one.area == area]
-            if grouped and area and inside[1:] and sum(e.area == area for e in every) == len(inside):
+            if (
+                grouped
+                and area
+                and inside[1:]
+                and sum(e.area == area for e in every) == len(inside)
+            ):
                 yield {"area": area, "domain": [domain]}
                 continue
             for one in inside:
@@ -107,5 +114,3 @@ def _targets(entities: Sequence[Entity], house: House, *, grouped: bool) -> Iter
 
 def _domain(entity: Entity) -> str:
     return entity.domain
-
-

@@ -94,9 +94,9 @@ class Phrasebook:
         single = len(routine.taught.calls) == 1
         if differs and action.has("on", "off") and single and nicknamed and meaning.orders:
             return None
-        if differs and not action.has("on", "start", "play") and not meaning.literal:
-            if meaning.orders or action.has("off", "stop"):
-                return None
+        opposes = differs and not action.has("on", "start", "play") and not meaning.literal
+        if opposes and (meaning.orders or action.has("off", "stop")):
+            return None
         if share == 1 and len(others) <= (0 if meaning.orders else MOST_OTHER_WORDS):
             return True, 2 + len(shared) + similarity
         if meaning.orders:
@@ -149,7 +149,7 @@ class Phrasebook:
                 self.nicknames.append(Nickname(self._keywords(unknown), targets, taught.memory))
 
     def _learn_nickname(self, taught: Taught, said: Sequence[Clause]) -> bool:
-        """Whether the sentence had the right action, and only its words for the devices were new."""
+        """Whether the action was understood, and only the words for the devices were new."""
         acting = [one for one in said if one.mood in ("command", "question")]
         puzzling = [one for one in acting if one.unknown] or acting
         if len(puzzling) != 1:

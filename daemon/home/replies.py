@@ -40,7 +40,10 @@ class Speaker:
 
     def first(self) -> Output:
         meaning = self.decision.meaning
-        calls = [*self.decision.taught, *(c for one in meaning.orders for c in one.calls(self.house))]
+        calls = [
+            *self.decision.taught,
+            *(c for one in meaning.orders for c in one.calls(self.house)),
+        ]
         if not calls:
             return Text(self._problem(meaning.problem or Problem("other")))
         return Text(self.language.say("unsupported")) if None in calls else _as_calls(calls)
@@ -48,13 +51,15 @@ class Speaker:
     def after_results(self) -> Output:
         made = [result.call for result in self.results]
         orders, meaning = self.decision.meaning.orders, self.decision.meaning
-        if calls := [call for one in orders for call in self._next(one) if call and call not in made]:
+        if calls := [
+            call for one in orders for call in self._next(one) if call and call not in made
+        ]:
             return _as_calls(calls)
         acted = [one for one in self.results if intent_of(one.call) not in (LIVE, CLOCK, ITEMS)]
         if meaning.done and all(one.succeeded and not one.targets("failed") for one in acted):
             return Text(meaning.done)
         sentences = [*self._confirmations(acted), *self._failures(), *self._answers(bool(acted))]
-        if meaning.problem:
+        if meaning.problem and meaning.orders:
             sentences.append(self._problem(meaning.problem))
         if not sentences:
             sentences = [self.language.say("unclear", said=abridged(self.results[-1].text, QUOTED))]
@@ -75,9 +80,9 @@ class Speaker:
         entities, names = problem.entities, [one.name for one in problem.entities]
         if problem.reply == "which" and not names:
             return self.language.say("which_device")
-        if problem.reply == "which" and (names[MOST_CHOICES:] or len({*names}) < len(names)):
-            if len({one.area for one in entities}) > 1:
-                return self.language.say("where")
+        names_help = not names[MOST_CHOICES:] and len({*names}) == len(names)
+        if problem.reply == "which" and not names_help and len({e.area for e in entities}) > 1:
+            return self.language.say("where")
         joint = "or" if problem.reply in ("which", "what") else "and"
         listed = few(names, self.language, joint) if names else problem.said
         return self.language.say(problem.reply, names=listed, said=problem.said)
@@ -104,7 +109,9 @@ class Speaker:
         for text, names in alike.items():
             names = [*dict.fromkeys(names)] or [""]
             many = self.language.say("devices", count=len(names))
-            yield text.replace("\0", many if names[MOST_CONFIRMED:] else self.language.listed(names))
+            yield text.replace(
+                "\0", many if names[MOST_CONFIRMED:] else self.language.listed(names)
+            )
 
     def _failures(self) -> Iterator[str]:
         say = self.language.say

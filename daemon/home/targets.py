@@ -26,6 +26,7 @@ _NEAR = {  # what a word may stand for, in this order, in a house that has nothi
     "#ceiling": ("#light",),
 }
 _LOOSE = {"#machine", "#plug", "#heating"}  # may be left out after a word that says more
+_ROOM_DEGREES = {half / 2 for half in range(30, 53)}  # numbers that need no unit
 _IN_A_ROOM = ("light", "switch", "fan", "media_player")  # what "everything" means there
 _IN_THE_HOUSE = ("light", "fan", "media_player")  # a switch may feed the freezer
 
@@ -41,7 +42,7 @@ class Found:
 
 @dataclass(frozen=True)
 class Finder:
-    """Looks among `able`, the entities that can do what is asked. `nearby` are areas, best first."""
+    """Looks among `able`, which can do what is asked. `nearby` are areas, the best first."""
 
     names: Names
     able: Collection[Entity]
@@ -119,7 +120,8 @@ class Finder:
         covered = [one for one in found if self._is_covered(one, [*things, *places])]
         spellings = {word.spelling[-1] for word in kinds}
         literal = [one for one in found if spellings <= self.names.features[one]]
-        best = covered if len(covered) == 1 else literal if len(literal) == 1 else found
+        ranked = (literal, covered) if after_preposition else (covered, literal)
+        best = next((some for some in ranked if len(some) == 1), found)
         return Found((*best,)) if many and places else self._one_of(best)
 
     def _readings(self, said: Sequence[Word]) -> Iterator[Sequence[Word]]:
@@ -127,7 +129,11 @@ class Finder:
         for at, word in enumerate(said):
             for other in (one for feature in word.features for one in _NEAR.get(feature, ())):
                 areas = {f"@{area}" for area in self.names.areas_of_kind.get(other, ())}
-                yield [*said[:at], replace(word, features=frozenset({other, *areas})), *said[at + 1 :]]
+                yield [
+                    *said[:at],
+                    replace(word, features=frozenset({other, *areas})),
+                    *said[at + 1 :],
+                ]
         rest = [word for word in said if not word.features & _LOOSE]
         if any(word.names_something and not self._is_place(word) for word in rest):
             yield rest
@@ -172,7 +178,8 @@ def _usual(found: Sequence[Entity], words: Sequence[Word], *, in_a_room: bool) -
         found = [one for one in found if one.domain == "lock"] or found
     elif not any(word.has("unlock") for word in words):
         found = [one for one in found if one.domain != "lock"]
-    for domain in ("climate",) * any(w.has("warmer", "cooler") for w in words) + ("light", "cover"):
+    warms = any(w.has("warmer", "cooler") or (w.number or 0) in _ROOM_DEGREES for w in words)
+    for domain in ("climate",) * warms + ("light", "cover"):
         if meant := [one for one in found if one.domain == domain]:
             return meant
     return [*found]

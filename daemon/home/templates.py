@@ -8,7 +8,14 @@ from typing import Any
 
 import home_assistant_intents
 from hassil import Intents, SlotList, TextSlotList, recognize_best
-from hassil.expression import Alternative, Expression, Group, ListReference, RuleReference, TextChunk
+from hassil.expression import (
+    Alternative,
+    Expression,
+    Group,
+    ListReference,
+    RuleReference,
+    TextChunk,
+)
 from jinja2 import TemplateError
 from jinja2.sandbox import SandboxedEnvironment
 

@@ -19,11 +19,12 @@ Phrase = tuple[str, ...]
 
 _FOLDER = files("habitd.daemon.home").joinpath("languages")
 _TOKEN = re.compile(r"\d+(?:[.,:]\d+)?|[^\W\d_]+(?:['\u2019][^\W\d_]+)*|[%°,;.!?]")
+_INITIAL = re.compile(r"(?<![\w'\u2019])([^\W\d_])\.")  # as in "T.V."
 _SOUNDS = {  # in order; what sounds alike in English or German is spelt alike
     r"^kn": "n",
-    r"^wr": "r",
+    r"^w(?=r|ho)": "",
     r"gh(?=t|$)|(?<=[aeiou])[hw]": "",
-    r"t?s?ch|sh": "S",
+    r"t?s?ch|sh|j": "S",
     r"ph|v": "f",
     r"c(?=[eiy])|t?z": "s",
     r"ck|[cgq]": "k",
@@ -36,7 +37,7 @@ _SOUNDS = {  # in order; what sounds alike in English or German is spelt alike
 
 
 def tokens(text: str) -> list[str]:
-    return _TOKEN.findall(unicodedata.normalize("NFC", text))
+    return _TOKEN.findall(_INITIAL.sub(r"\1", unicodedata.normalize("NFC", text)))
 
 
 def spelt(token: str) -> str:
@@ -91,6 +92,12 @@ class Vocabulary:
 
     def say(self, reply: str, **values: object) -> str:
         return str(self.table["replies"][reply]).format(**values)
+
+    def command(self, intent: str, domain: str, name: str) -> str | None:
+        """A sentence that switches, opens or locks an entity. None for any other intent."""
+        commands = self.table["commands"]
+        text = commands.get(f"{intent} {domain}", commands.get(intent))
+        return text.format(names=name) if text else None
 
     def listed(self, names: Sequence[str], joint: str = "and") -> str:
         *first, last = names

@@ -12,6 +12,7 @@ LONGEST_NAME = 7  # words
 ATTRIBUTES = frozenset(
     {"#brightness", "#color", "#volume", "#playback", "#speed", "#position", "#temperature"}
 )
+_IMPLIED = frozenset({"#sprinkler", "#vacuum", "#mower", "#blind"})  # by a verb such as "mow"
 _MARKS = {",": "joint comma", ";": "joint", ".": "joint comma", "!": "joint comma", "?": "mark"}
 _ALSO_PREPOSITIONS = {"on", "open", "close", "out"}
 
@@ -34,11 +35,17 @@ class Word:
 
     def value(self, kind: str) -> str | None:
         """What follows `kind:` in one of its tags."""
-        return next((tag.partition(":")[2] for tag in self.tags if tag.startswith(f"{kind}:")), None)
+        return next(
+            (tag.partition(":")[2] for tag in self.tags if tag.startswith(f"{kind}:")), None
+        )
 
     @property
     def unknown(self) -> bool:
         return not (self.tags or self.features or self.entities) and self.number is None
+
+    @property
+    def is_filler(self) -> bool:
+        return self.has("filler") and self.tags <= {"filler", "please", "lets"}
 
     @property
     def areas(self) -> set[str]:
@@ -47,15 +54,17 @@ class Word:
     @property
     def names_something(self) -> bool:
         """Whether it points at devices or a place, and not only at what is to change."""
-        cue = self.has("verb", "hint") and not self.features & {"#sprinkler", "#vacuum"}
-        return bool(self.entities or self.value("floor") or (self.features - ATTRIBUTES and not cue))
+        cue = self.has("verb", "hint") and not self.features & _IMPLIED
+        return bool(
+            self.entities or self.value("floor") or (self.features - ATTRIBUTES and not cue)
+        )
 
 
 def tagged(text: str, names: Names) -> list[Word]:
     said = tokens(names.language.with_digits(text))
     heard, at = [*map(spelt, said)], 0
     while at < len(heard):
-        if not names.knows(heard[at]) and (found := names.corrected(heard, at)):
+        if found := names.corrected(heard, at):
             span, meant = found
             shown = " ".join(said[span.start : span.stop])
             heard[span.start : span.stop] = meant
@@ -130,11 +139,13 @@ def _word(said: str, spelling: Phrase, names: Names) -> Word:
 def _without_prepositions(words: Sequence[Word]) -> Iterator[Word]:
     """Tells "turn the light on" from "the light on the porch", and "mach auf" from "auf 20"."""
     for at, word in enumerate(words):
-        rest = [one for one in words[at + 1 :] if one.tags != {"filler"}]
+        rest = [one for one in words[at + 1 :] if not one.is_filler]
         after = rest[0] if rest and not rest[0].has("joint", "mark") else None
         before = words[at - 1] if at else None
-        if after and word.has("in") and not after.has("place", "verb"):  # "ein" is an article too
-            word = replace(word, tags=frozenset({"article"}))
+        if word.has("final"):  # it is a particle only at the end, and else "ein" is an article
+            ends = not after or (after.has("place", "verb") and not word.has("place"))
+            other = word.tags & {"place"} or frozenset({"article"})
+            word = replace(word, tags=word.tags - {"place"} if ends else other)
         elif after and word.has(*_ALSO_PREPOSITIONS) and not word.has("verb", "statement"):
             takes_a_value = after.number is not None or after.value("color") or after.value("level")
             follows_verb = before and (before.has("verb") or before.spelling == ("back",))

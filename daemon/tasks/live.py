@@ -6,9 +6,11 @@ from collections.abc import Awaitable
 from dataclasses import dataclass, replace
 
 from habitd.daemon.agent.agent import Agent
-from habitd.daemon.agent.conversation import for_caller, usable_by_caller
+from habitd.daemon.agent.conversation import for_caller, is_for_the_house, usable_by_caller
+from habitd.daemon.agent.house_route import HouseRoute
 from habitd.daemon.agent.router import Deployment, answer
 from habitd.daemon.agent.routes import AfterToolResults, Outcome, Query
+from habitd.daemon.home.dialogue import Decision
 from habitd.daemon.memory.recall import Recall, most_similar_answer
 from habitd.daemon.models.base import Policy, StopReason, Usage
 from habitd.daemon.tasks.lessons import earlier_turns, lesson_for
@@ -45,6 +47,9 @@ class LiveTask:
             return log.append(Stepped(agent=task.agent, id=task.id, number=number, step=step))
 
         chat = task.framing
+        if is_for_the_house(agent.spec, chat):
+            query, deployment = await for_the_house(agent, task.input, chat, reader)
+            return cls(agent, task, query, deployment, (), None)
         if chat and chat.steps:
             deployment, recall = after_tool_results(chat), await rules_alone(agent, task.input)
         else:
@@ -105,6 +110,34 @@ class LiveTask:
         lineage |= {"encoder": encoder and encoder.id}
         follow_up = bool(chat and chat.earlier) and is_follow_up(self.task.input)
         return event.model_copy(update=lineage | {"adapter": adapter, "follow_up": follow_up})
+
+
+async def after_calls(
+    agent: Agent, input: str, chat: ChatContext, reader: Reader
+) -> tuple[Query, Deployment]:
+    """The query and the deployment for a further round of a task, with its calls' results."""
+    if is_for_the_house(agent.spec, chat):
+        return await for_the_house(agent, input, chat, reader)
+    prompter = for_caller(agent.prompter, chat).with_context(input, chat.earlier, ())
+    query = agent.dry_run(await rules_alone(agent, input))
+    return replace(query, prompter=prompter), after_tool_results(chat)
+
+
+async def for_the_house(
+    agent: Agent, input: str, chat: ChatContext | None, reader: Reader
+) -> tuple[Query, Deployment]:
+    """The query of any round of a task, and a deployment whose one route is the house's."""
+    assert agent.spec.house
+    deployment = await agent.in_service(input)
+    recall = await agent.recall(input, deployment, templates=False)
+    route = await HouseRoute.of(agent.name, agent.spec.house, recall, chat, reader)
+    return agent.dry_run(recall), replace(deployment, routes=(route,), confidence=None)
+
+
+def decision_of(deployment: Deployment) -> Decision | None:
+    """What the house's route has made of a task, if that is the deployment's."""
+    route = deployment.routes[0]
+    return route.decision if isinstance(route, HouseRoute) else None
 
 
 def after_tool_results(chat: ChatContext) -> Deployment:

@@ -12,13 +12,12 @@ import structlog
 from pydantic import JsonValue
 
 from habitd.daemon.agent.agent import Agent, AgentRegistry
-from habitd.daemon.agent.conversation import for_caller
 from habitd.daemon.agent.router import answer
 from habitd.daemon.agent.routes import Outcome, Query
 from habitd.daemon.agent.streaming import Listener
 from habitd.daemon.models.base import BATCH, Policy, StopReason
 from habitd.daemon.tasks.cascade.cascade import Cascade
-from habitd.daemon.tasks.live import LiveTask, after_tool_results, answered, rules_alone
+from habitd.daemon.tasks.live import LiveTask, after_calls, answered
 from habitd.store.crashes import CrashGuard
 from habitd.store.errors import HabitError, NotFound, Unavailable
 from habitd.store.events import Answered, ChatContext, Continued
@@ -108,13 +107,10 @@ class Worker:
             raise Unavailable(STOPPING)
         # As the first round had it, and as it may be cached on disk.
         chat = chat.model_copy(update={"system": self._agent.as_stored(chat.system)})
-        prompter = for_caller(self._agent.prompter, chat).with_context(task.input, chat.earlier, ())
-        recall = await rules_alone(self._agent, task.input)
-        query = self._with_listener(
-            replace(self._agent.dry_run(recall), prompter=prompter), listener
-        )
+        query, deployment = await after_calls(self._agent, task.input, chat, self._reader)
         async with self._busy:
-            outcome = due or await answer(query, after_tool_results(chat), self._policy)
+            query = self._with_listener(query, listener)
+            outcome = due or await answer(query, deployment, self._policy)
             self._agent.as_stored.check_call(outcome.output)
             if self._reader.task(task.agent, task.id):  # unless it was erased meanwhile
                 partial = None if outcome.partial is None else Text(outcome.partial)

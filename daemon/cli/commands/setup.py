@@ -2,10 +2,11 @@
 
 import asyncio
 import shlex
+from collections.abc import Callable
 from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -22,7 +23,7 @@ from habitd.daemon.cli.options import (
 )
 from habitd.daemon.cli.terminal import note
 from habitd.daemon.config.agent import OutputKind
-from habitd.daemon.config.load import SYSTEM_CONFIG, find, named, users_own
+from habitd.daemon.config.load import SYSTEM_CONFIG, find, load, named, users_own
 from habitd.daemon.config.schema import Preset
 from habitd.daemon.tasks.formats.columns import Columns
 from habitd.store.errors import Conflict, HabitError, NotFound
@@ -46,6 +47,14 @@ def init(
     file: Annotated[
         Path | None,
         typer.Option("--from", metavar="FILE", help="Examples, to make and train an agent from."),
+    ] = None,
+    purpose: Annotated[
+        Literal["home-assistant"] | None,
+        typer.Option("--for", help="Make the agent `home`, for Home Assistant's voice commands."),
+    ] = None,
+    language: Annotated[
+        list[str] | None,
+        typer.Option(metavar="CODE", help="One that is spoken to it. By default, en and de."),
     ] = None,
     agent: Annotated[
         str | None, typer.Option(metavar="NAME", help="That agent's name. Else the file's.")
@@ -73,8 +82,13 @@ def init(
     write_new = partial(write_config, path, url, options.data_dir, preset, mosquitto=mosquitto)
     copy = ["cp", str(path.with_name("mosquitto.conf")), "/etc/mosquitto/conf.d/habitd.conf"]
     steps = [f"As root: {shlex.join(copy)} && systemctl restart mosquitto"] * mosquitto
-    if not file:
-        if any((agent, input, fields, expected, subject, encoding, output, instructions, database)):
+    of_examples = (input, fields, expected, subject, encoding, output, instructions, database)
+    if purpose and (file or any(of_examples)):
+        raise typer.BadParameter("--for takes no examples: add them later with `habitd import`")
+    if language and not purpose:
+        raise typer.BadParameter("--language needs --for home-assistant")
+    if not (file or purpose):
+        if agent or any(of_examples):
             raise typer.BadParameter("the options about an agent or its examples need --from FILE")
         steps.append(f"Declare your agents in {path}, and then run `habitd doctor`.")
         _show_written(write_new(), steps, as_json)
@@ -85,6 +99,10 @@ def init(
     path = path if system else (find(options.config) or path).absolute()
     if path.exists() and (url != "embedded" or preset != Preset.cpu):
         raise Conflict(f"{path} exists already: leave out --broker, --mosquitto and --preset")
+    if not file:
+        written, advice = _declare_a_house(path, agent or "home", language or [], write_new)
+        _show_written(written, [*steps, *advice], as_json)
+        return
     name = agent or quick_start.name_for(file)
     rows = answer_columns.read(
         file, Columns(input, None, subject, fields), expected or (), encoding
@@ -100,6 +118,22 @@ def init(
         quick_start.print_report(report, cycle)
     made = {"files": [*map(str, written)], "agent": name, "output": inferred, "next": command}
     show(made | report, as_json, "", *steps, f"Try it, in your own words: {command}")
+
+
+def _declare_a_house(
+    path: Path, name: str, languages: list[str], write_new: Callable[[str], list[Path]]
+) -> tuple[list[Path], list[str]]:
+    """Returns the files that were written, and what the owner is to do next."""
+    from habitd.daemon.cli.declaration import Declaration  # slow to import
+
+    if path.exists() and name in load(path).agents:
+        raise Conflict(f"{path} has an agent {name} already: choose another with --agent")
+    written = Declaration.for_a_house(name, languages).write(path, None, write_new)
+    return written, [
+        "Run `habitd serve`. In Home Assistant, add the llama.cpp integration with the URL",
+        f"http://{load(path).http.listen}/v1 and the model {name}, and let it control the home.",
+        "From another machine, it needs `http.listen` and a token: see docs/access.md.",
+    ]
 
 
 @commands.command()

@@ -10,12 +10,19 @@ from typing import Any, Literal
 from pydantic import Field
 
 from habitd.daemon.agent.agent import Agent
+from habitd.daemon.agent.conversation import is_for_the_house
 from habitd.daemon.agent.messages import Exchange, Lenient, Message, exchanges, name_of, system_text
 from habitd.daemon.agent.payloads import TaskIn, parse, validate
 from habitd.daemon.agent.routes import Outcome
 from habitd.daemon.outputs.text import TextFormat
 from habitd.daemon.server.app import Core
-from habitd.daemon.server.http.corrections import corrected_task, correcting, task_of_calls, teach
+from habitd.daemon.server.http.corrections import (
+    corrected_task,
+    correcting,
+    task_of_calls,
+    teach,
+    teach_the_house,
+)
 from habitd.daemon.tasks.live import outcome_of
 from habitd.daemon.text import unknown
 from habitd.store.errors import HabitError
@@ -152,7 +159,9 @@ async def complete(
         return result_of(agent, task.id, outcome, context, None)
 
     may_correct = may_teach and agent.spec.follow_ups and earlier and not last.steps
-    wrong = await corrected_task(core, agent, earlier[-1], asked, context) if may_correct else None
+    by_house, wrong = is_for_the_house(agent.spec, context), None
+    if may_correct and not by_house:
+        wrong = await corrected_task(core, agent, earlier[-1], asked, context)
     if wrong and wrong.episode:
         context = correcting(context, wrong.episode.output, last.input)
     if agent.actions.acts and not key:
@@ -166,6 +175,8 @@ async def complete(
     assert episode
     if wrong:
         await teach(core, agent, wrong, earlier[-1], last.input, episode)
+    if may_correct and by_house:
+        await teach_the_house(core, agent, earlier, asked, episode)
     return result_of(agent, id, outcome_of(episode), context, episode)
 
 
@@ -195,6 +206,7 @@ def result_of(
         "unsure": bool(episode and episode.unsure),
         "route": episode.route if episode else outcome.route,
     }
-    if episode.fallback if episode else agent.spec.upstream and agent.spec.max_steps == 1:
+    stands_in = agent.spec.upstream and agent.spec.max_steps == 1 and outcome.route != "house"
+    if episode.fallback if episode else stands_in:
         marks["fallback"] = True
     return ChatResult(id, outcome, calls, marks, len(context.steps))

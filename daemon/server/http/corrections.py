@@ -1,6 +1,7 @@
 """A chat message that corrects the last answer: the task that it is about, and its feedback."""
 
 import re
+from collections.abc import Sequence
 from contextlib import suppress
 
 from habitd.daemon.agent.agent import Agent
@@ -10,6 +11,7 @@ from habitd.daemon.outputs.base import Invalid
 from habitd.daemon.server.app import Core
 from habitd.daemon.server.http.call_matching import latest_with_calls
 from habitd.daemon.server.http.follow_ups import corrects, is_dictated, keeps_the_tool
+from habitd.daemon.tasks.live import decision_of, for_the_house
 from habitd.store.errors import NotFound
 from habitd.store.events import Answered, ChatContext
 from habitd.store.experience import Task, input_key
@@ -48,6 +50,10 @@ async def corrected_task(
     tools = [*context.tools, *(tool.model_dump() for tool in agent.format.tools)]
     if not corrects(earlier, asked.input, labels, tools):
         return None
+    return _task_of(core, agent, earlier, asked)
+
+
+def _task_of(core: Core, agent: Agent, earlier: Exchange, asked: TaskIn) -> Task | None:
     if earlier.calls:
         return task_of_calls(core, agent, earlier, asked.subject)
     key = input_key(agent.as_stored(earlier.input))
@@ -74,3 +80,24 @@ async def teach(
         comment = message if len(message.split()) > 1 else None
         feedback = FeedbackIn(id=wrong.id, reward=0, comment=comment)
         await core.intake.feedback(agent, feedback, unattended=True).durable
+
+
+async def teach_the_house(
+    core: Core, agent: Agent, earlier: Sequence[Exchange], asked: TaskIn, new: Answered
+) -> None:
+    """If the message corrects an earlier one, its calls become that one's verified answer."""
+    task = core.reader.task(agent.name, new.id)
+    _, deployment = await for_the_house(agent, asked.input, task and task.framing, core.reader)
+    if not (decision := decision_of(deployment)) or not 0 < decision.corrects <= len(earlier):
+        return
+    meant = earlier[-decision.corrects]
+    expected = new.output.value if isinstance(new.output, Calls) else None
+    if not (expected or (decision.problem == "sorry" and meant.calls)):
+        return
+    with suppress(NotFound):  # erased meanwhile
+        if wrong := _task_of(core, agent, meant, asked):
+            feedback = FeedbackIn(id=wrong.id, reward=0, expected=expected)
+            await core.intake.feedback(agent, feedback, unattended=True).durable
+        elif expected and agent.spec.upstream:  # which answered, in a turn that is not logged
+            example = {"input": meant.input, "expected": expected, "subject": asked.subject}
+            await core.intake.examples(agent, [example])

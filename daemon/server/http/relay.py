@@ -12,7 +12,8 @@ from starlette.exceptions import HTTPException
 from starlette.responses import Response, StreamingResponse
 
 from habitd.daemon.agent import obeying
-from habitd.daemon.agent.conversation import for_caller
+from habitd.daemon.agent.agent import Agent
+from habitd.daemon.agent.conversation import for_caller, is_for_the_house
 from habitd.daemon.agent.payloads import MOST_BYTES, TaskIn, parse
 from habitd.daemon.agent.routes import Outcome, Query
 from habitd.daemon.models.base import Usage
@@ -21,10 +22,18 @@ from habitd.daemon.models.upstream import UpstreamModel
 from habitd.daemon.outputs.base import Invalid
 from habitd.daemon.server.app import Core
 from habitd.daemon.server.http.chat import ChatIn, ChatResult, as_task, result_of
+from habitd.daemon.server.http.corrections import task_of_calls
 from habitd.daemon.server.http.transcript import Transcript
 from habitd.daemon.tasks.cascade.cascade import Cascade, Plan
 from habitd.daemon.tasks.cascade.ledger import NO_AGENT, Ledger, digest
-from habitd.daemon.tasks.live import LiveTask, answered, outcome_of, rules_alone
+from habitd.daemon.tasks.live import (
+    LiveTask,
+    answered,
+    decision_of,
+    for_the_house,
+    outcome_of,
+    rules_alone,
+)
 from habitd.daemon.text import storable
 from habitd.store.errors import HabitError, TooLarge, Unavailable
 from habitd.store.events import Answered, ChatContext, Way
@@ -59,8 +68,10 @@ class Relay:
     plan: Plan | None = None
 
     async def answer(self, size: int, key: str | None) -> Response | ChatResult | None:
-        """None if the agent's worker is to answer: as a fallback, or for a key that it knows."""
+        """None if the agent's worker is to answer: a command, a fallback, or a known key."""
         core, cascade = self.core, self.cascade
+        if cascade and size <= MOST_BYTES and await self._is_a_command(cascade.agent):
+            return None
         if cascade:
             core.intake.meter(cascade.agent)
         if cascade and size <= MOST_BYTES and (task := self._task(cascade, key)):
@@ -84,6 +95,22 @@ class Relay:
                 return None
             self._record("refused", start)
             raise HTTPException(503, str(outage), {"retry-after": "5"}) from None
+
+    async def _is_a_command(self, agent: Agent) -> bool:
+        """Whether the agent's house understands the message, or made the calls that it follows."""
+        if not agent.spec.house:
+            return False
+        try:
+            asked, chat, said = as_task(parse(ChatIn, self.body), None)
+        except HabitError:
+            return False
+        if not (chat.tools and is_for_the_house(agent.spec, chat)):
+            return False
+        if chat.steps:
+            task = task_of_calls(self.core, agent, said[-1], asked.subject)
+            return bool(task and task.episode and task.episode.route != "upstream")
+        _, deployment = await for_the_house(agent, asked.input, chat, self.core.reader)
+        return bool((decision := decision_of(deployment)) and decision.is_understood)
 
     async def _plan(self, cascade: Cascade, task: Task) -> Plan:
         """An erasure waits for the worker and not for this request, so this one waits for it."""

@@ -28,7 +28,7 @@ from habitd.daemon.outputs.base import Invalid
 from habitd.daemon.outputs.json import parse_json
 from habitd.daemon.tasks.cascade.ledger import NO_AGENT, Ledger, digest
 from habitd.daemon.tasks.intake import Intake
-from habitd.daemon.tasks.live import LiveTask
+from habitd.daemon.tasks.live import LiveTask, decision_of
 from habitd.store.errors import HabitError, Unavailable
 from habitd.store.events import Answered, Audited, ChatContext, Compared, Way
 from habitd.store.log import Log
@@ -89,7 +89,8 @@ class Cascade:
     async def plan(self, live: LiveTask) -> Plan:
         """The language model runs here only once it has proved itself; until then it shadows."""
         plan = Plan(live, time.monotonic())
-        if self.agent.spec.max_steps > 1:  # a second answer would run its tools again
+        # A second answer would run tools again, and a house's answers go out of date.
+        if self.agent.spec.max_steps > 1 or decision_of(live.deployment):
             return plan
         proposal = await self._propose(live)
         if proposal and proposal.route in ("remembered", "rule") and proposal.confidence > REPEATED:
@@ -112,6 +113,11 @@ class Cascade:
     async def answer(self, live: LiveTask) -> Answered:
         """A task's answer. A chat request comes here only if it has failed upstream already."""
         start, chat = time.monotonic(), live.task.framing
+        if (decision := decision_of(live.deployment)) and (
+            decision.is_understood or (chat and chat.steps)
+        ):
+            self.record("local", start, chat)
+            return await live.answer(self._runtime.policy)
         if chat and self.agent.spec.max_steps == 1:
             why = self.ledger.exhausted(self.spec) or self.model.problem
             return await self._fall_back(live, start, why or "upstream failed")
