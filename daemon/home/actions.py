@@ -38,7 +38,8 @@ _INTENTS: dict[str, dict[str, str]] = {  # of a word with several cues, the firs
     | dict.fromkeys(("clean", "start", "on"), "HassLawnMowerStartMowing"),
     **dict.fromkeys(("scene", "script", "button", "input_button"), _RUN),
     "light": {**_SWITCHED, "flick": TOGGLE},
-    **dict.fromkeys(("switch", "fan", "climate", "humidifier", "siren"), _SWITCHED),
+    "switch": {**_SWITCHED, "heat": ON},
+    **dict.fromkeys(("fan", "climate", "humidifier", "siren"), _SWITCHED),
     **dict.fromkeys(("input_boolean", "automation", "remote", "water_heater"), _SWITCHED),
 }
 _VALUES = {  # by domain: the intent that sets a number, and its argument
@@ -50,6 +51,7 @@ _VALUES = {  # by domain: the intent that sets a number, and its argument
     "media_player": (VOLUME, "volume_level"),
     "humidifier": ("HassHumidifierSetpoint", "humidity"),
 }
+_MUTING = {"off": "mute", "on": "unmute"}  # said of the sound
 _DIRECTIONS = {"up": 1, "down": -1}
 _MORE_DIRECTIONS = {
     "climate": {"warmer": 1, "cooler": -1, "open": 1, "close": -1},
@@ -161,6 +163,8 @@ def _cues(words: Sequence[Word]) -> Iterator[frozenset[str]]:
     stopped = lets = False
     for word in words:
         cues = word.tags & _CUES
+        if any(one.has("volume") and not one.has("verb", "hint") for one in words):
+            cues |= {_MUTING[cue] for cue in cues & _MUTING.keys()}
         cues -= {"on", "clean", "play", "start"} if stopped else set()
         yield cues - {"off"} if lets and "out" in cues else cues
         stopped |= word.has("stop") or word.tags >= {"want", "off"}

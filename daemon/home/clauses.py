@@ -1,6 +1,6 @@
 """Splits a sentence into clauses, and tells commands and questions from mere remarks."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -62,23 +62,24 @@ def clauses(words: Sequence[Word]) -> list[Clause]:
     return found
 
 
-def _split(words: Sequence[Word]) -> Iterator[list[Word]]:
-    part: list[Word] = []
+def _split(words: Sequence[Word]) -> list[list[Word]]:
+    parts: list[list[Word]] = [[]]
     for word in words:
+        part = parts[-1]
         if word.has("joint", "except", "denial", "meant", "mark") and _has_content(part):
-            yield part
-            part = []
+            parts.append(part := [])
         elif word.has("joint", "denial", "meant"):
-            part = [one for one in part if one.has("denial", "meant")]
+            part[:] = [one for one in part if one.has("denial", "meant")]
         if not word.has("joint", "mark") and not (part and word.has("denial", "meant")):
             part.append(word)
-    if _has_content(part):
-        yield part
+    if not _has_content(parts[-1]) and (rest := parts.pop()) and parts:  # ", please"
+        parts[-1] += rest
+    return parts
 
 
 def _has_content(words: Sequence[Word]) -> bool:
-    idle = {"filler", "denial", "meant", "yes", "thanks", "also"}
-    return any(not word.tags or word.tags - idle for word in words)
+    idle = ("denial", "meant", "yes", "thanks", "also")
+    return any(not (word.is_filler or word.has(*idle)) for word in words)
 
 
 def _cues(clause: Clause) -> list[Word]:
@@ -146,7 +147,7 @@ def _source(found: Sequence[Clause], at: int) -> Clause | None:
     before = found[at - 1] if at and found[at - 1].mood not in ("fragment", "remark") else None
     after = next((one for one in found[at + 1 :] if one.mood != "fragment"), None)
     before = before if before and (before.action or before.mood != "negated") else None
-    shares = after and after.mood == "command" and after.ends_in_its_action
+    shares = after and after.mood == "command" and after.ends_in_its_action and not clause.unknown
     if shares and (clause.has("verb") or not before or before.ends_in_its_action):
         return after
     if shares and before and not before.action.cues and before.action.number is None:

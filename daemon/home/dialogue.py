@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 from habitd.daemon.home import templates
 from habitd.daemon.home.clauses import Clause, clauses
@@ -50,26 +51,33 @@ class Dialogue:
     house: House
     languages: Sequence[str]
     lessons: Sequence[Taught] = ()  # the newest last
-    _books: dict[str, Phrasebook] = field(default_factory=dict)
 
     def decide(self, text: str, earlier: Turns = ()) -> Decision:
         if len(text) > LONGEST:
             return Decision(self.languages[0], Meaning(problem=Problem("other")))
         earlier = earlier[-LOOK_BACK:]
         before = self._before(earlier) if earlier else None
-        language = self._language(text, before)
+        languages = self._languages(text, before)
         if not self.house.tools:
-            return Decision(language, Meaning(problem=Problem("no_house")))
+            return Decision(languages[0], Meaning(problem=Problem("no_house")))
         for other in self.languages:
             foreign = not has_vocabulary(other)
             if foreign and (meaning := templates.recognised(text, other, self.house)):
                 return Decision(other, meaning)
-        book = self._book(language)
+        answer = earlier[-1][1] if earlier else ""
+        found = [self._in_language(one, text, before, answer) for one in languages]
+        return next((one for one in found if not one.problem), found[0])
+
+    def _in_language(
+        self, language: str, text: str, before: Decision | None, answer: str
+    ) -> Decision:
+        book = replace(self._phrasebook, language=vocabulary(language))
         words = book.words(text)
-        if before and (decision := self._reply_to(before, earlier[-1][1], text, words, book)):
-            return replace(decision, language=language)
-        topic = self._topic(before, earlier[-1][1]) if before else ()
-        return replace(self._alone(text, clauses(words), book, topic), language=language)
+        decision = before and self._reply_to(before, answer, text, words, book)
+        topic = self._topic(before, answer) if before else ()
+        return replace(
+            decision or self._alone(text, clauses(words), book, topic), language=language
+        )
 
     def _before(self, earlier: Turns) -> Decision:
         """The decision on the last turn, as its answer shows it: lessons may have changed since."""
@@ -110,7 +118,7 @@ class Dialogue:
         self, before: Decision, answer: str, text: str, words: list[Word], book: Phrasebook
     ) -> Decision | None:
         """The decision, if the message confirms, corrects or completes the one before."""
-        content = [word for word in words if word.tags != {"filler"} and not word.has("joint")]
+        content = [word for word in words if not word.is_filler and not word.has("joint")]
         if not content:
             return None
         guessed = _guess_in(answer, book.language)
@@ -121,11 +129,8 @@ class Dialogue:
         if denies and (_courtesy(content) or _only(content, "denial", "meant", "mark")):
             over = _courtesy(content) or answer.endswith("?") or not before.meaning.orders
             problem = Problem("nothing" if over and not before.taught else "sorry")
-            back = (
-                before.corrects + 1
-                if problem.reply == "sorry" and not before.meaning.literal
-                else 0
-            )
+            wrong = problem.reply == "sorry" and not before.meaning.literal
+            back = before.corrects + 1 if wrong else 0
             return replace(before, meaning=Meaning(problem=problem), taught=(), corrects=back)
         said = clauses(_after_denial(words) if denies else words)
         goes_on = content[0].has("also") or content[-1].has("also") or words[0].has("joint")
@@ -149,7 +154,9 @@ class Dialogue:
         if before.corrects or before.problem == "sorry":
             return bool(before.corrects)
         words = [word for clause in before.said for word in clause.words]
-        if not any(word.unknown or word.features or word.entities for word in words):
+        if not any(word.unknown or word.features or word.entities for word in words) and not (
+            before.problem == "which" and any(word.has("article") for word in words)
+        ):
             return False
         if answer.endswith("?") and before.problem not in (*_QUESTIONS, "guess"):
             return False
@@ -176,24 +183,23 @@ class Dialogue:
         asked = meaning.problem.entities if meaning.problem and before.problem == "what" else ()
         return acted or ordered or asked or self.house.addressed_by(calls)
 
-    def _language(self, text: str, before: Decision | None) -> str:
-        """The one that knows most of the words. Of equals, the last turn's, or else the first."""
-        heard = [spelt(token) for token in tokens(text)]
+    def _languages(self, text: str, before: Decision | None = None) -> list[str]:
+        """Those that know most of the words. The last turn's comes first, and then the house's."""
+        heard, known = tuple(map(spelt, tokens(text))), dict.fromkeys(self.languages, 0)
+        nouns = dict(known)
+        for language in filter(has_vocabulary, self.languages):
+            names = names_of(self.house.entities, words := vocabulary(language))
+            known[language] = sum((part,) in words.tags for part in names.parts(heard))
+            known[language] += sum(word in words.words for word in heard)
+            nouns[language] = len(names.words & words.nouns)
+        best = [language for language in known if known[language] == max(known.values())]
+        spoken = before.language if before else None
+        return sorted(best, key=lambda language: (language != spoken, -nouns[language]))
 
-        def known(language: str) -> tuple[int, bool]:
-            words = vocabulary(language)
-            parts = names_of(self.house.entities, words).parts((*heard,))
-            count = sum((part,) in words.tags for part in parts) * has_vocabulary(language)
-            count += sum(word in words.words for word in heard) * has_vocabulary(language)
-            return count, bool(before and before.language == language)
-
-        return max(self.languages, key=known)
-
-    def _book(self, language: str) -> Phrasebook:
-        if language not in self._books:
-            own = [one for one in self.lessons if self._language(one.sentence, None) == language]
-            self._books[language] = Phrasebook.of(self.house, vocabulary(language), own)
-        return self._books[language]
+    @cached_property
+    def _phrasebook(self) -> Phrasebook:
+        spoken = (vocabulary(self._languages(one.sentence)[0]) for one in self.lessons)
+        return Phrasebook.of(self.house, zip(self.lessons, spoken, strict=True))
 
 
 def _memories(said: Sequence[Clause], book: Phrasebook) -> tuple[str, ...]:

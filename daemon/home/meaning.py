@@ -93,28 +93,25 @@ class Interpreter:
             found = Finder(self.names, fans).find([word for word in clause.words if word.areas])
         if action.has("lock") and (locks := [e for e in found.entities if e.domain == "lock"]):
             found = replace(found, entities=(*locks,), doubt=found.doubt if locks[1:] else None)
-        players = all(one.domain == "media_player" for one in found.entities)
-        effect = action.effect("media_player")
-        if found.doubt == "which" and players and effect and effect.intent not in _SWITCHES:
+        if effect := _for_the_playing(clause, found):
             yield Order(effect)
-            return
-        unsure = clause.unknown and not (clause.has("verb", "want") or found.by_name)
-        if (
-            clause.mood == "hint" and (clause.has("outside") or found.doubt not in (None, "which"))
-        ) or (found.doubt and unsure and clauses[1:] and Action.of(clause.words)):
+        elif _is_an_aside(clause, found, alone=not clauses[1:]):
             yield Problem("other")
-        elif found.doubt or (unsure and len(clause.unknown) > 1):
+        elif found.doubt:
             yield _problem(found, clause)
         else:
             self._by_name.append(found.by_name and clause.mood == "command")
-            floors = self._floors(found.floor) if found.entities[1:] else ()
-            for domain in dict.fromkeys(one.domain for one in found.entities):
-                alike = tuple(one for one in found.entities if one.domain == domain)
-                if floors and domain not in _ON_FLOORS:
-                    yield Problem("which", alike)
-                elif effect := action.effect(domain):
-                    unplaced = floors and effect.needs_state
-                    yield Problem("where") if unplaced else Order(effect, alike, floors)
+            yield from self._orders(action, found)
+
+    def _orders(self, action: Action, found: Found) -> Iterator[Order | Problem]:
+        floors = self._floors(found.floor) if found.entities[1:] else ()
+        for domain in dict.fromkeys(one.domain for one in found.entities):
+            alike = tuple(one for one in found.entities if one.domain == domain)
+            if floors and domain not in _ON_FLOORS:
+                yield Problem("which", alike)
+            elif effect := action.effect(domain):
+                unplaced = floors and effect.needs_state
+                yield Problem("where") if unplaced else Order(effect, alike, floors)
 
     def _cleaning(self, clause: Clause, able: set[Entity]) -> Order | None:
         """A vacuum's order to clean an area, which is not where to find the vacuum."""
@@ -172,7 +169,7 @@ class Interpreter:
             return Order(Effect(ON), found.entities) if not clause.unknown else Problem("other")
         if alone and (domains & {*_SENSORS} or _attributes(clause)):
             return self._question(clauses, at)
-        if alone and clause.has("want") and (effect := Action((frozenset({"on"}),))):
+        if alone and clause.has("want", "please") and (effect := Action((frozenset({"on"}),))):
             wanted = [one for one in clauses if one is not clause]
             [result, *_] = self._command([replace(clause, action=effect), *wanted], 0)
             return result
@@ -242,6 +239,8 @@ def _objection(clauses: Sequence[Clause]) -> Problem | None:
         return Problem("other")
     if clauses[1:] and clauses[-1].has("cancel") and not clauses[-1].names_something:
         return Problem("nothing")
+    if clauses and clauses[-1].words[-1].has("denial"):
+        return Problem("nothing")
     commands = [clause for clause in clauses if clause.mood == "command"]
     for action in (clause.action for clause in commands):
         at_an_hour = action.number is not None and not (action.unit or action.absolute)
@@ -250,6 +249,24 @@ def _objection(clauses: Sequence[Clause]) -> Problem | None:
     if any(clause.has("later") for clause in clauses):
         return Problem("later" if any(one.names_something for one in commands) else "other")
     return None
+
+
+def _for_the_playing(clause: Clause, found: Found) -> Effect | None:
+    """Where any player may be meant, Home Assistant takes the one that is playing."""
+    effect = clause.action.effect("media_player")
+    if found.doubt != "which" or any(one.domain != "media_player" for one in found.entities):
+        return None
+    unspecific = not found.entities and clause.action.number is not None
+    return effect if effect and effect.intent not in _SWITCHES and not unspecific else None
+
+
+def _is_an_aside(clause: Clause, found: Found, *, alone: bool) -> bool:
+    """Whether a hint, or a clause with no verb and with unknown words, is no command after all."""
+    if clause.mood == "hint":
+        return clause.has("outside") or found.doubt not in (None, "which")
+    if not clause.unknown or clause.has("verb", "want") or not Action.of(clause.words):
+        return False
+    return len(clause.unknown) > 1 + found.by_name or bool(found.doubt and not alone)
 
 
 def _only_announces(clauses: Sequence[Clause], at: int) -> bool:

@@ -58,7 +58,8 @@ class Names:
         for one in self.nicknames.values():
             self.whole[key(one.words)] = one.entities
             for entity in one.entities:
-                self.features[entity].update(w for w in one.words if (w,) not in language.tags)
+                own = [word for word in one.words if (word,) not in language.tags]
+                self.features[entity].update(own, (word.removesuffix("s") for word in own))
         self.words = {word for found in self.features.values() for word in found}
         self._heard = sorted(w for w in self.words | language.nouns if w.isalpha() and len(w) > 2)
         self._sounds = {word: sound(word) for word in (*self._heard, *self.whole)}
@@ -118,9 +119,9 @@ class Names:
         for words in filter(None, map(self.language.phrase, entity.names)):
             if entity not in self.whole[key(words)]:
                 self.whole[key(words)] += (entity,)
-            for place in range(1, len(words)):
-                self._beside[words[place]].append((words, place - 1))
-                self._beside[words[place - 1]].append((words, place))
+            for at in range(1, len(words)):
+                self._beside[words[at]].append((words, at - 1))
+                self._beside[words[at - 1]].append((words, at))
             self.named[entity].append(parts := self.parts(words))
             features.update(words, parts, self.concepts(words), self.concepts(parts))
         for words in map(self.language.phrase, entity.areas):

@@ -9,14 +9,17 @@ from habitd.daemon.home.actions import Action
 from habitd.daemon.home.clauses import Clause, clauses
 from habitd.daemon.home.house import LIVE, OFF, ON, House, intent_of
 from habitd.daemon.home.meaning import Interpreter, Meaning
-from habitd.daemon.home.names import CLOSE_NAME, Names, Nickname, names_of
-from habitd.daemon.home.vocabulary import Vocabulary
+from habitd.daemon.home.names import CLOSE_WORD, Names, Nickname, names_of
+from habitd.daemon.home.vocabulary import Vocabulary, sound, vocabulary
 from habitd.daemon.home.words import Word, as_said, tagged
 from habitd.store.records import Call
 
 MOST_OTHER_WORDS = 2  # in a rewording of a routine
+STEM = 6  # letters
 SAME, ALIKE = 0.75, 0.55  # cosines, from which a sentence is a routine's, and may be
 
+_VETOES = ("negation", "other", "report", "later")  # unless the routine has these words too
+_OPPOSITE = {"on": "off", "off": "on", "up": "down", "down": "up", "open": "close", "close": "open"}
 _VERBS = {ON: "on", OFF: "off"}
 
 
@@ -49,10 +52,11 @@ class Phrasebook:
     routines: list[Routine] = field(default_factory=list)
 
     @classmethod
-    def of(cls, house: House, language: Vocabulary, lessons: Iterable[Taught]) -> "Phrasebook":
-        book = cls(house, language)
-        for taught in lessons:
-            book._learn(taught)
+    def of(cls, house: House, lessons: Iterable[tuple[Taught, Vocabulary]]) -> "Phrasebook":
+        """Each lesson is read in its own language, and holds in all."""
+        book = cls(house, vocabulary("en"))
+        for taught, language in lessons:
+            replace(book, language=language)._learn(taught)
         return book
 
     @property
@@ -76,26 +80,16 @@ class Phrasebook:
     def _score(
         self, routine: Routine, said: Sequence[Clause], words: Sequence[Word], meaning: Meaning
     ) -> tuple[bool, float] | None:
+        """Whether the routine is surely meant, and how well it fits. None if it is not meant."""
         heard, similarity = self._keywords(words), routine.taught.similarity
         shared = [one for one in routine.keywords if any(_alike(one, word) for word in heard)]
         others = [one for one in heard if not any(_alike(one, word) for word in routine.keywords)]
         share = len(shared) / max(len(routine.keywords), 1)
-        vetoes = [w for w in words if w.has("negation", "other", "report", "later")]
-        if any(one in others for one in self._keywords(vetoes)):
-            return None
-        asks = any(one.mood == "question" for one in said)
         action = Action.of([word for word in words if not word.has("hint")])
-        differs = action and action != routine.action
-        if asks and not routine.asks and (meaning.orders or not _suggests(words)):
+        vetoes = [word for word in words if word.has(*_VETOES) or (action and word.names_something)]
+        if any(one in others for one in self._keywords(vetoes)) or _asks(said) > routine.asks:
             return None
-        nicknamed = any(word.memory for word in words) or any(
-            one in nickname.words for nickname in self.nicknames for one in shared
-        )
-        single = len(routine.taught.calls) == 1
-        if differs and action.has("on", "off") and single and nicknamed and meaning.orders:
-            return None
-        opposes = differs and not action.has("on", "start", "play") and not meaning.literal
-        if opposes and (meaning.orders or action.has("off", "stop")):
+        if action and action != routine.action and _opposes(action, routine, meaning):
             return None
         if share == 1 and len(others) <= (0 if meaning.orders else MOST_OTHER_WORDS):
             return True, 2 + len(shared) + similarity
@@ -108,14 +102,7 @@ class Phrasebook:
         return (harmless and similarity >= SAME, similarity) if similarity >= ALIKE else None
 
     def _keywords(self, words: Iterable[Word]) -> tuple[str, ...]:
-        kept = (
-            word
-            for word in words
-            if word.unknown
-            or word.features
-            or word.entities
-            or word.has("negation", "other", "report", "later")
-        )
+        kept = (w for w in words if w.unknown or w.features or w.entities or w.has(*_VETOES))
         return tuple(part for word in kept for part in self.language.phrase(word.said))
 
     def _opens(self, call: Call) -> bool:
@@ -141,10 +128,9 @@ class Phrasebook:
                 self.verbs[verb.spelling[0]] = verb
                 return
         if not self._learn_nickname(taught, said):
-            asks = any(one.mood == "question" for one in said)
             action = Action.of([word for word in words if not word.has("hint")])
             keywords = self._keywords(words)
-            self.routines.append(Routine(taught, keywords, action, asks))
+            self.routines.append(Routine(taught, keywords, action, _asks(said)))
             if unknown and targets and len(intents) == 1:
                 self.nicknames.append(Nickname(self._keywords(unknown), targets, taught.memory))
 
@@ -158,10 +144,10 @@ class Phrasebook:
         others = (word for one in acting if one is not clause for word in one.words)
         understood = {entity for word in others for entity in word.entities}
         calls = [one for one in taught.calls if not understood & {*self.house.addressed(one)}]
-        places = [at for at, w in enumerate(clause.words) if w.unknown or w.names_something]
-        if not (places and calls and all(self._does(clause, call) for call in calls)):
+        name = _noun_phrase(clause.words)
+        if not (name and calls and all(self._does(clause, call) for call in calls)):
             return False
-        words = self.language.phrase(as_said(clause.words[places[0] : places[-1] + 1]))
+        words = self.language.phrase(as_said(name))
         self.nicknames.append(Nickname(words, self.house.addressed_by(calls), taught.memory))
         return True
 
@@ -190,17 +176,39 @@ def same_effect(some: Sequence[Call], others: Sequence[Call], house: House) -> b
     return effects(some) == effects(others)
 
 
+def _noun_phrase(words: Sequence[Word]) -> Sequence[Word]:
+    """From the first word for a thing to the last, with the idle ones that follow an article."""
+    places, after_article = list[int](), False
+    for at, word in enumerate(words):
+        idle = after_article and word.is_filler and not word.has("please")
+        places += [at] * (word.unknown or word.names_something or idle)
+        after_article = word.has("article") or idle
+    return words[places[0] : places[-1] + 1] if places else ()
+
+
 def _values(call: Call) -> dict[str, object]:
     return {k: v for k, v in call.arguments.items() if k not in ("name", "area", "domain")}
 
 
-def _suggests(words: Sequence[Word]) -> bool:
-    """Whether a question is a proposal, as "can we have movie time?" is."""
-    return any(word.has("want") for word in words)
+def _asks(said: Sequence[Clause]) -> bool:
+    """Whether it is a question. In German, "jetzt ist ..." opens a statement."""
+    return any(one.mood == "question" and not one.words[0].is_filler for one in said)
+
+
+def _opposes(action: Action, routine: Routine, meaning: Meaning) -> bool:
+    """Whether an action asks for something other than the routine, though its words are there."""
+    if any(action.has(one) and routine.action.has(_OPPOSITE[one]) for one in _OPPOSITE):
+        return True
+    if meaning.literal:  # the action is for the devices that are named beside the routine
+        return False
+    if action.has("on", "start", "play"):
+        return action.has("on") and bool(meaning.orders) and not routine.taught.calls[1:]
+    return bool(meaning.orders) or action.has("off", "stop")
 
 
 def _alike(one: str, other: str) -> bool:
     """Whether two words are the same but for an ending, a slip, or the rest of a compound."""
     short, long = sorted((one, other), key=len)
     within = len(short) >= 3 and (long.startswith(short) or (len(short) > 3 and short in long))
-    return within or fuzz.ratio(one, other) >= CLOSE_NAME - 5
+    near = fuzz.ratio(one, other) >= CLOSE_WORD - 10 * (sound(one) == sound(other))
+    return within or near or (len(short) > STEM and short[:STEM] == long[:STEM])

@@ -42,7 +42,8 @@ def tokens(text: str) -> list[str]:
 
 def spelt(token: str) -> str:
     """A token without case, accents or apostrophes. "Küche" and "Kueche" are spelt alike."""
-    bare = re.sub("['\u2019\u0300-\u036f]", "", unicodedata.normalize("NFD", fold(token)))
+    whole = re.sub("['\u2019]re$", "are", fold(token))  # or "we're" would be "were"
+    bare = re.sub("['\u2019\u0300-\u036f]", "", unicodedata.normalize("NFD", whole))
     return re.sub(r"(?<=[aou])e", "", bare)
 
 

@@ -71,7 +71,7 @@ def tagged(text: str, names: Names) -> list[Word]:
             said[span.start : span.stop] = [shown, *[""] * (len(meant) - 1)]
             at = span.start + len(meant) - 1
         at += 1
-    return [*_without_prepositions([*_with_names(said, heard, names)])]
+    return [*_in_context([*_with_names(said, heard, names)])]
 
 
 def as_said(words: Iterable[Word]) -> str:
@@ -136,13 +136,19 @@ def _word(said: str, spelling: Phrase, names: Names) -> Word:
     return Word(said, spelling, tags, frozenset(features))
 
 
-def _without_prepositions(words: Sequence[Word]) -> Iterator[Word]:
-    """Tells "turn the light on" from "the light on the porch", and "mach auf" from "auf 20"."""
+def _in_context(words: Sequence[Word]) -> Iterator[Word]:
+    """Drops the tags that a word cannot have in its place.
+
+    That tells "turn the light on" from "the light on the porch", and "mach auf" from "auf 20".
+    """
     for at, word in enumerate(words):
         rest = [one for one in words[at + 1 :] if not one.is_filler]
         after = rest[0] if rest and not rest[0].has("joint", "mark") else None
         before = words[at - 1] if at else None
-        if word.has("final"):  # it is a particle only at the end, and else "ein" is an article
+        qualifies = before and before.has("article") and after and after.names_something
+        if qualifies and word.value("color"):  # "the green lamp" is not to turn green
+            word = replace(word, tags=frozenset())
+        elif word.has("final"):  # it is a particle only at the end, and else "ein" is an article
             ends = not after or (after.has("place", "verb") and not word.has("place"))
             other = word.tags & {"place"} or frozenset({"article"})
             word = replace(word, tags=word.tags - {"place"} if ends else other)

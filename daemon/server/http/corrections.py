@@ -87,7 +87,8 @@ async def teach_the_house(
 ) -> None:
     """If the message corrects an earlier one, its calls become that one's verified answer."""
     task = core.reader.task(agent.name, new.id)
-    _, deployment = await for_the_house(agent, asked.input, task and task.framing, core.reader)
+    chat = task.framing if task else None
+    _, deployment = await for_the_house(agent, asked.input, chat, core.reader)
     if not (decision := decision_of(deployment)) or not 0 < decision.corrects <= len(earlier):
         return
     meant = earlier[-decision.corrects]
