@@ -86,6 +86,8 @@ class Dialogue:
         if isinstance(output := TextFormat().read(answer), Calls):
             if decision.problem:
                 return replace(decision, meaning=Meaning(), taught=output.calls)
+        elif answer == vocabulary(decision.language).say("rejected"):
+            return replace(decision, meaning=Meaning(problem=Problem("rejected")), taught=())
         elif not decision.problem and self.lessons:
             return Dialogue(self.house, self.languages).decide(text, earlier[:-1])
         return decision
@@ -161,7 +163,8 @@ class Dialogue:
         if answer.endswith("?") and before.problem not in (*_QUESTIONS, "guess"):
             return False
         was_question, is_question = (
-            any(clause.mood == "question" for clause in one.said) for one in (before, decision)
+            any(clause.mood == "question" or clause.has("other") for clause in one.said)
+            for one in (before, decision)
         )
         if not before.meaning.orders:
             return is_question or not was_question
@@ -189,8 +192,8 @@ class Dialogue:
         nouns = dict(known)
         for language in filter(has_vocabulary, self.languages):
             names = names_of(self.house.entities, words := vocabulary(language))
-            known[language] = sum((part,) in words.tags for part in names.parts(heard))
-            known[language] += sum(word in words.words for word in heard)
+            own = [word for word in heard if word not in names.words]  # names are in any language
+            known[language] = sum(((word,) in words.tags) + (word in words.words) for word in own)
             nouns[language] = len(names.words & words.nouns)
         best = [language for language in known if known[language] == max(known.values())]
         spoken = before.language if before else None

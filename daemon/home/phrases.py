@@ -18,7 +18,13 @@ MOST_OTHER_WORDS = 2  # in a rewording of a routine
 STEM = 6  # letters
 SAME, ALIKE = 0.75, 0.55  # cosines, from which a sentence is a routine's, and may be
 
-_VETOES = ("negation", "other", "report", "later")  # unless the routine has these words too
+_VETOES = (
+    "negation",
+    "denial",
+    "other",
+    "report",
+    "later",
+)  # unless the routine has these words too
 _OPPOSITE = {"on": "off", "off": "on", "up": "down", "down": "up", "open": "close", "close": "open"}
 _VERBS = {ON: "on", OFF: "off"}
 

@@ -68,7 +68,7 @@ class Finder:
             apart = [part for word in words for part in word.parts or [word]]
             if not (found := self._described(apart)).doubt:
                 return found
-            if areas and _is_generic(name):
+            if (areas and _is_generic(name)) or (name.memory and fits and not agree):
                 return found
         if not fits:
             return Found(name.entities, "unable")

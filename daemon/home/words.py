@@ -102,9 +102,10 @@ def _with_names(said: Sequence[str], heard: Sequence[str], names: Names) -> Iter
 
 
 def _in_longer_phrase(heard: Sequence[str], span: range, names: Names) -> bool:
-    """Whether a one-word name only opens a phrase, as "Garage" does in "garage door"."""
-    longer = tuple(heard[span.start : span.stop + 1])
-    return len(longer) == 2 > len(span) and (longer in names.language.tags)
+    """Whether a name is only a part of a phrase, as "Garage" is of "garage door"."""
+    starts, ends = range(max(span.start - 2, 0), span.start + 1), (span.stop, span.stop + 1)
+    runs = (tuple(heard[start:end]) for start in starts for end in ends)
+    return any(len(run) > len(span) and run in names.language.tags for run in runs)
 
 
 def _described(said: Sequence[str], heard: Sequence[str], names: Names) -> Iterator[Word]:
