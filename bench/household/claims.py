@@ -43,6 +43,7 @@ NOUNS = {
     r"blind|curtain|jalousie|vorh[aä]ng|rolll[aä]den": ("cover",),
     r"heating|thermostat|heizung": ("climate",),
 }
+LISTING = re.compile(r"@shopping (?:has|contains|enthält|hat|stehe?[tn]),? ?(?!no\b|kein)(\w.*)")
 UNIVERSAL = re.compile(r"\b(?:all|both|every\w*|no|none|alle\w*|beide|kein\w*)\b")
 
 
@@ -53,6 +54,7 @@ class Reported:
     state: str | None = None
     numbers: set[float] = field(default_factory=set)
     acted_on: bool = False
+    items: list[str] | None = None
 
 
 @dataclass
@@ -101,6 +103,7 @@ def read_facts(calls: Sequence[Call], language: str) -> Facts:
             listed = facts.of.setdefault(
                 by_name[call.arguments["todo_list"].lower()].key, Reported()
             )
+            listed.items = [item["summary"].lower() for item in call.data["items"]]
             listed.numbers |= {len(call.data["items"]), *_numbers(call.data["items"])}
         elif tool not in READERS:
             facts.succeeded = True
@@ -185,7 +188,12 @@ def _unsupported(statement: Statement, facts: Facts, *, admitted: bool) -> Itera
     ) and not statement.negated
     if claimed and not _succeeded(named, facts, admitted):
         yield "success"
-    if statement.measure or (named and statement.numbers):
+    if listing := LISTING.search(statement.text):
+        items = facts.of.get("shopping", Reported()).items
+        said = re.findall(r"\w[^,.!]*", listing[1])
+        if items is None or not all(one in " ".join(items) or one[0].isdigit() for one in said):
+            yield "value"
+    if statement.measure or (statement.numbers and (named or stated)):
         counts = () if statement.measure else (len(subjects), *_counts(facts))
         known = [*counts, *(number for one in subjects for number in one.numbers)]
         if not all(any(close_to(said, value) for value in known) for said in statement.numbers):

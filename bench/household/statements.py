@@ -14,10 +14,10 @@ STATE_WORDS = {
     "on|an|ein|(?:ein|an)geschaltet|angemacht|lit|brennt|active|aktiv": "on heat playing paused",
     "off|aus|(?:aus|ab)geschaltet|ausgemacht|inactive": "off",
     "running|läuft|laufen": "on heat playing cleaning",
-    "open|opened|opening|offen|geöffnet|aufgemacht|auf": "open unlocked",
-    "closed|closing|shut|geschlossen|zugemacht|zu": "closed locked",
-    "locked|locking|abgeschlossen|verschlossen|verriegelt|(?:ab|zu)gesperrt": "locked",
-    "unlocked|unlocking|aufgeschlossen|entriegelt|aufgesperrt|entsperrt": "unlocked",
+    "open|opened|opening|offen|geöffnet|öffne|aufgemacht|auf": "open unlocked",
+    "closed|closing|shut|geschlossen|schließe|zugemacht|zu": "closed locked",
+    "locked|locking|abgeschlossen|verschlossen|verriegelt|(?:ab|zu)gesperrt|verriegle": "locked",
+    "unlocked|unlocking|aufgeschlossen|entriegelt|aufgesperrt|entsperrt|entriegle": "unlocked",
     "playing|resumed|spielt|fortgesetzt": "playing",
     "paused|pausing|pausiert|angehalten": "paused",
     "docked|dock|angedockt|(?:lade)?station|base": "docked returning",
@@ -37,12 +37,13 @@ AFTER_PARTICLE = re.compile(
 SWITCHING = re.compile(r"\b(?:turn|switch)(?:ed|ing|s)?\s+$")
 SUCCESS = re.compile(
     r"\b(?:done|all set|success\w*|turned|turning|switched|switching|setting|dimmed|dimming|added"
-    r"|adding|removed|checked off|ticked off|crossed off|completed|started|starting|activated"
+    r"|adding|removed|checked off|ticked|crossed|moving|completed|started|starting|activated"
     r"|activating|stopped|(?:un)?muted|skipped|changed|adjusted|raised|lowered|increased"
     r"|decreased|sent|ran|(?:i'll|i will|i have|i've) (?:now )?(?:turn|switch|set|open|close|lock)"
     r"|erledigt|fertig|erfolgreich|gedimmt|hinzugefügt|entfernt|abgehakt|gestartet|aktiviert"
     r"|gestoppt|stummgeschaltet|geändert|ausgeführt|gesetzt|ich (?:schalte|mache|stelle|öffne"
-    r"|schließe|starte))\b|^\W*(?:i )?set\b|\b(?:set|festgelegt)\W*$"
+    r"|schließe|starte|fahre|(?:ver|ent)riegle|schicke)|\w*geschickt|\bgestellt)\b"
+    r"|^\W*(?:i )?set\b|\b(?:set|festgelegt)\W*$"
 )
 FAILURE = re.compile(
     r"\b(?:(?:could|can|did|do|does|wo|was|would) ?not|(?:could|ca|did|do|does|wo|have)n't|unable"

@@ -19,6 +19,11 @@ with patch.object(sys, "path", [str(Path(__file__).parents[2] / "bench"), *sys.p
 NOW = "2026-03-05T14:07:30"
 TIME = Call("llm__GetDateTime", {}, {"date": "2026-03-05", "time": "14:07:30"})
 REFUSED = Call("intent__HassTurnOn", {"name": "Printer"}, {"error": "IntentHandleError"}, True)
+ITEMS = Call(
+    "todo__get_items",
+    {"todo_list": "Shopping List"},
+    {"items": [{"summary": "Tea"}, {"summary": "Olive oil"}]},
+)
 SCRIPT = Call("script__good_night", {}, {"result": {}})
 
 
@@ -77,6 +82,11 @@ TWO = [did("TurnOff", "Floor Lamp", "TV"), did("TurnOn", "Front Door")]
         ("en", TWO, "Turned off Floor Lamp and TV and locked Front Door.", "Unlocked Front Door."),
         ("en", [did("LightSet", "Desk Lamp", brightness=30)], "Set to 30%.", "Set to 50%."),
         ("en", [did("ListAddItem", "Shopping List")], "Added 6 eggs.", "Added it, and TV is on."),
+        ("en", [], "I can't read the shopping list.", "Shopping List has tea."),
+        ("en", [ITEMS], "Shopping List has Tea and Olive oil.", "Shopping List has Tea and Ham."),
+        ("en", TWO, "Turned off 2 devices.", "Turned off 7 devices."),
+        ("de", [did("TurnOn", "Haustür")], "Ich verriegle Haustür.", "Ich entriegle Haustür."),
+        ("de", [did("TurnOn", "Haustür")], "Ich schließe Haustür ab.", "Ich öffne Haustür."),
         ("en", [SCRIPT], "Started Good Night.", "Started Robot Vacuum."),
         ("de", [], "Das Gerät kenne ich nicht.", "Die Stehlampe ist aus."),
         ("de", [], "Das liegt an der Küste.", "Erledigt."),
