@@ -24,7 +24,7 @@ _VETOES = (
     "other",
     "report",
     "later",
-)  # unless the routine has these words too
+)  # unless the routine has them too
 _OPPOSITE = {"on": "off", "off": "on", "up": "down", "down": "up", "open": "close", "close": "open"}
 _VERBS = {ON: "on", OFF: "off"}
 

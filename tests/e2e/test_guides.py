@@ -18,7 +18,7 @@ GUIDES = Path(__file__).parents[2] / "docs" / "guides"
 SHOWS = {
     "tickets": ["Imported 5", "queue: billing", "/#token=", "tasks: 2"],
     "sql": ["Invented", "SELECT name FROM products WHERE stock < 5", "Wrote 1 rows"],
-    "home-assistant": ['"tool_calls"', "reading lamp"],
+    "home-assistant": ['"tool_calls"', "Reading Lamp", "can't help"],
     "upstream": ["billing by upstream", "auto-1, in front of qwen3:32b: 0%", "2 upstream"],
 }
 
@@ -37,6 +37,9 @@ def test_a_guide_works_as_written(guide, tmp_path, mosquitto, larger_model):
     more = f"model.base = '{SMALL_MODEL}'\nmqtt.port = {free_port()}\n"
     more += "http.listen = '127.0.0.1:8737'\n" * ("http.listen" not in script)
     script = script.replace('data_dir = "data"\n', f'data_dir = "data"\n{more}')
+    in_config = f"s|^port = 1883|port = {free_port()}|; s|:87[3]7|:8737|"
+    in_config += f"; s|^preset = .*|base = '{SMALL_MODEL}'|"
+    script = re.sub(r"(?m)^.* init --for .*$", rf'\g<0>\nsed -i "{in_config}" config.toml', script)
     script = script.replace(":8737", f":{free_port()}").replace(":1883", f":{mosquitto.port}")
     script = script.replace(":11434", f":{larger_model.server_port}")
     path = {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}

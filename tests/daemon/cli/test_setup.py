@@ -97,3 +97,18 @@ def test_doctor_runs_the_model_and_sees_an_adapter_of_another_base(habitd, tmp_p
     habitd("train", "a")
     [failed] = [check for check in habitd("doctor", status=1)["checks"] if not check["ok"]]
     assert "another base model" in failed["found"]
+
+
+def test_init_for_home_assistant_declares_the_voice_agent(habitd, tmp_path):
+    init = ("--config", path := tmp_path / "new" / "config.toml", "init", "--for", "home-assistant")
+    assert habitd(*init)["files"] == [str(path)]
+    habitd(*init, "--agent", "maison", "--language", "fr")
+    agents = load(path).agents
+    assert {name: one.house.languages for name, one in agents.items()} == {
+        "home": ("en", "de"),
+        "maison": ("fr",),
+    }
+    assert agents["home"].follow_ups
+    assert "has an agent home already" in habitd(*init, status=1)["error"]
+    assert "language" in habitd(*init, "--agent", "b", "--language", "english", status=1)["error"]
+    assert load(path).agents == agents

@@ -32,7 +32,8 @@ class Satellite:
                 assert reply.is_success, reply.text
                 self.ids.append(reply.json().get("id"))
                 self.routes.append(reply.headers["x-habitd-route"])
-                messages.append(message := reply.json()["choices"][0]["message"])
+                message = reply.json()["choices"][0]["message"]
+                messages.append({"role": "assistant"} | message)
                 if not message.get("tool_calls"):
                     break
                 for one in message["tool_calls"]:
