@@ -28,6 +28,7 @@ install: .venv/installed
 
 .venv/installed: .venv/runtime
 	$(BIN)/pip install --constraint requirements.lock --editable '.[dev]'
+	$(BIN)/pip install --constraint requirements.lock --no-deps bfcl-eval
 	touch $@
 
 # What the benchmarks compare with. The libraries get an environment that borrows this torch.

@@ -22,9 +22,9 @@ _BRIEFS: dict[Ability, str] = {
 }
 
 
-def question(**fields: str) -> str:
+def question(most: int = QUOTED, /, **fields: str) -> str:
     """A line for each field. Line breaks are removed, so that no text can forge a field."""
-    lines = (f"{name}: {abridged(' '.join(text.split()), QUOTED)}" for name, text in fields.items())
+    lines = (f"{name}: {abridged(' '.join(text.split()), most)}" for name, text in fields.items())
     return "\n".join(lines)
 
 

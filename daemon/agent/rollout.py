@@ -4,7 +4,7 @@ The answer of an SQL or tool-call agent is itself its calls. Any other calls, an
 """
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeAlias
 
@@ -24,6 +24,7 @@ from habitd.store.records import Call, Step
 
 DONE = "Done."
 REPORTED = 200  # characters of the last result
+QUOTED = 600  # characters of the task, and of a list of steps, that a judge is shown
 
 Label: TypeAlias = bool | None
 
@@ -49,14 +50,14 @@ def calls_of(spec: AgentSpec, memory: Memory) -> list[Call]:
     return as_calls(spec, memory.answer) or [step.call for step in memory.calls]
 
 
-def solution(spec: AgentSpec, trace: Trace) -> tuple[Output, tuple[Step, ...]]:
+def solution(spec: AgentSpec, trace: Trace, *, reports: bool) -> tuple[Output, tuple[Step, ...]]:
     """The answer that a trace stands for, and the steps before that answer."""
     last = trace.steps[-1]
     if spec.output == "sql":
         return Output.of(last.call.arguments.get("sql")), ()
     if spec.answers_with_calls:
         return Calls((last.call,)), ()
-    report = "" if WON in trace.goal else abridged(last.result or "", REPORTED)
+    report = abridged(last.result or "", REPORTED) if reports and WON not in trace.goal else ""
     return Text(report.strip() or DONE), trace.steps
 
 
@@ -102,20 +103,28 @@ async def label_steps(
     async def label(place: int) -> Label:
         if (found := checked(episode, place, reference)) is not None:
             return found
-        step = episode.trace.steps[place]
-        asked = question(
-            Task=task,
-            Solution="; ".join(map(step_text, reference.steps)),
-            Before="; ".join(map(step_text, episode.trace.steps[:place])) or "nothing",
-            Step=step_text(step),
-            Result=step.result or "",
-            Outcome="solved" if episode.solves(reference) else "not solved",
-        )
-        verdict = _VERDICTS.get(await judge.ask(_BRIEF, asked, ("good", "bad", "unsure")))
+        steps = episode.trace.steps[: place + 1]
+        verdict = await judged(judge, task, steps, reference.steps, episode.solves(reference))
         on_verdict(verdict)
         return verdict
 
     return await asyncio.gather(*map(label, range(len(episode.turns))))
+
+
+async def judged(
+    judge: Advisor, task: str, steps: Sequence[Step], solution: Sequence[Step], solved: bool
+) -> Label:
+    """The judge's label for the last of the steps, in a rollout that was `solved` or not."""
+    asked = question(
+        QUOTED,
+        Task=task,
+        Solution="; ".join(map(step_text, solution)) or "not known",
+        Before="; ".join(map(step_text, steps[:-1])) or "nothing",
+        Step=step_text(steps[-1]),
+        Result=abridged(steps[-1].result or "", REPORTED),
+        Outcome="solved" if solved else "not solved",
+    )
+    return _VERDICTS.get(await judge.ask(_BRIEF, asked, ("good", "bad", "unsure")))
 
 
 def checked(episode: Episode, place: int, reference: Trace) -> Label:

@@ -43,6 +43,7 @@ class Practice(Section):
     tasks: int = Field(300, ge=1, le=10_000)
     minutes: float = Field(30, gt=0)
     every_hours: float = Field(24, ge=0)
+    quests: bool = True
     navigate: bool = False
     attribute: bool = False
 

@@ -19,6 +19,8 @@ class Profile(Record):
     tools: tuple[ToolSpec, ...] = Field(min_length=1)
     worlds: dict[str, str | None] = Field({"main": None}, min_length=1)
     """The places to start from, each with its own quest if it has one."""
+    reports: bool = True
+    """Whether a task's answer is its last result. Otherwise it is "Done.", which trains faster."""
 
 
 class Option(Record):

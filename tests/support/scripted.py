@@ -111,7 +111,8 @@ class Model:
     def decide(self, ability, request):
         self.decisions.append(prompt := Bytes().decode(request.prompt))
         first = request.grammar.partition("OPTION: ")[2].split(" | ")[0]
-        choice = self.decides.get(ability, lambda _: json.loads(first))(prompt)
+        first = json.loads(first) if first.startswith('"') else "no idea"  # of free text
+        choice = self.decides.get(ability, lambda _: first)(prompt)
         return Generation(tokens=(*choice.encode(), request.stop), probability=0.9, closest_call=0)
 
     @property

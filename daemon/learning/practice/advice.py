@@ -1,11 +1,13 @@
-"""What task generation asks of a model: to reword a task; and of a mentor, tasks and tips."""
+"""What task generation asks of a model: values and wordings; and of a mentor, tasks and tips."""
 
 import itertools
 from collections.abc import AsyncIterator, Sequence
 
 from habitd.daemon.agent.advisors import Advisor, a_line
 from habitd.daemon.agent.judge import NO, YES, question
+from habitd.daemon.learning.practice.calls import CallSampler
 from habitd.daemon.learning.practice.drafts import Draft
+from habitd.daemon.learning.practice.values import LONGEST_VALUE
 from habitd.daemon.outputs.actions import tool_format
 from habitd.daemon.outputs.base import Invalid
 from habitd.daemon.outputs.json import parse_json
@@ -19,6 +21,7 @@ from habitd.store.records import Step
 from habitd.store.wording import words
 
 SHOWN = 12  # options, and recent tasks
+MOST_SUGGESTED = 12  # arguments for which a model is asked for values
 LONGEST = 300  # characters of a result that is shown
 
 _EXPLORE = (
@@ -30,6 +33,16 @@ _REQUEST = (
 )
 _CONFIRM = "Say whether the calls do exactly what the request asks."
 _TIP = "Write one sentence of advice that would help a small model with tasks like this one."
+_VALUES = "Give four realistic example values, separated by commas. Write nothing else."
+
+
+async def suggest_values(advisor: Advisor, sampler: CallSampler) -> None:
+    """Has the model name values for the first text arguments that have none."""
+    for argument in itertools.islice(sampler.lacking(), MOST_SUGGESTED):
+        asked = f"Four examples of: {argument.description.strip() or argument.name}"
+        said = (one.strip(" '\"`.") for one in (await advisor.ask(_VALUES, asked) or "").split(","))
+        values = [one for one in said if 0 < len(one) <= LONGEST_VALUE and one.isprintable()]
+        sampler.values.suggest(argument, values if len(values) > 1 else [])
 
 
 async def restyled(advisor: Advisor, task: str, style: str, values: Sequence[str]) -> str:
@@ -52,11 +65,11 @@ async def mentored(
     tools = to_json([tool.model_dump(exclude={"safe"}) for tool in format.tools])
     for world, length in zip(itertools.cycle(worlds), itertools.cycle(range(1, calls + 1))):
         await sandbox.reset(world)
-        place = f"{sandbox.profile.text}\nTools: {tools}\n{abridged(sandbox.seen.text, LONGEST)}"
+        place = f"{sandbox.profile.text}\n{abridged(sandbox.seen.text, LONGEST)}"
         while len(sandbox.trace.steps) < length and not sandbox.seen.done:
             options = [option.call.arguments for option in sandbox.seen.options or ()][:SHOWN]
             asked = (
-                f"{place}\nAsked for already: {to_json([*recent[-SHOWN:]])}\n"
+                f"Tools: {tools}\n{place}\nAsked for already: {to_json([*recent[-SHOWN:]])}\n"
                 f"{_transcript(sandbox.trace.steps)}\n"
                 f"Some possible arguments: {to_json([*options])}"
             )

@@ -3,94 +3,38 @@
 import itertools
 import math
 import random
-import re
-from collections import Counter, defaultdict
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
-from contextlib import suppress
+from collections import defaultdict
+from collections.abc import AsyncIterator, Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
-from pydantic import JsonValue
-
-from habitd.daemon.learning.practice.drafts import Draft
-from habitd.daemon.outputs.base import Invalid
-from habitd.daemon.outputs.json import parse_json
-from habitd.daemon.outputs.tool import Signature, Tool, usable
-from habitd.daemon.text import unslug
+from habitd.daemon.learning.practice.calls import CallSampler
+from habitd.daemon.learning.practice.drafts import Draft, jaccard
 from habitd.daemon.tools.environment import WON, Option
 from habitd.daemon.tools.sandbox import Sandbox, Trace
 from habitd.store.events import Invention
-from habitd.store.records import Call, Step, ToolSpec
+from habitd.store.records import Call, Step
 from habitd.store.wording import words
 
-LONGEST_VALUE, MOST_OBSERVED = 40, 500  # of the values that are taken from tools' results
 RUNS, STEPS = 8, 30  # at one quest
 WEIGHED = 256  # options for each step; a wide database has thousands
 RELEVANCE_LOGITS = 6  # for a call whose wording is all in the quest
+CARRYING = 20  # times the weight, for a made-up call that uses what an earlier one found
+UNRELATED = 0.15  # the share that is kept of the runs of made-up calls with no such link
+SURVEY = 3  # calls for each tool, which gather values before any task is drafted
+FAILURE = 0.2  # what a made-up call that fails counts as, of a try at its kind
+REMEDIES = 40  # calls that are tried against a refusal
+SAME_ERROR = 0.5  # of their words in common
 
 
-class CallSampler:
-    """Makes up calls where an environment lists no options, from known and observed values."""
-
-    def __init__(
-        self, tools: Sequence[ToolSpec], verified: Iterable[Call], rng: random.Random
-    ) -> None:
-        self._tools, self._rng = usable(tools).values(), rng
-        self._values, self._observed = defaultdict[str, list[JsonValue]](list), dict[str, None]()
-        for call in verified:
-            for name, value in call.arguments.items():
-                self._values[name].append(value)
-
-    def observe(self, step: Step) -> None:
-        """Keeps the values in a result: what one tool lists, another may take."""
-        if not step.failed and step.result != "done" and len(self._observed) < MOST_OBSERVED:
-            texts = (text.strip(" -*\t") for text in _texts(step.result or ""))
-            self._observed |= dict.fromkeys(t for t in texts if 0 < len(t) <= LONGEST_VALUE)
-
-    def options(self) -> list[Option]:
-        made = (self._option(tool, one) for tool in self._tools for one in tool.signatures)
-        return [option for option in made if option]
-
-    def _option(self, tool: Tool, signature: Signature) -> Option | None:
-        required = signature.required
-        known = {name: self._known(name, part) for name, part in signature.parameters.items()}
-        optional = [name for name, values in known.items() if values and name not in required]
-        some = self._rng.sample(optional, self._rng.randint(0, min(len(optional), 1)))
-        arguments: dict[str, JsonValue] = {}
-        for name in (*required, *some):
-            if not (values := known[name] or [*self._observed]):
-                return None
-            arguments[name] = self._rng.choice(values)
-        details = " and ".join(f"{unslug(name)} {value}" for name, value in arguments.items())
-        wording = f"{unslug(tool.name)} for {details}" if details else unslug(tool.name)
-        return Option(call=Call(tool=tool.name, arguments=arguments), wording=wording)
-
-    def _known(self, name: str, schema: Any) -> Sequence[JsonValue]:
-        schema = schema if isinstance(schema, dict) else {}
-        plain: dict[str, list[JsonValue]] = {
-            "boolean": [True, False],
-            "integer": [1, 2, 5],
-            "number": [1, 2.5],
-        }
-        stated = schema.get("enum") or self._values[name] or schema.get("examples")
-        return stated or plain.get(str(schema.get("type")), [])
-
-
-def _texts(result: str) -> Iterator[str]:
-    """The strings in JSON, or else the items of a list."""
-    waiting: list[JsonValue] = [*re.split(r"[\n,;|]", result)]
-    with suppress(Invalid):
-        waiting = [parse_json(result)]
-    while waiting:
-        if isinstance(value := waiting.pop(), str):
-            yield value
-        elif isinstance(value, dict | list):
-            waiting += value.values() if isinstance(value, dict) else value
-
-
-def curiosity(tried: int, relevance: float) -> float:
+def curiosity(tried: float, relevance: float) -> float:
     """The weight of a call, by how often it was made and how much of it the quest mentions."""
     return math.exp(RELEVANCE_LOGITS * relevance) / (1 + tried) ** 3
+
+
+def relevance(option: Option, text: str) -> float:
+    """The share of the option's words that the text has."""
+    said, mentioned = words(option.wording), set(words(text))
+    return sum(word in mentioned for word in said) / max(len(said), 1)
 
 
 @dataclass
@@ -103,14 +47,16 @@ class Explorer:
     longest: int  # solution that the agent has the steps for
     difficulty: int
     rng: random.Random
-    _tried: Counter[object] = field(default_factory=Counter)
+    _tried: defaultdict[object, float] = field(default_factory=lambda: defaultdict(float))
+    _needs: dict[str, list[Call]] = field(default_factory=dict)  # what must precede a call
 
     async def quests(self, worlds: Sequence[str]) -> AsyncIterator[Draft | None]:
         """Drafts each world's own task, if a run happens to solve it."""
         for world in worlds:
             quest, found = self.sandbox.profile.worlds[world] or "", None
             for _ in range(RUNS):
-                run = await self._run(world, STEPS, quest)
+                await self.sandbox.reset(world)
+                run = await self._run(STEPS, quest)
                 if WON in self.sandbox.trace.goal:
                     calls = [option.call for option in await self._shortest(world, run)]
                     if len(calls) <= self.longest:
@@ -118,10 +64,22 @@ class Explorer:
                         break
             yield found
 
+    async def survey(self, worlds: Sequence[str]) -> None:
+        """Makes single calls, for the values in their results."""
+        calls = SURVEY * len(self.sandbox.profile.tools)
+        for world in itertools.islice(itertools.cycle(worlds), calls):
+            await self.sandbox.reset(world)
+            await self._run(1)
+
     async def free_tasks(self, worlds: Sequence[str]) -> AsyncIterator[Draft | None]:
         """Drafts tasks for ever: each asks, in its calls' words, for what a short run did."""
         for world in itertools.cycle(worlds):
-            run = await self._run(world, self.rng.randint(1, min(self.difficulty, self.longest)))
+            await self.sandbox.reset(world)
+            made_up = self.sandbox.seen.options is None
+            run = await self._run(self.rng.randint(1, min(self.difficulty, self.longest)))
+            if made_up:
+                yield await self._from_schemas(world, run)
+                continue
             needed = await self._shortest(world, run) if self.sandbox.trace.goal else []
             if needed and all(option.wording for option in needed):
                 wording = ", then ".join(option.wording for option in needed)
@@ -130,28 +88,77 @@ class Explorer:
             else:
                 yield None
 
-    async def _run(self, world: str, steps: int, quest: str = "") -> list[Option]:
-        sandbox, run, mentioned = self.sandbox, list[Option](), set(words(quest))
+    async def _from_schemas(self, world: str, run: list[Option]) -> Draft | None:
+        """Drafts a task for made-up calls. What a refused one needs first is not asked for."""
+        trace, before = self.sandbox.trace, list[Call]()
+        if run and trace.steps[0].failed and self.sampler.is_closed(run[0].call):
+            run, before = run[:1], await self._prerequisites(world, trace.steps[0])
+        elif trace.goal:
+            run = await self._shortest(world, run)
+        trace = await self.sandbox.replay(world, [*before, *(option.call for option in run)])
+        steps = trace.steps
+        linked = (self.sampler.carried(step.call, steps[:n]) for n, step in enumerate(steps))
+        if not trace.sound or (run[1:] and not any(linked) and self.rng.random() > UNRELATED):
+            return None
+        request = self.sampler.request(trace, len(before))
+        return Draft(request, trace.calls, Invention(world=world, way="explored"))
+
+    async def _prerequisites(self, world: str, refused: Step) -> list[Call]:
+        """The calls after which one that was refused works, as its errors point to them.
+
+        All have closed arguments. Else a mistaken value would be "remedied" by creating it.
+        """
+        wanted, error = refused.call, refused.result or ""
+        known = self._needs.get(key := wanted.model_dump_json(), [])
+        if known and (await self.sandbox.replay(world, [*known, wanted])).sound:
+            return known
+        found: list[Call] = []
+        for _ in range(REMEDIES):
+            others = [one for one in self.sampler.options() if one.call.tool != wanted.tool]
+            closed = [one for one in others if self.sampler.is_closed(one.call)]
+            if not closed:
+                break
+            [tried] = self.rng.choices(closed, [curiosity(0, relevance(o, error)) for o in closed])
+            calls = [*(call for call in found if call.tool != tried.call.tool), tried.call]
+            trace = await self.sandbox.replay(world, [*calls, wanted])
+            if not len(calls) < len(trace.steps) <= self.longest:
+                continue
+            if trace.sound:
+                for spared in [*calls]:
+                    rest = [call for call in calls if call != spared]
+                    if (await self.sandbox.replay(world, [*rest, wanted])).sound:
+                        calls = rest
+                self._needs[key] = calls
+                return calls
+            if jaccard(error, self.sandbox.seen.text) < SAME_ERROR:
+                found, error = calls, self.sandbox.seen.text
+        return []
+
+    async def _run(self, steps: int, quest: str = "") -> list[Option]:
+        """Makes up to so many calls, from where the sandbox stands."""
+        sandbox, run = self.sandbox, list[Option]()
 
         def key(option: Option) -> object:
-            """What is counted as tried: the call, and in a quest also the state it is made in."""
-            return option.call.model_dump_json(), quest and sandbox.trace.states[-1]
+            """What is counted as tried: the call or its kind, and in a quest also the state."""
+            call = option.call
+            what = self.sampler.kind(call) if listed is None else call.model_dump_json()
+            return what, quest and sandbox.trace.states[-1]
 
         def weight(option: Option) -> float:
-            said = words(option.wording)
-            relevance = sum(word in mentioned for word in said) / max(len(said), 1)
-            return curiosity(self._tried[key(option)], relevance)
+            carries = listed is None and self.sampler.carried(option.call, sandbox.trace.steps)
+            interest = curiosity(self._tried[key(option)], relevance(option, quest))
+            return interest * (CARRYING if carries else 1)
 
-        await sandbox.reset(world)
         while len(run) < steps and not sandbox.seen.done:
             listed = sandbox.seen.options
-            options = self.sampler.options() if listed is None else listed
+            options = self.sampler.options(sandbox.trace.steps) if listed is None else listed
             if not (options := [option for option in options if self.usable(option.call)]):
                 break
             options = self.rng.sample(options, min(len(options), WEIGHED))
             [option] = self.rng.choices(options, [*map(weight, options)])
-            self._tried[key(option)] += 1
-            self.sampler.observe(await sandbox.step(option.call))
+            counted, step = key(option), await sandbox.step(option.call)
+            self._tried[counted] += FAILURE if listed is None and step.failed else 1
+            self.sampler.values.observe(step)
             run.append(option)
         return run
 

@@ -54,7 +54,7 @@ async def _generate(
     setting, memories = setting_for(agent, config), await trainable(agent, rng)
     advisor = mentor or LocalAdvisor(Actor(agent.prompter, services.runtime.background))
     async with Sandbox.open(setting, services.folder.sandboxes) as sandbox:
-        sources = Sources(agent, sandbox, setting.tools, memories, rng)
+        sources = Sources(agent, sandbox, setting.tools, memories, advisor, rng)
         await sandbox.reset(sources.worlds[0])  # the first may be slow: never cut it off
         graded = reader.graded_texts(agent.name)
         known = await asyncio.to_thread(KnownTasks, agent.format, memories, graded)
@@ -150,7 +150,8 @@ class TaskGenerationRun:
         prompter, spec = self.agent.prompter, self.agent.spec
         if not trace.sound or not len(trace.steps) == len(draft.calls) <= most_calls(spec):
             return None
-        id, (answer, steps) = f"invented-{input_key(draft.input)[:20]}", solution(spec, trace)
+        id = f"invented-{input_key(draft.input)[:20]}"
+        answer, steps = solution(spec, trace, reports=self.sandbox.profile.reports)
         try:
             memory = Memory(0, id, draft.input, prompter.format.check(answer), steps=steps)
             prompter.actions.check(memory)

@@ -12,9 +12,10 @@ from habitd.daemon.agent.rollout import calls_of, most_calls
 from habitd.daemon.environments.sqlite.analogies import analogies, in_style_of
 from habitd.daemon.environments.sqlite.nesting import nested
 from habitd.daemon.environments.sqlite.survey import Table, survey
-from habitd.daemon.learning.practice.advice import mentored
+from habitd.daemon.learning.practice.advice import mentored, suggest_values
+from habitd.daemon.learning.practice.calls import CallSampler
 from habitd.daemon.learning.practice.drafts import Draft, varied, with_other_values
-from habitd.daemon.learning.practice.exploring import CallSampler, Explorer
+from habitd.daemon.learning.practice.exploring import Explorer
 from habitd.daemon.outputs.sql import QUERY
 from habitd.daemon.tools.sandbox import Sandbox
 from habitd.store.errors import HabitError
@@ -42,9 +43,11 @@ class Sources:
         sandbox: Sandbox,
         own_tools: Sequence[ToolSpec],
         memories: Sequence[Memory],
+        advisor: Advisor,
         rng: random.Random,
     ) -> None:
         self._agent, self._sandbox, self._rng, self._spec = agent, sandbox, rng, agent.spec
+        self._advisor = advisor
         self._verified = [memory for memory in memories if not memory.invention]
         self._tables: list[Table] = []
         names = {tool.name for tool in own_tools}
@@ -89,11 +92,15 @@ class Sources:
     async def _quests(self) -> AsyncIterator[Draft | None]:
         quests, about = self._sandbox.profile.worlds, self._agent.memory.trajectories.about
         unsolved = [w for w in self.worlds if (quest := quests[w]) and not about(quest).memory]
-        async for draft in self._explorer.quests(unsolved):
+        async for draft in self._explorer.quests(unsolved if self._spec.practising.quests else ()):
             yield draft
 
     async def _free_tasks(self) -> AsyncIterator[Draft | None]:
         precedents = [str(memory.answer) for memory in self._verified[:100]]
+        await self._sandbox.reset(self.worlds[0])
+        if self._sandbox.seen.options is None:
+            await self._explorer.survey(self.worlds)
+            await suggest_values(self._advisor, self._explorer.sampler)
         async for draft in self._explorer.free_tasks(self.worlds):
             if draft and self._spec.output == "sql":
                 query = in_style_of(precedents, str(draft.calls[0].arguments.get("sql")))

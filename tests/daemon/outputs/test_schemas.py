@@ -11,7 +11,7 @@ from llguidance import LLMatcher, LLTokenizer, TokenizerWrapper
 from structlog.testing import capture_logs
 
 from habitd.daemon.config.agent import AgentSpec
-from habitd.daemon.learning.practice.exploring import CallSampler
+from habitd.daemon.learning.practice.calls import CallSampler
 from habitd.daemon.outputs.actions import ActionSpace
 from habitd.daemon.outputs.base import Invalid
 from habitd.daemon.outputs.json import JsonFormat
