@@ -116,6 +116,7 @@ class TrainingJob(Record):
     quizzes: tuple[DecisionExample, ...] = ()
     open_tasks: tuple[OpenTask, ...] = ()
     setting: Setting | None = None  # of the sandbox in which its invented examples can be tried
+    quests: tuple[Example, ...] = ()  # of that sandbox, with no known solution: for GRPO alone
     mentor: MentorSpec | None = None
     allowance: Allowance | None = None  # if the mentor is the agent's upstream
     checkpoint: Path | None = None  # of an interrupted cycle; it takes the parent's place
@@ -140,6 +141,7 @@ class TrainingJob(Record):
         """The tasks and the memories that the job's prompts hold."""
         seen = [memory for one in self.examples for memory in (one.memory, *one.shown)]
         seen += [memory for one in self.open_tasks for memory in one.hints]
+        seen += [memory for one in self.quests for memory in one.shown]
         used = {memory.id for memory in seen} | {id for one in self.quizzes for id in one.about}
         used |= {note.id for example in self.examples for note in example.notes}
         used |= {id for example in self.examples for id in example.rules}

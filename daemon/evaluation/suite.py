@@ -50,6 +50,12 @@ class EnvironmentEvalSet:
         self.tasks = sorted(fitting, key=lambda world: split_hash(quests[world]))[:MOST]
         self._played: dict[Hashable, Trial] = {}
 
+    @property
+    def for_practice(self) -> dict[str, str]:
+        """The other worlds' quests."""
+        held_out, worlds = self._sandbox.held_out, self._sandbox.profile.worlds
+        return {name: quest for name, quest in worlds.items() if quest and name not in held_out}
+
     async def recall(self, task: str, deployment: Deployment) -> Recall:
         quest = self._sandbox.profile.worlds[task] or ""
         return await self._agent.recall(quest, deployment, self._holdout)

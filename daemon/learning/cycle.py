@@ -17,6 +17,7 @@ from habitd.daemon.learning import coevolution
 from habitd.daemon.learning.dataset import TooLittleData, build_job, lineage_of
 from habitd.daemon.learning.encoder_cycle import EncoderCycle
 from habitd.daemon.learning.estimate import estimate
+from habitd.daemon.learning.practice.quests import unsolved
 from habitd.daemon.learning.promotion import Promotion
 from habitd.daemon.learning.results import CycleResult
 from habitd.daemon.learning.services import Services
@@ -114,6 +115,9 @@ class Cycle:
                     "too few verified answers: none is held out yet (about one in seven is), so no "
                     "adapter could be tested. Memory already uses them all"
                 )
+            if suite.quests and job.setting and agent.spec.practising.quests:
+                quests = await unsolved(agent, suite.quests.for_practice, share)
+                job = job.model_copy(update={"quests": quests})
         return job, lineage_of(agent, job, saw, share)
 
     async def train(self, job: TrainingJob, lineage: Lineage) -> Trained:

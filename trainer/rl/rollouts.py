@@ -12,6 +12,7 @@ from habitd.daemon.agent.rollout import Episode, Label, calls_of, label_steps, p
 from habitd.daemon.config.job import TrainingJob
 from habitd.daemon.models.base import Generation, TokenRequest, Tokens
 from habitd.daemon.outputs.metrics import metric_for
+from habitd.daemon.tools.environment import WON
 from habitd.daemon.tools.sandbox import Sandbox, Trace
 from habitd.store.experience import Memory
 from habitd.store.records import Step
@@ -47,8 +48,12 @@ class RolloutEnv:
             self._sandbox = await self._stack.enter_async_context(opening)
         if not task.invention or task.invention.world not in self._sandbox.profile.worlds:
             return False
-        calls = calls_of(self._job.spec, task)
+        unsolved = any(quest.memory.seq == task.seq for quest in self._job.quests)
+        calls = [] if unsolved else calls_of(self._job.spec, task)
         self._solution = await self._sandbox.replay(task.invention.world, calls)
+        if unsolved:  # only its goal is known
+            [start] = self._solution.states
+            self._solution = Trace((start, start | {WON}))
         return self._solution.sound
 
     async def attempt(self, actor: Actor, context: PromptContext, task: Memory) -> Attempt:

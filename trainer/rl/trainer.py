@@ -11,7 +11,7 @@ from typing import TypeVar
 
 import torch
 
-from habitd.daemon.agent.advisors import FixedBudget, LocalAdvisor, Mentor
+from habitd.daemon.agent.advisors import Advisor, FixedBudget, LocalAdvisor, Mentor
 from habitd.daemon.agent.generate import Actor
 from habitd.daemon.agent.prompt import PromptContext
 from habitd.daemon.agent.rollout import Label
@@ -44,6 +44,8 @@ class Group:
 class GrpoTrainer:
     """Makes GRPO's loss terms. If the sandbox fails, GRPO stops and the training goes on."""
 
+    advantages = staticmethod(step_advantages)
+
     def __init__(
         self,
         job: TrainingJob,
@@ -56,7 +58,7 @@ class GrpoTrainer:
         self.counts = Counter[str]()
         self._job, self._student, self._prompter = job, student, prompter
         self._sampler, self._rng = sampler, rng
-        self._tasks = {example.memory.seq: example for example in job.reinforced}
+        self._tasks = {example.memory.seq: example for example in (*job.reinforced, *job.quests)}
         self._known = {prompter.format.choice(example.memory.answer) for example in job.examples}
         self._earned, self._tried = defaultdict[object, float](float), Counter[object]()
         self._stopped: str | None = None
@@ -130,13 +132,15 @@ class GrpoTrainer:
         guided = sum(one.guided for one in group)
         self.counts.update(groups=1, rollouts=len(group), guided=guided, solved=rewards.count(1))
 
-        judge = self._mentor or LocalAdvisor(
-            Actor(self._prompter, self._sampler.base_policy(self._prompter.template))
-        )
+        judge = self.judge()
         labels = (self._env.labels(task, one.attempt, judge, self._count_label) for one in group)
-        advantages = step_advantages(rewards, await asyncio.gather(*labels))
+        advantages = self.advantages(rewards, await asyncio.gather(*labels))
         informative = any(abs(advantage) > 1e-3 for run in advantages for advantage in run)
         return Group(group, self._terms(group, advantages) if informative else ())
+
+    def judge(self) -> Advisor:
+        base = Actor(self._prompter, self._sampler.base_policy(self._prompter.template))
+        return self._mentor or LocalAdvisor(base)
 
     def _count_label(self, verdict: Label) -> None:
         self.counts["masked" if verdict is None else "judged"] += 1
