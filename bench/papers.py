@@ -7,11 +7,14 @@ from pathlib import Path
 
 from common.harness import cpu, parser, print_json, print_tables
 from habitd.daemon.logs import start_logging
-from quality import game_practice, sql_practice
+from quality import bfcl, game_practice, labels, reinforcement, sql_practice
 
 Figures = dict[str, float]
 
 PARTS: dict[str, Callable[[argparse.Namespace], Figures]] = {
+    "bfcl": bfcl.measure,
+    "grpo": reinforcement.measure,
+    "labels": labels.measure,
     "sql": sql_practice.measure,
     "textworld": game_practice.measure,
 }
@@ -26,6 +29,10 @@ def options_given() -> argparse.Namespace:
     command.set_defaults(minutes=None, test_rows=None)  # each part has its own
     command.add_argument("--parts", nargs="+", choices=PARTS, default=[*PARTS])
     command.add_argument("--rows", nargs="+", help="only these of a part's rows")
+    command.add_argument("--model", help="the policy of the parts bfcl and grpo")
+    command.add_argument("--mentor", help="a model to serve as that, in the parts bfcl and labels")
+    command.add_argument("--groups", type=int, default=24, help="of rollouts, for a row of grpo")
+    command.add_argument("--seeds", type=int, default=1, help="runs of each row of grpo")
     command.add_argument("--report", action="store_true", help="print the results, and run nothing")
     options = command.parse_args()
     options.out = options.out.absolute()
