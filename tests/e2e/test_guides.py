@@ -38,7 +38,7 @@ def test_a_guide_works_as_written(guide, tmp_path, mosquitto, larger_model):
     more += "http.listen = '127.0.0.1:8737'\n" * ("http.listen" not in script)
     script = script.replace('data_dir = "data"\n', f'data_dir = "data"\n{more}')
     in_config = f"s|^port = 1883|port = {free_port()}|; s|:87[3]7|:8737|"
-    in_config += f"; s|^preset = .*|base = '{SMALL_MODEL}'|"
+    in_config += f"; s|^# base = .*|base = '{SMALL_MODEL}'|"
     script = re.sub(r"(?m)^.* init --for .*$", rf'\g<0>\nsed -i "{in_config}" config.toml', script)
     script = script.replace(":8737", f":{free_port()}").replace(":1883", f":{mosquitto.port}")
     script = script.replace(":11434", f":{larger_model.server_port}")
