@@ -52,12 +52,15 @@ _VALUES = {  # by domain: the intent that sets a number, and its argument
     "humidifier": ("HassHumidifierSetpoint", "humidity"),
 }
 _MUTING = {"off": "mute", "on": "unmute"}  # said of the sound
+_STOPPABLE = {"on", "clean", "play", "start", "open", "close", "lock", "unlock"}
 _DIRECTIONS = {"up": 1, "down": -1}
 _MORE_DIRECTIONS = {
-    "climate": {"warmer": 1, "cooler": -1, "open": 1, "close": -1},
-    "media_player": {"open": 1},
+    "climate": {"warmer": 1, "cooler": -1, "upwards": 1, "downwards": -1},
+    "media_player": {"upwards": 1},
 }
-_CUES = frozenset({*_DIRECTIONS, *KELVIN, *(cue for one in _INTENTS.values() for cue in one)})
+_CUES = frozenset(
+    {*_DIRECTIONS, *_MORE_DIRECTIONS["climate"], *(cue for one in _INTENTS.values() for cue in one)}
+)
 _WEAK = frozenset({*_DIRECTIONS, "home", "start", "flick"})
 RUN_BY_NAME = frozenset({"scene", "script"})
 
@@ -109,6 +112,8 @@ class Action:
     def effect(self, domain: str) -> Effect | None:
         """None if entities of this domain cannot do it."""
         intent, direction = self._intent(domain), self._direction(domain)
+        if self.has("play") and "play" not in _INTENTS.get(domain, ()):
+            return None
         if self.number is not None or self.color:
             if self.unit == "level" and intent == OFF and domain not in ("cover", "valve"):
                 return Effect(OFF)
@@ -151,11 +156,16 @@ class Action:
         if self.has("lock", "unlock") or (self.has("open", "close") and domain in ("light", "fan")):
             return None
         setter, argument = _VALUES[domain]
+        if setter == POSITION and direction and not (self.unit or self.absolute):
+            return None  # "um 7 hoch" is an hour
         if setter == POSITION:
             number = 100 - number if intent == OFF and not self.absolute else number
         elif direction and not self.absolute:
             return _stepped(domain, direction, number)
         return Effect(setter, {**values, argument: whole(number)})
+
+
+SWITCH_ON = Action((frozenset({"on"}),))
 
 
 def _cues(words: Sequence[Word]) -> Iterator[frozenset[str]]:
@@ -165,7 +175,7 @@ def _cues(words: Sequence[Word]) -> Iterator[frozenset[str]]:
         cues = word.tags & _CUES
         if any(one.has("volume") and not one.has("verb", "hint") for one in words):
             cues |= {_MUTING[cue] for cue in cues & _MUTING.keys()}
-        cues -= {"on", "clean", "play", "start"} if stopped else set()
+        cues -= _STOPPABLE if stopped else set()
         yield cues - {"off"} if lets and "out" in cues else cues
         stopped |= word.has("stop") or word.tags >= {"want", "off"}
         lets |= word.has("lets")

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from habitd.daemon.home.actions import Action
+from habitd.daemon.home.actions import SWITCH_ON, Action
 from habitd.daemon.home.words import Word
 
 Mood = Literal["command", "question", "hint", "fragment", "exception", "negated", "remark"]
@@ -12,7 +12,7 @@ Mood = Literal["command", "question", "hint", "fragment", "exception", "negated"
 
 MOST_UNKNOWN = 4  # words in a command that has a verb
 
-_ON = frozenset({"on"})
+_ALL = Word("", ("all",), frozenset({"all"}))
 
 
 @dataclass(frozen=True)
@@ -47,6 +47,10 @@ def clauses(words: Sequence[Word]) -> list[Clause]:
     """Each fragment has its neighbour's mood and action, if it has such a neighbour."""
     found, asked = list[Clause](), any(word.has("mark") for word in words)
     for part in _split(words):
+        excepts = found and found[-1].has("all") and _clause_only_names(part[1:])
+        part = part[1:] if part[0].has("contrast") and not excepts else part
+        if not _has_content(part):
+            continue
         if part[0].has("meant", "denial") and found and _has_content(part[1:]):  # "A, no, B"
             wrong, right = found.pop(), _clause(part[1:], asked=asked)
             clause = right if right.action else replace(wrong, words=(*_cues(wrong), *right.words))
@@ -55,6 +59,8 @@ def clauses(words: Sequence[Word]) -> list[Clause]:
         follows_question = found and found[-1].mood == "question" and not clause.has("verb")
         if follows_question and clause.names_something and clause.mood != "exception":
             clause = replace(clause, mood="question")
+        if found and clause.mood == "exception":  # "the lights except ..." are all the others
+            found[-1] = replace(found[-1], words=(*found[-1].words, _ALL))
         found.append(clause)
     for at, clause in enumerate(found):
         if clause.mood == "fragment" and (source := _source(found, at)):
@@ -82,6 +88,10 @@ def _has_content(words: Sequence[Word]) -> bool:
     return any(not (word.is_filler or word.has(*idle)) for word in words)
 
 
+def _clause_only_names(words: Sequence[Word]) -> bool:
+    return not Action.of(words) and not any(word.has("statement", "ask") for word in words)
+
+
 def _cues(clause: Clause) -> list[Word]:
     return [word for word in clause.words if not (word.names_something or word.unknown)]
 
@@ -97,6 +107,10 @@ def _clause(words: Sequence[Word], *, asked: bool) -> Clause:
         return Clause(clause.words, "command", Action((frozenset({"off"}),)))
     imperative = _is_imperative(content)
     asks = first.has("opens_question") or any(word.has("ask") for word in content[:3])
+    state_last = (
+        asked and not clause.has("want") and [w for w in content if w.has("verb")] == content[-1:]
+    )
+    asks |= state_last and content[-1].has("adjective") and content[0].names_something
     if asks or (clause.has("ask") and not imperative):
         return replace(clause, mood="question")
     if clause.has("negation", "no_more") or (clause.has("keep") and _keeps(action)):
@@ -116,7 +130,7 @@ def _clause(words: Sequence[Word], *, asked: bool) -> Clause:
     if first.features == {"#vacuum"}:  # "vacuum the hall"
         return Clause(clause.words, "command", Action((frozenset({"clean"}),)))
     if wants and not unknown and clause.names_something and not clause.has("verb"):
-        return Clause(clause.words, "command", Action((_ON,)))
+        return Clause(clause.words, "command", SWITCH_ON)
     return replace(clause, mood="fragment")
 
 

@@ -12,6 +12,7 @@ from habitd.daemon.home.lists import list_orders
 from habitd.daemon.home.meaning import Interpreter, Meaning, Problem
 from habitd.daemon.home.names import names_of
 from habitd.daemon.home.phrases import Phrasebook, Taught
+from habitd.daemon.home.timers import new_timer
 from habitd.daemon.home.vocabulary import Vocabulary, has_vocabulary, spelt, tokens, vocabulary
 from habitd.daemon.home.words import Word
 from habitd.daemon.outputs.text import TextFormat
@@ -66,7 +67,8 @@ class Dialogue:
                 return Decision(other, meaning)
         answer = earlier[-1][1] if earlier else ""
         found = [self._in_language(one, text, before, answer) for one in languages]
-        return next((one for one in found if not one.problem), found[0])
+        commands = (one for one in found if any(c.mood == "command" for c in one.said))
+        return next((one for one in commands if one.is_understood), found[0])
 
     def _in_language(
         self, language: str, text: str, before: Decision | None, answer: str
@@ -111,6 +113,8 @@ class Dialogue:
             return replace(decision, meaning=rest, taught=taught.calls, memories=(taught.memory,))
         if not decision.is_understood or any(clause.has("timer") for clause in said):
             known = templates.recognised(text, language, self.house)
+            if not known and any(clause.has("timer") for clause in said):
+                known = new_timer(book.words(text))
             decision = replace(decision, meaning=replace(known, done=None) if known else meaning)
         if decision.problem == "other" and (polite := _courtesy(book.words(text))):
             return replace(decision, meaning=Meaning(problem=Problem(polite)))
@@ -125,19 +129,25 @@ class Dialogue:
             return None
         guessed = _guess_in(answer, book.language)
         if guessed and all(word.has("yes", "thanks") for word in content):
-            return replace(self.decide(guessed), corrects=before.corrects + 1)
+            decision, asked = self.decide(guessed), before.meaning.problem
+            meaning = replace(
+                decision.meaning, orders=(*before.meaning.held, *decision.meaning.orders)
+            )
+            opens = asked and asked.reply == "guess" and asked.entities  # which is not to be learnt
+            back = 0 if opens else before.corrects + 1
+            return replace(decision, meaning=meaning, corrects=back)
         denies = content[0].has("denial") or any(word.has("meant") for word in content)
         denies |= before.problem in ("sorry", "rejected")
         if denies and (_courtesy(content) or _only(content, "denial", "meant", "mark")):
             over = _courtesy(content) or answer.endswith("?") or not before.meaning.orders
             problem = Problem("nothing" if over and not before.taught else "sorry")
-            wrong = problem.reply == "sorry" and not before.meaning.literal
+            wrong = problem.reply == "sorry" and (before.corrects or not before.meaning.literal)
             back = before.corrects + 1 if wrong else 0
             return replace(before, meaning=Meaning(problem=problem), taught=(), corrects=back)
         said = clauses(_after_denial(words) if denies else words)
         goes_on = content[0].has("also") or content[-1].has("also") or words[0].has("joint")
-        asked = before.problem in _QUESTIONS
-        if not (denies or goes_on or asked or before.problem == "unknown"):
+        answers = before.problem in _QUESTIONS
+        if not (denies or goes_on or answers or before.problem == "unknown"):
             return None
         completed = [_completed(clause, before, said, denies=denies) for clause in said]
         decision = self._alone(text, completed, book, self._topic(before, answer))
@@ -145,7 +155,7 @@ class Dialogue:
             orders = (*before.meaning.held, *decision.meaning.orders)
             decision = replace(decision, meaning=replace(decision.meaning, orders=orders))
         names_it = before.problem == "unknown" and completed != said and not goes_on
-        if asked and before.corrects:
+        if answers and before.corrects:
             return replace(decision, corrects=before.corrects + 1)
         if (denies or names_it) and self._can_be_taught(before, answer, decision):
             return replace(decision, corrects=before.corrects + 1)
@@ -156,9 +166,8 @@ class Dialogue:
         if before.corrects or before.problem == "sorry":
             return bool(before.corrects)
         words = [word for clause in before.said for word in clause.words]
-        if not any(word.unknown or word.features or word.entities for word in words) and not (
-            before.problem == "which" and any(word.has("article") for word in words)
-        ):
+        leans = not any(word.unknown or word.names_something for word in words)
+        if not words or (leans and any(word.has("pronoun") for word in words)):
             return False
         if answer.endswith("?") and before.problem not in (*_QUESTIONS, "guess"):
             return False
@@ -172,7 +181,8 @@ class Dialogue:
         meant = {entity.area for order in decision.meaning.orders for entity in order.entities}
         return (
             not before.meaning.literal
-            and len(before.meaning.orders) == 1
+            and sum(clause.mood != "remark" for clause in before.said) == 1
+            and not leans
             and any(clause.names_something for clause in decision.said)
             and (not areas or bool(meant & areas))
         )
@@ -189,15 +199,17 @@ class Dialogue:
     def _languages(self, text: str, before: Decision | None = None) -> list[str]:
         """Those that know most of the words. The last turn's comes first, and then the house's."""
         heard, known = tuple(map(spelt, tokens(text))), dict.fromkeys(self.languages, 0)
-        nouns = dict(known)
+        nouns = dict.fromkeys(known, (0, 0))
         for language in filter(has_vocabulary, self.languages):
             names = names_of(self.house.entities, words := vocabulary(language))
             own = [word for word in heard if word not in names.words]  # names are in any language
             known[language] = sum(((word,) in words.tags) + (word in words.words) for word in own)
-            nouns[language] = len(names.words & words.nouns)
+            nouns[language] = len(words.nouns & {*heard}), len(words.nouns & names.words)
         best = [language for language in known if known[language] == max(known.values())]
         spoken = before.language if before else None
-        return sorted(best, key=lambda language: (language != spoken, -nouns[language]))
+        return sorted(
+            best, key=lambda language: (language == spoken, nouns[language]), reverse=True
+        )
 
     @cached_property
     def _phrasebook(self) -> Phrasebook:

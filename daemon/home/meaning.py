@@ -3,17 +3,21 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
-from habitd.daemon.home.actions import RUN_BY_NAME, TOGGLE, VACUUM, Action, Effect
+from habitd.daemon.home.actions import RUN_BY_NAME, SWITCH_ON, TOGGLE, VACUUM, Action, Effect
 from habitd.daemon.home.clauses import Clause
+from habitd.daemon.home.entrances import is_plain, opens
 from habitd.daemon.home.house import CLOCK, OFF, ON, Entity, House
 from habitd.daemon.home.names import Names
 from habitd.daemon.home.orders import READ, Order
+from habitd.daemon.home.references import References
 from habitd.daemon.home.targets import Finder, Found
 from habitd.daemon.home.words import ATTRIBUTES, Word, as_said
 
 _STATELESS = RUN_BY_NAME | {"button", "input_button"}
 _SENSORS = ("sensor", "binary_sensor", "weather")
 _ON_FLOORS = ("light", "fan", "media_player", "cover")
+_ASKS = ("which", "guess")  # replies that hold the other orders back
+_COMFORT = {"warmer": "#heating", "cooler": "#fan"}  # to switch on where there is no thermostat
 _SWITCHES = (ON, OFF, TOGGLE)
 _OPENS = ("open", "close", "lock", "unlock")
 
@@ -45,6 +49,10 @@ class Interpreter:
     topic: tuple[Entity, ...] = ()
     _by_name: list[bool] = field(default_factory=list)
 
+    @property
+    def _references(self) -> References:
+        return References(self.house, self.names, self.topic)
+
     def meaning(self, clauses: Sequence[Clause]) -> Meaning:
         if problem := _objection(clauses):
             return Meaning(problem=problem)
@@ -59,15 +67,15 @@ class Interpreter:
         results = [result for at in places for result in self._results(clauses, at)]
         orders = [result for result in results if isinstance(result, Order)]
         problems = [result for result in results if isinstance(result, Problem)]
-        spared = {one for at in range(len(clauses)) for one in self._spared(clauses, at)}
+        spared = {one for at in range(len(clauses)) for one in self._references.spared(clauses, at)}
         orders = [*_without(orders, spared)]
         if any(clause.mood == "exception" for clause in clauses) and not spared:
             return Meaning(problem=Problem("unknown", said=as_said(clauses[-1].words[1:])))
-        if orders and not any(problem.reply == "which" for problem in problems):
+        if orders and not any(problem.reply in _ASKS for problem in problems):
             told = next((one for one in problems if one.reply != "other"), None)
             return Meaning((*orders,), told, bool(self._by_name) and all(self._by_name))
         named = any(clause.names_something for clause in clauses if clause.mood == "negated")
-        problems.sort(key=lambda problem: (problem.reply != "which", problem.reply == "other"))
+        problems.sort(key=lambda problem: (problem.reply not in _ASKS, problem.reply == "other"))
         problem = problems[0] if problems else Problem("nothing" if named else "other")
         return Meaning(problem=problem, held=(*orders,))
 
@@ -86,22 +94,38 @@ class Interpreter:
         if cleaning := self._cleaning(clause, able):
             yield cleaning
             return
-        found = self._find(clauses, at, able)
-        if found.doubt == "unknown" and clause.mood == "hint" and action.has("cooler"):
-            action = Action((frozenset({"on"}),))
-            fans = [one for one in self.house.entities if one.domain == "fan"]
-            found = Finder(self.names, fans).find([word for word in clause.words if word.areas])
-        if action.has("lock") and (locks := [e for e in found.entities if e.domain == "lock"]):
-            found = replace(found, entities=(*locks,), doubt=found.doubt if locks[1:] else None)
+        found = self._references.find(clauses, at, able)
+        if found.doubt in ("unknown", "unable") and clause.mood == "hint" and action.has(*_COMFORT):
+            kind = _COMFORT["warmer" if action.has("warmer") else "cooler"]
+            able = {one for one in self.house.entities if kind in self.names.features[one]}
+            action, places = SWITCH_ON, [word for word in clause.words if word.areas]
+            found = Finder(self.names, able).find(places) if places else found
+        found = _locks_first(found, action)
         if effect := _for_the_playing(clause, found):
             yield Order(effect)
         elif _is_an_aside(clause, found, alone=not clauses[1:]):
             yield Problem("other")
         elif found.doubt:
             yield _problem(found, clause)
+        elif problem := self._before_opening(clause, found.entities):
+            yield problem
         else:
             self._by_name.append(found.by_name and clause.mood == "command")
             yield from self._orders(action, found)
+
+    def _before_opening(self, clause: Clause, entities: Sequence[Entity]) -> Problem | None:
+        """The question to ask first, if the clause would open an entrance and is in any doubt."""
+        for entity in entities:
+            effect = clause.action.effect(entity.domain)
+            if not (effect and opens(effect.intent, entity, self.names)):
+                continue
+            if entities[1:]:
+                return Problem("which", (*entities,))
+            if not is_plain(clause, entity, self.names):
+                intent = OFF if entity.domain == "lock" else ON
+                said = self.names.language.command(intent, entity.domain, entity.name)
+                return Problem("guess", (entity,), said or "")
+        return None
 
     def _orders(self, action: Action, found: Found) -> Iterator[Order | Problem]:
         floors = self._floors(found.floor) if found.entities[1:] else ()
@@ -145,7 +169,7 @@ class Interpreter:
             return Problem("other")
         if "title" in tags and all(word.areas for word in clause.words if word.names_something):
             able = {one for one in able if one.domain == "media_player"}
-        found = self._find(clauses, at, able)
+        found = _locks_first(self._references.find(clauses, at, able), states)
         spoken = sum(not word.has("filler") for word in clause.unknown)
         if found.doubt in ("unknown", "unable") or spoken > (2 if found.by_name else 1):
             asks_state = found.doubt == "unknown" and states and len(found.said.split()) <= 3
@@ -160,7 +184,7 @@ class Interpreter:
             return self._question(clauses, at)
         if not (clause.names_something or _attributes(clause)):
             return Problem("other")
-        found = self._find(clauses, at, {*self.house.entities})
+        found = self._references.find(clauses, at, {*self.house.entities})
         domains = {one.domain for one in found.entities}
         alone = all(one.mood == "fragment" for one in clauses) and not clause.unknown
         if found.doubt in ("unknown", "unable") or not found.entities:
@@ -169,61 +193,10 @@ class Interpreter:
             return Order(Effect(ON), found.entities) if not clause.unknown else Problem("other")
         if alone and (domains & {*_SENSORS} or _attributes(clause)):
             return self._question(clauses, at)
-        if alone and clause.has("want", "please") and (effect := Action((frozenset({"on"}),))):
-            wanted = [one for one in clauses if one is not clause]
-            [result, *_] = self._command([replace(clause, action=effect), *wanted], 0)
-            return result
+        if alone and clause.has("want", "please"):
+            return next(self._command([replace(clause, action=SWITCH_ON)], 0))
         few = len(found.entities) <= 2 and len(clause.unknown) <= 2
         return Problem("what", found.entities) if few else Problem("other")
-
-    def _find(self, clauses: Sequence[Clause], at: int, able: set[Entity]) -> Found:
-        """A clause that names nothing speaks of what its neighbour or the turn before named."""
-        clause, others = clauses[at], [*clauses[:at][::-1], *clauses[at + 1 :]]
-        areas = [area for one in others for word in one.words for area in sorted(word.areas)]
-        finder = Finder(self.names, able, [*areas, *filter(None, [self.house.here])])
-        words = [*clause.words]
-        if clause.names_something:
-            return finder.find([*words, *self._shared_kind(clauses, at)])
-        if (clause.unknown and not clause.has("pronoun")) or _strange_object(clause):
-            return finder.find(words)
-        for other in others:
-            naming = [word for word in other.words if word.names_something or word.has("plural")]
-            if naming and not (found := finder.find([*_known(words), *naming])).doubt:
-                return found
-        fitting = [one for one in self.topic if one in able]
-        attributes = {one for word in words for one in word.features}
-        if fitting := [one for one in fitting if attributes <= self.names.features[one]]:
-            return Found((*fitting,))
-        if len({one.domain for one in able}) > 2 and not (attributes or clause.has("all")):
-            warms = clause.action.has("warmer", "cooler")
-            if not warms:
-                return Found(doubt="which")
-        return finder.find(_known(words))
-
-    def _shared_kind(self, clauses: Sequence[Clause], at: int) -> list[Word]:
-        """For "the kitchen" in "the kitchen and hall lights": the kind that its neighbour names."""
-        places = self.names.language.places
-        own = [word for word in clauses[at].words if word.names_something]
-        if clauses[at].has("everything") or not all(w.areas or w.tags & places for w in own):
-            return []
-        for other in (*clauses[at + 1 : at + 2], *clauses[:at][::-1]):
-            if other.action == clauses[at].action and other.mood == clauses[at].mood:
-                parts = [part for word in other.words for part in word.parts or [word]]
-                kinds = [w for w in parts if w.features and w.tags and not w.tags & places]
-                if kinds := [word for word in kinds if not word.areas]:
-                    return kinds[-1:]
-        return []
-
-    def _spared(self, clauses: Sequence[Clause], at: int) -> tuple[Entity, ...]:
-        """The entities that a clause excepts, or says to leave alone."""
-        if clauses[at].mood not in ("exception", "negated") or not clauses[at].names_something:
-            return ()
-        words = [word for word in clauses[at].words if word.names_something]
-        if all(word.areas for word in words):
-            areas = {area for word in words for area in word.areas}
-            return tuple(one for one in self.house.entities if one.area in areas)
-        found = Finder(self.names, {*self.house.entities}).find(words)
-        return found.entities if found.doubt in (None, "which") else ()
 
     def _floors(self, said: Word | None) -> tuple[str, ...]:
         if not said:
@@ -239,16 +212,25 @@ def _objection(clauses: Sequence[Clause]) -> Problem | None:
         return Problem("other")
     if clauses[1:] and clauses[-1].has("cancel") and not clauses[-1].names_something:
         return Problem("nothing")
-    if clauses and clauses[-1].words[-1].has("denial"):
+    if clauses and clauses[-1].words[-1].has("denial", "negation"):
         return Problem("nothing")
     commands = [clause for clause in clauses if clause.mood == "command"]
-    for action in (clause.action for clause in commands):
+    for clause, action in ((one, one.action) for one in commands):
         at_an_hour = action.number is not None and not (action.unit or action.absolute)
-        if at_an_hour and action.has("on", "off", "lock", "unlock", "start"):
+        moves = clause.has("by") and action.has("open", "close")
+        if at_an_hour and (moves or action.has("on", "off", "lock", "unlock", "start")):
             return Problem("later")
     if any(clause.has("later") for clause in clauses):
         return Problem("later" if any(one.names_something for one in commands) else "other")
     return None
+
+
+def _locks_first(found: Found, action: Action) -> Found:
+    """A garage door is among "the doors", but not among those that are locked."""
+    locks = tuple(one for one in found.entities if one.domain == "lock")
+    if not (locks and action.has("lock", "unlock")):
+        return found
+    return replace(found, entities=locks, doubt=found.doubt if locks[1:] else None)
 
 
 def _for_the_playing(clause: Clause, found: Found) -> Effect | None:
@@ -273,15 +255,6 @@ def _only_announces(clauses: Sequence[Clause], at: int) -> bool:
     """Whether the clause is the "turn off" of "turn off, um, the fan"."""
     after = clauses[at + 1 : at + 2]
     return bool(after) and after[0].action == clauses[at].action and not clauses[at].unknown
-
-
-def _strange_object(clause: Clause) -> bool:
-    pairs = zip(clause.words, clause.words[1:], strict=False)
-    return any(first.has("article", "pronoun", "place") and word.unknown for first, word in pairs)
-
-
-def _known(words: Sequence[Word]) -> list[Word]:
-    return [word for word in words if not word.unknown]
 
 
 def _attributes(clause: Clause) -> bool:

@@ -23,8 +23,11 @@ OF_DOMAIN = {
     "vacuum": {"vacuum"},
     "lawn_mower": {"mower"},
     "todo": {"list"},
-    "weather": {"weather"},
+    "weather": {"weather", "outside", "temperature", "humidity"},
+    "person": {"person"},
 }
+_IMPLIED = {"#front_door": "#door", "#back_door": "#door", "#strip": "#light"}
+_NO_LIGHTS = ("cover", "lock", "valve", "climate", "media_player")  # though one is a "Skylight"
 
 
 @dataclass(frozen=True)
@@ -54,6 +57,8 @@ class Names:
         self._beside = defaultdict[str, list[tuple[Phrase, int]]](list)  # names, by a next word
         for entity in entities:
             self._add(entity)
+        for area in self.areas.keys() & self.whole.keys():  # a group that is named for its room
+            del self.whole[area]
         self.nicknames = {key(one.words): one for one in nicknames}
         for one in self.nicknames.values():
             self.whole[key(one.words)] = one.entities
@@ -124,6 +129,8 @@ class Names:
                 self._beside[words[at - 1]].append((words, at))
             self.named[entity].append(parts := self.parts(words))
             features.update(words, parts, self.concepts(words), self.concepts(parts))
+        features.update([_IMPLIED[one] for one in features & _IMPLIED.keys()])
+        features -= {"#light"} if entity.domain in _NO_LIGHTS else set()
         for words in map(self.language.phrase, entity.areas):
             self.areas[key(words)] = entity.areas[0]
             features.update([f"@{entity.area}", *words])

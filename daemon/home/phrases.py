@@ -7,10 +7,11 @@ from rapidfuzz import fuzz
 
 from habitd.daemon.home.actions import Action
 from habitd.daemon.home.clauses import Clause, clauses
+from habitd.daemon.home.entrances import opens
 from habitd.daemon.home.house import LIVE, OFF, ON, House, intent_of
 from habitd.daemon.home.meaning import Interpreter, Meaning
 from habitd.daemon.home.names import CLOSE_WORD, Names, Nickname, names_of
-from habitd.daemon.home.vocabulary import Vocabulary, sound, vocabulary
+from habitd.daemon.home.vocabulary import Phrase, Vocabulary, sound, vocabulary
 from habitd.daemon.home.words import Word, as_said, tagged
 from habitd.store.records import Call
 
@@ -26,6 +27,7 @@ _VETOES = (
     "later",
 )  # unless the routine has them too
 _OPPOSITE = {"on": "off", "off": "on", "up": "down", "down": "up", "open": "close", "close": "open"}
+_IDLE = ("article", "place", "joint", "mark", "pronoun", "to")
 _VERBS = {ON: "on", OFF: "off"}
 
 
@@ -45,6 +47,8 @@ class Routine:
     keywords: tuple[str, ...]
     action: Action
     asks: bool  # its sentence is a question
+    opens: bool  # an entrance, which needs the very `content` of its sentence, or a yes
+    content: frozenset[Phrase]
 
 
 @dataclass
@@ -87,33 +91,36 @@ class Phrasebook:
         self, routine: Routine, said: Sequence[Clause], words: Sequence[Word], meaning: Meaning
     ) -> tuple[bool, float] | None:
         """Whether the routine is surely meant, and how well it fits. None if it is not meant."""
-        heard, similarity = self._keywords(words), routine.taught.similarity
+        cues = [word for word in words if word.spelling[-1] in routine.keywords]
+        heard = (*self._keywords(words), *(word.spelling[-1] for word in cues))
+        similarity = routine.taught.similarity
         shared = [one for one in routine.keywords if any(_alike(one, word) for word in heard)]
         others = [one for one in heard if not any(_alike(one, word) for word in routine.keywords)]
         share = len(shared) / max(len(routine.keywords), 1)
         action = Action.of([word for word in words if not word.has("hint")])
-        vetoes = [word for word in words if word.has(*_VETOES) or (action and word.names_something)]
+        vetoes = [word for word in words if word.has(*_VETOES) or _is_a_device(word, action)]
         if any(one in others for one in self._keywords(vetoes)) or _asks(said) > routine.asks:
             return None
         if action and action != routine.action and _opposes(action, routine, meaning):
             return None
+        if cues and not self._keywords(cues) and others:  # its words are too common to tell
+            return None
+        sure = not routine.opens or _content(words) == routine.content
         if share == 1 and len(others) <= (0 if meaning.orders else MOST_OTHER_WORDS):
-            return True, 2 + len(shared) + similarity
+            return sure, 2 + len(shared) + similarity
         if meaning.orders:
             return None
         telling = any(not self.names.concepts((one,)) or share > 0.5 for one in shared)
-        harmless = not any(self._opens(call) for call in routine.taught.calls)
         if telling and share >= 1 / 3 and len(others) <= MOST_OTHER_WORDS:
-            return harmless, share + similarity
-        return (harmless and similarity >= SAME, similarity) if similarity >= ALIKE else None
+            return sure, share + similarity
+        return (sure and similarity >= SAME, similarity) if similarity >= ALIKE else None
 
     def _keywords(self, words: Iterable[Word]) -> tuple[str, ...]:
         kept = (w for w in words if w.unknown or w.features or w.entities or w.has(*_VETOES))
         return tuple(part for word in kept for part in self.language.phrase(word.said))
 
     def _opens(self, call: Call) -> bool:
-        opened = {"lock": OFF, "cover": ON}
-        return any(opened.get(one.domain) == intent_of(call) for one in self.house.addressed(call))
+        return any(opens(intent_of(call), one, self.names) for one in self.house.addressed(call))
 
     def _learn(self, taught: Taught) -> None:
         plain = names_of(self.house.entities, self.language)
@@ -135,9 +142,12 @@ class Phrasebook:
                 return
         if not self._learn_nickname(taught, said):
             action = Action.of([word for word in words if not word.has("hint")])
-            keywords = self._keywords(words)
-            self.routines.append(Routine(taught, keywords, action, _asks(said)))
-            if unknown and targets and len(intents) == 1:
+            keywords = self._keywords(words) or _plain_words(words)
+            opening = any(map(self._opens, taught.calls))
+            self.routines.append(
+                Routine(taught, keywords, action, _asks(said), opening, _content(words))
+            )
+            if unknown and targets and len(intents) == 1 and not opening:
                 self.nicknames.append(Nickname(self._keywords(unknown), targets, taught.memory))
 
     def _learn_nickname(self, taught: Taught, said: Sequence[Clause]) -> bool:
@@ -192,8 +202,24 @@ def _noun_phrase(words: Sequence[Word]) -> Sequence[Word]:
     return words[places[0] : places[-1] + 1] if places else ()
 
 
+def _is_a_device(word: Word, action: Action) -> bool:
+    return bool(word.entities) or (word.names_something and bool(action or word.tags))
+
+
 def _values(call: Call) -> dict[str, object]:
     return {k: v for k, v in call.arguments.items() if k not in ("name", "area", "domain")}
+
+
+def _plain_words(words: Sequence[Word]) -> tuple[str, ...]:
+    """The keywords of a sentence such as "I'm home", whose words are all known."""
+    kept = [word for word in words if not (word.is_filler or word.has(*_IDLE))]
+    return (*(w.spelling[-1] for w in [w for w in kept if not w.has("statement")] or kept),)
+
+
+def _content(words: Iterable[Word]) -> frozenset[Phrase]:
+    return frozenset(
+        w.spelling for w in words if not (w.is_filler or w.has("joint", "mark", "thanks"))
+    )
 
 
 def _asks(said: Sequence[Clause]) -> bool:

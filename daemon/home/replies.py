@@ -55,8 +55,8 @@ class Speaker:
             call for one in orders for call in self._next(one) if call and call not in made
         ]:
             return _as_calls(calls)
-        acted = [one for one in self.results if intent_of(one.call) not in (LIVE, CLOCK, ITEMS)]
-        if meaning.done and all(one.succeeded and not one.targets("failed") for one in acted):
+        acted = [one for one in self.results if not one.only_reads]
+        if meaning.done and all(one.is_done and not one.targets("failed") for one in acted):
             return Text(meaning.done)
         sentences = [*self._confirmations(acted), *self._failures(), *self._answers(bool(acted))]
         if meaning.problem and meaning.orders:
@@ -89,14 +89,12 @@ class Speaker:
 
     def _confirmations(self, acted: Sequence[Result]) -> Iterator[str]:
         done, alike = self.language.table["done"], defaultdict[str, list[str]](list)
-        for result in (one for one in acted if one.succeeded):
+        for result in (one for one in acted if one.is_done):
             intent, given = intent_of(result.call), result.call.arguments
             if intent == "HassTimerStatus":
                 yield from self._timers(result)
                 continue
             reached, addressed = result.targets("success"), self.house.addressed(result.call)
-            if not reached and result.targets("failed"):
-                continue
             names = [str(one["name"]) for one in reached] or [one.name for one in addressed]
             domains = [str(one.get("id")).partition(".")[0] for one in reached]
             kinds = [*domains[:1], *(one.domain for one in addressed[:1]), *given]
@@ -107,7 +105,7 @@ class Speaker:
             text = text if names or "{names}" not in text else done["default"]
             alike[text.format_map(values | {"names": "\0"})] += names
         for text, names in alike.items():
-            names = [*dict.fromkeys(names)] or [""]
+            names = names or [""]
             many = self.language.say("devices", count=len(names))
             yield text.replace(
                 "\0", many if names[MOST_CONFIRMED:] else self.language.listed(names)
@@ -123,7 +121,7 @@ class Speaker:
             elif result.error is not None and not (result.lacks_floor and found_floor):
                 reason, name = self._reason(result.error), given.get("name") or given.get("area")
                 yield say("failed" if name else "failed_alone", names=name, reason=reason)
-            elif result.error is None and not result.succeeded and not result.data:
+            elif result.error is None and not (result.is_done or result.only_reads):
                 yield say("unclear", said=abridged(result.text, QUOTED))
 
     def _reason(self, error: str) -> str:
@@ -174,7 +172,7 @@ class Speaker:
         say, timers = self.language.say, table(result.data.get("speech_slots")).get("timers")
         for timer in map(table, timers if isinstance(timers, list) else ()):
             units = [u for u in ("hours", "minutes", "seconds") if timer.get(f"{u}_left")]
-            left = [say(unit, count=timer[f"{unit}_left"]) for unit in units or ()]
+            left = [say(unit, count=timer[f"{unit}_left"]) for unit in units]
             if left:
                 yield say("timer", left=self.language.listed(left))
         if timers == []:

@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from habitd.daemon.home.house import rows_in, table
+from habitd.daemon.home.house import CLOCK, ITEMS, LIVE, OFF, ON, intent_of, rows_in, table
 from habitd.daemon.outputs.base import Invalid
 from habitd.daemon.outputs.json import parse_json
 from habitd.store.records import Call, Step
@@ -34,6 +34,17 @@ class Result:
             return cls(step.call, data, False, "", text)
         known = flag is False or data.get("success") is True or "response_type" in data
         return cls(step.call, data, known, None, text)
+
+    @property
+    def only_reads(self) -> bool:
+        return intent_of(self.call) in (LIVE, CLOCK, ITEMS)
+
+    @property
+    def is_done(self) -> bool:
+        """Some intents list no entity when they succeed. Those that switch always do."""
+        lists = intent_of(self.call) in (ON, OFF) and "success" in table(self.data.get("data"))
+        reached = self.targets("success") or not (lists or self.targets("failed"))
+        return self.succeeded and bool(reached)
 
     @property
     def payload(self) -> Any:

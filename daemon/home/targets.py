@@ -25,6 +25,8 @@ _NEAR = {  # what a word may stand for, in this order, in a house that has nothi
     "#plug": ("#machine",),
     "#ceiling": ("#light",),
 }
+_KINDS = {"#light", "#fan", "#blind", "#curtain", "#door", "#gate", "#window"}
+_MEASURES = {"#power", "#battery", "#temperature", "#humidity"}
 _LOOSE = {"#machine", "#plug", "#heating"}  # may be left out after a word that says more
 _ROOM_DEGREES = {half / 2 for half in range(30, 53)}  # numbers that need no unit
 _IN_A_ROOM = ("light", "switch", "fan", "media_player")  # what "everything" means there
@@ -68,7 +70,8 @@ class Finder:
             apart = [part for word in words for part in word.parts or [word]]
             if not (found := self._described(apart)).doubt:
                 return found
-            if (areas and _is_generic(name)) or (name.memory and fits and not agree):
+            another = not agree and (name.memory or any(w.features & _KINDS for w in others))
+            if (areas and _is_generic(name)) or (fits and another):
                 return found
         if not fits:
             return Found(name.entities, "unable")
@@ -88,6 +91,10 @@ class Finder:
             if naming and unable and not all(word.areas for word in naming):
                 return Found((*unable,), "unable")
             return Found(doubt="unknown", said=as_said(_from_first_to_last(words, naming)))
+        if not any(word.features & _MEASURES for word in said):  # "Lamp Power" is no lamp
+            found = [one for one in found if one.domain != "sensor"] or found
+        if any(word.has("everything") for word in words):
+            found = [one for one in found if not self.names.language.is_essential(one.name)]
         places = [word for word in said if self._is_place(word)]
         things = [word for word in said if word not in places]
         if not things and not (found := _usual(found, words, in_a_room=bool(places))):
@@ -104,10 +111,10 @@ class Finder:
         """Of several that fit: all, the one that fits best, or a question."""
         kinds = [word for word in things if word.names_something]
         plural, mass = (any(word.has(tag) for word in kinds) for tag in ("plural", "mass"))
-        lights = all(one.domain == "light" for one in found)
+        lights = all("#light" in self.names.features[one] for one in found)
         only_kind = all(word.has("light", "hint", "verb") for word in kinds)
         many = plural or (lights and only_kind and (mass or not kinds))
-        if not places and (near := self._near(found)) and (only_kind or len(near) == 1):
+        if not places and (near := self._near(found)) and (only_kind or plural or len(near) == 1):
             return Found((*near,)) if many else self._one_of(near)
         leads = bool(places and kinds) and words.index(kinds[-1]) > min(
             (at for at, word in enumerate(words) if word in places), default=len(words)

@@ -91,6 +91,9 @@ class Vocabulary:
         """The words of a name, as they would be heard."""
         return tuple(spelt(one) for one in tokens(self.with_digits(text)) if one[0].isalnum())
 
+    def is_essential(self, name: str) -> bool:
+        return bool(re.search(self.table["essential"], name, re.IGNORECASE))
+
     def say(self, reply: str, **values: object) -> str:
         return str(self.table["replies"][reply]).format(**values)
 

@@ -122,7 +122,8 @@ def _described(said: Sequence[str], heard: Sequence[str], names: Names) -> Itera
 def _word(said: str, spelling: Phrase, names: Names) -> Word:
     text, language = key(spelling), names.language
     if re.fullmatch(r"\d{1,6}([.,]\d+)?", spelling[0]) and not spelling[1:]:
-        return Word(said, spelling, number=float(text.replace(",", ".")))
+        in_a_name = frozenset({text} & names.words)
+        return Word(said, spelling, features=in_a_name, number=float(text.replace(",", ".")))
     if re.fullmatch(r"\d+:\d+", text):
         return Word(said, spelling, frozenset({"later"}))
     tags = language.tags.get(spelling, frozenset(_MARKS.get(text, "").split()))
@@ -147,7 +148,11 @@ def _in_context(words: Sequence[Word]) -> Iterator[Word]:
         after = rest[0] if rest and not rest[0].has("joint", "mark") else None
         before = words[at - 1] if at else None
         qualifies = before and before.has("article") and after and after.names_something
-        if qualifies and word.value("color"):  # "the green lamp" is not to turn green
+        if word.number is not None:  # it is a value, unless it goes on a name: "hue lamp 2"
+            follows = word.features and before and before.features and not before.areas
+            in_a_name = follows and not (after and after.has("percent", "degrees", "later"))
+            word = replace(word, number=None) if in_a_name else replace(word, features=frozenset())
+        elif qualifies and word.value("color"):  # "the green lamp" is not to turn green
             word = replace(word, tags=frozenset())
         elif word.has("final"):  # it is a particle only at the end, and else "ein" is an article
             ends = not after or (after.has("place", "verb") and not word.has("place"))

@@ -11,6 +11,7 @@ from habitd.daemon.outputs.base import Invalid
 from habitd.daemon.server.app import Core
 from habitd.daemon.server.http.call_matching import latest_with_calls
 from habitd.daemon.server.http.follow_ups import corrects, is_dictated, keeps_the_tool
+from habitd.daemon.tasks.curation import withdraw_feedback
 from habitd.daemon.tasks.live import decision_of, for_the_house
 from habitd.store.errors import NotFound
 from habitd.store.events import Answered, ChatContext
@@ -93,10 +94,13 @@ async def teach_the_house(
         return
     meant = earlier[-decision.corrects]
     expected = new.output.value if isinstance(new.output, Calls) else None
-    if not (expected or (decision.problem == "sorry" and meant.calls)):
+    if not (expected or decision.problem == "sorry"):
         return
     with suppress(NotFound):  # erased meanwhile
-        if wrong := _task_of(core, agent, meant, asked):
+        wrong = _task_of(core, agent, meant, asked)
+        if wrong and wrong.expected and not expected:  # the correction itself was wrong
+            await withdraw_feedback(agent, core.log, core.reader, wrong.id)
+        elif wrong:
             feedback = FeedbackIn(id=wrong.id, reward=0, expected=expected)
             await core.intake.feedback(agent, feedback, unattended=True).durable
         elif expected and agent.spec.upstream:  # which answered, in a turn that is not logged

@@ -51,6 +51,8 @@ def taught(sentence, correction):
         ("turn off the whole light", "TurnOff Hall Light"),
         ("all lights off", "TurnOff light"),
         ("turn off the bedroom lights but not the reading lamp", "TurnOff Bedroom Lamp"),
+        ("turn off all the bedroom lights but the reading lamp", "TurnOff Bedroom Lamp"),
+        ("set a pasta timer for an hour and a half", "StartTimer 1 30 pasta"),
         ("turn off everything in the hall", "TurnOff Hall Light"),
         ("turn off the upstairs lights", "TurnOff Upstairs light"),
         ("turn on the hall light, no wait, the kettle", "TurnOn Kettle"),
@@ -99,6 +101,14 @@ def test_a_command_gives_its_calls(sentence, calls):
         "unlock the shed door",
         "turn off the side door",
         "open the hall",
+        "unlock the hall",
+        "someone is trying to open the side door",
+        "Tom forgot to unlock the side door",
+        "stop unlocking the side door",
+        "side door open",
+        "unlock the side door, actually no don't",
+        "turn on the light by the study blind",
+        "mach das Küchenrollo um 7 auf",
         "what is the speed of light",
         "what time is it in Lima",
         "Mach den Fernseher nicht aus",
@@ -114,7 +124,7 @@ def test_it_asks_where_several_fit_and_takes_the_answer():
     assert said("turn on the lights") == "In which room?"
     assert said("turn on the lights", "the kitchen") == "TurnOn Kitchen light"
     assert said("turn on the lights", home=house("Kitchen")) == "TurnOn Kitchen light"
-    both = ("kettle off and close the shade", "the one in the study")
+    both = ("kettle off and close the covers", "the one in the study")
     assert said(both[0]) == "Which one: Study Blind or Küchenrollo?"
     assert said(*both) == "TurnOff Kettle; TurnOff Study Blind"
     assert not talk(*both)[1].corrects
@@ -168,6 +178,30 @@ def test_a_door_opens_for_a_loose_rewording_only_after_a_yes():
     assert said("sesame", lessons=lessons) == "Do you mean “sesame seed”?"
     assert said("sesame", "yes", lessons=lessons) == "TurnOff Side Door"
     assert said("sesame", "no", lessons=lessons) == "All right."
+
+
+def test_a_routine_of_common_words_needs_them_all():
+    lessons = taught("I'm home", "no, turn on the hall light")
+    assert said("we're back home", lessons=lessons) == "TurnOn Hall Light"
+    assert not isinstance(talk("I'm tired", lessons=lessons)[0], Calls)
+
+
+def test_a_yes_opens_a_door_this_once():
+    answer, decision = talk("fan off, and the dog wants to open the side door", "yes")
+    assert (brief(answer.calls), decision.corrects) == ("TurnOff Fan; TurnOff Side Door", 0)
+
+
+def test_names_as_they_come_from_a_hub():
+    names = {"Den": "light", "Ceiling": "light", "Hue color lamp 1": "light", "Skylight": "cover"}
+    names |= {"Den Freezer": "switch", "Ceiling Power": "sensor"}
+    entities = [Entity((name,), domain, ("Den",)) for name, domain in names.items()]
+    home = House((*entities, Entity(("Ceiling",), "light", ("Hall",))), house().tools, "Hall")
+    assert said("turn on the ceiling light in the den", home=home) == "TurnOn Ceiling Den"
+    assert said("turn on the ceiling", home=home) == "TurnOn Ceiling Hall"
+    assert said("turn on hue lamp one", home=home) == said("hue lamp 1 on", home=home)
+    assert said("hue lamp 1 on", home=home) == "TurnOn Hue color lamp 1"
+    assert said("turn on all the lights", home=home) == "TurnOn light"
+    assert said("turn off everything in the den", home=home) == "TurnOff Den light"
 
 
 def test_a_verb_is_learnt_for_all_devices():

@@ -88,6 +88,11 @@ def test_a_result_that_says_nothing_is_no_success_and_no_state(sentence, text):
     )
 
 
+def test_a_success_that_names_no_device_is_none():
+    empty = {"response_type": "action_done", "data": {"success": [], "failed": []}}
+    assert "Locking" not in played("lock the side door", lambda _: json.dumps(empty))[1]
+
+
 def test_results_without_the_wrapper_of_2026_are_read():
     def unwrapped(call):
         return json.dumps({"success": True} | json.loads(result(call))["data"])

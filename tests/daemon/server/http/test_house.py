@@ -81,6 +81,12 @@ async def test_a_correction_after_a_non_answer_holds_after_a_restart_until_it_is
         assert (await satellite.say("switch Gerty off"))[1] == "Sorry, I don't know “Gerty”."
 
 
+async def test_a_correction_that_was_wrong_is_undone(home):
+    async with home() as (_, satellite):
+        await satellite.say("turn on Gerty", "no, the fan", "that was wrong")
+        assert not (await satellite.say("turn on Gerty"))[0]
+
+
 async def test_without_follow_ups_a_correction_is_only_carried_out(home):
     async with home({"follow_ups": False}) as (_, satellite):
         assert (await satellite.say("turn on Gerty", "no, the fan"))[0] == "TurnOn Fan"
