@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from habitd.daemon.home.actions import SWITCH_ON, Action
+from habitd.daemon.home.actions import RUN_BY_NAME, SWITCH_ON, Action
 from habitd.daemon.home.words import Word
 
 Mood = Literal["command", "question", "hint", "fragment", "exception", "negated", "remark"]
@@ -70,9 +70,11 @@ def clauses(words: Sequence[Word]) -> list[Clause]:
 
 def _split(words: Sequence[Word]) -> list[list[Word]]:
     parts: list[list[Word]] = [[]]
-    for word in words:
+    for at, word in enumerate(words):
         part = parts[-1]
-        if word.has("joint", "except", "denial", "meant", "mark") and _has_content(part):
+        if (
+            word.has("joint", "except", "denial", "meant", "mark") and _has_content(part)
+        ) or _starts_anew(word, part, words[at + 1 :]):
             parts.append(part := [])
         elif word.has("joint", "denial", "meant"):
             part[:] = [one for one in part if one.has("denial", "meant")]
@@ -81,6 +83,19 @@ def _split(words: Sequence[Word]) -> list[list[Word]]:
     if not _has_content(parts[-1]) and (rest := parts.pop()) and parts:  # ", please"
         parts[-1] += rest
     return parts
+
+
+def _starts_anew(word: Word, part: Sequence[Word], rest: Sequence[Word]) -> bool:
+    """Whether a command begins here with no "and" or comma, as speech recognition leaves it."""
+    stated = any(one.has("statement") for one in part)
+    if word.has("request"):
+        return stated
+    has_object = any(one.has("article", "pronoun") or one.entities for one in rest[:2])
+    if not (word.has("verb") and has_object and any(one.names_something for one in part)):
+        return False
+    if stated:  # it must have ended in a state, as "I heard someone" has not
+        return bool(Action.of(part[-1:])) and not word.has("open", "unlock")
+    return any(one.has("verb") for one in part) and not part[-1].has("to", "negation")
 
 
 def _has_content(words: Sequence[Word]) -> bool:
@@ -123,7 +138,9 @@ def _clause(words: Sequence[Word], *, asked: bool) -> Clause:
         idle = clause.has("report") or unknown > any(word.areas for word in words)
         return replace(clause, mood="remark" if idle else "hint", action=Action.of(hinted))
     if clause.has("statement") and not wants:
-        return clause
+        domains = {entity.domain for word in words for entity in word.entities}
+        announces = domains and domains <= RUN_BY_NAME and not (action or clause.has("report"))
+        return replace(clause, mood="fragment") if announces else clause  # "it's movie night"
     if action:  # with no verb, as in "lights off"
         only_a_state = asked and action.has("on", "off", "open", "close")
         return replace(clause, mood="question" if only_a_state else "command")

@@ -13,7 +13,14 @@ from habitd.daemon.home.meaning import Interpreter, Meaning, Problem
 from habitd.daemon.home.names import names_of
 from habitd.daemon.home.phrases import Phrasebook, Taught
 from habitd.daemon.home.timers import new_timer
-from habitd.daemon.home.vocabulary import Vocabulary, has_vocabulary, spelt, tokens, vocabulary
+from habitd.daemon.home.vocabulary import (
+    Phrase,
+    Vocabulary,
+    has_vocabulary,
+    spelt,
+    tokens,
+    vocabulary,
+)
 from habitd.daemon.home.words import Word
 from habitd.daemon.outputs.text import TextFormat
 from habitd.store.context import Turns
@@ -137,14 +144,14 @@ class Dialogue:
             back = 0 if opens else before.corrects + 1
             return replace(decision, meaning=meaning, corrects=back)
         denies = content[0].has("denial") or any(word.has("meant") for word in content)
-        denies |= before.problem in ("sorry", "rejected")
+        denies |= before.problem in ("sorry", "rejected") or _defines(before, words)
         if denies and (_courtesy(content) or _only(content, "denial", "meant", "mark")):
             over = _courtesy(content) or answer.endswith("?") or not before.meaning.orders
             problem = Problem("nothing" if over and not before.taught else "sorry")
             wrong = problem.reply == "sorry" and (before.corrects or not before.meaning.literal)
             back = before.corrects + 1 if wrong else 0
             return replace(before, meaning=Meaning(problem=problem), taught=(), corrects=back)
-        said = clauses(_after_denial(words) if denies else words)
+        said = clauses(_correction(words, before) if denies else words)
         goes_on = content[0].has("also") or content[-1].has("also") or words[0].has("joint")
         answers = before.problem in _QUESTIONS
         if not (denies or goes_on or answers or before.problem == "unknown"):
@@ -175,8 +182,10 @@ class Dialogue:
             any(clause.mood == "question" or clause.has("other") for clause in one.said)
             for one in (before, decision)
         )
+        if is_question != was_question:
+            return False
         if not before.meaning.orders:
-            return is_question or not was_question
+            return True
         areas = {area for word in words for area in word.areas}
         meant = {entity.area for order in decision.meaning.orders for entity in order.entities}
         return (
@@ -227,6 +236,8 @@ def _memories(said: Sequence[Clause], book: Phrasebook) -> tuple[str, ...]:
 
 def _completed(clause: Clause, before: Decision, said: Sequence[Clause], *, denies: bool) -> Clause:
     """A clause that only names something, with the action of the turn before."""
+    if denies and clause.mood == "remark" and clause.action and clause.names_something:
+        return replace(clause, mood="command")  # "what I wanted was the curtains closed"
     acting = [one for one in before.said if one.mood in ("command", "question", "hint")]
     names_only = clause.mood == "fragment" or (denies and clause.mood == "remark")
     names_only |= clause.mood == "question" and clause.has("also") and not clause.action
@@ -252,8 +263,25 @@ def _has_name(clause: Clause) -> bool:
     return any(word.entities and not word.memory for word in clause.words)
 
 
-def _after_denial(words: Sequence[Word]) -> Sequence[Word]:
-    """What follows the last "no" or "I meant" that anything follows."""
+def _puzzling(before: Decision) -> set[Phrase]:
+    return {word.spelling for clause in before.said for word in clause.unknown}
+
+
+def _defines(before: Decision, words: Sequence[Word]) -> bool:
+    """Whether a message says what unknown words stand for: "the bat cave is the garage door"."""
+    said, strange = clauses(words), {word.spelling for word in words if word.unknown}
+    if not (_puzzling(before) and len(said) == 1 and strange <= _puzzling(before)):
+        return False
+    [clause] = said
+    return clause.mood == "remark" and clause.names_something and not clause.action
+
+
+def _correction(words: Sequence[Word], before: Decision) -> Sequence[Word]:
+    """What follows the last "no" or "I meant", and any repeat of the unknown words."""
+    repeated = [at for at, word in enumerate(words) if word.spelling in _puzzling(before)]
+    if repeated and any(word.names_something for word in words[repeated[-1] + 1 :]):
+        words = words[repeated[-1] + 1 :]
+        words = words[1:] if words[0].has("statement") else words
     for at in reversed(range(len(words))):
         rest = words[at + 1 :]
         if words[at].has("denial", "meant") and not _only(rest, "filler", "joint", "mark", "meant"):

@@ -19,6 +19,7 @@ _ON_FLOORS = ("light", "fan", "media_player", "cover")
 _ASKS = ("which", "guess")  # replies that hold the other orders back
 _COMFORT = {"warmer": "#heating", "cooler": "#fan"}  # to switch on where there is no thermostat
 _SWITCHES = (ON, OFF, TOGGLE)
+_OPENED = ("cover", "lock", "valve", "binary_sensor")
 _OPENS = ("open", "close", "lock", "unlock")
 
 
@@ -74,7 +75,11 @@ class Interpreter:
         if orders and not any(problem.reply in _ASKS for problem in problems):
             told = next((one for one in problems if one.reply != "other"), None)
             return Meaning((*orders,), told, bool(self._by_name) and all(self._by_name))
-        named = any(clause.names_something for clause in clauses if clause.mood == "negated")
+        named = any(
+            clause.names_something
+            for clause in clauses
+            if clause.mood == "negated" and clause.action
+        )
         problems.sort(key=lambda problem: (problem.reply not in _ASKS, problem.reply == "other"))
         problem = problems[0] if problems else Problem("nothing" if named else "other")
         return Meaning(problem=problem, held=(*orders,))
@@ -159,10 +164,7 @@ class Interpreter:
         able = {one for one in self.house.entities if one.domain not in _STATELESS}
         states = clause.action
         if states.has(*_OPENS):
-            able = {
-                one for one in able if one.domain == "binary_sensor" or states.effect(one.domain)
-            }
-            able = {one for one in able if one.domain not in ("climate", "media_player")}
+            able = {one for one in able if one.domain in _OPENED}
         elif "title" in tags and not states:
             able = {one for one in able if one.domain not in _SENSORS}
         if not (clause.names_something or tags & {"pronoun", "title"} or _attributes(clause)):
@@ -248,6 +250,8 @@ def _is_an_aside(clause: Clause, found: Found, *, alone: bool) -> bool:
         return clause.has("outside") or found.doubt not in (None, "which")
     if not clause.unknown or clause.has("verb", "want") or not Action.of(clause.words):
         return False
+    if clause.names_something and all(w.areas for w in clause.words if w.names_something):
+        return True
     return len(clause.unknown) > 1 + found.by_name or bool(found.doubt and not alone)
 
 

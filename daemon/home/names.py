@@ -67,7 +67,7 @@ class Names:
                 self.features[entity].update(own, (word.removesuffix("s") for word in own))
         self.words = {word for found in self.features.values() for word in found}
         self._heard = sorted(w for w in self.words | language.nouns if w.isalpha() and len(w) > 2)
-        self._sounds = {word: sound(word) for word in (*self._heard, *self.whole)}
+        self._sounds = {word: sound(word) for word in (*self._heard, *self.whole, *self.areas)}
 
     def concepts(self, words: Phrase) -> set[str]:
         """The things and places that any run of these words stands for, each as `#thing`."""
@@ -87,6 +87,12 @@ class Names:
             return (alone, (found,)) if found else None
         if (parts := self._compound(word)) and self.knows(parts[0]):
             return alone, parts
+        if (
+            at
+            and len(joined := words[at - 1] + word) > 2 * SHORTEST_PART
+            and joined in self._sounds
+        ):
+            return range(at - 1, at + 1), (joined,)
         spans = (range(a, b) for a in (at, at - 1, at - 2) for b in (at + 1, at + 2, at + 3))
         runs = {
             span: key(words[span.start : span.stop])
@@ -106,12 +112,16 @@ class Names:
         if parts and (found := self._closest(parts[0], by_sound=True)):
             return alone, (found, parts[1])
         for span, run in runs.items():
-            if len(run) > 2 * SHORTEST_PART and (found := self._closest_name(run)):
+            if len(run) > SHORTEST_PART + 2 and (found := self._closest_name(run)):
                 return span, (found,)
         if parts:
             return alone, parts
         stem = word.removesuffix("ing")
-        longer = (w for w in self._heard if w in self.words and w.startswith(stem))
+        longer = (
+            w
+            for w in self._heard
+            if w in self.words and w[: 2 * len(stem)] == w and w.startswith(stem)
+        )
         found = next(longer, None) if len(stem) >= SHORTEST_PART else None
         return (alone, (found,)) if found else None
 
@@ -183,7 +193,7 @@ class Names:
         heard = sound(run)
         scores = {
             name: max(fuzz.ratio(run, name), CLOSE_NAME * (self._sounds[name] == heard))
-            for name in self.whole
+            for name in (*self.whole, *self.areas)
         }
         best = max(scores, key=scores.__getitem__, default=None)
         return best if best and scores[best] >= CLOSE_NAME else None

@@ -10,7 +10,7 @@ from habitd.daemon.home.clauses import Clause, clauses
 from habitd.daemon.home.entrances import opens
 from habitd.daemon.home.house import LIVE, OFF, ON, House, intent_of
 from habitd.daemon.home.meaning import Interpreter, Meaning
-from habitd.daemon.home.names import CLOSE_WORD, Names, Nickname, names_of
+from habitd.daemon.home.names import CLOSE_NAME, Names, Nickname, names_of
 from habitd.daemon.home.vocabulary import Phrase, Vocabulary, sound, vocabulary
 from habitd.daemon.home.words import Word, as_said, tagged
 from habitd.store.records import Call
@@ -242,5 +242,5 @@ def _alike(one: str, other: str) -> bool:
     """Whether two words are the same but for an ending, a slip, or the rest of a compound."""
     short, long = sorted((one, other), key=len)
     within = len(short) >= 3 and (long.startswith(short) or (len(short) > 3 and short in long))
-    near = fuzz.ratio(one, other) >= CLOSE_WORD - 10 * (sound(one) == sound(other))
+    near = fuzz.ratio(one, other) >= CLOSE_NAME - 16 * (sound(one) == sound(other))
     return within or near or (len(short) > STEM and short[:STEM] == long[:STEM])

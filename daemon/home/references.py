@@ -22,7 +22,8 @@ class References:
         """A clause that names nothing speaks of what its neighbour or the turn before named."""
         clause, others = clauses[at], [*clauses[:at][::-1], *clauses[at + 1 :]]
         areas = [area for one in others for word in one.words for area in sorted(word.areas)]
-        anywhere = clause.mood == "question" and clause.has("plural") and not clause.has("light")
+        several = clause.has("plural") or (clause.has("mass") and clause.has("ask"))
+        anywhere = clause.mood == "question" and several
         here = [] if anywhere and not clause.has("here") else [self.house.here]
         finder = Finder(self.names, able, [*areas, *filter(None, here)])
         words = [*clause.words]

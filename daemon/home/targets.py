@@ -27,6 +27,7 @@ _NEAR = {  # what a word may stand for, in this order, in a house that has nothi
 }
 _KINDS = {"#light", "#fan", "#blind", "#curtain", "#door", "#gate", "#window"}
 _MEASURES = {"#power", "#battery", "#temperature", "#humidity"}
+_MODIFIERS = {"#ceiling", "#standing", "#bedside", "#counter", "#outside", "#left", "#right"}
 _LOOSE = {"#machine", "#plug", "#heating"}  # may be left out after a word that says more
 _ROOM_DEGREES = {half / 2 for half in range(30, 53)}  # numbers that need no unit
 _IN_A_ROOM = ("light", "switch", "fan", "media_player")  # what "everything" means there
@@ -71,7 +72,7 @@ class Finder:
             if not (found := self._described(apart)).doubt:
                 return found
             another = not agree and (name.memory or any(w.features & _KINDS for w in others))
-            if (areas and _is_generic(name)) or (fits and another):
+            if (areas and not agree and all(one.area for one in fits)) or (fits and another):
                 return found
         if not fits:
             return Found(name.entities, "unable")
@@ -84,7 +85,10 @@ class Finder:
         said = [word for word in words if word.features and word is not floor]
         if any(word.has("here") for word in words) and not any(word.areas for word in said):
             said += [Word("", (), features=frozenset({f"@{area}"})) for area in self.nearby[:1]]
-        found = next(filter(None, map(self._matching, self._readings(said))), None)
+        options = [*filter(None, map(self._matching, self._readings(said)))]
+        at_hand = (some for some in options if some[0].domain == "cover" and self._near(some))
+        everywhere = any(word.has("all") for word in words)
+        found = (None if everywhere else next(at_hand, None)) or next(iter(options), None)
         if not found:
             naming = [word for word in said if word.names_something]
             unable = [e for e in self.names.entities if all(self._has(e, w) for w in naming)]
@@ -115,7 +119,7 @@ class Finder:
         only_kind = all(word.has("light", "hint", "verb") for word in kinds)
         many = plural or (lights and only_kind and (mass or not kinds))
         if not places and (near := self._near(found)) and (only_kind or plural or len(near) == 1):
-            return Found((*near,)) if many else self._one_of(near)
+            return Found((*near,)) if many else self._one_of(self._literal(near, kinds) or near)
         leads = bool(places and kinds) and words.index(kinds[-1]) > min(
             (at for at, word in enumerate(words) if word in places), default=len(words)
         )
@@ -125,11 +129,14 @@ class Finder:
             windows = not places and found[1:] and found[0].domain == "cover"
             return Found((*found,), None if several and not windows else "which")
         covered = [one for one in found if self._is_covered(one, [*things, *places])]
-        spellings = {word.spelling[-1] for word in kinds}
-        literal = [one for one in found if spellings <= self.names.features[one]]
+        literal = self._literal(found, kinds)
         ranked = (literal, covered) if after_preposition else (covered, literal)
         best = next((some for some in ranked if len(some) == 1), found)
         return Found((*best,)) if many and places else self._one_of(best)
+
+    def _literal(self, found: Sequence[Entity], said: Sequence[Word]) -> list[Entity]:
+        spellings = {word.spelling[-1] for word in said}
+        return [one for one in found if spellings <= self.names.features[one]]
 
     def _readings(self, said: Sequence[Word]) -> Iterator[Sequence[Word]]:
         yield said
@@ -197,10 +204,18 @@ def _is_generic(name: Word) -> bool:
     return len(name.parts) == 1 and any(one[0] == "#" for one in name.parts[0].features)
 
 
+def _is_a_noun(word: Word) -> bool:
+    return not word.areas and any(one[0] == "#" for one in word.features - _MODIFIERS)
+
+
 def _strange(words: Sequence[Word]) -> Sequence[Word]:
     """Words that show some other device or place to be meant, as in "the pool light"."""
     named = any(word.entities and not _is_generic(word) for word in words)
+    words = [word for word in words if not word.is_filler]
+    headless = not any(word.entities or _is_a_noun(word) for word in words)
     for at, word in enumerate(words):
+        if word.unknown and headless and at and words[at - 1].names_something:  # "big Bertha"
+            return words[at - 1 : at + 1]
         if not word.unknown or named:
             continue
         after = words[at + 1] if words[at + 1 :] else None

@@ -13,6 +13,7 @@ ATTRIBUTES = frozenset(
     {"#brightness", "#color", "#volume", "#playback", "#speed", "#position", "#temperature"}
 )
 _IMPLIED = frozenset({"#sprinkler", "#vacuum", "#mower", "#blind"})  # by a verb such as "mow"
+_NONE = frozenset[str]()
 _MARKS = {",": "joint comma", ";": "joint", ".": "joint comma", "!": "joint comma", "?": "mark"}
 _ALSO_PREPOSITIONS = {"on", "open", "close", "out"}
 
@@ -45,7 +46,7 @@ class Word:
 
     @property
     def is_filler(self) -> bool:
-        return self.has("filler") and self.tags <= {"filler", "please", "lets"}
+        return self.has("filler") and self.tags <= {"filler", "please", "lets", "request"}
 
     @property
     def areas(self) -> set[str]:
@@ -127,13 +128,15 @@ def _word(said: str, spelling: Phrase, names: Names) -> Word:
     if re.fullmatch(r"\d+:\d+", text):
         return Word(said, spelling, frozenset({"later"}))
     tags = language.tags.get(spelling, frozenset(_MARKS.get(text, "").split()))
+    if number := Word(said, spelling, tags).value("number"):
+        return Word(said, spelling, number=float(number))
     features = {f"#{tag}" for tag in tags & language.things}
     if area := names.areas.get(text):
         features, tags = features | {f"@{area}", text}, frozenset({*tags & language.places})
     else:
         features |= {f"@{area}" for one in features for area in names.areas_of_kind.get(one, ())}
     is_floor = any(tag.startswith("floor:") for tag in tags)
-    if (not tags or is_floor) and text in names.words:
+    if (is_floor or tags <= {"home"}) and text in names.words:
         features.add(text)
     return Word(said, spelling, tags, frozenset(features))
 
@@ -152,6 +155,9 @@ def _in_context(words: Sequence[Word]) -> Iterator[Word]:
             follows = word.features and before and before.features and not before.areas
             in_a_name = follows and not (after and after.has("percent", "degrees", "later"))
             word = replace(word, number=None) if in_a_name else replace(word, features=frozenset())
+        elif word.tags == {"home"} and word.features:  # "the back", but "turn it back on"
+            is_name = before and before.has("article")
+            word = replace(word, tags=_NONE) if is_name else replace(word, features=_NONE)
         elif qualifies and word.value("color"):  # "the green lamp" is not to turn green
             word = replace(word, tags=frozenset())
         elif word.has("final"):  # it is a particle only at the end, and else "ein" is an article

@@ -43,6 +43,8 @@ def taught(sentence, correction):
         ("Turn on the kitchen light.", "TurnOn Kitchen Light"),
         ("could you switch the kitchen lights off for me", "TurnOff Kitchen light"),
         ("Turn off the fan and the hall light", "TurnOff Fan; TurnOff Hall Light"),
+        ("turn off the fan turn on the kettle", "TurnOff Fan; TurnOn Kettle"),
+        ("did someone close the study blind", "GetLiveContext Study Blind"),
         ("kettle on, TV off", "TurnOn Kettle; TurnOff TV"),
         ("turn on the fan in the bathroom", "TurnOn Shower Fan"),
         ("turn on the light in the entrance", "TurnOn Hall Light"),
@@ -106,6 +108,7 @@ def test_a_command_gives_its_calls(sentence, calls):
         "Tom forgot to unlock the side door",
         "stop unlocking the side door",
         "side door open",
+        "I heard someone open the side door",
         "unlock the side door, actually no don't",
         "turn on the light by the study blind",
         "mach das Küchenrollo um 7 auf",
@@ -141,6 +144,8 @@ def test_a_message_may_lean_on_the_turn_before():
     [
         (["turn on the lamp", "No, the reading lamp"], 1),
         (["turn on Gerty", "the reading lamp"], 1),
+        (["turn on Gerty", "Gerty is the reading lamp"], 1),
+        (["story time", "when I say that, turn on the reading lamp"], 1),
         (["turn on Gerty", "I meant the kettle", "no, the reading lamp"], 2),
         (["turn on the kitchen light", "no, the reading lamp"], 0),  # a slip of the tongue
         (["turn on the kitchen light", "no", "the reading lamp"], 0),
