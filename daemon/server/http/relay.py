@@ -279,6 +279,8 @@ def _can_be_replayed(task: Task | None) -> bool:
 
 def _unlogged(cascade: Cascade, asked: TaskIn, chat: ChatContext) -> Task:
     """A system prompt that is too long for the local model is left out: the encoder needs none."""
+    # As the log will have it, and as the model may cache it on disk.
+    chat = chat.model_copy(update={"system": cascade.agent.as_stored(chat.system)})
     try:
         for_caller(cascade.agent.prompter, chat).admit(asked.input)
     except TooLarge:

@@ -11,6 +11,7 @@ import pytest
 from habitd.daemon.agent.payloads import ForgetIn
 from habitd.daemon.cli.demo.story import free_port
 from habitd.daemon.config.schema import Config
+from habitd.daemon.evaluation.risk import RiskMonitor
 from habitd.daemon.learning.jobs import TrainJob
 from habitd.daemon.tasks import explain
 from habitd.store.verify import verify
@@ -414,6 +415,17 @@ async def test_with_redaction_a_chat_goes_whole_and_no_secret_is_stored(cascade,
         assert card not in str(endpoint.heard[-1])
     files = (path for path in core.folder.root.rglob("*") if path.is_file())
     assert not any(card.encode() in path.read_bytes() for path in files)
+
+
+async def test_with_redaction_the_prefix_that_is_cached_has_no_secret(cascade, endpoint, models):
+    card = "4111 1111 1111 1111"
+    async with cascade({"a": {"redact": True}}) as (core, say):
+        proved = RiskMonitor(0.1, 0.95, 0.1)
+        proved.threshold = 2  # so the model is asked, and upstream answers
+        core.cascades["a"]._monitor = lambda _: proved
+        await say({"role": "system", "content": f"Charge {card}"}, user(ticket(2)))
+        assert card in str(endpoint.heard[0])
+        assert "Charge [redacted card number]" in models.policy.last_prompt
 
 
 async def test_repeats_prove_nothing_about_another_route(cascade):
