@@ -2,9 +2,13 @@
 
 from typing import Any, Literal
 
+from pydantic import Field
+
 from habitd.daemon.agent.messages import Function, Lenient, stand_in_id
 from habitd.daemon.text import as_text, shorten
 from habitd.store.errors import HabitError
+
+MOST_LISTED = 256  # calls of one message, among which each result is looked for
 
 _IMAGES = {"/9j/": "jpeg", "UklGR": "webp", "R0lGO": "gif"}  # by how their base64 opens; else PNG
 
@@ -40,7 +44,7 @@ class Message(Lenient):
     role: Literal["system", "user", "assistant", "tool"]
     content: str | None = None
     images: list[str] | None = None
-    tool_calls: list[ToolCall] | None = None
+    tool_calls: list[ToolCall] | None = Field(None, max_length=MOST_LISTED)
     tool_call_id: str | None = None
     tool_name: str | None = None
 
@@ -106,14 +110,15 @@ class Generate(Asking):
 
 
 def _messages(said: list[Message]) -> list[dict[str, Any]]:
-    """Calls get ids. A result answers the first open call with its id, or name, or else any."""
-    found, open_calls, count = list[dict[str, Any]](), dict[str, str](), 0
+    """A result answers the first open call with its id, or name, or else any.
+
+    Every call gets a stand-in id: no reply has ids, so any that comes back is the client's own.
+    """
+    found, open_calls, count = list[dict[str, Any]](), dict[str, ToolCall](), 0
     for place, message in enumerate(said):
         new: dict[str, Any] = {"role": message.role, "content": _content(message)}
         if message.role == "tool":
-            named = [id for id, name in open_calls.items() if message.tool_name in (None, "", name)]
-            id = message.tool_call_id if message.tool_call_id in open_calls else None
-            if not (id := id or next(iter(named), None)):
+            if not (id := _answered_by(message, open_calls)):
                 if all(one["role"] == "system" for one in found):  # its call was trimmed away
                     continue
                 of = f" of {shorten(message.tool_name)}" if message.tool_name else ""
@@ -124,14 +129,21 @@ def _messages(said: list[Message]) -> list[dict[str, Any]]:
             open_calls = {}
         for call in message.tool_calls or ():
             count += 1
-            id = call.id if call.id and call.id not in open_calls else stand_in_id(count)
-            open_calls[id] = name = call.function.name
-            function = {"name": name, "arguments": as_text(call.function.arguments or {})}
+            open_calls[id := stand_in_id(count)] = call
+            arguments = as_text(call.function.arguments or {})
+            function = {"name": call.function.name, "arguments": arguments}
             new.setdefault("tool_calls", []).append(
                 {"id": id, "type": "function", "function": function}
             )
         found.append(new)
     return found
+
+
+def _answered_by(result: Message, open_calls: dict[str, ToolCall]) -> str | None:
+    theirs, name = result.tool_call_id, result.tool_name
+    by_id = (id for id, call in open_calls.items() if theirs and call.id == theirs)
+    by_name = (id for id, call in open_calls.items() if not name or call.function.name == name)
+    return next(by_id, None) or next(by_name, None)
 
 
 def _content(message: Message) -> str | list[dict[str, Any]]:

@@ -132,6 +132,25 @@ async def test_rounds_and_a_correction_find_their_task_without_ids(serve, models
         assert taught.value == {"name": "on", "arguments": {"name": "reading lamp"}}
 
 
+async def test_a_client_that_makes_up_ids_still_finds_its_task(serve, models):
+    replies = ['CALL on {"name": "lamp"}', "Done.", 'CALL on {"name": "reading lamp"}']
+    models.policy.script = lambda _: [replies.pop(0)]
+    async with serve() as (core, http, _):
+
+        async def say(*messages):
+            body = {"model": "a", "tools": TOOLS, "stream": False, "messages": messages}
+            return (await http.post("/api/chat", json=body)).json()
+
+        first = await say(user("the lamp"))
+        first["message"]["tool_calls"][0]["id"] = theirs = "call_0b5c-42"  # as Open WebUI does
+        history = user("the lamp"), first["message"], result(tool_call_id=theirs)
+        second = await say(*history)
+        assert second["id"] == first["id"]
+        await say(*history, second["message"], user("no, the reading lamp"))
+        taught = core.reader.task("a", first["id"]).expected
+        assert taught.value == {"name": "on", "arguments": {"name": "reading lamp"}}
+
+
 async def test_a_result_never_joins_the_task_of_another_subject(serve, models):
     models.policy.script = lambda prompt: ["Done." if "Result" in prompt else "CALL on {}"]
     async with serve() as (core, http, _):
@@ -167,6 +186,7 @@ async def test_bad_requests_get_an_error_in_ollamas_shape(serve):
             ("chat", chat | {"options": {"num_predict": "many"}}, 400, "`options`"),
             ("chat", chat | {"messages": [{"role": "bot"}]}, 400, "`messages.0.role`"),
             ("chat", chat | {"messages": unasked}, 400, '`messages.2` is a result of "off"'),
+            ("chat", chat | {"messages": [user("hi"), called(*["on"] * 257)]}, 400, "tool_calls"),
             ("chat", chat | {"messages": [image]}, 400, "only text"),
             ("chat", chat | {"messages": [user("\ud800")]}, 400, "not valid Unicode"),
             ("chat", chat | {"messages": [user("x" * 300_000)]}, 413, "larger than the limit"),
