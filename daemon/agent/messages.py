@@ -1,5 +1,6 @@
 """A conversation in OpenAI's shape, as a request or a training file has it."""
 
+from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -8,6 +9,7 @@ from pydantic import ConfigDict
 from habitd.daemon.agent.payloads import Payload
 from habitd.daemon.outputs.json import parse_json
 from habitd.daemon.outputs.text import TextFormat
+from habitd.daemon.outputs.tool_calls import MOST_CALLS
 from habitd.daemon.outputs.tool_names import name_of as name_of
 from habitd.daemon.text import storable
 from habitd.store.errors import HabitError
@@ -70,6 +72,7 @@ class Exchange:
     replies: list[Message] = field(default_factory=list)  # the assistant's, empty ones too
     calls: dict[str, Call] = field(default_factory=dict)  # by id
     steps: list[Step] = field(default_factory=list)
+    _results: Counter[str] = field(default_factory=Counter)  # of the latest call with each id
 
     @property
     def turn(self) -> tuple[str, str]:
@@ -79,10 +82,15 @@ class Exchange:
         if message.role == "tool":
             if not (call := self.calls.get(message.tool_call_id)):
                 raise HabitError("a tool message's `tool_call_id` names no call before it")
+            self._results[message.tool_call_id] += 1
+            if self._results[message.tool_call_id] > MOST_CALLS:  # each is stored with its call
+                raise HabitError(f"one `tool_call_id` has more than {MOST_CALLS} results")
             self.steps.append(Step(call=call, result=storable(message.text), acts=True))
             return
         calls = [(one.id, one.call) for one in message.tool_calls or ()]
         self.calls.update(calls)
+        for id, _ in calls:
+            del self._results[id]
         self.replies.append(message)
         self.last_reply = message.text
         if self.answer is None:

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Callable, Collection, Iterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
 from dataclasses import replace
@@ -25,6 +25,7 @@ from habitd.store.experience import Task
 from habitd.store.log import Log
 from habitd.store.outputs import Text
 from habitd.store.reader import Reader
+from habitd.store.records import Step
 
 logger = structlog.get_logger()
 
@@ -116,8 +117,7 @@ class Worker:
                 partial = None if outcome.partial is None else Text(outcome.partial)
                 output = outcome.output or partial
                 said = Continued(agent=task.agent, id=task.id, step=chat.steps[-1], output=output)
-                logged = len(self._reader.continuations(task.agent, task.id))
-                others = ({"step": step, "output": None} for step in chat.steps[logged:-1])
+                others = ({"step": step, "output": None} for step in self._unlogged(task, chat))
                 await self._log.append(*(said.model_copy(update=one) for one in others), said)
         return outcome
 
@@ -214,6 +214,15 @@ class Worker:
             failed = Outcome(stop=StopReason.FAILED, error=str(error) or repr(error))
             adapter = self._agent.adapters.serving().adapter
             return answered(self._agent, task, failed).model_copy(update={"adapter": adapter})
+
+    def _unlogged(self, task: Task, chat: ChatContext) -> Iterator[Step]:
+        """The results before the last that the log lacks. A round may have been sent twice."""
+        rounds = self._reader.continuations(task.agent, task.id)
+        logged = Counter(one.step.model_dump_json() for one in rounds)
+        for step in chat.steps[:-1]:
+            logged[key := self._agent.as_stored(step).model_dump_json()] -= 1
+            if logged[key] < 0:
+                yield step
 
     def _with_listener(self, query: Query, listener: Listener | None) -> Query:
         """With `redact`, only the whole text shows what is a secret."""

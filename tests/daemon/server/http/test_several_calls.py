@@ -163,6 +163,30 @@ async def test_each_result_is_logged_and_no_call_is_made_twice(chatting, models,
         assert [one["tool"] for one in (await chat.why())["rounds"]] == ["off", "on"]
 
 
+async def test_a_round_that_is_sent_again_costs_no_later_result(chatting, models):
+    models.policy.says = [CALLED]
+    async with chatting("text") as chat:
+        await teach(chat.core, {SAID: call("on", "porch")})
+        await chat.say(SAID)
+        assert await chat.report() == await chat.send(chat.messages) == BOTH
+        models.policy.says = ["Done."]
+        await chat.report()
+        steps = (one.step for one in chat.core.reader.continuations("a", chat.id))
+        assert [one.call.arguments["name"] for one in steps][-2:] == ["fan", "hall light"]
+
+
+async def test_results_cannot_multiply_their_call_in_the_log(chatting, models):
+    models.policy.says = [CALLED]
+    async with chatting("text") as chat:
+        await chat.say(SAID)
+        id = chat.message["tool_calls"][0]["id"]
+        results = [{"role": "tool", "tool_call_id": id, "content": str(n)} for n in range(17)]
+        body = {"model": "a", "messages": [*chat.messages, chat.message, *results]}
+        reply = await chat.http.post("/v1/chat/completions", json=body)
+        assert (reply.status_code, "more than 16 results" in reply.text) == (400, True)
+        assert chat.core.reader.continuations("a", chat.id) == []
+
+
 @both_kinds
 async def test_a_caller_may_take_one_call_at_a_time(chatting, models, output):
     models.policy.says, singly = ["Done."], {"parallel_tool_calls": False}
