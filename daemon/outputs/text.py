@@ -47,7 +47,7 @@ class TextFormat(OutputFormat):
                 value = parse_json(expected.text)
                 if isinstance(value, dict | list):
                     meant = Output.of(value)
-                    return meant if isinstance(meant, Calls) else self.check(meant)
+                    return (TextFormat() if isinstance(meant, Calls) else self).check(meant)
         return expected
 
     def write(self, answer: Output) -> str:

@@ -8,7 +8,7 @@ from llguidance import LLMatcher, LLTokenizer
 from habitd.daemon.config.agent import AgentSpec
 from habitd.daemon.outputs.base import Invalid
 from habitd.daemon.outputs.metrics import metric_for
-from habitd.daemon.outputs.text import TextOrCallFormat
+from habitd.daemon.outputs.text import TextFormat, TextOrCallFormat
 from habitd.daemon.outputs.tool_calls import MOST_CALLS, ToolCallFormat
 from habitd.daemon.rules import effects
 from habitd.daemon.rules.reading.case import Case
@@ -138,3 +138,9 @@ async def test_a_cycle_trains_on_them_and_tests_with_them(home, models):
     await train(home)
     assert {one.memory.answer for one in models.jobs[0].examples} == {BOTH}
     assert (await ask(home, "evening again"))["output"] == [HALL, FAN]
+
+
+@pytest.mark.parametrize("value", [call("Ann Lee", "x"), [FAN] * (MOST_CALLS + 1)])
+def test_a_text_that_only_looks_like_calls_stays_a_text(value):
+    format, text = TextFormat(), Text(json.dumps(value))
+    assert format.check(format.as_meant(text)) == text
