@@ -14,7 +14,7 @@ def daemon(open_core):
         async with (
             open_core(**{"mqtt": {"port": free_port()}} | sections) as core,
             serving(core) as url,
-            httpx.AsyncClient(base_url=url, trust_env=False) as http,
+            httpx.AsyncClient(base_url=url, trust_env=False, timeout=60) as http,
         ):
             yield core, http
 

@@ -60,6 +60,24 @@ async def test_task_feedback_task(open_core, mosquitto, owner, protocol):
     assert (await owner.message("status")).payload == b"offline"
 
 
+async def test_feedback_may_expect_several_calls(open_core, mosquitto, owner, models, tmp_path):
+    named = {"type": "object", "properties": {"name": {"type": "string"}}}
+    (tools := tmp_path / "tools.json").write_text(
+        json.dumps([{"name": "off", "parameters": named}])
+    )
+    both = [{"name": "off", "arguments": {"name": name}} for name in ("fan", "Küche")]
+    models.policy.says = ['off {"name": "fan"}']
+    agents = {"a": {"output": "tool_call", "tools": tools}}
+    async with open_core(mqtt={"url": mosquitto.url}, agents=agents) as core, linked(core):
+        first = await owner.ask("a", "fan and Küche off")
+        assert first["output"] == both[0]
+        await owner.send("a/feedback", {"id": first["id"], "expected": [both[0], {"name": "of"}]})
+        assert 'call 2: unknown tool "of"' in (await owner.next("a/error"))["error"]
+        await owner.send("a/feedback", {"id": first["id"], "expected": both})
+        assert await owner.next("a/receipt") == {"id": first["id"], "kind": "feedback"}
+        assert (await owner.ask("a", "fan and Küche off"))["output"] == both
+
+
 async def test_the_embedded_broker(open_core):
     port = free_port()
     async with (
