@@ -10,7 +10,8 @@ from pydantic import JsonValue
 from habitd.daemon.agent.routes import FullPrompt, Outcome, RouteContext
 from habitd.daemon.config.agent import HouseSpec, Setting
 from habitd.daemon.home.actions import LIGHT
-from habitd.daemon.home.dialogue import Decision, Dialogue
+from habitd.daemon.home.decision import Decision
+from habitd.daemon.home.dialogue import Dialogue
 from habitd.daemon.home.house import OFF, ON, House, intent_of
 from habitd.daemon.home.meaning import Meaning, Problem
 from habitd.daemon.home.phrases import Taught, same_effect

@@ -14,6 +14,7 @@ from habitd.daemon.models.base import Prompt, Request, Shape, TokenCounter, Turn
 from habitd.daemon.outputs.actions import ActionSpace
 from habitd.daemon.outputs.base import CALL, HOW_TO_CALL, OutputFormat
 from habitd.daemon.outputs.sql_guided import GuidedSqlFormat
+from habitd.daemon.outputs.tool_calls import ToolCallFormat, has_several
 from habitd.daemon.text import abridged, to_json
 from habitd.store.errors import TooLarge, Unavailable
 from habitd.store.experience import Memory
@@ -60,6 +61,7 @@ class Prompter:
         self._today, self._shows_data = today, shows_data
         self.actions = ActionSpace(spec, tools)
         self.format = self.actions.format
+        self._has_caller = False
         self._earlier: Sequence[Turn] = ()
         self._facts: Sequence[str] = ()
         self._compose()
@@ -78,7 +80,7 @@ class Prompter:
             "instructions": f"{spec.instructions}\n{system}" if system else spec.instructions,
             "max_output_tokens": min(most_tokens or spec.max_output_tokens, spec.max_output_tokens),
         }
-        new.spec, new.format = spec.model_copy(update=changes), format
+        new.spec, new.format, new._has_caller = spec.model_copy(update=changes), format, True
         new._compose()
         new._check_room()
         return new
@@ -191,15 +193,24 @@ class Prompter:
         if isinstance(self.format, GuidedSqlFormat):  # whose grammar admits their aliases
             known = [str(one.answer) for one in (*context.shown, *context.recall.neighbours)]
         rules = self.format.grammar(known, rejected)
+        shape = self._shape(context.notes if calling else None)
+        if isinstance(self.format, ToolCallFormat) and self._makes_one_call(context.recall):
+            rules, shape = self.format.rules("answer"), replace(shape, several=False)
         return Request(
             agent=self.name,
             prompt=self.prompt(context.recall.input, context.shown, context.notes, steps),
             start="(answer | call)" if calling else "answer",
             rules=f"{rules}\n{self.actions.grammar(context.notes)}" if calling else rules,
             options=() if calling else self.format.options(known, rejected),
-            shape=self._shape(context.notes if calling else None),
+            shape=shape,
             max_tokens=self.spec.max_output_tokens,
         )
+
+    def _makes_one_call(self, recall: Recall) -> bool:
+        """Programs that were written for 0.1.0 read one call, so they get a list only if taught."""
+        examples = filter(None, (recall.lesson.memory, *recall.neighbours))
+        taught = any(has_several(one.answer) for one in examples)
+        return not (taught or self._has_caller or self.spec.upstream)
 
     def _shape(self, notes: Sequence[Note] | None) -> Shape:
         """With `notes`, the agent's own tools and the learnt ones among them may be called too."""

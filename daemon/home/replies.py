@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from datetime import date
 
 from habitd.daemon.home import templates
-from habitd.daemon.home.dialogue import Decision
+from habitd.daemon.home.decision import Decision
 from habitd.daemon.home.house import CLOCK, ITEMS, LIVE, SCRIPT, Entity, House, intent_of, table
 from habitd.daemon.home.meaning import Problem
 from habitd.daemon.home.orders import Order

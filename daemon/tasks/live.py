@@ -10,7 +10,7 @@ from habitd.daemon.agent.conversation import for_caller, is_for_the_house, usabl
 from habitd.daemon.agent.house_route import HouseRoute
 from habitd.daemon.agent.router import Deployment, answer
 from habitd.daemon.agent.routes import AfterToolResults, Outcome, Query
-from habitd.daemon.home.dialogue import Decision
+from habitd.daemon.home.decision import Decision
 from habitd.daemon.memory.recall import Recall, most_similar_answer
 from habitd.daemon.models.base import Policy, StopReason, Usage
 from habitd.daemon.tasks.lessons import earlier_turns, lesson_for

@@ -195,3 +195,18 @@ async def test_a_caller_may_take_one_call_at_a_time(chatting, models, output):
         assert await chat.say(SAID, **singly) == BOTH[:1]
         assert (await chat.report(**singly), models.policy.requests) == (BOTH[1:], [])
         assert (await chat.report(**singly), chat.message["content"]) == ([], "Done.")
+
+
+async def test_a_program_that_reads_one_call_meets_no_list_until_one_is_taught(chatting, models):
+    def may_make_several():
+        return '"\\n" own' in models.policy.requests[-1].grammar
+
+    says(models, "tool_call", 'off {"name": "fan"}')
+    async with chatting("tool_call") as chat:
+        await ask(chat.core, "pump off and porch light on")
+        assert not may_make_several()
+        await chat.say("pump off and porch light on")
+        assert may_make_several()
+        await teach(chat.core, {SAID: BOTH})
+        await ask(chat.core, "and now what")
+        assert may_make_several()
