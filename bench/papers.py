@@ -7,7 +7,21 @@ from pathlib import Path
 
 from common.harness import cpu, parser, print_json, print_tables
 from habitd.daemon.logs import start_logging
-from quality import bfcl, game_practice, labels, reinforcement, sql_practice
+from quality import (
+    ablation,
+    bfcl,
+    forgetting,
+    game_practice,
+    house_jobs,
+    house_rules,
+    knowledge,
+    labels,
+    noise,
+    reinforcement,
+    reward,
+    selection,
+    sql_practice,
+)
 
 Figures = dict[str, float]
 
@@ -15,6 +29,13 @@ PARTS: dict[str, Callable[[argparse.Namespace], Figures]] = {
     "bfcl": bfcl.measure,
     "grpo": reinforcement.measure,
     "labels": labels.measure,
+    "abilities": ablation.measure,
+    "selection": selection.measure,
+    "tips": noise.measure,
+    "reward": reward.measure,
+    "forgetting": forgetting.measure,
+    "house": house_rules.measure,
+    "notes": knowledge.measure,
     "sql": sql_practice.measure,
     "textworld": game_practice.measure,
 }
@@ -30,9 +51,10 @@ def options_given() -> argparse.Namespace:
     command.add_argument("--parts", nargs="+", choices=PARTS, default=[*PARTS])
     command.add_argument("--rows", nargs="+", help="only these of a part's rows")
     command.add_argument("--model", help="the policy of the parts bfcl and grpo")
-    command.add_argument("--mentor", help="a model to serve as that, in the parts bfcl and labels")
+    command.add_argument("--mentor", help="a model to serve as that, in bfcl, labels and house")
     command.add_argument("--groups", type=int, default=24, help="of rollouts, for a row of grpo")
     command.add_argument("--seeds", type=int, default=1, help="runs of each row of grpo")
+    command.add_argument("--job", choices=house_jobs.JOBS, default="repairs", help="of house")
     command.add_argument("--report", action="store_true", help="print the results, and run nothing")
     options = command.parse_args()
     options.out = options.out.absolute()

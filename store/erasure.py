@@ -210,7 +210,7 @@ class _Tracer:
                 return self._private.found_in(event.comment)
             case events.Noted() if self._erases_note(seq, event):
                 scope.memories.add(memory_id(seq))
-                if event.rules and seq not in scope.seeds:
+                if event.rules and event.author == "owner" and seq not in scope.seeds:
                     scope.rules.append(memory_id(seq))
                 return True
             case events.MemoryEdited():

@@ -36,8 +36,15 @@ class Note:
 
     @property
     def rank(self) -> int:
-        """The event from which it counts. A rule outranks older rules and examples."""
-        return self.noted.dated or self.seq
+        """The event from which it counts. A rule outranks older rules and examples.
+
+        One that the agent found outranks nothing: it only stands for the examples.
+        """
+        return 0 if self.is_found_rule else self.noted.dated or self.seq
+
+    @property
+    def is_found_rule(self) -> bool:
+        return self.noted.author == "agent" and bool(self.noted.rules)
 
     @property
     def is_guess(self) -> bool:

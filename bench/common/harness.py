@@ -84,6 +84,13 @@ def named_streams(data: Path, names: Sequence[str]) -> list[Stream]:
     return [by_name[name] for name in names]
 
 
+def stream_for(data: Path, agent: str, fits: Callable[[Stream], bool]) -> Stream:
+    """Of the streams that fit, the one with this agent, or else the first."""
+    if not (fitting := [*filter(fits, find_streams(data))]):
+        sys.exit(f"{data} holds no stream like `{agent}`")
+    return min(fitting, key=lambda one: one.agent != agent)
+
+
 class ResultCache:
     """A run's finished steps, in a folder named for a hash of its code, settings, data and CPU."""
 

@@ -1,5 +1,6 @@
 """Drives a stream's agent as the commands do: in this process, or in a running daemon."""
 
+import argparse
 import asyncio
 import shutil
 from collections.abc import AsyncIterator, Callable, Coroutine
@@ -11,12 +12,13 @@ from typing import Any, ClassVar
 from common.harness import ResultCache, Stream
 from habitd.daemon.agent.payloads import Arm, FeedbackIn, TaskIn
 from habitd.daemon.cli.client import DaemonClient, daemon_address
-from habitd.daemon.config.job import TrainingJob
+from habitd.daemon.config.job import Stage, StageTask, TrainingJob
 from habitd.daemon.config.schema import Config
 from habitd.daemon.evaluation.gate import Evidence, GateDecision, decide
 from habitd.daemon.learning.cycle import Cycle
 from habitd.daemon.learning.jobs import Job
 from habitd.daemon.learning.results import JobState
+from habitd.daemon.learning.trainer_process import job_folder
 from habitd.daemon.models import runtime
 from habitd.daemon.models.base import BATCH, Completion, Policy, Request, final
 from habitd.daemon.server.app import Core
@@ -24,6 +26,7 @@ from habitd.daemon.server.http import requests
 from habitd.daemon.server.http.control import Control
 from habitd.store.adapters import sha256
 from habitd.store.errors import HabitError
+from habitd.store.events import Judged, Revised
 from habitd.store.folder import Folder
 
 Row = dict[str, Any]
@@ -38,7 +41,14 @@ class Run:
     tests: list[Row]
     train_rows: int
     passes: float
-    train_under_noise: bool = False
+
+    @classmethod
+    def of(
+        cls, options: argparse.Namespace, stream: Stream, part: object, rows: int, tests: int
+    ) -> "Run":
+        """A part's run on so many training rows, with cycles of one pass."""
+        cache = ResultCache(options.out, stream, (part, rows))
+        return cls(stream, cache, stream.rows("test", options.test_rows or tests), rows, passes=1)
 
     def once(self, name: str, work: Callable[[], Coroutine[None, None, Any]]) -> Any:
         return self.cache.once(name, lambda: asyncio.run(work()))
@@ -107,6 +117,42 @@ class Lab:
         job, lineage = await cycle.build(minutes)
         await self.core.log.append(trained := await cycle.train(edit(job), lineage))
         return trained.adapter
+
+    async def train_and_serve(
+        self,
+        minutes: float | None = None,
+        edit: Callable[[TrainingJob], TrainingJob] = lambda job: job,
+        *,
+        knowledge: bool = True,
+    ) -> Row:
+        """Trains an adapter, and serves it with its notes, untested. Returns the report.
+
+        Without `knowledge`, a cycle in stages has no rounds and no notes, and so is GRPO alone.
+        """
+        services, name = self.core.services, self.agent.name
+        await services.reviewer.try_to_catch_up()
+        cycle = Cycle(services, self.agent)
+        job, lineage = await cycle.build(minutes)
+        job = edit(job)
+        if knowledge:
+            trained = await cycle.train(job, lineage)
+        else:
+
+            async def bare(*_: object) -> Stage:
+                return Stage(tasks=[StageTask(memory=one.memory) for one in job.reinforced])
+
+            with job_folder(services.folder) as folder:
+                pauser = services.runtime.pauser
+                report = await services.trainer(job, folder, cycle.report, pauser, bare)
+                trained = await cycle.register(folder, lineage, report)
+        adapter = trained.adapter
+        counts = dict.fromkeys(("held_out", "tested", "fixed", "broke"), 0)
+        await self.core.log.append(
+            trained,
+            Judged(agent=name, adapter=adapter, promoted=True, reason="untested", **counts),
+            Revised(agent=name, cause="promotion", adapter=adapter, adopted=trained.evolved),
+        )
+        return trained.report
 
     async def run(self, job: Job) -> Row:
         result = await job.run(self.core.services, self.agent, lambda _: None)

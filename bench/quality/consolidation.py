@@ -1,12 +1,16 @@
-"""Alternatives to `Rounds`: other ways to turn the same candidate notes into knowledge."""
+"""Alternatives to `Rounds`: other writers of notes, and other ways to make knowledge of them."""
 
 from collections.abc import Sequence
 from statistics import fmean
+from typing import Any
 
 from habitd.daemon.agent.router import Deployment
 from habitd.daemon.evaluation.evaluator import Trial
+from habitd.daemon.evaluation.suite import EvalSuite
+from habitd.daemon.learning.knowledge.induction import Finding
+from habitd.daemon.learning.knowledge.optimisers import LocalOptimiser, Optimiser
 from habitd.daemon.learning.knowledge.rounds import ReplayResults, Rounds
-from habitd.daemon.learning.practice.sources import trainable
+from habitd.daemon.learning.knowledge.rule_optimiser import RuleOptimiser
 from habitd.store.events import Evolved, Noted
 from habitd.store.experience import Memory
 from habitd.store.notes import Note
@@ -43,13 +47,23 @@ class AcceptAll(Rounds):
         return round.model_copy(update={"kept": kept, "adopted": kept})
 
 
-class LeaveOneOut(Rounds):
-    """Validates on every verified task, each without the notes that came of it."""
+class InWords(Rounds):
+    """The local model's notes, where habitd would look for rules. Labels need no reader."""
 
-    async def next(self, incumbent: Deployment) -> Evolved | None:
-        if all(task.draw < self._evaluator.share for task in self._evaluator.tasks):
-            self._evaluator.tasks += await trainable(self.agent, self._rng)
-        return await super().next(incumbent)
+    def __init__(self, suite: EvalSuite, _: Optimiser, *rest: Any) -> None:
+        super().__init__(suite, LocalOptimiser(suite.evaluator.agent, reader=None), *rest)
+
+
+class MentorsRules(Rounds):
+    """Only the rules that the mentor proposes."""
+
+    def __init__(self, suite: EvalSuite, usual: RuleOptimiser, *rest: Any) -> None:
+        super().__init__(suite, _Proposals(usual.agent, usual.mentor, None), *rest)
+
+
+class _Proposals(RuleOptimiser):
+    async def induced(self, task: Memory, effect: object) -> list[Finding]:
+        return []
 
 
 METHODS = {
@@ -58,5 +72,4 @@ METHODS = {
     "mean_gain": MeanGain,
     "best_view": BestView,
     "merge_all": MergeAll,
-    "leave_one_out": LeaveOneOut,
 }

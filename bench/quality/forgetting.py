@@ -1,18 +1,21 @@
 """Three cycles, each on other tools: what the first group has lost by the end."""
 
+import argparse
 import random
 from functools import partial
 from typing import Any
 
-from common.harness import gain
+from common.harness import gain, stream_for
 from common.lab import Row, Run, open_lab
 from habitd.daemon.agent.payloads import Arm
 
-GROUPS, ROWS_EACH = 3, 300
+GROUPS, ROWS_EACH, TEST_ROWS = 3, 300, 120
 
 
-def measure(run: Run) -> dict[str, float]:
-    rows = run.stream.rows("train")
+def measure(options: argparse.Namespace) -> dict[str, float]:
+    stream = stream_for(options.data, "home", lambda one: one.calls_tools)
+    run = Run.of(options, stream, "forgetting", ROWS_EACH, TEST_ROWS)
+    rows = stream.rows("train")
     tools = sorted({row["expected"]["name"] for row in rows})
     random.Random(0).shuffle(tools)
 

@@ -1,16 +1,17 @@
-"""Knowledge rounds with the weights fixed, and what their knowledge does for another model."""
+"""Notes in words, for SQL: common gain against other ways to keep them, with the weights fixed."""
 
+import argparse
 from functools import partial
 from statistics import fmean
 from typing import Any
 
-from common.harness import gain
+from common.harness import gain, stream_for
 from common.lab import Row, Run, open_lab
 from habitd.daemon.learning.knowledge.evolver import evolve
 from habitd.store.events import Revised
 from quality.consolidation import METHODS
 
-OTHER_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
+EXAMPLES, MINUTES, TEST_ROWS = 100, 5.0, 300
 
 
 def with_memory_alone(run: Run) -> list[Row]:
@@ -19,8 +20,8 @@ def with_memory_alone(run: Run) -> list[Row]:
     return run.scored("memory", partial(score, run, "memory"))
 
 
-async def score(run: Run, name: str, **settings: Any) -> list[Row]:
-    async with open_lab(run, name, **settings) as lab:
+async def score(run: Run, name: str) -> list[Row]:
+    async with open_lab(run, name) as lab:
         return await lab.scores(run.tests)
 
 
@@ -28,7 +29,13 @@ def right(scores: list[Row]) -> list[bool]:
     return [one["correct"] for one in scores]
 
 
-def measure(run: Run, minutes: float, rows: list[str]) -> dict[str, float]:
+def measure(options: argparse.Namespace) -> dict[str, float]:
+    stream = stream_for(options.data, "sql", lambda one: one.has_database)
+    minutes, rows = (
+        options.minutes or MINUTES,
+        [r for r in METHODS if r in (options.rows or METHODS)],
+    )
+    run = Run.of(options, stream, ("notes", minutes), EXAMPLES, TEST_ROWS)
     results, figures = {"memory": right(with_memory_alone(run))}, dict[str, float]()
     for row in rows:
         report = run.once(row, partial(_evolve, run, row, minutes))
@@ -47,29 +54,8 @@ def measure(run: Run, minutes: float, rows: list[str]) -> dict[str, float]:
     return {row: fmean(rights) for row, rights in results.items()} | figures
 
 
-def transfer(run: Run, minutes: float) -> dict[str, float]:
-    """The other model has the same examples on both sides, and has written no note of its own."""
-    other = {"sections": {"model": {"base": OTHER_MODEL}}}
-
-    async def copy_notes() -> int:
-        async with open_lab(run, "evolved") as source:
-            notes = await source.export_notes()
-        async with open_lab(run, "moved", copy_of="bare", **other) as target:
-            return await target.import_notes(notes)
-
-    run.once("memory", partial(_teach, run, "memory"))
-    run.once("bare", partial(_teach, run, "bare", write=False))
-    run.once("evolved", partial(_evolve, run, "evolved", minutes))
-    moved = run.once("moved", copy_notes)
-    before, after = (
-        right(run.scored(f"other-{name}", partial(score, run, name, **other)))
-        for name in ("bare", "moved")
-    )
-    return {"other_model": fmean(before), "moved": moved} | gain("transfer_gain", after, before)
-
-
-async def _teach(run: Run, name: str, **keys: Any) -> None:
-    async with open_lab(run, name, anew=True, **keys) as lab:
+async def _teach(run: Run, name: str) -> None:
+    async with open_lab(run, name, anew=True) as lab:
         await lab.teach(run.stream.rows("train", run.train_rows))
 
 

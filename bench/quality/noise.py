@@ -1,69 +1,59 @@
-"""Wrong feedback, useless tips and harmful ones: what they cost, and which are retired."""
+"""Which of the owner's tips one maintenance retires, though a fifth of the feedback is wrong."""
 
+import argparse
 import random
-import re
 from collections import Counter
 from functools import partial
-from typing import Any
 
-from common.harness import gain
+from common.harness import share, stream_for
 from common.lab import Row, Run, open_lab
+from habitd.daemon.learning.reflection.reviewer import REPLAYS
 
-ROWS, WRONG = 1000, 0.2
-HARMFUL, HELPFUL, USELESS = 10, 20, 200
-REPLAYS = 150
-MANNERS = ("careful", "polite", "quick", "patient")
+SKIPPED = 2000  # training rows, on which the test for a refuted tip was tuned
+SIZES, WRONG = (1000, 200), 0.2
+TIPS, COMMONEST = 100, 30  # of each kind, about so many labels or tools
 
 
-def measure(run: Run) -> dict[str, float]:
-    """Both sides have the helpful tips. Tips come first, as only later tasks may judge them."""
-    rows, rng = run.stream.rows("train", 2 * ROWS), random.Random(0)
-    rows, spare = rows[: len(rows) // 2], rows[len(rows) // 2 :]
-    tips = planted(rows, spare, rng)
-    noisy = mislabelled(rows, rng)
+def measure(options: argparse.Namespace) -> dict[str, float]:
+    """The stream of calls gives the headline. Nothing was tuned on the stream of labels."""
+    calls = stream_for(options.data, "home", lambda one: one.calls_tools)
+    labels = stream_for(options.data, "tickets", lambda one: one.has_labels)
+    figures = dict[str, float]()
+    for stream, size, name in (
+        (calls, SIZES[0], ""),
+        (calls, SIZES[1], "few_"),
+        (labels, SIZES[0], "labels_"),
+    ):
+        run = Run.of(options, stream, "tips", size, 0)
+        for kind, states in run.once("states", partial(_maintained, run)).items():
+            figures |= share(f"{name}{kind}_retired", [state == "retired" for state in states])
+    return figures
 
-    async def prepare(name: str, kinds: list[str], taught: list[Row]) -> dict[str, Any]:
-        async with open_lab(run, name, anew=True) as lab:
-            ids = {kind: [await lab.add_tip(text) for text in tips[kind]] for kind in kinds}
-            await lab.teach(taught)
-            if name == "noisy":
-                await lab.maintain(REPLAYS)
-            if run.train_under_noise:
-                await lab.train()
-            return {kind: [await lab.state_of(id) for id in ids[kind]] for kind in kinds}
 
-    async def score(name: str) -> list[bool]:
-        async with open_lab(run, name) as lab:
-            return await lab.score(run.tests)
-
-    states = run.once("noisy-tips", partial(prepare, "noisy", [*tips], noisy))
-    run.once("clean-tips", partial(prepare, "clean", ["helpful"], rows))
-    right = {name: run.scored(name, partial(score, name)) for name in ("noisy", "clean")}
-    figures = {name: sum(scores) / len(scores) for name, scores in right.items()}
-    for kind, of_kind in states.items():
-        figures[f"{kind}_retired"] = of_kind.count("retired") / max(len(of_kind), 1)
-    return figures | gain("noise_loss", right["clean"], right["noisy"])
+async def _maintained(run: Run) -> dict[str, list[str]]:
+    """The tips' states. Tips come first, as only later tasks may judge them."""
+    every, rng = run.stream.rows("train")[SKIPPED:], random.Random(0)
+    rows, spare = every[: run.train_rows], every[run.train_rows :]
+    async with open_lab(run, "noisy", anew=True, write=False) as lab:
+        tips = planted(rows, spare, rng)
+        ids = {kind: [await lab.add_tip(text) for text in texts] for kind, texts in tips.items()}
+        await lab.teach(mislabelled(rows, rng))
+        await lab.maintain(REPLAYS)
+        return {kind: [await lab.state_of(id) for id in own] for kind, own in ids.items()}
 
 
 def planted(rows: list[Row], spare: list[Row], rng: random.Random) -> dict[str, list[str]]:
-    """Tips by kind. Each of the commonest tools gets one, about a command from `spare`."""
-    about = {row["expected"]["name"]: row["input"] for row in spare}
-    counts = Counter(row["expected"]["name"] for row in rows if row["expected"]["name"] in about)
-    tools = [name for name, _ in counts.most_common(HARMFUL + HELPFUL)]
-    rng.shuffle(tools)
-    split, tip = len(tools) * HARMFUL // (HARMFUL + HELPFUL), 'For commands like "{}", use {}.'
-    words = Counter(word for row in rows for word in re.findall(r"\w{4,}", row["input"]))
+    """Tips by kind. Each quotes a spare input, and names its right label or tool, or another."""
+    counts = Counter(map(_choice, rows))
+    common = dict(counts.most_common(COMMONEST))
+    quotable = [row for row in spare if _choice(row) in common and '"' not in row["input"]]
+    about, tip = rng.sample(quotable, 2 * TIPS), 'For commands like "{}", use {}.'
     return {
         "harmful": [
-            tip.format(about[name], rng.choice([other for other in counts if other != name]))
-            for name in tools[:split]
+            tip.format(row["input"], rng.choice([one for one in counts if one != _choice(row)]))
+            for row in about[:TIPS]
         ],
-        "helpful": [tip.format(about[name], name) for name in tools[split:]],
-        "useless": [
-            f'Be {manner} when a command has the word "{word}".'
-            for word, _ in words.most_common(USELESS // len(MANNERS))
-            for manner in MANNERS
-        ],
+        "helpful": [tip.format(row["input"], _choice(row)) for row in about[TIPS:]],
     }
 
 
@@ -74,3 +64,7 @@ def mislabelled(rows: list[Row], rng: random.Random) -> list[Row]:
         others = [row for row in rows if row["expected"] != rows[place]["expected"]]
         noisy[place] = rows[place] | {"expected": rng.choice(others)["expected"]}
     return noisy
+
+
+def _choice(row: Row) -> str:
+    return row["expected"] if isinstance(row["expected"], str) else row["expected"]["name"]

@@ -1,16 +1,19 @@
 """What right-or-wrong alone adds to a hundred examples. No adapter is trained on either side."""
 
+import argparse
 from functools import partial
 
-from common.harness import gain
+from common.harness import gain, stream_for
 from common.lab import Run, open_lab
-from quality.ablation import STEPS
 
-EXAMPLES, MOST_ROWS, TRIES = 100, 1000, 3
+EXAMPLES, MOST_ROWS, TRIES, TEST_ROWS = 100, 1000, 3, 120
+STEPS = {"max_steps": 3}
 
 
-def measure(run: Run) -> dict[str, float]:
-    rows = run.stream.rows("train", MOST_ROWS)
+def measure(options: argparse.Namespace) -> dict[str, float]:
+    stream = stream_for(options.data, "sql", lambda one: one.has_database)
+    run = Run.of(options, stream, "reward", MOST_ROWS, TEST_ROWS)
+    rows = stream.rows("train", MOST_ROWS)
     split = min(EXAMPLES, len(rows) // 2)
 
     async def learn(name: str, rewarded: list[dict]) -> list[int]:

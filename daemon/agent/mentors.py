@@ -28,7 +28,10 @@ class Mentors:
     budgets: Mapping[str, DailyBudget]  # of the agents that have an upstream
 
     def spec(self, agent: str) -> MentorSpec | None:
+        """None too for an agent that is kept local while others have an upstream."""
         upstream = self.config.agents[agent].upstream
+        if not upstream and (self.budgets or self.config.upstream):
+            return None
         if self.config.mentor or not (upstream and upstream.mentor):
             return self.config.mentor
         return MentorSpec.model_construct(
@@ -43,11 +46,6 @@ class Mentors:
         """Upstream does not explore a database of which tasks show it no row."""
         hidden = not self.config.mentor and _shows_no_rows(self.config.agents[agent])
         return Mentor.open(None) if hidden else self.open(agent)
-
-    def open_unasked(self, agent: str) -> AbstractAsyncContextManager[Mentor | None]:
-        """For work that the owner did not start: none for an agent that is kept local."""
-        kept_local = (self.budgets or self.config.upstream) and agent not in self.budgets
-        return Mentor.open(None) if kept_local else self.open(agent)
 
     def allowance(self, agent: str) -> Allowance | None:
         """What the trainer's process may spend."""

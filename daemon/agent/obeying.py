@@ -10,6 +10,8 @@ from habitd.daemon.rules import effects
 from habitd.store.events import ChatContext
 from habitd.store.outputs import Output
 
+FOUND = 0.9  # the confidence in a rule that the agent found, and the owner never gave
+
 
 def chosen(query: Query, answer: Output | None = None) -> str | None:
     """The label or tool that the rules demand, unless the owner has rejected it for this input."""
@@ -23,7 +25,9 @@ def decided(query: Query) -> Outcome | None:
     if not (name := chosen(query)) or query.prompter.actions.acts or _may_need_several(query):
         return None
     output = effects.outright(name, query.prompter.format)
-    return Outcome(output=output, route="rule", score=1, confidence=1) if output else None
+    owners = effects.choice(query.recall.without_found_rules().effects, query.prompter.format)
+    sure = 1 if owners else FOUND
+    return Outcome(output=output, route="rule", score=sure, confidence=sure) if output else None
 
 
 def narrowed(query: Query, answer: Output | None = None) -> Query:

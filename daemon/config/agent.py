@@ -106,6 +106,12 @@ class AgentSpec(Section):
         return self.practice or Practice()
 
     @property
+    def evolves_every_hours(self) -> float:
+        """Rounds are on by default only for labels, where the rules that they find pay."""
+        by_default = self.output == "label" and "every_hours" not in self.evolve.model_fields_set
+        return 24 if by_default else self.evolve.every_hours
+
+    @property
     def has_encoder(self) -> bool:
         """Whether cycles train one, and tasks may be answered by it."""
         wanted = self.encoder and self.tune_retriever and self.shortcuts

@@ -85,14 +85,17 @@ class Evaluator:
         return checked and self.agent.prompter.fits(task.input)
 
     async def recall(self, task: Memory, deployment: Deployment) -> Recall:
-        key = task.seq, deployment.knowledge, deployment.retriever, deployment.memory
+        # The examples that were invented for one rule share a seq.
+        key = task.seq, task.input, deployment.knowledge, deployment.retriever, deployment.memory
         if not (recall := self._recalls.get(key)):
             holdout = HoldoutFilter(self.share, None if task.draw < self.share else task.draw)
             found = await self.agent.recall(task.input, deployment, holdout)
             recall = self._recalls[key] = found.without_derived_from(task)
-        drafts = (n for n in deployment.drafts if has_phrase(task.input, n.noted.phrase or ""))
-        offers = [Offer(note, RELEVANT, adopted=True) for note in drafts]
-        return replace(recall, offers=(*offers, *recall.offers))
+        drafts = [n for n in deployment.drafts if has_phrase(task.input, n.noted.phrase or "")]
+        offers = [Offer(note, RELEVANT, adopted=True) for note in drafts if not note.noted.rules]
+        held = (*recall.rules, *self.agent.memory.rules.holding_of(drafts, task.input))
+        rules = tuple(sorted(held, key=lambda one: one.note.rank))
+        return replace(recall, offers=(*offers, *recall.offers), rules=rules)
 
     async def run(self, deployment: Deployment, tasks: Sequence[Memory]) -> list[Trial]:
         """Recalls for all tasks first, so that the model then decodes them as one batch."""

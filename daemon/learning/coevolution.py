@@ -24,12 +24,15 @@ from habitd.daemon.evaluation.comparison import compare
 from habitd.daemon.learning.dataset import lineage_of
 from habitd.daemon.learning.knowledge.evolver import EvolutionRun
 from habitd.daemon.learning.services import Services
+from habitd.daemon.memory.recall import Offer
 from habitd.store.errors import HabitError
 from habitd.store.events import Evolved, Lineage, Staged
 from habitd.store.experience import Memory
 from habitd.store.knowledge import NO_KNOWLEDGE, Knowledge
 from habitd.store.log import Log
+from habitd.store.notes import Held, Note
 from habitd.store.reader import Reader
+from habitd.store.rules import Choose
 
 logger = structlog.get_logger()
 
@@ -86,6 +89,13 @@ def _copy_id(reader: Reader, agent: Agent) -> str:
     """The copy's id: the same until a cycle ends without error, or other weights are served."""
     weights = agent.adapters.serving().adapter or agent.adapters.base
     return f"{weights} after {reader.cycles.last_cycle(agent.name)}"
+
+
+def _told(held: Held) -> Note:
+    """A rule's effect, as a tip."""
+    effect = held.rule.then
+    text = f"The answer is {effect.name}." if isinstance(effect, Choose) else f"Here, {effect}."
+    return Note(held.note.seq, held.note.noted.model_copy(update={"text": text, "rules": ()}))
 
 
 @dataclass
@@ -208,10 +218,18 @@ class Stager:
         )
 
     async def _context(self, task: Memory, knowledge: Knowledge) -> PromptContext:
-        """A task's context, less the owner's notes (not under test) and tools (not callable)."""
+        """A task's context, less the owner's notes (not under test) and tools (not callable).
+
+        No code applies a rule in a rollout, so the model is told the effect of each that holds.
+        """
         recall = await self.run.suite.evaluator.recall(task, await self._deployment(knowledge))
         own = (o for o in recall.offers if o.note.noted.author == "agent")
-        recall = replace(recall, offers=tuple(o for o in own if not o.note.noted.routine))
+        told = (
+            Offer(_told(one), 1, adopted=True)
+            for one in reversed(recall.rules)
+            if one.note.is_found_rule
+        )
+        recall = replace(recall, offers=(*told, *(o for o in own if not o.note.noted.routine)))
         return default_context(self._agent.prompter, recall)
 
     def _lineage(self, given: Sequence[StageTask]) -> dict[str, Any]:

@@ -132,8 +132,9 @@ async def _gather(
                 decisions += _on_selecting(agent, task, recall)
         await asyncio.sleep(0)
     verified = [one.memory for one in examples if not one.memory.invention]
-    for note in agent.memory.notes.with_rules():
-        made = await asyncio.to_thread(list, rule_examples.invented(agent, note, verified, rng))
+    for note in (ruled := agent.memory.notes.with_rules(deployment.knowledge)):
+        pairs = rule_examples.invented(agent, note, ruled, verified, rng)
+        made = await asyncio.to_thread(list, pairs)
         fitting = (one for one in made if _fits(prompter, one.memory))
         examples += [one.model_copy(update={"fresh": note.id not in absorbed}) for one in fitting]
     decisions += _on_writing(agent, HoldoutFilter(share)) if spec.write else ()

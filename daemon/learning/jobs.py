@@ -201,6 +201,6 @@ def for_idle_time(reader: Reader, agent: Agent, now: float) -> Job | None:
     spec, last = agent.spec, reader.cycles.last_run
     if spec.practice and 0 < spec.practice.every_hours * 3600 <= now - last(agent.name, "practice"):
         return PractiseJob()
-    if 0 < spec.evolve.every_hours * 3600 <= now - last(agent.name, "evolution"):
+    if 0 < spec.evolves_every_hours * 3600 <= now - last(agent.name, "evolution"):
         return EvolveJob()
     return None

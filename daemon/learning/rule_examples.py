@@ -47,14 +47,14 @@ def obeying(
 
 
 def invented(
-    agent: Agent, note: Note, examples: Sequence[Memory], rng: random.Random
+    agent: Agent, note: Note, notes: Sequence[Note], examples: Sequence[Memory], rng: random.Random
 ) -> Iterator[Example]:
     """Examples whose inputs are edited to meet a condition, or just to miss it. Blocks.
 
     `examples` are verified, and obey the rules already. A rule without a condition needs no more
-    than those, and a definition has no input to be edited into.
+    than those, and a definition has no input to be edited into. `notes` are all that have rules.
     """
-    book, checker, notes = agent.memory.rules, agent.memory.checker, agent.memory.notes.with_rules()
+    book, checker = agent.memory.rules, agent.memory.checker
     sources = [one for one in examples if not one.calls and not has_several(one.answer)]
     for place, rule in enumerate(note.noted.rules):
         if not rule.when or isinstance(rule.then, Define):

@@ -129,7 +129,7 @@ class AgentMemory:
             recall = replace(recall, out_of_scope=not known)  # a learnt tool may have its wording
         if tuned:
             recall = await asyncio.to_thread(reranked, recall, tuned)
-        recall = await self.rules.with_rules(recall)
+        recall = await self.rules.with_rules(recall, knowledge)
         if not spec.attribute:
             return recall
         adapter = self._registry.newest()

@@ -88,9 +88,11 @@ class NoteIndex:
         notes = (n for n in self._notes if n.noted.level != "tool" and not n.noted.rules)
         return [note for note in notes if self.state(note) == "live"]
 
-    def with_rules(self) -> list[Note]:
+    def with_rules(self, knowledge: Knowledge | None = None) -> list[Note]:
         """The live notes that have rules, oldest first."""
-        live = (note for note in self._catalogue.with_rules if self.state(note) == "live")
+        live = (
+            note for note in self._catalogue.with_rules if self.state(note, knowledge) == "live"
+        )
         return sorted(map(self._catalogue.in_force, live), key=lambda note: note.rank)
 
     def known_value(self, kind: str, folded: str, holdout: HoldoutFilter) -> str | None:

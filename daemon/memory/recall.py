@@ -86,6 +86,10 @@ class Recall:
         kept = self.ordered([n for n, one in enumerate(self.neighbours) if one.id not in ids])
         return replace(kept, offers=tuple(one for one in self.offers if one.note.id not in ids))
 
+    def without_found_rules(self) -> "Recall":
+        """For upstream's answer, which only the owner's rules may overrule."""
+        return replace(self, rules=tuple(one for one in self.rules if not one.note.is_found_rule))
+
     def without_derived_from(self, task: Memory) -> "Recall":
         """Drops the invented tasks that were made from this one."""
         made = (m for m in self.neighbours if m.invention and task.task in m.invention.sources)

@@ -11,6 +11,7 @@ from habitd.daemon.rules import effects
 from habitd.daemon.rules.conditions import Checker
 from habitd.store.errors import HabitError
 from habitd.store.experience import Memory
+from habitd.store.knowledge import NO_KNOWLEDGE, Knowledge
 from habitd.store.notes import Held, Note
 from habitd.store.rules import Rule
 
@@ -20,9 +21,12 @@ class RuleBook:
         self._notes, self._format, self._checker = notes, format, checker
         self.problem: str | None = None
 
-    async def with_rules(self, recall: Recall) -> Recall:
-        """The recall with the rules that hold, and without the examples that others explain."""
-        if not (notes := self._notes.with_rules()):
+    async def with_rules(self, recall: Recall, knowledge: Knowledge = NO_KNOWLEDGE) -> Recall:
+        """The recall with the rules that hold, and without the examples that others explain.
+
+        With no `knowledge`, the rules are only the owner's.
+        """
+        if not (notes := self._notes.with_rules(knowledge)):
             return recall
         return await asyncio.to_thread(self._with_rules, recall, notes)
 
@@ -37,8 +41,8 @@ class RuleBook:
         return tuple(Held(note, rule) for note, rule in pairs if self._holds(note, rule, input))
 
     async def explains(self, example: Memory) -> bool:
-        """Whether an example owes its answer to a rule's condition, and so misleads elsewhere."""
-        notes = self._notes.with_rules()
+        """Whether an example owes its answer to an owner's rule, and so misleads elsewhere."""
+        notes = self._notes.with_rules(NO_KNOWLEDGE)
         return bool(notes) and await asyncio.to_thread(self._came_of, notes, example)
 
     def _with_rules(self, recall: Recall, notes: Sequence[Note]) -> Recall:

@@ -12,12 +12,14 @@ from habitd.daemon.config.job import OnProgress, stage
 from habitd.daemon.config.report import RoundsReport, UpdateReport
 from habitd.daemon.evaluation.suite import EvalSuite
 from habitd.daemon.learning.knowledge.archive import archive_absorbed
-from habitd.daemon.learning.knowledge.optimisers import LocalOptimiser, MentorOptimiser
+from habitd.daemon.learning.knowledge.optimisers import LocalOptimiser, MentorOptimiser, Optimiser
 from habitd.daemon.learning.knowledge.rounds import Rounds
+from habitd.daemon.learning.knowledge.rule_optimiser import RuleOptimiser
 from habitd.daemon.learning.results import EvolutionResult
 from habitd.daemon.learning.services import Services
 from habitd.daemon.models.base import Policy
 from habitd.store.events import EvolutionRan, Evolved, Revised
+from habitd.store.reader import Reader
 
 
 @dataclass(frozen=True)
@@ -45,8 +47,7 @@ class EvolutionRun:
             services.mentors.open(agent.name) as mentor,
             services.suite(agent, policy) as suite,
         ):
-            local = LocalOptimiser(agent, services.reader)
-            writer = MentorOptimiser(agent, mentor, local) if mentor else local
+            writer = optimiser_for(agent, services.reader, mentor)
             yield cls(suite, method(suite, writer, services.log, weights, earlier, rng), mentor)
 
     def report(self, done: Sequence[Evolved]) -> RoundsReport:
@@ -62,6 +63,15 @@ class EvolutionRun:
             ],
         )
         return report.model_copy(update={"mentor": self.mentor.report()}) if self.mentor else report
+
+
+def optimiser_for(agent: Agent, reader: Reader, mentor: Mentor | None) -> Optimiser:
+    """Rules come first where answers have a form. Labels get no other note: the vote decides."""
+    local = LocalOptimiser(agent, reader)
+    in_words = MentorOptimiser(agent, mentor, local) if mentor else local
+    if agent.spec.output in ("text", "sql"):
+        return in_words
+    return RuleOptimiser(agent, mentor, None if agent.spec.output == "label" else in_words)
 
 
 async def evolve(

@@ -116,7 +116,7 @@ def _noted(agent: Agent, entry: Entry) -> Noted:
     noted = Noted(
         agent=agent.name, level=entry.level, input=entry.input, mentions=mentions, **fields
     )
-    if entry.rules and (entry.level, entry.author) == ("tip", "owner"):
+    if entry.rules and entry.level == "tip":
         case = Case(format=agent.format, judges_meaning=bool(agent.memory.checker.entailment))
         rules = from_json(to_json(entry.rules), case)
         return noted.model_copy(update={"rules": rules, "rest": entry.rest})

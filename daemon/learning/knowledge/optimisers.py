@@ -23,6 +23,7 @@ from habitd.store.reader import Reader
 from habitd.store.records import Step
 from habitd.store.wording import words
 
+VIEWS = 3
 SHORT, LONGEST_EXAMPLE = 4, 48  # words
 
 

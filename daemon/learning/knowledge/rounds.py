@@ -12,7 +12,7 @@ from habitd.daemon.evaluation.comparison import compare
 from habitd.daemon.evaluation.evaluator import ENOUGH, Trial
 from habitd.daemon.evaluation.gate import Evidence
 from habitd.daemon.evaluation.suite import EvalSuite
-from habitd.daemon.learning.knowledge.optimisers import Optimiser
+from habitd.daemon.learning.knowledge.optimisers import VIEWS, Optimiser
 from habitd.daemon.learning.practice.sources import trainable
 from habitd.store.events import Evolved, Noted
 from habitd.store.experience import HoldoutFilter, Memory
@@ -21,7 +21,6 @@ from habitd.store.notes import Note
 
 BATCH = 8  # a task and its neighbours, so that a note is tried on more than its own
 FAILURES = 3  # that one round reflects on, the lowest scores first
-VIEWS = 3
 EVIDENCE = 3  # tasks that one round draws on
 
 Score = Callable[[Sequence[float]], float]

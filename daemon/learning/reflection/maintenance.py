@@ -1,8 +1,10 @@
 """Memory maintenance: retiring harmful or refuted memories, and merging repeated notes."""
 
+import asyncio
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Iterable, Iterator
+from functools import partial
 
 import numpy as np
 
@@ -12,9 +14,11 @@ from habitd.daemon.agent.judge import decide, question
 from habitd.daemon.memory.attribution import harm
 from habitd.daemon.memory.memory import AgentMemory
 from habitd.daemon.memory.recall import RELEVANT
+from habitd.daemon.outputs.label import LabelFormat
+from habitd.daemon.rules import effects
 from habitd.daemon.text import unslug
 from habitd.store.events import Event, LookedUp, MemoryEdited
-from habitd.store.experience import HoldoutFilter, memory_id, memory_seq
+from habitd.store.experience import HoldoutFilter, lesson, memory_id, memory_seq
 from habitd.store.notes import Note
 from habitd.store.reader import Reader
 from habitd.store.wording import stance, words
@@ -22,7 +26,10 @@ from habitd.store.wording import stance, words
 KEEP, MERGE, RETIRE = "keep", "merge", "retire"
 ALIKE = 0.85  # the similarity from which two notes are looked at together
 NEAREST = 16  # tasks that a tip is checked against
-TO_REFUTE = 4  # later tasks that agree on another answer
+TO_REFUTE = 4  # later tasks that are nearer than any with its answer; and votes for each such
+AGREEING = 2  # the fewest later tasks that must agree on another answer
+LATEST = 300  # graded tasks that found rules are checked against
+DECIDED, TO_BREAK = 10, 4  # of a found rule's last so many tasks, so many retire it
 
 _QUOTED = r'["\u201c\u201e\u00ab]([^"\u201c\u201d\u00bb]+)["\u201c\u201d\u00bb]'
 
@@ -100,6 +107,32 @@ def _within(part: Note, whole: Note) -> bool:
     return agree and all(word in rest for word in words(part.noted.text))
 
 
+async def broken_rules(agent: Agent, reader: Reader) -> AsyncIterator[MemoryEdited]:
+    """Retires the rules that the agent found, if later answers that they decide contradict them."""
+    memory, format = agent.memory, agent.format
+    await memory.current()
+    notes = memory.notes.with_rules(memory.knowledge())
+    found = [n for n in notes if n.is_found_rule and not memory.catalogue.standing(n.id).pinned]
+    verdicts = defaultdict[str, list[bool]](list)  # the latest first
+    for task in reader.graded_before(agent.name, None, LATEST) if found else ():
+        held = await asyncio.to_thread(memory.rules.holding_of, notes, task.input)
+        said = lesson([task])
+        for one in {one.rule.then.slot: one for one in held}.values():  # the last on each matter
+            applied = partial(effects.applied, [one.rule.then], task.input, format=format)
+            if (task.graded_seq or 0) < memory.catalogue.standing(one.note.id).since:
+                continue
+            if said.verified:
+                verdicts[one.note.id].append(applied(said.verified.answer) == said.verified.answer)
+            elif isinstance(format, LabelFormat) and any(applied(a) == a for a in said.rejected):
+                verdicts[one.note.id].append(False)
+    for note in found:
+        if (broken := verdicts[note.id][:DECIDED].count(False)) >= TO_BREAK:
+            reason = f"{broken} of its last {len(verdicts[note.id][:DECIDED])} tasks contradict it"
+            yield MemoryEdited(
+                agent=agent.name, memory=note.id, action="retire", by="agent", reason=reason
+            )
+
+
 async def refutations(agent: Agent) -> AsyncIterator[MemoryEdited]:
     """Retires the owner's tips that later feedback contradicts."""
     memory = agent.memory
@@ -134,15 +167,17 @@ async def _refutation(agent: Agent, note: Note) -> str | None:
     pairs = zip(recall.neighbours[:NEAREST], recall.similarity_N, strict=False)
     near = [one for one, similarity in pairs if similarity >= RELEVANT and not one.invention]
     since, held_out = memory.catalogue.standing(note.id).since, HoldoutFilter(index.held_out_share)
-    later = (one for one in near if one.since > since and not held_out.hides(one.draw))
-    commonest = Counter(format.choice(one.answer) for one in later).most_common(1)
-    confirmed = any(format.choice(one.answer) == named[0] for one in near)
-    if confirmed or not commonest or commonest[0][1] < TO_REFUTE:
+    later = [one for one in near if one.since > since and not held_out.hides(one.draw)]
+    confirming = [one for one in near if format.choice(one.answer) == named[0]]
+    nearer = near[: near.index(confirming[0])] if confirming else near
+    others = Counter(format.choice(one.answer) for one in later if one not in confirming)
+    if sum(one in later for one in nearer) < TO_REFUTE:
+        return None
+    [(rival, votes)] = others.most_common(1)
+    if votes < max(AGREEING, TO_REFUTE * len(confirming)):
         return None
     # With no example of it anywhere, the tip may be all that there is to go by.
     own = index.recall(unslug(named[0]), await memory.embed(unslug(named[0]))).neighbours
     if all(format.choice(one.answer) != named[0] for one in own):
         return None
-    return (
-        f"no task like it was {named[0]}, and {commonest[0][1]} later ones were {commonest[0][0]}"
-    )
+    return f"{votes} later tasks like it were {rival}, and {len(confirming)} were {named[0]}"

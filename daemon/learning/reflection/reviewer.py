@@ -121,6 +121,7 @@ class Reviewer:
                         if done["replay"] >= (budget if owners else guesses or budget):
                             break
             if spec.maintain:
+                await log(*[one async for one in maintenance.broken_rules(agent, self._reader)])
                 await agent.memory.current()
                 await log(*maintenance.retirements(agent, self._reader, measured()))
                 with self._limited_retries(agent, "look-ups"):
@@ -133,7 +134,7 @@ class Reviewer:
 
     async def _mentors_notes(self, agent: Agent, since: int) -> list[Noted]:
         """On the episodes that were graded after event `since`."""
-        async with self._mentors.open_unasked(agent.name) as mentor:
+        async with self._mentors.open(agent.name) as mentor:
             if not mentor:
                 return []
             latest = self._reader.graded_episodes(agent.name, MAINTAIN_EVERY)

@@ -176,7 +176,8 @@ class Relay:
             return None
         if self.plan:
             live = self.plan.live
-            return (live.query, live.task) if live.query.recall.rules else None
+            query = replace(live.query, recall=live.query.recall.without_found_rules())
+            return (query, live.task) if query.recall.rules else None
         await (agent := self.cascade.agent).memory.current()
         with suppress(HabitError):
             if agent.memory.notes.with_rules():

@@ -222,6 +222,7 @@ class Cascade:
             prompter = prompter.adapted(prompter.format, f"Answer with a short label alone.{hint}")
         prompter = prompter.with_context(recall.input, chat.earlier if chat else (), live.facts)
         owners = recall.without([one.id for one in recall.neighbours if one.upstream])
+        owners = owners.without_found_rules()
         if (known := recall.lesson.memory) and known.upstream:
             owners = replace(owners, lesson=replace(recall.lesson, memory=None))
         owners = replace(owners, known=recall.known or ("?",), out_of_scope=False)

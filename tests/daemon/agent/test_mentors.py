@@ -30,9 +30,8 @@ async def test_upstream_mentors_unless_the_owner_says_otherwise(open_core, endpo
     assert models == ["big", None, None]
     other = endpoint.table | {"model": "wise"}
     async with open_core(agents=agents, upstream=endpoint.table, mentor=other) as core:
-        assert core.services.mentors.spec("a").model == "wise"
-        async with core.services.mentors.open_unasked("local") as mentor:
-            assert mentor is None
+        models = [(one := core.services.mentors.spec(name)) and one.model for name in agents]
+    assert models == ["wise", "wise", None]
 
 
 async def test_it_leaves_half_of_the_days_requests_to_tasks(open_core, endpoint):

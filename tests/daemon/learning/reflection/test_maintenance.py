@@ -144,3 +144,14 @@ async def test_a_tip_that_later_feedback_refutes_retires_though_the_model_ignore
         later = await add(core, f"{tip} now, please")
         await review(core, replays=0)
         assert [(await shown(core, id))["state"] for id in (earlier, later)] == [state, "live"]
+
+
+@pytest.mark.parametrize(("door", "state"), [("switch lamp", "live"), ("switch it 7", "retired")])
+async def test_one_confirming_task_saves_a_tip_only_if_it_is_among_the_nearest(
+    open_core, door, state
+):
+    async with open_core(agents={"a": {"output": "label", "labels": ["light", "door"]}}) as core:
+        tip = await add(core, 'for tasks like "switch lamp", use door')
+        await teach(core, dict.fromkeys([*LAMPS][:12], "light") | {door: "door"})
+        await review(core, replays=0)
+        assert (await shown(core, tip))["state"] == state
