@@ -19,7 +19,7 @@ from quality.consolidation import InWords, MentorsRules
 TASKS, TRIES, TEST_ROWS = 150, 5, 150
 MINUTES = 600  # rounds end when each task has been reflected on
 MENTOR = "ibm-granite/granite-3.3-2b-instruct"
-REQUESTS = 20  # a day, of which the mentor gets half
+REQUESTS = 64  # a day, of which the mentor gets half
 KEYS = {"write": False}  # the other side has no note at all
 
 KNOWLEDGE = {"rules": Rounds, "words": InWords, "mentor": MentorsRules}

@@ -28,9 +28,12 @@ SHOWN = 5  # examples with the effect, and as many without, that a mentor is sho
 VIEW = "induced"
 
 _BRIEF = (
-    "The owner of a job follows a rule that nobody has written down. Find what the inputs with the "
-    "answer have in common, and the other inputs lack: a word, or a number past a limit. Reply "
-    'in one sentence, such as: If it mentions "X" or "Y", ANSWER. Or: If it is over 50 kg, ANSWER.'
+    "The owner of a job follows a rule that nobody has written down. Find what all inputs with the "
+    "answer have, and the other inputs lack: a word, or a number past a limit."
+)
+_FORMS = (  # last, where a small mentor heeds them
+    "Write the rule in one of these two forms, and nothing else:\n"
+    'If it mentions "WORD", {effect}.\nIf it is over NUMBER UNIT, {effect}.'
 )
 
 
@@ -78,7 +81,7 @@ class RuleOptimiser:
         if len(alike) < SHOWN - 1:
             return []
         sides = {
-            f"Inputs with the answer ({effect})": [task, *alike][:SHOWN],
+            f"Inputs for which {_wording(effect)}": [task, *alike][:SHOWN],
             "Other inputs": [one for one in others if one not in alike][:SHOWN],
         }
         told = "\n".join(
@@ -86,7 +89,7 @@ class RuleOptimiser:
             for title, side in sides.items()
             for line in (f"{title}:", *(question(Input=one.input) for one in side))
         )
-        said = await self.mentor.ask(_BRIEF.replace("ANSWER", _wording(effect)), told)
+        said = await self.mentor.ask(_BRIEF, f"{told}\n{_FORMS.format(effect=_wording(effect))}")
         with suppress(Invalid):
             return await asyncio.to_thread(self._weighed, inducer, task, said or "")
         return []
