@@ -70,6 +70,9 @@ def measure(options: argparse.Namespace) -> dict[str, float]:
     }
     figures = gain("opd_gain", right["full"], right["use_only"])
     figures |= {f"{name}_steps": one["steps"] for name, one in report["abilities"].items()}
+    if "defaults" in (options.rows or ["defaults"]):  # no selection, and so nothing to distil
+        right["defaults"] = run.scored("defaults", partial(score, "streamed", {}))
+        figures |= gain("defaults_gain", right["defaults"], right["use_only"])
     for row, ability in WITHOUT.items():
         if row in (options.rows or WITHOUT):
             right[row] = run.scored(row, partial(score, "full", FULL | {ability: False}))
