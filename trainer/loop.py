@@ -29,6 +29,7 @@ from habitd.trainer.model.student import Student
 from habitd.trainer.model.tokens import TokenPrompter
 from habitd.trainer.model.updates import LossTerm, Updater
 from habitd.trainer.pace import Pace
+from habitd.trainer.rl.grpo import RATE_SHARE
 from habitd.trainer.rl.stages import Stages
 from habitd.trainer.rl.trainer import GrpoTrainer
 
@@ -102,16 +103,19 @@ class _Run:
                     turns = itertools.cycle([n for n, one in evals.items() if not one.skipped])
 
                 stage, groups = "warming up", list[Sequence[LossTerm]]()
+                sampling = distilling - recipe.reinforce_share <= done < distilling
                 if taught := next(turns, None):
                     stage, groups = "distilling", [*teachers[taught].loss_terms()]
                     steps[taught] += 1
-                elif grpo.ready and distilling - recipe.reinforce_share <= done < distilling:
+                elif grpo.ready and sampling:
                     stage = "reinforcing"
                     groups = [*(stages.loss_terms(done) if stages else grpo.loss_terms())]
                 drawn = [curriculum.next() for _ in range(max(batch - (stage != "warming up"), 1))]
                 supervised = [sft_examples(one, prompter) for one in processes.shard(drawn)]
                 groups[:0] = ([*map(Target, paths)] for paths in supervised)
-                losses.append(self.updater.step(groups, recipe.learning_rate * pace.rate))
+                # By the job alone, as all processes must take the same step.
+                share = RATE_SHARE if sampling and job.reinforced and not job.staged else 1
+                losses.append(self.updater.step(groups, share * recipe.learning_rate * pace.rate))
 
                 # Rollouts still gain when every verified answer is known by heart.
                 watched = stage == "warming up" and not job.reinforced

@@ -39,6 +39,7 @@ EARLIER = 3  # turns that the prompt shows
 CONFIG = """
 [train]
 batch = 1  # each example has the tools' long menu, and three tasks
+reinforce_share = 0  # and one group of rollouts would take the whole share
 
 [agents.assistant]
 instructions = "Do what the user asks, by calling tools."

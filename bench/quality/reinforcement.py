@@ -4,7 +4,7 @@ import argparse
 import asyncio
 import math
 import random
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
@@ -29,80 +29,79 @@ from habitd.trainer.distill.losses import Target
 from habitd.trainer.export import save
 from habitd.trainer.model.sampler import BlockingPolicy, Sampler
 from habitd.trainer.model.updates import Updater
-from habitd.trainer.rl.grpo import label_scores, outcome_scores
+from habitd.trainer.rl.grpo import RATE_SHARE, label_scores, outcome_scores, step_advantages
 from habitd.trainer.rl.trainer import GrpoTrainer
 from habitd.trainer.run import load
 from quality import keypad
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-RATE = 3e-4  # a cycle's, in the middle of its GRPO
+RATE = 3e-4  # of a cycle's supervised steps, at the time when GRPO runs
 WARM, PROBES, MOST_WARM_STEPS = 0.15, 6, 40  # the chance of a win, on so many practice quests
 SOLVED, TESTS = 8, 64  # quests; the other 78 are for practice, and their solutions are withheld
 
 Runs = Sequence[Sequence[Label]]
 
 
-class Winners(GrpoTrainer):
+def winners(rewards: Sequence[float], runs: Runs) -> list[list[float]]:
     """Rejection sampling: a rollout that won is taught, and no other is pushed down."""
-
-    @staticmethod
-    def advantages(rewards: Sequence[float], runs: Runs) -> list[list[float]]:
-        return [[reward] * len(run) for reward, run in zip(rewards, runs, strict=True)]
+    return [[reward] * len(run) for reward, run in zip(rewards, runs, strict=True)]
 
 
-class Stripped(GrpoTrainer):
-    """The paper's ratio: a guided token's old probability is that after the bare prompt."""
-
-    def _terms(self, group: Any, advantages: Any) -> Any:
-        return super()._terms([replace(one, drawn=one.trained) for one in group], advantages)
-
-
-class Kept(GrpoTrainer):
-    """The experience stays in the prompts that are trained, as it does in serving."""
-
-    def group(self, task: Memory, knowledge: Any = None) -> Any:
-        return super().group(task, replace(self.context(task), shown=self._tasks[task.seq].shown))
-
-
-class OwnLabel(GrpoTrainer):
+def own_label(rewards: Sequence[float], runs: Runs) -> list[list[float]]:
     """A step's own label weighs as much as the outcome, and later labels do not count."""
-
-    @staticmethod
-    def advantages(rewards: Sequence[float], runs: Runs) -> list[list[float]]:
-        pairs = zip(outcome_scores(rewards), label_scores(runs), strict=True)
-        return [[outcome + score for score in scores] for outcome, scores in pairs]
+    pairs = zip(outcome_scores(rewards), label_scores(runs), strict=True)
+    return [[outcome + score for score in scores] for outcome, scores in pairs]
 
 
-class Unjudged(OwnLabel):
-    """The same with no judge: a step that passes every check is good."""
-
-    def judge(self) -> Any:
-        return self
-
+class NoJudge:
     async def ask(self, *_: object) -> str:
         return "good"
 
 
 @dataclass(frozen=True)
 class Design:
-    against: str
-    trainer: type[GrpoTrainer] = GrpoTrainer
-    unsolved: bool = True  # whether it plays the quests with no solution, or the solved ones
+    against: str  # the row that it is compared with
     navigate: bool = False
+    stripped: bool = False  # a guided token's old probability is that after the bare prompt
+    kept: bool = False  # every rollout sees the experience, and is trained with it in view
     attribute: bool = False
+    judged: bool = True  # otherwise a step that passes every check is good
+    advantages: Callable[[Sequence[float], Runs], list[list[float]]] = step_advantages
+    rate: float = RATE
 
 
+UNJUDGED = {"attribute": True, "judged": False, "advantages": own_label}
 ROWS = {
     "grpo": Design("warm"),
-    "grpo_on_solved": Design("warm", unsolved=False),
-    "winners": Design("grpo", Winners),
     "navigating": Design("grpo", navigate=True),
-    "stripped": Design("grpo", Stripped, navigate=True),
-    "kept": Design("grpo", Kept),
-    "attributing": Design("grpo", attribute=True),
-    "own_label": Design("grpo", OwnLabel, attribute=True),
-    "unjudged": Design("grpo", Unjudged, attribute=True),
+    "stripped": Design("grpo", navigate=True, stripped=True),
+    "kept": Design("grpo", kept=True),
+    "unjudged": Design("grpo", **UNJUDGED),
+    "kept_winners": Design("kept", kept=True, advantages=winners),
+    "kept_attributing": Design("kept", kept=True, attribute=True),
+    "kept_unjudged": Design("kept", kept=True, **UNJUDGED),
+    "slow_unjudged": Design("kept", kept=True, rate=RATE * RATE_SHARE, **UNJUDGED),
 }
+
+
+class Variant(GrpoTrainer):
+    """habitd's trainer, but for what the design changes."""
+
+    def __init__(self, design: Design, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self._design, self.advantages = design, design.advantages
+
+    def unaided(self, task: Memory) -> PromptContext:
+        shown = self._tasks[task.seq].shown if self._design.kept else ()
+        return replace(self.context(task), shown=shown)
+
+    def judge(self) -> Any:
+        return super().judge() if self._design.judged else NoJudge()
+
+    def _terms(self, group: Any, advantages: Any) -> Any:
+        if self._design.stripped:
+            group = [replace(one, drawn=one.trained) for one in group]
+        return super()._terms(group, advantages)
 
 
 class Trial:
@@ -115,7 +114,7 @@ class Trial:
         self._tests = examples[-TESTS:][:tests]
 
     def warm_up(self) -> dict[str, Any]:
-        """Teaches the solved quests, until the others are won often enough to give a signal."""
+        """Teaches the solved quests: for the most steps, or until others are often won."""
         student, prompter = load(job := self._job(None))
         updater, steps = Updater(student), 0
         probes = [keypad.task(0, one.memory.task, solved=True) for one in self._unsolved[:PROBES]]
@@ -141,14 +140,14 @@ class Trial:
         return {"updates": steps, "won": self._score(job, student, prompter)}
 
     def reinforced(self, design: Design, groups: int, seed: int) -> dict[str, Any]:
-        tasks = {"quests": self._unsolved} if design.unsolved else {"examples": self._solved}
-        job = self._job(self._folder / "warm", design).model_copy(update=tasks)
+        job = self._job(self._folder / "warm", design)
+        job = job.model_copy(update={"quests": self._unsolved})
         (student, prompter), rng = load(job), random.Random(seed)
         sampler, updater = Sampler(job, student, self._folder, rng), Updater(student)
-        with closing(design.trainer(job, student, prompter, sampler, self._folder, rng)) as grpo:
+        with closing(Variant(design, job, student, prompter, sampler, self._folder, rng)) as grpo:
             while grpo.ready and grpo.counts["groups"] < groups:
                 if terms := grpo.loss_terms():
-                    updater.step(terms, RATE)
+                    updater.step(terms, design.rate)
         return {**grpo.counts, "won": self._score(job, student, prompter)}
 
     def _taught(self, step: int, prompter: Any) -> list[list[Target]]:

@@ -47,6 +47,11 @@ class Practice(Section):
     navigate: bool = False
     attribute: bool = False
 
+    @property
+    def plays_unsolved(self) -> bool:
+        """Whether GRPO gets the quests with no known solution. Unaided, it hardly ever wins one."""
+        return self.quests and (self.navigate or self.attribute)
+
 
 class Evolve(Section):
     minutes: float = Field(10, gt=0)

@@ -115,7 +115,7 @@ class Cycle:
                     "too few verified answers: none is held out yet (about one in seven is), so no "
                     "adapter could be tested. Memory already uses them all"
                 )
-            if suite.quests and job.setting and agent.spec.practising.quests:
+            if suite.quests and job.setting and agent.spec.practising.plays_unsolved:
                 quests = await unsolved(agent, suite.quests.for_practice, share)
                 job = job.model_copy(update={"quests": quests})
         return job, lineage_of(agent, job, saw, share)

@@ -23,6 +23,7 @@ ALPHA = 0.1  # what the labels weigh beside the outcome
 LOW, HIGH, GUIDED_HIGH = 0.2, 0.28, 0.6
 DUAL_CLIP = 3
 KL_WEIGHT = 0.001
+RATE_SHARE = 1 / 6  # of the learning rate: at all of it, one group's noise undoes the warm-up
 UPDATES = 2  # on each group
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import AsyncExitStack
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from habitd.daemon.agent.advisors import Advisor
@@ -96,6 +96,7 @@ class _Recording:
 
 async def roll_out(
     task: Memory,
+    plain: PromptContext,
     aid: PromptContext,
     prompter: TokenPrompter,
     sampler: Sampler,
@@ -103,16 +104,19 @@ async def roll_out(
     *,
     strip: bool,
 ) -> list[Rollout]:
-    """Samples a group on one task. Half of it sees `aid`, which `strip` hides from training."""
-    bare, rollouts = replace(aid, shown=(), notes=()), []
+    """Samples a group on one task. Half of it sees `aid` in place of `plain`, if that has any.
+
+    With `strip`, those are trained as if they had seen `plain`.
+    """
+    rollouts = []
     texts = (*map(step_text, task.calls), prompter.format.write(task.answer))
     for index in range(GROUP_SIZE):
         aided = index >= GROUP_SIZE // 2 and bool(aid.shown or aid.notes)
         recording = _Recording(sampler, tuple(map(prompter.template.tokenizer.text, texts)))
         actor = Actor(prompter, BlockingPolicy(prompter.template, recording))
-        attempt = await env.attempt(actor, aid if aided else bare, task)
+        attempt = await env.attempt(actor, aid if aided else plain, task)
         drawn, guided = recording.paths, aided and strip
-        trained = in_view_of(bare, drawn, attempt, prompter) if guided else drawn
+        trained = in_view_of(plain, drawn, attempt, prompter) if guided else drawn
         rollouts.append(Rollout(attempt, aided, guided, drawn, trained))
     return rollouts
 

@@ -100,6 +100,10 @@ class GrpoTrainer:
     def context(self, task: Memory) -> PromptContext:
         return PromptContext(Recall.of_nothing(task.input, self._known))
 
+    def unaided(self, task: Memory) -> PromptContext:
+        """What a rollout sees that has no experience or knowledge."""
+        return self.context(task)
+
     def group(self, task: Memory, knowledge: PromptContext | None = None) -> Group:
         """Samples and scores a group. `knowledge` stays in the trained prompts, as in serving."""
         try:
@@ -124,7 +128,13 @@ class GrpoTrainer:
         if not knowledge and self._job.spec.practising.navigate:
             aid = replace(aid, shown=example.shown, notes=example.notes)
         group = await roll_out(
-            task, aid, self._prompter, self._sampler, self._env, strip=not knowledge
+            task,
+            self.unaided(task),
+            aid,
+            self._prompter,
+            self._sampler,
+            self._env,
+            strip=not knowledge,
         )
         rewards = [one.attempt.reward for one in group]
         self._earned[_kind(task)] += sum(rewards)

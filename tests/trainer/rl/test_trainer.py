@@ -80,7 +80,11 @@ def test_experience_guides_a_sample_is_stripped_from_it_and_an_update_follows_it
 def test_a_cycle_reinforces_and_outlives_its_sandbox(job, tmp_path, monkeypatch, broken):
     monkeypatch.setattr("habitd.trainer.pace.FEWEST_STEPS", 3)
     job = job({"broken": broken}, passes=1, reinforce_share=0.5, distill_share=0)
+    rates, step = [], Updater.step
+    monkeypatch.setattr(Updater, "step", lambda *given: rates.append(given[2]) or step(*given))
+    monkeypatch.setattr("habitd.trainer.pace.lr_schedule", lambda *_: 1)
     report = train(job, *load(job), tmp_path, 900, lambda _: None, time.monotonic)
+    assert rates == pytest.approx([6e-4, 6e-4, 1e-4])
     grpo = report.reinforcement
     assert (report.steps, grpo.rollouts) == (3, 0 if broken else 4)
     assert "the floor gave way" in grpo.stopped if broken else grpo.stopped is None

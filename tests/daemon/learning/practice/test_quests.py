@@ -96,16 +96,17 @@ def test_the_explorer_prefers_the_untried_and_cuts_its_loops():
     assert without_loops(Trace(tuple(map(frozenset, "abacdce")), (None,) * 6)) == [2, 5]
 
 
-@pytest.mark.parametrize("quests", [True, False])
-async def test_quests_that_exploring_leaves_go_to_grpo_unless_they_are_only_for_testing(
-    open_core, models, corridor, quests
+@pytest.mark.parametrize(("quests", "attribute"), [(True, True), (True, False), (False, True)])
+async def test_quests_that_exploring_leaves_go_to_grpo_if_it_has_help(
+    open_core, models, corridor, quests, attribute
 ):
-    async with open_core(agents={"a": corridor({"doors": 30}, tasks=5, quests=quests)}) as core:
+    agent = corridor({"doors": 30}, tasks=5, quests=quests, attribute=attribute)
+    async with open_core(agents={"a": agent}) as core:
         await practise(core, train=True)
         solved = {*await invented(core)}
     every = {f"Reach door {n} on the right." for n in range(30)}
     left = {quest for quest in every - solved if split_hash(quest) >= HELD_OUT_SHARE}
     [job] = models.jobs
     assert bool(every & solved) == quests
-    assert {one.memory.input for one in job.quests} == (left if quests else set())
+    assert {one.memory.input for one in job.quests} == (left if quests and attribute else set())
     assert all(one.shown and not one.memory.calls for one in job.quests)
