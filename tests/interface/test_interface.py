@@ -3,7 +3,7 @@
 `releases/VERSION` holds what that release declared, what it replied in one scenario, and a job that
 it exported. At a release, write its folder with
 
-    RECORD_RELEASE=0.2.0 pytest tests/interface
+    RECORD_RELEASE=VERSION pytest tests/interface
 
 A kept folder is never edited or written again. Add to the scenario, but take nothing from it.
 """

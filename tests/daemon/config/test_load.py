@@ -4,7 +4,7 @@ from importlib.resources import files
 import pytest
 
 from habitd.daemon.config import load as loading
-from habitd.daemon.config.agent import AgentSpec, Evolve, Practice
+from habitd.daemon.config.agent import AgentSpec, Evolve, HouseSpec, Practice
 from habitd.daemon.config.endpoint import Upstream
 from habitd.daemon.config.network import HomeAssistant, Http, MentorSpec, Mqtt, Remote, Token
 from habitd.daemon.config.schema import (
@@ -84,9 +84,13 @@ def test_the_shipped_config_names_every_key_and_states_true_defaults(load):
     sections = (Model, Mqtt, Http, Train, ToolboxSpec)
     sections += (Token, Limits, Retention, Logging)
     sections += (Subscription, HomeAssistant, Remote, Upstream)
-    sections += (AgentSpec, Practice, Evolve, MentorSpec)
+    sections += (AgentSpec, HouseSpec, Practice, Evolve, MentorSpec)
     keys = {field.alias or name for one in sections for name, field in one.model_fields.items()}
-    assert set(re.findall(r"^#? ?(\w+) = ", text, re.M)) == keys - {"practice", "evolve"} | {
+    assert set(re.findall(r"^#? ?(\w+) = ", text, re.M)) == keys - {
+        "practice",
+        "evolve",
+        "house",
+    } | {
         "data_dir",
         "preset",
     }
