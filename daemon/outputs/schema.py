@@ -57,10 +57,12 @@ class Schema:
             raise Invalid(f"the schema refers to something that it lacks: {missing}") from None
         except TimeoutError:
             raise Invalid("a pattern of the schema takes too long to match it") from None
-        except RecursionError:
-            raise Invalid("the schema refers to itself without end") from None
         except (regex.error, UnknownType, TypeError, ValueError) as fault:
             raise Invalid(f"the schema cannot be applied to it: {str(fault)[:200]}") from None
+        except BaseException as fault:  # met inside rpds, the recursion limit becomes a Rust panic
+            if type(fault).__name__ not in ("RecursionError", "PanicException"):
+                raise
+            raise Invalid("the schema refers to itself without end") from None
         if error:
             place = f" (at {error.json_path})" if error.path else ""
             raise Invalid(f"{error.message[:200]}{place}")

@@ -6,6 +6,7 @@ A file has a checksum of its owner and all that follows, the number of tokens, t
 import hashlib
 import os
 import shutil
+import time
 from array import array
 from contextlib import suppress
 from pathlib import Path
@@ -54,8 +55,9 @@ class PrefixFiles:
 
     def touch(self, owner: object, tokens: Tokens) -> bool:
         """Marks the file as used. Returns whether there is one."""
+        now = time.time_ns()  # the kernel's own stamps are too coarse to order two uses
         with suppress(OSError):
-            os.utime(self._path(owner, tokens))
+            os.utime(self._path(owner, tokens), ns=(now, now))
             return True
         return False
 
@@ -73,6 +75,7 @@ class PrefixFiles:
             with partial.open("r+b") as file:
                 file.writelines((self._checksum(owner, head, state), head, state))
             partial.replace(self._path(owner, snapshot.tokens))
+            self.touch(owner, snapshot.tokens)
         _delete(partial)
 
     def _make_room(self, size: int) -> None:

@@ -148,7 +148,7 @@ def test_only_the_keyword_that_cannot_be_expressed_is_loosened():
 def test_the_grammar_of_an_ordinary_tool_is_the_one_that_adapters_were_trained_on():
     schema = {"properties": {"a": TEXT, "b": TEXT}, "required": ["b"], "additionalProperties": True}
     format = ToolCallFormat.of([{"name": "t", "parameters": schema}], "tools.json")
-    assert format.grammar(()) == (
+    assert format.rules("answer") == (
         'answer: "t {" "\\"b\\": " answer_0 (", " ("\\"a\\": " answer_0))* "}"\n'
         'answer_0: %json {"type": "string", "x-guidance": {"item_separator": ", ", "key_separator":'
         ' ": ", "whitespace_flexible": false, "lenient": true, "coerce_one_of": true}}'

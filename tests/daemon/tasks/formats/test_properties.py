@@ -108,7 +108,7 @@ def message(sharegpt, role, said, **flags):
     sharegpt=st.booleans(),
 )
 def test_each_turn_of_a_chat_is_taken_whole_or_accounted_for(tmp_path, chats, sharegpt):
-    records, whole, skipped = [], [], 0
+    records, whole = [], []
     for turns in chats:
         messages = []
         for asked, fails_first, answer in turns:
@@ -122,8 +122,7 @@ def test_each_turn_of_a_chat_is_taken_whole_or_accounted_for(tmp_path, chats, sh
                     message(sharegpt, "tool", "ok"),
                     message(sharegpt, "assistant", "Done"),
                 ]
-                skipped += len(answer) > 1
-                whole += [(asked, answer[0])] * (len(answer) == 1)
+                whole.append((asked, answer if answer[1:] else answer[0]))
             elif answer:
                 whole.append((asked, answer))
         records.append({"conversations" if sharegpt else "messages": messages})
@@ -133,6 +132,6 @@ def test_each_turn_of_a_chat_is_taken_whole_or_accounted_for(tmp_path, chats, sh
     assert all((one.row["input"], one.row["expected"]) in left for one in found.good)
     leaning = len(whole) - len(found.good)
     assert not leaning or any(one.endswith(f"before it: {leaning}.") for one in found.notices)
-    assert found.skipped == skipped + leaning
+    assert found.skipped == leaning
     unanswered = [n for n, turns in enumerate(chats, 1) if not any(turn[2] for turn in turns)]
     assert sorted(found.bad) == unanswered
