@@ -12,7 +12,7 @@ from habitd.daemon.config.agent import HouseSpec, Setting
 from habitd.daemon.home.actions import LIGHT
 from habitd.daemon.home.decision import Decision
 from habitd.daemon.home.dialogue import Dialogue
-from habitd.daemon.home.house import OFF, ON, House, intent_of
+from habitd.daemon.home.house import OFF, ON, House, intent_of, satellite_in
 from habitd.daemon.home.meaning import Meaning, Problem
 from habitd.daemon.home.phrases import Taught, same_effect
 from habitd.daemon.home.replies import reply
@@ -127,9 +127,10 @@ class _Lessons:
         near = zip(self.recall.neighbours, self.recall.similarity_N, strict=True)
         for memory, similarity in sorted(near, key=lambda pair: pair[0].since):
             explored = memory.invention and memory.invention.way != "mentor"
-            if memory.upstream or memory.origin or explored or not self._holds_here(memory):
+            if memory.upstream or memory.origin or explored:
                 continue
-            if isinstance(answer := self._renamed(memory), Calls) and not self._missing(answer):
+            answer = self._renamed(memory)
+            if isinstance(answer, Calls) and not self._missing(answer) and self._holds_here(memory):
                 yield Taught(memory.id, memory.input, answer.calls, float(similarity))
 
     def applied(self, decision: Decision) -> Decision:
@@ -157,12 +158,12 @@ class _Lessons:
         return decision
 
     def _renamed(self, memory: Memory) -> Output:
-        return renamed(memory.answer, dict(self.house.tools), tools_in(memory.answer))
+        return renamed(memory.answer, self.house.arguments, tools_in(memory.answer))
 
     def _missing(self, answer: Calls) -> str | None:
         """A tool or a device that the answer needs, and that the request does not list."""
         for call in answer.calls:
-            if call.tool not in dict(self.house.tools):
+            if call.tool not in self.house.arguments:
                 return intent_of(call)
             name, listed = call.arguments.get("name"), bool(self.house.entities)
             if name and listed and "Timer" not in call.tool and not self.house.addressed(call):
@@ -172,7 +173,7 @@ class _Lessons:
     def _holds_here(self, memory: Memory) -> bool:
         """At another satellite, "the lamp" is another lamp. A phrase of the owner's own holds."""
         task = self.reader.task(self.agent, memory.task) if self.house.here else None
-        there = task and task.framing and House.of(task.framing.system, ()).here
+        there = task and task.framing and satellite_in(task.framing.system)[0]
         if not there or there == self.house.here:
             return True
         said = Dialogue(self.house, self.languages).decide(memory.input).said

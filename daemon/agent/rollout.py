@@ -39,11 +39,9 @@ def most_calls(spec: AgentSpec) -> int:
 def as_calls(spec: AgentSpec, answer: Output | None) -> list[Call]:
     if spec.output == "sql" and isinstance(answer, Text):
         return [Call(tool=QUERY, arguments={"sql": answer.text})]
-    return [*calls_in(answer)] if _is_calls(spec, answer) and answer else []
-
-
-def _is_calls(spec: AgentSpec, answer: Output | None) -> bool:
-    return spec.output == "tool_call" or bool(spec.house and isinstance(answer, Calls))
+    if answer and (spec.output == "tool_call" or (spec.house and isinstance(answer, Calls))):
+        return [*calls_in(answer)]
+    return []
 
 
 def calls_of(spec: AgentSpec, memory: Memory) -> list[Call]:

@@ -11,7 +11,8 @@ from habitd.daemon.config.agent import Setting
 from habitd.daemon.config.section import Section
 from habitd.daemon.environments.options import read_options
 from habitd.daemon.home import templates
-from habitd.daemon.home.house import Entity
+from habitd.daemon.home.actions import LIGHT
+from habitd.daemon.home.house import OFF, ON, Entity
 from habitd.daemon.home.vocabulary import vocabulary
 from habitd.daemon.outputs.tool_names import matching_tool
 from habitd.daemon.text import unknown
@@ -19,7 +20,7 @@ from habitd.daemon.tools.environment import Observation, Option, Profile
 from habitd.store.records import Call, ToolSpec
 from habitd.store.wording import fold
 
-ON, OFF, DIM, ASK = "HassTurnOn", "HassTurnOff", "HassLightSet", "HassGetState"
+ASK = "HassGetState"
 DAY, NIGHT = "day", "night"  # all is off by day, and on at night
 LEVELS = (20, 50, 75)
 
@@ -43,7 +44,7 @@ def _tool(name: str, description: str, **more: JsonValue) -> ToolSpec:
 TOOLS = (
     _tool(ON, "Turns a device on."),
     _tool(OFF, "Turns a device off."),
-    _tool(DIM, "Dims a light.", brightness={"type": "integer", "minimum": 0, "maximum": 100}),
+    _tool(LIGHT, "Dims a light.", brightness={"type": "integer", "minimum": 0, "maximum": 100}),
     _tool(ASK, "Says whether a device is on."),
 )
 
@@ -77,7 +78,7 @@ class Home:
         level = {ON: 100, OFF: 0}.get(intent, call.arguments.get("brightness"))
         if intent == ASK:
             self._read.add(f"{name} was read")
-        elif intent == DIM and name not in self._house.lights:
+        elif intent == LIGHT and name not in self._house.lights:
             return self._observe(f"{name} cannot be dimmed", failed=True)
         elif isinstance(level, int) and 0 <= level <= 100:
             self._levels[name] = level
@@ -104,7 +105,7 @@ class Home:
             tool = OFF if level else ON
             yield option(self._wording(tool, name), tool, name=name)
             for new in LEVELS if name in self._house.lights else ():
-                yield option(f"set the {name} to {new} percent", DIM, name=name, brightness=new)
+                yield option(f"set the {name} to {new} percent", LIGHT, name=name, brightness=new)
 
     def _wording(self, tool: str, name: str) -> str:
         domain, languages = self._domains[name], self._house.languages

@@ -106,6 +106,11 @@ class Action:
             return cls(cues, float(level), "level", True, color)
         return cls(cues, color=color)
 
+    @classmethod
+    def without_hints(cls, words: Sequence[Word]) -> "Action":
+        """What the words ask for outright: "too dark" only implies an action."""
+        return cls.of([word for word in words if not word.has("hint")])
+
     def has(self, *cues: str) -> bool:
         return any(not one.isdisjoint(cues) for one in self.cues)
 

@@ -131,7 +131,7 @@ def _clause(words: Sequence[Word], *, asked: bool) -> Clause:
     if clause.has("negation", "no_more") or (clause.has("keep") and _keeps(action)):
         return replace(clause, mood="negated")
     hinted = [word for word in words if word.has("hint")]
-    plain = Action.of([word for word in words if not word.has("hint")])
+    plain = Action.without_hints(words)
     if plain and (imperative or wants or clause.has("keep")) and unknown <= MOST_UNKNOWN:
         return Clause((*(w for w in words if w not in hinted),), "command", plain)
     if hinted:

@@ -55,7 +55,7 @@ class House:
     @classmethod
     def of(cls, system: str, tools: Sequence[Mapping[str, Any]]) -> "House":
         """Reads a request's system prompt, and its tools as OpenAI's API writes them."""
-        listed, satellite = _LISTED.search(system), _SATELLITE.search(system)
+        listed = _LISTED.search(system)
         functions = [table(tool.get("function", tool)) for tool in tools]
         scripts = [_script(one) for one in functions if str(one.get("name")).startswith(SCRIPT)]
         signatures = (
@@ -63,22 +63,23 @@ class House:
             for one in functions
         )
         entities = (*_entities(listed[0] if listed else ""), *scripts)
-        return cls(entities, (*signatures,), *(satellite.groups() if satellite else ()))
+        return cls(entities, (*signatures,), *satellite_in(system))
 
     @cached_property
-    def _arguments(self) -> dict[str, tuple[str, ...]]:
+    def arguments(self) -> dict[str, tuple[str, ...]]:
+        """By tool."""
         return dict(self.tools)
 
     def tool_for(self, intent: str) -> str | None:
         """The name under which the request offers an intent, whatever its prefix."""
-        return matching_tool(intent, self._arguments)
+        return matching_tool(intent, self.arguments)
 
     def call(self, intent: str, **arguments: JsonValue) -> Call | None:
         """None if no tool takes these arguments. A name alone will do for a name and a domain."""
         if not (tool := self.tool_for(intent)):
             return None
         given = {key: value for key, value in arguments.items() if value is not None}
-        takes = self._arguments[tool]
+        takes = self.arguments[tool]
         if "domain" not in takes and ("name" in given or intent not in (ON, OFF)):
             given.pop("domain", None)
         if intent == LIVE:  # older versions take no filter, and report everything
@@ -105,6 +106,12 @@ class House:
 
     def addressed_by(self, calls: Iterable[Call]) -> tuple[Entity, ...]:
         return (*dict.fromkeys(one for call in calls for one in self.addressed(call)),)
+
+
+def satellite_in(system: str) -> tuple[str | None, str | None]:
+    """The area and the floor of the satellite that a system prompt names."""
+    found = _SATELLITE.search(system)
+    return (found[1], found[2]) if found else (None, None)
 
 
 def intent_of(call: Call) -> str:

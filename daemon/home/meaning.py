@@ -172,8 +172,9 @@ class Interpreter:
         if "title" in tags and all(word.areas for word in clause.words if word.names_something):
             able = {one for one in able if one.domain == "media_player"}
         found = _locks_first(self._references.find(clauses, at, able), states)
-        spoken = sum(not word.has("filler") for word in clause.unknown)
-        if found.doubt in ("unknown", "unable") or spoken > (2 if found.by_name else 1):
+        if found.doubt in ("unknown", "unable") or len(clause.unknown) > (
+            2 if found.by_name else 1
+        ):
             asks_state = found.doubt == "unknown" and states and len(found.said.split()) <= 3
             return _problem(found, clause) if asks_state else Problem("other")
         self._by_name.append(found.by_name)

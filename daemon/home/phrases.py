@@ -19,13 +19,7 @@ MOST_OTHER_WORDS = 2  # in a rewording of a routine
 STEM = 6  # letters
 SAME, ALIKE = 0.75, 0.55  # cosines, from which a sentence is a routine's, and may be
 
-_VETOES = (
-    "negation",
-    "denial",
-    "other",
-    "report",
-    "later",
-)  # unless the routine has them too
+_VETOES = ("negation", "denial", "other", "report", "later")  # unless the routine has them too
 _OPPOSITE = {"on": "off", "off": "on", "up": "down", "down": "up", "open": "close", "close": "open"}
 _IDLE = ("article", "place", "joint", "mark", "pronoun", "to")
 _VERBS = {ON: "on", OFF: "off"}
@@ -97,7 +91,7 @@ class Phrasebook:
         shared = [one for one in routine.keywords if any(_alike(one, word) for word in heard)]
         others = [one for one in heard if not any(_alike(one, word) for word in routine.keywords)]
         share = len(shared) / max(len(routine.keywords), 1)
-        action = Action.of([word for word in words if not word.has("hint")])
+        action = Action.without_hints(words)
         vetoes = [word for word in words if word.has(*_VETOES) or _is_a_device(word, action)]
         if any(one in others for one in self._keywords(vetoes)) or _asks(said) > routine.asks:
             return None
@@ -141,7 +135,7 @@ class Phrasebook:
                 self.verbs[verb.spelling[0]] = verb
                 return
         if not self._learn_nickname(taught, said):
-            action = Action.of([word for word in words if not word.has("hint")])
+            action = Action.without_hints(words)
             keywords = self._keywords(words) or _plain_words(words)
             opening = any(map(self._opens, taught.calls))
             self.routines.append(
